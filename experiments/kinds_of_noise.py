@@ -11,7 +11,7 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 from perturb import BatchNoise, CustomNoise, load_dataset, measure_error
-from perturb.report.style import COLOURS, GREY, MARKERS, percent
+from perturb._plotting import COLOURS, GREY, MARKERS, percent
 
 OUT = Path(__file__).parent / "results" / "kinds_of_noise"
 DATA = ("wisconsin", "sonar", "ionosphere")

@@ -1,12 +1,10 @@
-"""What result objects share: a table in notebooks, and the way to their plots."""
+"""What result objects share: a table in notebooks."""
 
 import html
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.axes import Axes
 
 
 class Tabular:
@@ -20,14 +18,3 @@ class Tabular:
         table = self.to_frame().to_html(index=False, max_rows=40, float_format="{:.4g}".format)
         # A repr's first line has the headline figures; any others repeat the table.
         return f"<p><code>{html.escape(repr(self).splitlines()[0])}</code></p>{table}"
-
-
-def draw(plot: str, ax: "Axes | None", *data: Any, **options: Any) -> "Axes":
-    """Call ``perturb.report.plots.<plot>(ax, *data)``, on a new figure if `ax` is None.
-
-    This is the one import that runs up the layers, and it waits until a plot is asked for.
-    """
-    if ax is None:
-        ax = import_module("perturb.report.style").new_pyplot_axes()
-    getattr(import_module("perturb.report.plots"), plot)(ax, *data, **options)
-    return ax

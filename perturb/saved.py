@@ -15,6 +15,7 @@ import pandas as pd
 
 from perturb import __version__
 from perturb._files import write_together
+from perturb._plotting import draw
 from perturb.report.page import Code, Page, Plot, Table, folded
 from perturb.studies.run import to_plain
 
@@ -69,14 +70,10 @@ class SavedResults:
 
     def plot(self, name: str, ax: "Axes | None" = None) -> "Axes":
         """Draw the plot called `name`."""
-        from perturb.report.style import new_pyplot_axes
-
         if name not in self.plots:
             raise ValueError(f"name must be one of {', '.join(self.plots)}, not {name!r}")
-        ax = new_pyplot_axes() if ax is None else ax
         with _blaming(self._file):
-            self._page.blocks(Plot)[self.plots.index(name)].draw(ax)
-        return ax
+            return draw(self._page.blocks(Plot)[self.plots.index(name)].draw, ax)
 
     def save(self, out: str | os.PathLike[str]) -> None:
         """Write report.html, results.json, the tables and the figures to the folder `out`.

@@ -24,8 +24,8 @@ from perturb import (
     gram_moments,
     load_dataset,
 )
-from perturb.report.plots import plot_convergence
-from perturb.report.style import new_axes
+from perturb._plotting import new_axes
+from perturb.validation.verdict import plot_convergence
 
 FIGURE = Path(__file__).parents[1] / "results" / "check" / "convergence.png"
 SHAPES = [(2, 1), (8, 4), (8, 20)]

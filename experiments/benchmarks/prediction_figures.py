@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from perturb.report.style import COLOURS, GREY, MARKERS, new_axes, percent
+from perturb._plotting import COLOURS, GREY, MARKERS, new_axes, percent
 
 FIGURES = Path(__file__).parents[1] / "results" / "prediction"
 

@@ -5,7 +5,7 @@ from harness import RESULTS, record
 from sklearn.preprocessing import scale
 
 from perturb import RBF, Linear, Matern, Polynomial, gram_spectrum, load_dataset
-from perturb.report.style import new_axes
+from perturb._plotting import new_axes
 
 OUT = RESULTS.parents[1] / "results" / "spectrum"
 LEVELS = (0.01, 0.1, 0.5, 1.0)  # in standard deviations of a feature

@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_count
 from perturb._parallel import Seed, root_seed
-from perturb._results import Tabular, draw
+from perturb._plotting import draw
+from perturb._results import Tabular
+from perturb.error.plots import plot_draws
 from perturb.error.problem import Problem, make_problem
 from perturb.error.trial import (
     ScoringSet,
@@ -98,7 +100,7 @@ class MeasuredError(Tabular):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the errors of the draws beside the clean error."""
         return draw(
-            "plot_draws",
+            plot_draws,
             ax,
             self.draw_errors,
             self.clean_error,

@@ -14,7 +14,8 @@ from scipy.special import ndtr
 
 from perturb._checks import Array, as_count
 from perturb._parallel import one_blas_thread
-from perturb._results import Tabular, draw
+from perturb._plotting import draw
+from perturb._results import Tabular
 from perturb.error.cavity.binary import CommonRandomNumbers
 from perturb.error.cavity.diagnostics import reasons_to_doubt
 from perturb.error.cavity.equations import Sites
@@ -28,6 +29,7 @@ from perturb.error.folds import (
     predict_by_mean_gram,
 )
 from perturb.error.offsets import average_over_offsets
+from perturb.error.plots import plot_chances, plot_row_errors
 from perturb.error.problem import Problem, make_problem
 from perturb.error.trial import mean_gamma
 from perturb.models.adapters import describe
@@ -148,7 +150,7 @@ class PredictedError(Tabular):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the rows' chances of being wrong, the likeliest first, or a regressor's errors."""
-        plot = "plot_row_errors" if self._is_regression else "plot_chances"
+        plot = plot_row_errors if self._is_regression else plot_chances
         return draw(plot, ax, self.to_frame())
 
 

@@ -11,7 +11,8 @@ from scipy.sparse.linalg import eigsh
 
 from perturb._checks import Array, as_count, as_labels
 from perturb._parallel import Seed, root_seed, run_tasks, stream
-from perturb._results import Tabular, draw
+from perturb._plotting import BLUE, GREY, VERMILION, draw
+from perturb._results import Tabular
 from perturb.expectations.base import Expectations
 from perturb.expectations.memory import require_room
 from perturb.kernels.base import Kernel, expectations_of
@@ -70,7 +71,7 @@ class GramSpectrum(Tabular):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Plot the bounds and estimates beside Monte Carlo."""
-        return draw("plot_spectrum", ax, self.to_frame())
+        return draw(plot_spectrum, ax, self.to_frame())
 
     def __repr__(self) -> str:
         table = self.to_frame().to_string(index=False, float_format="{:.4g}".format)
@@ -332,3 +333,24 @@ def _coefficients(expectations: Expectations, rows: NoisyRows, mean: Array) -> I
             changes.append(change)
         yield (changes[0] - changes[1]) / (2 * _STEP)
         yield (changes[0] + changes[1]) / (2**0.5 * _STEP**2)
+
+
+def plot_spectrum(ax: "Axes", frame: "pd.DataFrame") -> None:
+    """Draw the table of `gram_spectrum`, with eigenvalues as shares of the largest clean one."""
+    eigenvalue = frame["quantity"].str.startswith("eigenvalue")
+    unit = np.where(eigenvalue, frame["clean"][eigenvalue].abs().max() or 1.0, 1.0)
+    bound, estimate, measured, stderr = (
+        frame[column].astype(float) / unit for column in ("bound", "estimate", "measured", "stderr")
+    )
+    places = np.arange(len(frame))
+    ax.plot(bound, places, "<", color=VERMILION, label="bound")
+    ax.plot(estimate, places, "o", color=BLUE, fillstyle="none", markersize=9, label="estimate")
+    if measured.notna().any():
+        label = "Monte Carlo, ±2 standard errors"
+        ax.errorbar(measured, places, xerr=2 * stderr, fmt=".", color=GREY, label=label)
+    if (bound > 0).all():
+        ax.set_xscale("log")
+    ax.set_yticks(places, frame["quantity"])
+    ax.set_ylim(len(frame) - 0.5, -0.5)
+    ax.set_xlabel("Root mean square change (eigenvalues: as a share of the largest)")
+    ax.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))

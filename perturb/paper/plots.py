@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+from perturb._plotting import COLOURS, GREY, MARKERS, percent
 from perturb.paper.protocol import (
     LINEAR,
     READINGS,
@@ -16,7 +17,6 @@ from perturb.paper.protocol import (
     STATED_ROWS,
     STATED_WRONG,
 )
-from perturb.report.style import COLOURS, GREY, MARKERS, percent
 
 _NOISE_AXIS = "Noise s (the features run from 1 to 10)"
 _LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "columnspacing": 1.0}

@@ -5,6 +5,7 @@ from functools import partial
 
 import pandas as pd
 
+from perturb._plotting import SUMMARY_HEIGHT
 from perturb.paper.plots import plot_held_out
 from perturb.paper.protocol import (
     GAUSSIAN,
@@ -28,7 +29,6 @@ from perturb.report.page import (
     Plot,
     Summary,
 )
-from perturb.report.style import SUMMARY_HEIGHT
 from perturb.report.wording import GRAM_MATRIX, MetricWords
 from perturb.studies.statistics import Estimate, detectable_change
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import pandas as pd
 
+from perturb._plotting import MAX_FEATURES
 from perturb.data.names import option
 from perturb.report.page import POINTS, Plot, Section, Table, folded
-from perturb.report.plots import MOST_FEATURES, MOST_RANKED, plot_budget
+from perturb.studies.budget.plots import MAX_RANKED, plot_budget
 
 _NEGLIGIBLE = 0.001  # of the rows
 
@@ -64,7 +65,7 @@ def budget_section(budget: dict[str, Any]) -> Section:
             f" The {costs.solved.sum()} features that move the model most were solved alone, and "
             "the others' costs are estimated shares of their joint cost."
         )
-    height = 4.0 if len(costs) > MOST_RANKED else 1.4 + 0.26 * min(len(costs), MOST_FEATURES)
+    height = 4.0 if len(costs) > MAX_RANKED else 1.4 + 0.26 * min(len(costs), MAX_FEATURES)
     draw = partial(plot_budget, frame=costs, metric=metric, is_predicted=not draws)
     legend = "The noisy features, by their cost."
     if "uncertainty" in costs:
@@ -85,7 +86,7 @@ def budget_section(budget: dict[str, Any]) -> Section:
             folded(
                 "The numbers behind this figure",
                 scope,
-                Table("budget", legend, ranked, shown, MOST_FEATURES),
+                Table("budget", legend, ranked, shown, MAX_FEATURES),
             ),
             *([folded("At the most noise within the tolerance", *at_limit)] if at_limit else []),
         ],

@@ -8,12 +8,12 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+from perturb._plotting import SUMMARY_HEIGHT
 from perturb.data.names import listed
 from perturb.report.page import Advice, Block, Formula, Headline, Page, Plot, Summary, Table, folded
-from perturb.report.plots import plot_convergence
 from perturb.report.sections import data_section, data_warnings, file_word, noise_in_brief
-from perturb.report.style import SUMMARY_HEIGHT
 from perturb.report.wording import GRAM_MATRIX
+from perturb.validation.verdict import plot_convergence
 
 
 def check_page(results: dict[str, Any]) -> Page:

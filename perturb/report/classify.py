@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from perturb._plotting import BLUE, GREY, SUMMARY_HEIGHT, percent
 from perturb.data.names import counted, listed
 from perturb.report.page import Advice, Headline, Page, Plot, Section, Summary, Table, folded
 from perturb.report.sections import data_warnings, noise_in_brief
-from perturb.report.style import BLUE, GREY, SUMMARY_HEIGHT, percent
 from perturb.report.wording import CROSS_VALIDATION, MetricWords
 from perturb.studies.statistics import binomial_error, expected_count, share_interval
 

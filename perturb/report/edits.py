@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from perturb._plotting import SUMMARY_HEIGHT
 from perturb.report.page import (
     POINTS,
     Advice,
@@ -17,11 +18,10 @@ from perturb.report.page import (
     Table,
     folded,
 )
-from perturb.report.plots import plot_best_arms, plot_forest
 from perturb.report.sections import data_section, data_warnings, noise_in_brief
-from perturb.report.style import SUMMARY_HEIGHT
 from perturb.report.wording import CROSS_VALIDATION, GRAM_MATRIX, MetricWords, is_weighted
 from perturb.studies.comparison.arms import FIXED, TUNED
+from perturb.studies.comparison.plots import plot_best_arms, plot_forest
 from perturb.studies.comparison.result import NO_CONTROL_AS_GOOD, edge_caution, margin_in_points
 from perturb.studies.statistics import Estimate, share_interval
 

@@ -11,9 +11,9 @@ import jinja2
 import matplotlib.style
 import pandas as pd
 
+from perturb._plotting import SUMMARY_WIDTH, WIDTH, new_axes
 from perturb.report.mathml import typeset
 from perturb.report.page import Page, Plot, Table
-from perturb.report.style import SUMMARY_WIDTH, WIDTH, new_axes
 
 _NO_GLYPH = " The plot's font lacks some characters of the labels; the tables have them."
 _MOST_OPEN_ROWS, _MOST_OPEN_COLUMNS = 10, 6

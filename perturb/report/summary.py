@@ -7,12 +7,11 @@ from typing import Any
 
 import pandas as pd
 
+from perturb._plotting import SUMMARY_HEIGHT
 from perturb.data.dataset import NOT_STATED
 from perturb.report.findings import has_run, is_no_better_than_guessing
 from perturb.report.page import Advice, Headline, Plot, Summary
-from perturb.report.plots import plot_cost
 from perturb.report.sections import NOISY_ROWS, noise_in_brief
-from perturb.report.style import SUMMARY_HEIGHT
 from perturb.report.wording import (
     CROSS_VALIDATION,
     MetricWords,
@@ -21,6 +20,7 @@ from perturb.report.wording import (
     title_of,
     two_digits,
 )
+from perturb.studies.plots import plot_cost
 from perturb.studies.statistics import (
     Estimate,
     class_hurt_beyond,

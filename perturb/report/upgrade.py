@@ -6,18 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from perturb._plotting import MAX_FEATURES, SUMMARY_HEIGHT
 from perturb.data.names import counted
 from perturb.report.page import Advice, Headline, Plot, Section, Summary, Table, folded
-from perturb.report.plots import (
-    MOST_FEATURES,
-    plot_feature_gains,
-    plot_smaller_error_bars,
-    plot_upgrade,
-)
 from perturb.report.sections import noise_in_brief
-from perturb.report.style import SUMMARY_HEIGHT
 from perturb.report.wording import CROSS_VALIDATION, MetricWords, is_regression, title_of
 from perturb.studies.statistics import Estimate, error_interval, scored_rows
+from perturb.studies.upgrade.plots import plot_feature_gains, plot_smaller_error_bars, plot_upgrade
 
 _TITLE = "Recorded noise: what better instruments would gain"
 _GAINS = {"gain": "Gain", "low": "From", "high": "To"}
@@ -170,13 +165,13 @@ def upgrade_section(title: str, upgrade: dict[str, Any]) -> Section:
             "gain", ascending=False, kind="stable"
         )
         caption = "Halving one feature's error bars, with 90% intervals. The gains do not add up."
-        height = 1.2 + 0.26 * min(len(gains), MOST_FEATURES)
+        height = 1.2 + 0.26 * min(len(gains), MAX_FEATURES)
         columns = {"feature": ("Feature", "{}")}
         columns |= {key: (heading, metric.change_form) for key, heading in _GAINS.items()}
         draw = partial(plot_feature_gains, frame=gains, metric=metric.name)
         plots.append(Plot("upgrade_features", caption, draw, height))
         legend = "Each noisy feature's gain."
-        tables.append(Table("upgrade_features", legend, gains, columns, MOST_FEATURES))
+        tables.append(Table("upgrade_features", legend, gains, columns, MAX_FEATURES))
     numbers = folded("The numbers behind these figures", *tables)
     return Section(_TITLE, [*_doubts(upgrade), _best_feature(upgrade), *plots, numbers])
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from perturb.report.page import POINTS, Headline
-from perturb.studies.curve import ERROR_METRICS
+from perturb.studies.plots import ERROR_METRICS
 from perturb.studies.statistics import Estimate
 
 CROSS_VALIDATION = (

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import as_count, as_floats
 from perturb._parallel import Seed, count_jobs, root_seed, run_tasks
-from perturb._results import Tabular, draw
+from perturb._plotting import draw
+from perturb._results import Tabular
 from perturb.error.folds import MOST_MEAN_GRAM_ROWS
 from perturb.error.measure import measure_problem
 from perturb.error.metrics import ACCURACY, R2
@@ -23,12 +24,12 @@ from perturb.models.adapters import describe
 from perturb.models.preprocessing import UnsupportedModel
 from perturb.moments.drift import GramDrift, cross_drift_of, drift_of, sampled_drift_of
 from perturb.noise import NoiseLike, NoisyRows
+from perturb.studies.plots import ERROR_METRICS, plot_change_against_drift, plot_errors
 from perturb.studies.run import Run
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-ERROR_METRICS = ("error", "RMSE")  # any other metric is a score
 
 _DRAWS_A_TASK = 50  # the most that `measure_problem` gives to one job
 _MOST_DRAWS = 10_000_000
@@ -113,10 +114,10 @@ class NoiseCurve(Tabular):
         if against not in ("level", "drift"):
             raise ValueError(f"against must be 'level' or 'drift', not {against!r}")
         if against == "level":
-            return draw("plot_errors", ax, self._table, metric=self.metric)
+            return draw(plot_errors, ax, self._table, metric=self.metric)
         if self.why_not_predicted:
             raise ValueError(f"there is no drift to plot against: {self.why_not_predicted}")
-        return draw("plot_change_against_drift", ax, {"": self._table}, metric=self.metric)
+        return draw(plot_change_against_drift, ax, {"": self._table}, metric=self.metric)
 
     def __repr__(self) -> str:
         shown = ["level", "drift", "measured", "stderr", "predicted", "gap", "reliable"]

@@ -7,7 +7,7 @@ from sklearn import metrics
 
 from perturb._checks import Array
 from perturb.data.names import listed, option
-from perturb.studies.curve import ERROR_METRICS
+from perturb.studies.plots import ERROR_METRICS
 
 # The scores of two classes that depend on which is positive.
 _ONE_SIDED = {

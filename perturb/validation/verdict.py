@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from perturb._checks import Array
-from perturb._results import Tabular, draw
+from perturb._plotting import BLUE, GREEN, GREY, VERMILION, draw
+from perturb._results import Tabular
 from perturb.validation.monte_carlo import Level
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ class MomentCheck(Tabular):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the error against the number of draws, beside the 1/√N line."""
-        return draw("plot_convergence", ax, self.to_frame())
+        return draw(plot_convergence, ax, self.to_frame())
 
     def __repr__(self) -> str:
         moment, i, j = self.worst
@@ -137,3 +138,18 @@ def conclude(
             "expected": totals**-0.5,
         },
     )
+
+
+def plot_convergence(ax: "Axes", frame: "pd.DataFrame") -> None:
+    """Draw the table of `check_moments`: right formulas follow 1/√N, and wrong ones level off."""
+    ax.loglog(frame["draws"], frame["expected"], "--", color=GREY, label="1/√N")
+    styles = {"mean": (BLUE, "o"), "variance": (VERMILION, "s"), "cross product": (GREEN, "^")}
+    for moment, (colour, marker) in styles.items():
+        if (column := f"{moment.replace(' ', '_')}_error") not in frame:
+            continue
+        errors = frame[column].astype(float)
+        label = moment if errors.notna().any() else f"{moment} (nothing to show)"
+        ax.loglog(frame["draws"], errors, marker=marker, markersize=4, color=colour, label=label)
+    ax.set_xlabel("Draws, N")
+    ax.set_ylabel("Sample minus formula\n(RMS, in standard deviations of one draw)")
+    ax.legend(frameon=False)

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse.linalg import eigsh
 
 from perturb import RBF, GaussianNoise, Linear, Matern, Polynomial, gram_moments, gram_spectrum
+from perturb._plotting import new_axes
 from perturb.moments.spectrum import fluctuation_of
 from perturb.noise import noisy_rows
-from perturb.report.style import new_axes
 
 X = np.random.default_rng(0).normal(size=(70, 4)) * [2, 1.3, 0.8, 0.4]
 Y = X[:, 0] > 0

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from perturb import RBF, Linear, gram_drift, load_dataset
+from perturb._plotting import new_axes
 from perturb.paper.claims import judge_claims
 from perturb.paper.page import paper_page
 from perturb.paper.protocol import READINGS, make_plan
 from perturb.paper.rerun import rerun_paper
 from perturb.paper.verdicts import NAMED_READING, NOT_REPRODUCED, NOT_TESTABLE, REPRODUCED
 from perturb.report.page import Plot, Table
-from perturb.report.style import new_axes
 from perturb.studies.run import Run
 
 pytestmark = pytest.mark.slow

@@ -3,9 +3,9 @@ from sklearn.linear_model import LinearRegression
 from sklearn.svm import SVC
 
 from perturb import measure_error, noise_budget
+from perturb._plotting import new_axes
 from perturb.report.budget import budget_finding, budget_section
 from perturb.report.page import Plot
-from perturb.report.style import new_axes
 from perturb.studies.budget import saved_budget
 from perturb.studies.run import to_plain
 

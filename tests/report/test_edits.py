@@ -7,10 +7,10 @@ from matplotlib.colors import same_color
 from numpy.testing import assert_allclose
 
 from perturb import compare_edits, edits
+from perturb._plotting import GREEN, new_axes
 from perturb.report.edits import edits_blocks
 from perturb.report.page import Plot, Section, Table
-from perturb.report.plots import plot_forest
-from perturb.report.style import GREEN, new_axes
+from perturb.studies.comparison.plots import plot_forest
 from perturb.studies.comparison.result import saved_comparison
 
 

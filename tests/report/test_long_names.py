@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from perturb.report.plots import plot_budget, plot_change_against_drift, plot_drift, plot_forest
-from perturb.report.style import new_axes
+from perturb._plotting import new_axes
+from perturb.studies.budget.plots import plot_budget
 from perturb.studies.comparison.arms import TUNED
+from perturb.studies.comparison.plots import plot_forest
+from perturb.studies.plots import plot_change_against_drift, plot_drift
 
 NAMES = [f"{k} MEAN_NUMBER_OF_MEASUREMENTS_A_MONTH_OVER_ALL_WARDS" for k in range(20)]
 VALUES = np.linspace(0.01, 0.2, 20)

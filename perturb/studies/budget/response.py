@@ -16,7 +16,7 @@ from perturb.error.predict import PredictedError, Predictor
 from perturb.error.problem import Problem
 from perturb.error.trial import Scores, ScoringSet, Trial, count_unconverged, fit_clean
 from perturb.models.refit import Fit, refitter_for
-from perturb.studies.curve import ERROR_METRICS
+from perturb.studies.plots import ERROR_METRICS
 
 # The search for a level starts and ends at these ratios of noise to a feature's spread.
 _QUIET, _DROWNED = 0.05, 16.0

@@ -9,7 +9,9 @@ import pandas as pd
 
 from perturb._checks import Array, as_number
 from perturb._parallel import run_tasks
-from perturb._results import Tabular, draw
+from perturb._plotting import draw
+from perturb._results import Tabular
+from perturb.studies.budget.plots import plot_budget
 from perturb.studies.budget.response import Outcome, Response
 from perturb.studies.curve import check_level
 
@@ -172,7 +174,7 @@ class NoiseBudget(Tabular):
         as a wavelength, if every name has one, and otherwise the order of the columns.
         """
         options = {"metric": self.metric, "is_predicted": self.draws is None, "ranked": ranked}
-        return draw("plot_budget", ax, self.to_frame(), **options)
+        return draw(plot_budget, ax, self.to_frame(), **options)
 
 
 def saved_budget(budget: NoiseBudget) -> dict[str, Any]:

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from perturb._results import Tabular, draw
+from perturb._plotting import draw
+from perturb._results import Tabular
 from perturb.data.names import counted
 from perturb.models.splitting import Fold
 from perturb.studies.comparison.arms import FIXED, NOISE_AWARE, REPAIRS, TUNED, Arm
 from perturb.studies.comparison.nested import ArmRecord, ComparisonPlan
+from perturb.studies.comparison.plots import plot_forest
 from perturb.studies.comparison.significance import LEVEL, corrected_t_test, holm, verdict
 
 if TYPE_CHECKING:
@@ -69,7 +71,7 @@ class EditComparison(Tabular):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each arm's difference from the tuned baseline, with its interval."""
-        return draw("plot_forest", ax, self._table, self._protocol["margin"])
+        return draw(plot_forest, ax, self._table, self._protocol["margin"])
 
     def __repr__(self) -> str:
         columns = self._table.loc[:, :"verdict"].join(self._table.equivalent)

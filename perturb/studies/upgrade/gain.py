@@ -10,12 +10,15 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_floats, is_reordered
 from perturb._parallel import Seed, root_seed
-from perturb._results import Tabular, draw
+from perturb._plotting import draw
+from perturb._results import Tabular
 from perturb.error.problem import Problem, attach_noise, make_problem
 from perturb.error.trial import warn_of_unconverged
 from perturb.noise import NoiseLike
-from perturb.studies.curve import ERROR_METRICS, metric_name
+from perturb.studies.curve import metric_name
+from perturb.studies.plots import ERROR_METRICS
 from perturb.studies.upgrade import diagnostics
+from perturb.studies.upgrade.plots import plot_upgrade
 from perturb.studies.upgrade.simulation import CHECK_DRAWS, CHECK_SCALES, DRAWS, Z_90, Simulation
 
 if TYPE_CHECKING:
@@ -99,7 +102,7 @@ class UpgradeGain(Tabular):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the metric against the size of the error bars, on each side of the recorded ones."""
         upgraded = self.upgraded_error if self.metric in ERROR_METRICS else self.upgraded_score
-        return draw("plot_upgrade", ax, self.curve, upgraded, self.reliable, self.metric)
+        return draw(plot_upgrade, ax, self.curve, upgraded, self.reliable, self.metric)
 
 
 def upgrade_gain(

@@ -1,8 +1,11 @@
-"""The look that all plots share."""
+"""The look that all plots share. matplotlib is slow to load, so it waits for the first plot."""
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.ticker import PercentFormatter
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -13,30 +16,38 @@ MARKERS = ("o", "s", "^", "D", "v", "P")  # so that series also differ in grey p
 WIDTH, HEIGHT = 6.4, 4.0
 SUMMARY_WIDTH, SUMMARY_HEIGHT = 4.8, 2.7  # a narrow figure's text stays legible on a phone
 _PIXELS_ACROSS = 832
+MAX_FEATURES = 15  # in a ranking
 
 
-def new_axes(height: float = HEIGHT, width: float = WIDTH) -> Axes:
+def new_axes(height: float = HEIGHT, width: float = WIDTH) -> "Axes":
     """Axes on a figure that pyplot does not track, for saving."""
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(width, height), dpi=_PIXELS_ACROSS / width, layout="constrained")
     return _tidy(figure.subplots())
 
 
-def new_pyplot_axes() -> Axes:
-    """Axes on a new pyplot figure, for showing."""
-    import matplotlib.pyplot as plt
+def draw(plot: Callable[..., object], ax: "Axes | None", *data: Any, **options: Any) -> "Axes":
+    """Call ``plot(ax, *data, **options)``, on a new pyplot figure if `ax` is None."""
+    if ax is None:
+        import matplotlib.pyplot as plt
 
-    return _tidy(plt.figure(figsize=(WIDTH, HEIGHT), layout="constrained").subplots())
+        ax = _tidy(plt.figure(figsize=(WIDTH, HEIGHT), layout="constrained").subplots())
+    plot(ax, *data, **options)
+    return ax
 
 
-def _tidy(ax: Axes) -> Axes:
+def _tidy(ax: "Axes") -> "Axes":
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="#E6E6E6", linewidth=0.7)
     ax.set_axisbelow(True)
     return ax
 
 
-def percent() -> PercentFormatter:
+def percent() -> "PercentFormatter":
     """Tick labels that show fractions as percentages."""
+    from matplotlib.ticker import PercentFormatter
+
     return PercentFormatter(1.0)
 
 

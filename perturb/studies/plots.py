@@ -1,0 +1,139 @@
+"""The plots of a noise curve's table, and the axes of a metric."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from perturb._plotting import (
+    BLUE,
+    COLOURS,
+    GREEN,
+    GREY,
+    MARKERS,
+    VERMILION,
+    literal,
+    percent,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+ERROR_METRICS = ("error", "RMSE")  # any other metric is a score
+METRIC_LABELS = {"error": "Error", "RMSE": "RMSE, in the units of y"}
+_LEVEL = "Added noise, as a multiple of the given standard deviation"
+
+
+def plot_errors(ax: "Axes", frame: pd.DataFrame, metric: str = "error") -> None:
+    """The measured and the predicted metric against the level of noise."""
+    frame = _in_metric(frame, metric).sort_values("level")
+    level = frame.level
+    ax.fill_between(
+        level, frame.low, frame.high, color=BLUE, alpha=0.15, lw=0, label="90% of draws"
+    )
+    is_predicted = frame.predicted.notna().any()
+    ax.plot(level, frame.measured, "o" if is_predicted else "o-", color=BLUE, label="measured")
+    if is_predicted:
+        ax.plot(level, frame.predicted, color=VERMILION, label="predicted")
+        if metric == "error" and frame.mean_gram.notna().any():
+            label = "one SVM on the expected Gram matrix"
+            ax.plot(level, frame.mean_gram, "--", color=GREY, label=label)
+        unreliable = frame[~frame.reliable.astype(bool)]
+        if len(unreliable):
+            flag = "prediction flagged as unreliable"
+            ax.plot(unreliable.level, unreliable.predicted, "x", color=VERMILION, ms=9, label=flag)
+    ax.set(xlabel=_LEVEL, ylabel=METRIC_LABELS.get(metric, literal(metric)))
+    if metric == "error":
+        # From 0, unless that would flatten the curve. Two points of room keep a small change small.
+        low, high = ax.get_ylim()
+        ax.set_ylim(0 if low < high / 2 else max(low - 0.02, 0), high)
+        ax.yaxis.set_major_formatter(percent())
+    ax.legend(frameon=False)
+
+
+def plot_cost(ax: "Axes", frame: pd.DataFrame, metric: str, bound: float | None) -> None:
+    """The measured metric alone, with the stated noise marked, and a `bound` on its change."""
+    frame = _in_metric(frame, metric).sort_values("level")
+    ax.fill_between(frame.level, frame.low, frame.high, color=BLUE, alpha=0.15, lw=0)
+    ax.plot(frame.level, frame.measured, "o-", color=BLUE, ms=4)
+    stated = frame[frame.level == 1].iloc[0]
+    ax.plot(1, stated.measured, "D", color=VERMILION, ms=8, label="this noise")
+    if bound is not None:
+        limit = stated.clean_error + (bound if metric in ERROR_METRICS else -bound)
+        ax.axhline(limit, color=GREY, linestyle="--", linewidth=1, label="tolerance")
+    ax.set_xlabel("Added noise, as a multiple of this noise")
+    label_briefly(ax, metric)
+    ax.legend(frameon=False)
+
+
+def label_briefly(ax: "Axes", metric: str) -> None:
+    """The axis of a metric on a small figure."""
+    ax.set_ylabel(literal(metric[0].upper() + metric[1:], 30))
+    if metric == "error":
+        ax.set_ylim(bottom=0)
+        ax.yaxis.set_major_formatter(percent())
+
+
+def _in_metric(frame: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """A curve's table, with the score's columns in place of the error's if `metric` is a score."""
+    if metric in ERROR_METRICS:
+        return frame
+    return frame.assign(
+        clean_error=frame.clean_score,
+        measured=frame.measured_score,
+        stderr=frame.score_stderr,
+        low=frame.score_low,
+        high=frame.score_high,
+        predicted=frame.predicted_score,
+    )
+
+
+def units_of_change(metric: str) -> tuple[float, str]:
+    """What a change in `metric` is multiplied by for showing, and its name then."""
+    return (100, "error (points)") if metric == "error" else (1, literal(metric))
+
+
+def plot_drift(ax: "Axes", frames: Mapping[str, pd.DataFrame]) -> None:
+    """Each kernel's relative drift, and the share of it that the mean carries."""
+    for (name, frame), colour, marker in zip(frames.items(), COLOURS, MARKERS, strict=False):
+        whole = (frame.bias**2 + frame.fluctuation**2) ** 0.5
+        of_mean = (frame.drift * frame.bias / whole).fillna(0)
+        ax.plot(frame.level, frame.drift, marker=marker, color=colour, label=literal(name))
+        ax.plot(frame.level, of_mean, "--", color=colour, label=f"{literal(name)}, the mean alone")
+    ax.set(xlabel=_LEVEL, ylabel="Gram drift, relative to the clean matrix")
+    ax.yaxis.set_major_formatter(percent())
+    ax.legend(frameon=False)
+
+
+def plot_change_against_drift(
+    ax: "Axes", frames: Mapping[str, pd.DataFrame], metric: str = "error"
+) -> None:
+    """The change in the metric against the drift that the formulas predict."""
+    unit, changed = units_of_change(metric)
+    for (name, frame), colour, marker in zip(frames.items(), COLOURS, MARKERS, strict=False):
+        frame = _in_metric(frame, metric).sort_values("level")
+        prefix = f"{literal(name)}, " if name else ""
+        measured, predicted = (
+            unit * (frame[c] - frame.clean_error) for c in ("measured", "predicted")
+        )
+        bars = 2 * unit * frame.stderr.astype(float)
+        ax.errorbar(
+            frame.drift, measured, bars, fmt=marker, color=colour, label=f"{prefix}measured"
+        )
+        ax.plot(frame.drift, predicted, color=colour, label=f"{prefix}predicted")
+    ax.set(xlabel="Gram drift, relative to the clean matrix", ylabel=f"Change in {changed}")
+    ax.xaxis.set_major_formatter(percent())
+    ax.legend(frameon=False)
+
+
+def plot_causes(ax: "Axes", frame: pd.DataFrame) -> None:
+    """The predicted change in error, split into the mean drift's part and the fluctuation's."""
+    ax.axhline(0, color="black", linewidth=0.8)
+    for change, style, colour, label in (
+        (frame.predicted - frame.clean_error, "o-", VERMILION, "whole change"),
+        (frame.from_fluctuation, "s--", BLUE, "from the fluctuation"),
+        (frame.from_mean_drift, "^:", GREEN, "from the mean drift"),
+    ):
+        ax.plot(frame.level, 100 * change, style, color=colour, label=label)
+    ax.set(xlabel=_LEVEL, ylabel="Predicted change in error (points)")
+    ax.legend(frameon=False)
