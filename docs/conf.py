@@ -23,7 +23,7 @@ extensions = [
 ]
 
 root_doc = "README"
-include_patterns = ["README.md", "docs/**", "derivations/*.md", "perturb/data/sets/README.md"]
+include_patterns = ["*.md", "docs/**", "derivations/*.md", "perturb/data/sets/README.md"]
 exclude_patterns = [".*", "out"]
 
 myst_enable_extensions = ["dollarmath"]

@@ -1,7 +1,8 @@
 """Records what a release offers, so that the tests beside this file can hold later code to it.
 
-Run it once for each release, with that release installed: `python tests/release/record.py NAME`.
-It writes samples/NAME-interface.json and samples/NAME-objects.joblib. Never replace a sample.
+Run it once for each release, with that release installed and its manual in docs/:
+`python tests/release/record.py NAME`. It writes the interface, pickles and saved results to
+samples/, and never replaces a sample.
 """
 
 import argparse
@@ -9,24 +10,39 @@ import dataclasses
 import inspect
 import io
 import json
+import re
 import sys
+from contextlib import chdir
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import joblib
 import numpy as np
+import pandas as pd
+from scipy import stats
 from sklearn.svm import SVC
 
 import perturb
 from perturb import edits
+from perturb.cli import main
 from perturb.cli.options import make_parser
 
-SAMPLES = Path(__file__).parent / "samples"
+SAMPLES = Path(__file__).resolve().parent / "samples"
 
 _rng = np.random.default_rng(0)
 y = np.arange(18) % 3
 X, NEW = _rng.normal(y[:, None], 1.0, (2, 18, 2))
 ERROR_BARS = _rng.uniform(0.1, 0.5, X.shape)
+LABELS = np.array(["a", "b", "c"])[y]
+
+_QUICK = "--levels 2 --draws 6 --folds 2 --skip edits,check --jobs 1"
+COMMANDS = {
+    "classify": "classify known.csv new.csv --label class --errors {}_err --folds 2 --jobs 1",
+    "upgrade": f"study known.csv --label class --errors {{}}_err --kernel rbf {_QUICK}",
+    "score": f"study known.csv --label class --errors {{}}_err --scoring roc_auc {_QUICK}",
+    "regression": f"study sizes.csv --target size --noise 0.4 {_QUICK}",
+}
 
 
 def parameters(function):
@@ -70,6 +86,8 @@ def results():
         "measure_error": perturb.measure_error(model, X, y, **noise, draws=2, rng=0),
         "noise_curve": perturb.noise_curve(model, X, y, **noise, levels=[1], draws=2, rng=0),
         "noise_budget": perturb.noise_budget(model, X, y, **noise),
+        "upgrade_gain": perturb.upgrade_gain(model, X, y, noise=0.3, cv=2, rng=0),
+        "posterior": perturb.Denoiser(noise=0.3, n_components=1).fit(X).posterior(NEW),
         "compare_edits": perturb.compare_edits(X, y, edits=[], cv=2, rng=0, **search),
         "load_dataset": perturb.load_dataset("sonar"),
         "load_results": perturb.load_results(SAMPLES / "format-1-check.json"),
@@ -109,6 +127,38 @@ def interface():
     return json.loads(json.dumps({"names": names, "results": returned, "commands": options()}))
 
 
+def documented(offered):
+    """The interface, less the members that neither the user manual nor a docstring names."""
+    root = Path(perturb.__file__).parents[1]
+    pages = [root / "README.md", *root.glob("docs/*.md"), *root.glob("derivations/*.md")]
+    for_users = [page for page in pages if page.stem not in ("architecture", "extending")]
+    public = [getattr(module, name) for module in (perturb, edits) for name in module.__all__]
+    text = "\n".join(page.read_text(encoding="utf-8") for page in for_users)
+    docstrings = "\n".join(map(inspect.getdoc, public))
+    shown = set(re.findall(r"[.`](\w+)", text + docstrings)) | {"__call__", "fit", "plot"}
+    for names in re.findall(r"^(\w[\w, ]*) : ", docstrings, re.MULTILINE):
+        shown |= set(names.split(", "))
+    for entry in [*offered["names"].values(), *offered["results"].values()]:
+        entry["members"] = {name: form for name, form in entry["members"].items() if name in shown}
+    for thing in public:  # the constructors of results are not public
+        if "Attributes\n" in thing.__doc__ and "Parameters\n" not in thing.__doc__:
+            module = "perturb" if thing.__name__ in perturb.__all__ else "perturb.edits"
+            offered["names"][f"{module}.{thing.__name__}"]["parameters"] = None
+    return offered
+
+
+def with_error_bars(values, estimator):
+    """Rows in the form that `estimator` takes, with a missing value and a limit among them."""
+    values = values.copy()
+    values[1, 0] = np.nan
+    flags = np.zeros_like(values)
+    flags[2, 1] = 1
+    if estimator.errors == "{}_err":
+        return pd.DataFrame(np.hstack([values, ERROR_BARS]), columns=["u", "v", "u_err", "v_err"])
+    parts = [values, ERROR_BARS, flags]
+    return np.hstack(parts[: 1 + bool(estimator.errors) + bool(estimator.limits)])
+
+
 def objects():
     """Kernels, noise, edits and fitted classifiers, chosen to reach every class that they hold."""
     expressions = [
@@ -121,6 +171,10 @@ def objects():
         perturb.RBF(gamma=0.3),
         perturb.Matern(nu=2.5, length_scale=2.0),
         perturb.RationalQuadratic(alpha=2.0),
+        perturb.Laplacian(gamma=0.4),
+        perturb.RBF(gamma=0.3) + 0.5 * perturb.Linear(),
+        perturb.RBF(gamma=0.3) * perturb.Polynomial(degree=2) + perturb.Matern(nu=1.5),
+        perturb.SymbolicKernel("exp(-a*r2)", parameters={"a": 0.2}),
         *map(perturb.SymbolicKernel, expressions),
     ]
     correlated = perturb.GaussianNoise(cov=[[0.2, 0.1], [0.1, 0.3]])
@@ -128,6 +182,11 @@ def objects():
         correlated,
         perturb.GaussianNoise(std=ERROR_BARS),
         perturb.GaussianNoise(relative=0.1),
+        perturb.Bias(shift=[0.2, -0.1], relative=0.05),
+        perturb.BatchNoise(std=0.3, batches=LABELS),
+        perturb.BatchNoise(relative=0.1),
+        perturb.CustomNoise(stats.laplace(scale=0.2)),
+        correlated + perturb.Bias(shift=0.2) + perturb.BatchNoise(std=0.3, batches=y),
     ]
     unfitted = [
         edits.ExpectedGram(noise=correlated),
@@ -139,37 +198,89 @@ def objects():
         *(edits.Truncate(rank=4), edits.Power(), edits.Clip(), edits.Shift()),
         *(edits.Conformal(), edits.LabelMix()),
     ]
-    labels = np.array(["a", "b", "c"])[y]
     fitted = [
-        *(perturb.EditedSVC(edit=edit, random_state=0).fit(X, labels) for edit in unfitted),
+        *(perturb.EditedSVC(edit=edit, random_state=0).fit(X, LABELS) for edit in unfitted),
         perturb.EditedSVC(edit=edits.ExpectedGram()).fit(X, y > 0, noise_std=ERROR_BARS),
         perturb.EditedSVC(kernel=kernels[-1], class_weight="balanced").fit(X, y > 0),
         *(perturb.NoiseAwareSVC(kernel=kernel, noise=0.3).fit(X, y > 0) for kernel in kernels),
-        perturb.NoiseAwareSVC().fit(X, labels),
-        perturb.NoiseAwareSVC().fit(X, labels, noise_std=ERROR_BARS),
+        perturb.NoiseAwareSVC().fit(X, LABELS),
+        perturb.NoiseAwareSVC().fit(X, LABELS, noise_std=ERROR_BARS),
     ]
+    recorded = [
+        perturb.Denoiser(errors="stacked"),
+        perturb.Denoiser(errors="{}_err", n_components=2),
+        perturb.Denoiser(errors="stacked", limits="stacked"),
+        perturb.Denoiser(noise=correlated),
+        perturb.PosteriorSVC(errors="stacked", limits="stacked"),
+        perturb.PosteriorSVC(errors="{}_err", class_weight="balanced", n_components=2),
+        perturb.PosteriorSVC(noise=0.3, kernel=perturb.RBF(gamma=0.3) + perturb.Linear()),
+    ]
+    fitted += [each.fit(with_error_bars(X, each), LABELS) for each in recorded]
+    two_classes = perturb.PosteriorSVC(errors="stacked", kernel=perturb.Laplacian())
+    fitted.append(two_classes.fit(with_error_bars(X, two_classes), y > 0))
     return [*kernels, *noises, *unfitted, *fitted]
 
 
 def behaviour(saved):
     """Numbers that a saved object must keep giving."""
-    if isinstance(saved, perturb.GaussianNoise):
+    if hasattr(saved, "sample"):
         return saved.sample(X, rng=0)
+    if isinstance(saved, perturb.Denoiser):
+        posterior = saved.posterior(with_error_bars(NEW, saved))
+        return np.hstack([posterior.mean, posterior.variance])
+    if isinstance(saved, perturb.PosteriorSVC):
+        rows = with_error_bars(NEW, saved)
+        return np.column_stack([saved.predict_proba(rows), saved.flip_probability(rows)])
     if isinstance(saved, edits.Edit):
         saved = perturb.EditedSVC(edit=saved, tol=1e-9, random_state=0).fit(X, y > 0)
     return saved(NEW, X) if callable(saved) else saved.decision_function(NEW)
 
 
-def dumped(saved):
+def dumped(saved, compress=0):
     file = io.BytesIO()
-    joblib.dump(saved, file)
+    joblib.dump(saved, file, compress=compress)
     return file.getvalue()
+
+
+def write_tables(folder):
+    """The tables that `COMMANDS` read."""
+    rng = np.random.default_rng(1)
+    is_ill = np.arange(70) % 3 == 0
+    bars = rng.uniform(0.2, 1.0, (70, 2))
+    values = rng.normal(1.5 * is_ill[:, None], np.hypot(1, bars))
+    table = pd.DataFrame(np.hstack([values, bars]).round(3), columns=["u", "v", "u_err", "v_err"])
+    table[60:].to_csv(folder / "new.csv", index=False)
+    known = table[:60].assign(**{"class": np.where(is_ill[:60], "ill", "well")})
+    known.to_csv(folder / "known.csv", index=False)
+    sizes = (values.sum(axis=1) + rng.normal(0, 0.3, 70)).round(3)
+    table[["u", "v"]].assign(size=sizes).to_csv(folder / "sizes.csv", index=False)
+
+
+def keep(name, content):
+    with (SAMPLES / name).open("xb") as file:
+        file.write(content)
+
+
+def record_results(release):
+    with TemporaryDirectory() as folder, chdir(folder):
+        write_tables(Path())
+        for name, command in COMMANDS.items():
+            assert main([*command.split(), "--out", name]) == 0
+            keep(f"{release}-{name}.json", Path(name, "results.json").read_bytes())
+    tables = {
+        file.name: {
+            name: table.to_csv(index=False)
+            for name, table in perturb.load_results(file).tables.items()
+        }
+        for file in SAMPLES.glob("*.json")
+        if not file.stem.endswith("interface")
+    }
+    keep(f"{release}-tables.joblib", dumped(tables, compress=9))
 
 
 if __name__ == "__main__":
     release = sys.argv[1]
-    with (SAMPLES / f"{release}-interface.json").open("x") as file:
-        file.write(json.dumps(interface(), indent=1) + "\n")
+    keep(f"{release}-interface.json", json.dumps(documented(interface()), indent=1).encode())
     # Each object is a file of its own inside the sample, so that one which fails is named.
     samples = [
         {
@@ -180,5 +291,5 @@ if __name__ == "__main__":
         }
         for saved in objects()
     ]
-    with (SAMPLES / f"{release}-objects.joblib").open("xb") as file:
-        joblib.dump(samples, file, compress=9)
+    keep(f"{release}-objects.joblib", dumped(samples, compress=9))
+    record_results(release)

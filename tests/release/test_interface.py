@@ -1,4 +1,4 @@
-"""Programs written for a release keep working."""
+"""Programs that follow a release's user docs keep working."""
 
 import json
 from pathlib import Path
@@ -40,7 +40,8 @@ def assert_members_remain(name, then, now):
 
 def test_names_keep_their_arguments_and_members(released, today):
     for name, then in released["names"].items():
-        assert_calls_still_work(name, then["parameters"], today["names"][name]["parameters"])
+        if then["parameters"] is not None:
+            assert_calls_still_work(name, then["parameters"], today["names"][name]["parameters"])
         assert_members_remain(name, then["members"], today["names"][name]["members"])
 
 
