@@ -1,14 +1,15 @@
-"""What counts as error, and what counts as a score.
+"""What counts as error and as a score, and how a value of either is written and judged.
 
-A `Metric` gives `.error`, over the scored rows of all folds together. A `Scorer` gives `.score`,
-with scikit-learn's sign, for each fold alone. Predictions may have leading axes, for draws.
+An `ErrorMetric` gives `.error`, over the scored rows of all folds together. A `Scorer` gives
+`.score`, with scikit-learn's sign, for each fold alone. Predictions may have leading axes.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.stats import rankdata
@@ -16,9 +17,109 @@ from sklearn import metrics
 
 from perturb._checks import Array
 
+POINT = 0.01
+_PREDICTION_TOLERANCE = 2 * POINT
+_RELATIVE_BUDGET = 0.05  # of a loss
 
-class Metric(ABC):
-    """A loss for each row, and a rule that totals those losses. Less is better."""
+
+class Unit(StrEnum):
+    """What a metric's values are measured in."""
+
+    SHARE = "share"  # of the rows, written in per cent and points. The best is 0
+    FRACTION = "fraction"  # a pure number whose best is 1, such as recall or R²
+    LOSS = "loss"  # units of its own, such as those of y. The best is 0
+    UNKNOWN = "unknown"  # a score with no known best, such as a user's own
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    """The meaning of a figure. These four fields are plain data, so a record can hold them."""
+
+    name: str  # as a result's `.metric` gives it: "error", "RMSE", `scoring`, or "score"
+    label: str  # in a sentence, such as "ROC AUC" or "recall for class 1"
+    sign: int  # +1 for an error, of which more is worse, and −1 for a score
+    unit: Unit
+
+    @property
+    def plain(self) -> "Metric":
+        """The meaning alone, without a subclass's way to compute the figure."""
+        return Metric(name=self.name, label=self.label, sign=self.sign, unit=self.unit)
+
+    @property
+    def is_score(self) -> bool:
+        return self.sign < 0
+
+    @property
+    def is_share(self) -> bool:
+        return self.unit == Unit.SHARE
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether a change of 1 spans the whole useful range."""
+        return self.unit in (Unit.SHARE, Unit.FRACTION)
+
+    @property
+    def best(self) -> float | None:
+        """The value for perfect predictions, if it is known."""
+        return {Unit.SHARE: 0.0, Unit.FRACTION: 1.0, Unit.LOSS: 0.0}.get(self.unit)
+
+    # Judging
+
+    def cost(self, clean: Any, noisy: Any) -> Any:
+        """How much worse `noisy` is than `clean`."""
+        return self.sign * (noisy - clean)
+
+    def scale(self, value: float) -> float:
+        """The change near `value` that counts as 100 points.
+
+        A loss has no fixed range, so it is judged by its size: 4% of an RMSE counts as 2 points.
+        """
+        return 2 * abs(value) if self.unit == Unit.LOSS else 1.0
+
+    def relative(self, change: Any, value: float) -> Any:
+        """A `change` near `value` on the scale of an error rate, where 0.01 is one point."""
+        return change / (self.scale(value) or 1.0)
+
+    def tolerance(self, value: float) -> float:
+        """The largest miss that a reliable prediction of `value` may have: 2 points."""
+        return _PREDICTION_TOLERANCE * self.scale(value)
+
+    def default_budget(self, clean: float) -> float:
+        """The cost of noise that a study tolerates: one point, or a twentieth of a loss."""
+        if self.unit != Unit.LOSS:
+            return POINT
+        return float(f"{_RELATIVE_BUDGET * abs(clean):.2g}") or POINT
+
+    # Writing
+
+    @property
+    def heading(self) -> str:
+        return self.label[0].upper() + self.label[1:]
+
+    def form(self, decimals: int = 2) -> str:
+        """The format of a value, with so many decimals if it is in per cent."""
+        if self.is_share:
+            return f"{{:.{decimals}%}}"
+        return "{:.3f}" if self.is_bounded else "{:.4g}"
+
+    def format(self, value: float, decimals: int = 2) -> str:
+        """Such as "3.25%", "0.937" or "54.71"."""
+        return self.form(decimals).format(value)
+
+    def format_change(self, change: float) -> str:
+        """The size of a difference of values, such as "1.20 points" or "0.0312"."""
+        return f"{abs(change) / POINT:.2f} points" if self.is_share else f"{abs(change):.3g}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ErrorMetric(Metric, ABC):
+    """A loss for each row, and a rule that totals those losses."""
+
+    name: str = "error"
+    label: str = "error"
+    sign: int = 1
+    unit: Unit = Unit.SHARE
+    has_classes: ClassVar[bool] = True  # or else y is a numeric target
 
     @abstractmethod
     def losses(self, y: Array, predicted: Array, scores: Array) -> Array:
@@ -28,13 +129,21 @@ class Metric(ABC):
         """The figure for losses of shape (..., n)."""
         return self.in_units(losses.mean(axis=-1))
 
-    def in_units(self, mean_loss: Array) -> Array:
-        """A mean loss in the units that users see."""
+    def in_units(self, mean_loss: Any) -> Any:
+        """A mean loss as the error that users see."""
         return mean_loss
+
+    def as_loss(self, error: Any) -> Any:
+        """The inverse of `in_units`. Errors are pooled by averaging these."""
+        return error
+
+    def influence(self, errors: Any) -> Any:
+        """Terms, from the rows' own errors, whose mean varies as the figure does."""
+        return errors
 
 
 @dataclass(frozen=True)
-class ErrorRate(Metric):
+class ErrorRate(ErrorMetric):
     """The share of wrong labels."""
 
     def losses(self, y: Array, predicted: Array, scores: Array) -> Array:
@@ -54,22 +163,43 @@ class WeightedErrorRate(ErrorRate):
         return np.average(losses, axis=-1, weights=weights)
 
 
-@dataclass(frozen=True)
-class RootMeanSquare(Metric):
+@dataclass(frozen=True, kw_only=True)
+class RootMeanSquare(ErrorMetric):
     """A regressor's root-mean-square error, in the units of y."""
+
+    name: str = "RMSE"
+    label: str = "RMSE"
+    unit: Unit = Unit.LOSS
+    has_classes = False
 
     def losses(self, y: Array, predicted: Array, scores: Array) -> Array:
         return (predicted - y) ** 2
 
-    def in_units(self, mean_loss: Array) -> Array:
+    def in_units(self, mean_loss: Any) -> Any:
         return np.sqrt(mean_loss)
 
+    def as_loss(self, error: Any) -> Any:
+        return error**2
 
-class Scorer(ABC):
+    def influence(self, errors: Any) -> Any:
+        """By the delta method."""
+        return errors**2 / (2 * np.sqrt((errors**2).mean())) if errors.any() else errors
+
+
+ERROR_RATE, RMSE = ErrorRate(), RootMeanSquare()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scorer(Metric, ABC):
     """One of scikit-learn's scores, of which more is better."""
 
-    needs_values = False  # whether it reads the decision value for the second of two classes
-    needs_estimator = False  # whether only a fitted scikit-learn estimator can give it
+    name: str = "score"
+    label: str = "score"
+    sign: int = -1
+    unit: Unit = Unit.FRACTION
+    is_chosen: bool = False  # by the user, so that results go by it and not by the error
+    needs_values: ClassVar[bool] = False  # the decision value for the second of two classes
+    needs_estimator: ClassVar[bool] = False  # whether only a fitted estimator can give it
 
     @abstractmethod
     def score(self, y: Array, predicted: Array, values: Array) -> Array:
@@ -84,13 +214,14 @@ class Scorer(ABC):
 class LossScorer(Scorer):
     """A score that depends only on the rows' losses, whose means a prediction knows exactly."""
 
-    metric: Metric
+    metric: ErrorMetric
     of_losses: Callable[..., Array]  # from the losses, shape (..., n), and y
 
     def score(self, y: Array, predicted: Array, values: Array) -> Array:
         return self.of_losses(self.metric.losses(y, predicted, values), y)
 
 
+@dataclass(frozen=True)
 class AreaUnderCurve(Scorer):
     """The chance that a row of the second class outscores a row of the first, by ranks."""
 
@@ -108,11 +239,11 @@ class FunctionScorer(Scorer):
     """Any function of y and the predictions, as `make_scorer` wraps it."""
 
     function: Callable[[Array, Array], float]
-    sign: int
+    factor: int  # −1 turns a loss into a score
 
     def score(self, y: Array, predicted: Array, values: Array) -> Array:
         scores = [self.function(y, draw) for draw in predicted.reshape(-1, len(y))]
-        return self.sign * np.reshape(scores, predicted.shape[:-1])
+        return self.factor * np.reshape(scores, predicted.shape[:-1])
 
 
 @dataclass(frozen=True)
@@ -154,14 +285,15 @@ def _r2(losses: Array, y: Array) -> Array:
     return 1 - losses.mean(axis=-1) / (y.var() or np.nan)
 
 
-ACCURACY, R2 = LossScorer(ErrorRate(), _accuracy), LossScorer(RootMeanSquare(), _r2)
+ACCURACY = LossScorer(ERROR_RATE, _accuracy, name="accuracy", label="accuracy")
+R2 = LossScorer(RMSE, _r2, name="r2", label="R²")
 # By scikit-learn's function and sign.
 _OWN_SCORERS: dict[tuple[Any, int], Scorer] = {
     (metrics.accuracy_score, 1): ACCURACY,
-    (metrics.balanced_accuracy_score, 1): LossScorer(ErrorRate(), _balanced_accuracy),
+    (metrics.balanced_accuracy_score, 1): LossScorer(ERROR_RATE, _balanced_accuracy),
     (metrics.r2_score, 1): R2,
-    (metrics.mean_squared_error, -1): LossScorer(RootMeanSquare(), _negative_mean_square),
-    (metrics.root_mean_squared_error, -1): LossScorer(RootMeanSquare(), _negative_root_mean_square),
+    (metrics.mean_squared_error, -1): LossScorer(RMSE, _negative_mean_square),
+    (metrics.root_mean_squared_error, -1): LossScorer(RMSE, _negative_root_mean_square),
 }
 
 
@@ -170,7 +302,7 @@ def read_scoring(scoring: Any, y: Array, *, is_regression: bool) -> Scorer:
     if scoring is None:
         return R2 if is_regression else ACCURACY
     if isinstance(scoring, str) and scoring == "specificity":
-        scorer = metrics.make_scorer(metrics.recall_score, pos_label=np.unique(y)[0].item())
+        scorer = metrics.make_scorer(metrics.recall_score, pos_label=_negative_class(y))
     elif isinstance(scoring, str) and scoring in metrics.get_scorer_names():
         scorer = metrics.get_scorer(scoring)
     elif callable(scoring) and not getattr(scoring, "__module__", "").endswith(_SCORE_MODULES):
@@ -180,6 +312,52 @@ def read_scoring(scoring: Any, y: Array, *, is_regression: bool) -> Scorer:
             "scoring must be one of sklearn.metrics.get_scorer_names(), 'specificity', or a scorer "
             f"such as make_scorer gives, not {scoring!r}"
         )
+    is_named = isinstance(scoring, str)
+    return replace(
+        _quickest_form(scorer, scoring, y, is_regression),
+        name=scoring if is_named else "score",
+        label=in_words(scoring) if is_named else _label_of(scorer),
+        unit=_unit_of(scorer),
+        is_chosen=True,
+    )
+
+
+def _negative_class(y: Array) -> Any:
+    """The other class than 1, which scikit-learn's recall takes as positive; or else the first."""
+    return next(label for label in np.unique(y).tolist() if label != 1)
+
+
+_SPELLINGS = {"roc": "ROC", "auc": "AUC", "r2": "R²", "f1": "F1", "neg": "negated"}
+
+
+def in_words(name: str) -> str:
+    """One of scikit-learn's names for a score, as a sentence has it."""
+    return " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
+
+
+def _label_of(scorer: Any) -> str:
+    function = getattr(getattr(scorer, "_score_func", None), "__name__", "")
+    if not function.isidentifier() or function in (ERROR_RATE.label, RMSE.label):
+        return "score"
+    name = function.removesuffix("_score")
+    words = in_words(f"neg_{name}" if scorer._sign < 0 else name)
+    positive = scorer._kwargs.get("pos_label")
+    return words if positive is None else f"{words} for class {positive}"
+
+
+def _unit_of(scorer: Any) -> Unit:
+    if getattr(scorer, "_sign", 1) < 0:
+        return Unit.LOSS
+    # scikit-learn's functions named *_score reach 1 at best. Its likelihood ratios have no bound.
+    function = getattr(scorer, "_score_func", None)
+    name = getattr(function, "__name__", "")
+    is_standard = getattr(metrics, name, None) is function
+    is_fraction = name.endswith(("_score", "_corrcoef")) and name != "mutual_info_score"
+    return Unit.FRACTION if is_standard and is_fraction else Unit.UNKNOWN
+
+
+def _quickest_form(scorer: Any, scoring: Any, y: Array, is_regression: bool) -> Scorer:
+    """The scorer in the form that needs the least of a fit."""
     if not hasattr(scorer, "_score_func"):
         return EstimatorScorer(scorer)
 
@@ -202,7 +380,7 @@ def read_scoring(scoring: Any, y: Array, *, is_regression: bool) -> Scorer:
         ) from None
     if function is metrics.recall_score and sign == 1:
         if options.get("average", "binary") == "binary":
-            return LossScorer(ErrorRate(), partial(_recall, options.get("pos_label", 1)))
+            return LossScorer(ERROR_RATE, partial(_recall, options.get("pos_label", 1)))
     elif not options and (function, sign) in _OWN_SCORERS:
         return _OWN_SCORERS[function, sign]
     return FunctionScorer(partial(function, **options), sign)

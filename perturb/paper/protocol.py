@@ -16,7 +16,7 @@ from sklearn.svm import SVC
 
 from perturb._checks import Array, as_count
 from perturb._parallel import one_blas_thread, stream
-from perturb.error.metrics import Metric
+from perturb.error.metrics import ErrorMetric
 from perturb.error.problem import Draws, Problem
 from perturb.error.trial import ScoringSet, Trial, count_unconverged
 from perturb.models.refit import Fit, Refitter, refitter_for
@@ -147,7 +147,7 @@ MARGIN_SLACK = 5e-3  # a few times the solvers' tolerance
 _SCORING_SETS = (ScoringSet(), ScoringSet(noisy_rows=False), ScoringSet(noisy_fit=False))
 
 
-class SupportShare(Metric):
+class SupportShare(ErrorMetric):
     """The share of rows that are on or inside the margin."""
 
     def losses(self, y: Array, predicted: Array, scores: Array) -> Array:

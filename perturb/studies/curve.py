@@ -17,7 +17,6 @@ from perturb._plotting import draw
 from perturb._results import Tabular
 from perturb.error.folds import MOST_MEAN_GRAM_ROWS
 from perturb.error.measure import measure_problem
-from perturb.error.metrics import ACCURACY, R2
 from perturb.error.predict import describe_predictable, predict_problem
 from perturb.error.problem import Problem, make_problem
 from perturb.models.adapters import describe
@@ -214,8 +213,8 @@ def read_levels(levels: ArrayLike) -> list[float]:
 
 def metric_name(problem: Problem, scoring: Any = None) -> str:
     """What a user who gave `scoring` goes by: one of `ERROR_METRICS`, or a score."""
-    if scoring is None and problem.scorer in (ACCURACY, R2):
-        return "RMSE" if problem.is_regression else "error"
+    if scoring is None and not problem.scorer.is_chosen:
+        return problem.metric.name
     return scoring if isinstance(scoring, str) else "score"
 
 
