@@ -20,8 +20,6 @@ def write_together(folder: Path, files: Mapping[str, bytes], *, remove: Iterable
         new.mkdir()
         old.mkdir()
         for name, content in files.items():
-            if (folder / name).is_dir():
-                raise IsADirectoryError(f"{folder / name} is a folder: move it, or write elsewhere")
             with (new / name).open("wb") as file:
                 file.write(content)
                 file.flush()

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from perturb import __version__
-from perturb._files import write_together
 from perturb._plotting import draw
+from perturb.output import RESULTS, OutputFolder, input_files
 from perturb.report.page import Code, Page, Plot, Table, folded
 from perturb.studies.run import to_plain
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FORMAT = 1
-_FILE = "results.json"
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +51,7 @@ class SavedResults:
         again = folded(
             "Running it again",
             Code(self.data["command"]),
-            f"Made with {versions}. {_FILE} holds every number.",
+            f"Made with {versions}. {RESULTS} holds every number.",
         )
         return replace(page, sections=[*page.sections, again])
 
@@ -78,20 +77,15 @@ class SavedResults:
     def save(self, out: str | os.PathLike[str]) -> None:
         """Write report.html, results.json, the tables and the figures to the folder `out`.
 
-        They replace the files of earlier results there. Other files are left alone.
+        They replace the files of earlier results there. Any other file is left alone, and
+        one that is in the way raises `FileExistsError`.
         """
         from perturb.report.render import render
 
-        folder = Path(out)
         with _blaming(self._file):
             files = render(self._page)
-            data = self.data | {"findings": self.findings, "files": list(files)}
-            files[_FILE] = (json.dumps(data, indent=1, ensure_ascii=False) + "\n").encode()
-            sources = [Path(self.data["settings"].get(key) or "") for key in ("data", "new")]
-        written = {(folder / name).resolve() for name in files}
-        if source := next((path for path in sources if path.resolve() in written), None):
-            raise ValueError(f"the results would overwrite {source}: choose another folder (--out)")
-        write_together(folder, files, remove=_earlier_files(folder) - set(files))
+            inputs = input_files(self.data["settings"])
+        OutputFolder(Path(out), inputs).write(files, self.data | {"findings": self.findings})
 
     def __repr__(self) -> str:
         return "\n".join([self._page.title, *self.findings])
@@ -141,7 +135,7 @@ def load_results(path: str | os.PathLike[str]) -> SavedResults:
     -------
     SavedResults
     """
-    file = Path(path, _FILE) if Path(path).is_dir() else Path(path)
+    file = Path(path, RESULTS) if Path(path).is_dir() else Path(path)
     content = file.read_bytes()
     with _blaming(file):
         results = SavedResults(json.loads(content), file)
@@ -162,11 +156,3 @@ def _blaming(file: Path | None) -> Iterator[None]:
         if file is None or isinstance(error, OSError | MemoryError | ImportError | Warning):
             raise
         raise ValueError(f"{file} is damaged, or is not perturb's: {error!r}") from error
-
-
-def _earlier_files(folder: Path) -> set[str]:
-    try:
-        listed = set(json.loads((folder / _FILE).read_bytes())["files"])
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
-        return set()
-    return listed & {file.name for file in folder.iterdir() if file.suffix in (".png", ".csv")}

@@ -21,6 +21,7 @@ from perturb.error.problem import Problem, attach_noise, make_problem
 from perturb.models.inspection import check_model
 from perturb.models.splitting import keep_groups_together
 from perturb.noise import MixedRows, NoiseLike, NoisyRows
+from perturb.output import OutputFolder, possible_files
 from perturb.saved import SavedResults, new_results
 from perturb.studies.budget.costs import read_tolerance
 from perturb.studies.curve import check_sweep, metric_name, read_levels
@@ -103,8 +104,8 @@ def run_study(
     models, skipped = _read_models(model), _read_skip(skip)
     if train_noise is None and test_noise is None and recorded_noise is None:
         raise ValueError("a study needs noise: give train_noise, test_noise or recorded_noise")
-    if out is not None and Path(out).exists() and not Path(out).is_dir():
-        raise NotADirectoryError(f"out must be a folder, but {out} is a file")
+    if out is not None:
+        OutputFolder(Path(out)).check(possible_files("study", list(models)))
     count_jobs(n_jobs)
     drawn = root_seed(rng)
     seed = int(rng) if isinstance(rng, int | np.integer) else drawn

@@ -31,15 +31,6 @@ def test_other_files_are_refused_by_name(text, message, tmp_path):
         load_results(tmp_path)
 
 
-@pytest.mark.slow
-def test_a_list_of_files_cannot_reach_outside_the_folder(tmp_path):
-    (tmp_path / "mine.csv").touch()
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out" / "results.json").write_text('{"files": ["../mine.csv"]}')
-    load_results(SAMPLES / "format-1-check.json").save(tmp_path / "out")
-    assert (tmp_path / "mine.csv").exists()
-
-
 def test_ctrl_c_waits_until_every_file_is_in_place(tmp_path, monkeypatch):
     replace = Path.replace
 

@@ -4,7 +4,7 @@ import json
 import math
 import shlex
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -53,7 +53,7 @@ def study(args: Namespace) -> int:
             _command=(table, run),
         ).data
 
-    _run(args, compute, table)
+    _run(args, compute, table, models)
     return 0
 
 
@@ -63,7 +63,7 @@ def check(args: Namespace) -> int:
 
     table = read_noisy_table(args, assume_noise=True)
     models = read_models(args, table, ["rbf", "linear"])
-    results = _run(args, partial(study_moments, table, models, draws=args.draws), table)
+    results = _run(args, partial(study_moments, table, models, draws=args.draws), table, models)
     return 0 if results.data["passed"] else 1
 
 
@@ -206,19 +206,21 @@ def _run(
     args: Namespace,
     compute: Callable[["Run"], dict[str, Any]],
     table: "NoisyTable | NewObjects | None" = None,
+    models: Iterable[str] = (),
 ) -> "SavedResults":
     """Compute, resuming from finished parts if there are any; then save and print."""
     from perturb._progress import progress_bar
     from perturb.cli.cluster import on_cluster
+    from perturb.output import OutputFolder, input_files, possible_files
     from perturb.saved import new_results, versions
     from perturb.studies.run import Run, parts_folder
 
     if args.jobs == 0:
         raise ValueError("--jobs must be a count, or -1 for all cores")
     out = None if args.out is None else Path(args.out)
-    if out and out.exists() and not out.is_dir():
-        raise NotADirectoryError(f"--out must be a folder, but {out} is a file")
     settings = {name: value for name, value in vars(args).items() if name not in _NOT_SETTINGS}
+    if out:
+        OutputFolder(out, input_files(settings)).check(possible_files(args.command, list(models)))
     depends_on = [args.command, settings, versions(), table and table.digest()]
     folder = out and parts_folder(out, depends_on)
     run = Run(args.seed, -1 if args.scheduler else args.jobs, folder, progress=True)

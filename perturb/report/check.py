@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 
 from perturb._plotting import SUMMARY_HEIGHT
 from perturb.data.names import listed
+from perturb.output import file_word
 from perturb.report.page import Advice, Block, Formula, Headline, Page, Plot, Summary, Table, folded
-from perturb.report.sections import data_section, data_warnings, file_word, noise_in_brief
+from perturb.report.sections import data_section, data_warnings, noise_in_brief
 from perturb.report.wording import GRAM_MATRIX
 from perturb.validation.verdict import plot_convergence
 

@@ -21,14 +21,6 @@ def noise_in_brief(noise: str) -> str:
     return textwrap.shorten(size, _LONGEST_NOISE, placeholder=" … (see “The data”).")
 
 
-def file_word(name: str, names: list[str]) -> str:
-    """A kernel's name as part of a file's. An expression goes by its position."""
-    words = [each.lower().replace("é", "e").replace(" ", "_") for each in names]
-    word = words[names.index(name)]
-    is_usable = re.fullmatch("[a-z_]{1,60}", word) and words.count(word) == 1
-    return word if is_usable else f"kernel{names.index(name) + 1}"
-
-
 def data_section(data: dict[str, Any]) -> Section:
     """What was read, what was dropped, and the noise on each feature."""
     features = pd.DataFrame(data["features"])

@@ -6,13 +6,14 @@ from typing import Any
 import pandas as pd
 
 from perturb.error.plots import plot_row_errors
+from perturb.output import file_word
 from perturb.report import findings
 from perturb.report.budget import budget_section
 from perturb.report.check import check_blocks, derivation_blocks
 from perturb.report.edits import edits_blocks
 from perturb.report.findings import has_run
 from perturb.report.page import Block, Page, Plot, Section, Table, folded
-from perturb.report.sections import data_section, data_warnings, file_word
+from perturb.report.sections import data_section, data_warnings
 from perturb.report.summary import added_noise_summary
 from perturb.report.upgrade import upgrade_section, upgrade_summary
 from perturb.report.wording import GRAM_MATRIX, MetricWords, is_predicted, is_regression, title_of
