@@ -1,0 +1,50 @@
+# The public names. Type checkers read this file, and so does the lazy loader in __init__.py.
+
+from . import edits as edits
+from .data.dataset import Dataset as Dataset
+from .data.dataset import load_dataset as load_dataset
+from .data.table import read_table as read_table
+from .edits.edited_svc import EditedSVC as EditedSVC
+from .edits.noise_aware import NoiseAwareSVC as NoiseAwareSVC
+from .error.measure import MeasuredError as MeasuredError
+from .error.measure import measure_error as measure_error
+from .error.predict import PredictedError as PredictedError
+from .error.predict import predict_error as predict_error
+from .kernels.laplacian import Laplacian as Laplacian
+from .kernels.linear import Linear as Linear
+from .kernels.matern import Matern as Matern
+from .kernels.polynomial import Polynomial as Polynomial
+from .kernels.rational_quadratic import RationalQuadratic as RationalQuadratic
+from .kernels.rbf import RBF as RBF
+from .moments.drift import GramDrift as GramDrift
+from .moments.drift import gram_drift as gram_drift
+from .moments.gram import GramMoments as GramMoments
+from .moments.gram import gram_moments as gram_moments
+from .moments.spectrum import GramSpectrum as GramSpectrum
+from .moments.spectrum import gram_spectrum as gram_spectrum
+from .noise import BatchNoise as BatchNoise
+from .noise import Bias as Bias
+from .noise import CustomNoise as CustomNoise
+from .noise import GaussianNoise as GaussianNoise
+from .recorded.deconvolution import Posterior as Posterior
+from .recorded.denoiser import Denoiser as Denoiser
+from .recorded.posterior_svc import PosteriorSVC as PosteriorSVC
+from .saved import SavedResults as SavedResults
+from .saved import load_results as load_results
+from .studies.budget import NoiseBudget as NoiseBudget
+from .studies.budget import noise_budget as noise_budget
+from .studies.comparison import compare_edits as compare_edits
+from .studies.comparison.result import EditComparison as EditComparison
+from .studies.curve import NoiseCurve as NoiseCurve
+from .studies.curve import noise_curve as noise_curve
+from .studies.upgrade import UpgradeGain as UpgradeGain
+from .studies.upgrade import upgrade_gain as upgrade_gain
+from .study import run_study as run_study
+from .symbolic.derivation import Derivation as Derivation
+from .symbolic.derive import derive as derive
+from .symbolic.kernel import SymbolicKernel as SymbolicKernel
+from .symbolic.verification import Verification as Verification
+from .validation.check import check_moments as check_moments
+from .validation.verdict import MomentCheck as MomentCheck
+
+__version__: str
