@@ -72,7 +72,7 @@ def read_noisy_table(args: Namespace, *, assume_noise: bool) -> "NoisyTable":
 
 def read_models(args: Namespace, table: "NoisyTable", kernels: list[str]) -> dict[str, Any]:
     """A model for each --kernel, or else for each of `kernels`."""
-    from perturb.studies.models import named_models
+    from perturb.cli.models import named_models
     from perturb.studies.scores import choose_score
 
     options = {"C": 1.0, "scoring": None, "positive": None} | vars(args)
@@ -84,7 +84,7 @@ def read_models(args: Namespace, table: "NoisyTable", kernels: list[str]) -> dic
 
 def settle_defaults(args: Namespace, table: "NoisyTable") -> None:
     """Replace the defaults that suit only a classifier's error, so that the saved command holds."""
-    from perturb.studies.models import svr_defaults
+    from perturb.cli.models import svr_defaults
 
     if isinstance(args.tolerance, Unstated) and (table.data.regression or args.scoring):
         args.tolerance = None
@@ -127,12 +127,6 @@ def read_objects(args: Namespace) -> "NewObjects":
 
     options = _table_options(args)
     tables = read_training_and_new(Path(args.data), Path(args.new), **options)
-    # This command has no --groups, so the advice about repeated ids points to one that has.
-    cautions = [
-        text.replace("To keep them together, give", "For a fairer error, run perturb study with")
-        for text in tables.data.warnings
-    ]
-    tables = replace(tables, data=replace(tables.data, warnings=cautions))
     # Only a value that is there has noise.
     filled = replace(tables.data, X=np.nan_to_num(tables.data.X))
     _, noise, words = _read_noise(args, filled, assume=False)

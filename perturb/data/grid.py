@@ -260,6 +260,8 @@ class Grid:
     lines: Array  # (n,) where each row is in the file
     notes: list[str]
     warnings: list[str] = field(default_factory=list)
+    skipped_above: list[str] = field(default_factory=list)  # the notes on lines above the table
+    skipped_below: list[str] = field(default_factory=list)  # and on lines among or after its rows
     remarks: list[str] = field(default_factory=list)  # the file's comments and descriptions
     stray_units: int | None = None  # a line of units that cannot be lined up with the columns
     label: str | None = None  # the label by the format's convention

@@ -56,7 +56,13 @@ def read_training_and_new(
         train = read_grid(train_path, label=label, **layout)
         own_id = id if id in train.columns else None
         roles = assign_roles(
-            train, label=label, id=own_id, sigmas=sigmas, keeps_gaps=True, **options
+            train,
+            label=label,
+            id=own_id,
+            sigmas=sigmas,
+            keeps_gaps=True,
+            takes_groups=False,
+            **options,
         )
         notes = [f"{train_path.name}: {note}" for note in (*train.notes, *roles.notes)]
         warnings = [*train.warnings, *roles.warnings]
@@ -74,8 +80,7 @@ def read_training_and_new(
     # A last line that holds only a name looks like a remark, and a name may start like a comment.
     warnings += [
         f"{new_path.name}: {note} Any object there has not been classified."
-        for note in new.notes
-        if note.startswith("Skipped") and "above the table" not in note
+        for note in new.skipped_below
     ]
     labelled = ~roles.label.missing
     if not labelled.all():

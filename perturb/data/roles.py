@@ -80,6 +80,7 @@ def assign_roles(
     limits: Limits = None,
     correlations: Correlations = None,
     keeps_gaps: bool = False,
+    takes_groups: bool = True,
 ) -> ColumnRoles:
     """Apply the options of `read_table`, and the rules wherever they are silent."""
     columns, names = grid.columns, list(grid.columns)
@@ -146,7 +147,7 @@ def assign_roles(
     if "groups" in given:
         notes.append(f"Rows are grouped by {quoted(given['groups'])}.")
     else:
-        warnings += _about_repeats(grid, unused, given.get("id"))
+        warnings += _about_repeats(grid, unused, given.get("id"), takes_groups)
     return ColumnRoles(
         label=outcome,
         regression=target is not None,
@@ -342,8 +343,11 @@ def _warnings(grid: Grid, strays: list[str], unasked: list[str], left_out: LeftO
     return warnings
 
 
-def _about_repeats(grid: Grid, unused: list[str], id: str | None) -> list[str]:
+def _about_repeats(grid: Grid, unused: list[str], id: str | None, takes_groups: bool) -> list[str]:
     """Warn of an id that several rows share, as replicates do."""
+    fix = "For a fairer error, run perturb study with"
+    if takes_groups:
+        fix = "To keep them together, give"
     for name in unused:
         column = grid.columns[name]
         if name != id and guesses.reason_to_leave_out(column, grid) != guesses.IDENTIFIER:
@@ -353,6 +357,6 @@ def _about_repeats(grid: Grid, unused: list[str], id: str | None) -> list[str]:
             return [
                 f"The id {quoted(name)} repeats: {filled} rows have {column.n_distinct} different "
                 "values. Rows of one object that fall in different folds make the error look too "
-                f"small. To keep them together, give {hint('groups', name)}."
+                f"small. {fix} {hint('groups', name)}."
             ]
     return []

@@ -143,8 +143,11 @@ def read_table(
     found = measure(grid, roles, decimal, sigmas, notes, warnings)
     logged = find_names(as_list(log, "log"), roles.measured, "log")
 
-    keep, roles = apply_policy(gaps, grid, roles, found, logged, notes, warnings)
-    y = roles.label.numbers(decimal)[keep] if roles.regression else _classes(roles, keep, notes)
+    gap_notes: list[str] = []
+    keep, roles = apply_policy(gaps, grid, roles, found, logged, gap_notes, warnings)
+    notes += gap_notes
+    lost_rows = [*grid.skipped_above, *grid.skipped_below, *gap_notes]
+    y = roles.label.numbers(decimal)[keep] if roles.regression else _classes(roles, keep, lost_rows)
     columns = {name: grid.columns[name] for name in roles.categorical}
     codes = {name: Codes.of(c.categories[keep], c.missing[keep]) for name, c in columns.items()}
     found, lines = found[keep], grid.lines[keep]
@@ -177,13 +180,13 @@ def read_table(
     )
 
 
-def _classes(roles: ColumnRoles, keep: Array, notes: list[str]) -> Array:
+def _classes(roles: ColumnRoles, keep: Array, lost_rows: list[str]) -> Array:
     y = np.array(roles.label.categories[keep].tolist())
     if len(np.unique(y)) < 2:
         raise ValueError(
             f"the label {quoted(roles.label.name)} has one class in the complete rows "
             f"({quoted(y[0])}): give a column of two or more to {option('label')}. "
-            + " ".join(note for note in notes if note.startswith(("Skipped", "Dropped")))
+            + " ".join(lost_rows)
         )
     return y
 

@@ -48,8 +48,8 @@ def lay_out(records: list[Record], header: int | None, label: str | None, openin
         )
     head, start = _find_header(records, typical) if header is None else _header_at(records, header)
     rows = [record for record in plain if record.line >= start]
-    skipped = {
-        "above the table": [record for record in records if record.line < start],
+    above = {"above the table": [record for record in records if record.line < start]}
+    below = {
         "of comments among the rows": [
             record for record in records if record.is_comment and record.line >= start
         ],
@@ -58,10 +58,8 @@ def lay_out(records: list[Record], header: int | None, label: str | None, openin
     if not rows:
         raise ValueError("the file has a header but no rows of data")
     notes = [f"{opening}, with " + (f"the header on line {head.line}." if head else "no header.")]
-    for what, found in skipped.items():
-        lines = [record.line for record in found if record is not head]
-        if lines:
-            notes.append(f"Skipped {counted(len(lines), 'line')} {what}: {_ranges(lines)}.")
+    skipped_above, skipped_below = _skip_notes(above, head), _skip_notes(below, head)
+    notes += [*skipped_above, *skipped_below]
     cells = _rectangle(rows, head, typical.width)
     if head is None and header is None:
         _check_first_row(cells, rows[0].line, typical)
@@ -73,12 +71,22 @@ def lay_out(records: list[Record], header: int | None, label: str | None, openin
     for at, (name, unit) in enumerate(zip(given, padded, strict=False)):
         given[at] = unit if not name and is_error_heading(unit) else name
     grid = Grid.of(given, cells.T, np.array([record.line for record in rows]), notes, units=padded)
-    remarks = (record for found in skipped.values() for record in found)
+    remarks = (record for found in (above | below).values() for record in found)
     return replace(
         grid,
+        skipped_above=skipped_above,
+        skipped_below=skipped_below,
         remarks=[" ".join(r.cells) for r in remarks if r is not head and r is not units],
         stray_units=units.line if units and not fits else None,
     )
+
+
+def _skip_notes(skipped: dict[str, list[Record]], head: Record | None) -> list[str]:
+    notes = []
+    for what, records in skipped.items():
+        if lines := [record.line for record in records if record is not head]:
+            notes.append(f"Skipped {counted(len(lines), 'line')} {what}: {_ranges(lines)}.")
+    return notes
 
 
 @dataclass(frozen=True)
