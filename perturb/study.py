@@ -19,18 +19,17 @@ from perturb.data.dataset import Dataset
 from perturb.data.names import option
 from perturb.error.problem import Problem, attach_noise, make_problem
 from perturb.models.inspection import check_model
+from perturb.models.names import default_name, final_estimator
 from perturb.models.splitting import keep_groups_together
 from perturb.noise import MixedRows, NoiseLike, NoisyRows
 from perturb.output import OutputFolder, possible_files
 from perturb.saved import SavedResults, new_results
 from perturb.studies.budget.costs import read_tolerance
 from perturb.studies.curve import check_sweep, metric_name, read_levels
-from perturb.studies.model_words import default_name, final_estimator
-from perturb.studies.models import MOST_MODELS
 from perturb.studies.noisy_table import NoisyTable, Side
 from perturb.studies.run import Run
 from perturb.studies.scores import check_gives_score, choose_score
-from perturb.studies.study import PARTS, Study, study_noise
+from perturb.studies.study import MAX_MODELS, PARTS, Study, study_noise
 
 _PARTED = "The folds put rows of one group on both sides, which makes the errors look too small."
 
@@ -150,8 +149,8 @@ def _read_models(model: Any) -> dict[str, Any]:
     if not isinstance(model, Mapping):
         check_model(model)
         return {default_name(model): model}
-    if not 1 <= len(model) <= MOST_MODELS:
-        raise ValueError(f"model may name from 1 to {MOST_MODELS} models, not {len(model)}")
+    if not 1 <= len(model) <= MAX_MODELS:
+        raise ValueError(f"model may name from 1 to {MAX_MODELS} models, not {len(model)}")
     if len({check_model(each) for each in model.values()}) > 1:
         raise ValueError("model mixes classifiers and regressors: study each kind alone")
     return {str(name): each for name, each in model.items()}

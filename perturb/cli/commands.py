@@ -126,7 +126,7 @@ def derive(args: Namespace) -> int:
 
 def _derivation(args: Namespace) -> "Derivation":
     import perturb
-    from perturb.studies.models import named_kernels
+    from perturb.cli.models import named_kernels
     from perturb.symbolic.expression import general_statistic
 
     if args.parameter and "r2" not in args.kernel and "dot" not in args.kernel:

@@ -37,7 +37,7 @@ from perturb.report.page import (
     Table,
     folded,
 )
-from perturb.studies.statistics import prediction_misses
+from perturb.report.statistics import prediction_misses
 
 
 def paper_page(results: Record) -> Page:

@@ -29,8 +29,8 @@ from perturb.report.page import (
     Plot,
     Summary,
 )
+from perturb.report.statistics import Estimate, detectable_change
 from perturb.report.wording import GRAM_MATRIX, MetricWords
-from perturb.studies.statistics import Estimate, detectable_change
 
 
 def paper_summary(results: Record) -> Summary:

@@ -11,8 +11,8 @@ from perturb._plotting import BLUE, GREY, SUMMARY_HEIGHT, percent
 from perturb.data.names import counted, listed
 from perturb.report.page import Advice, Headline, Page, Plot, Section, Summary, Table, folded
 from perturb.report.sections import data_warnings, noise_in_brief
+from perturb.report.statistics import binomial_error, expected_count, share_interval
 from perturb.report.wording import CROSS_VALIDATION, MetricWords
-from perturb.studies.statistics import binomial_error, expected_count, share_interval
 
 _FRAGILE = 0.1  # the flip chance from which an object is worth measuring again
 _FRAGILE_SHOWN, _OBJECTS_SHOWN = 10, 1000

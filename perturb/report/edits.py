@@ -19,11 +19,11 @@ from perturb.report.page import (
     folded,
 )
 from perturb.report.sections import data_section, data_warnings, noise_in_brief
+from perturb.report.statistics import Estimate, share_interval
 from perturb.report.wording import CROSS_VALIDATION, GRAM_MATRIX, MetricWords, is_weighted
 from perturb.studies.comparison.arms import FIXED, TUNED
 from perturb.studies.comparison.plots import plot_best_arms, plot_forest
 from perturb.studies.comparison.result import NO_CONTROL_AS_GOOD, edge_caution, margin_in_points
-from perturb.studies.statistics import Estimate, share_interval
 
 _ERROR = MetricWords("error")
 _ARM_COLUMNS = {

@@ -6,9 +6,7 @@ from perturb.data.names import option
 from perturb.report.budget import budget_finding
 from perturb.report.check import check_sentence
 from perturb.report.sections import NOISY_ROWS
-from perturb.report.upgrade import upgrade_findings
-from perturb.report.wording import MetricWords, is_predicted, is_regression, is_weighted, title_of
-from perturb.studies.statistics import (
+from perturb.report.statistics import (
     against_guessing,
     clustered_error,
     detectable_change,
@@ -17,6 +15,8 @@ from perturb.studies.statistics import (
     scored_rows,
     stated_line,
 )
+from perturb.report.upgrade import upgrade_findings
+from perturb.report.wording import MetricWords, is_predicted, is_regression, is_weighted, title_of
 
 _UNEVEN = 1.5  # the largest class over the smallest
 _LOST = 0.75

@@ -14,11 +14,11 @@ from perturb.report.edits import edits_blocks
 from perturb.report.findings import has_run
 from perturb.report.page import Block, Page, Plot, Section, Table, folded
 from perturb.report.sections import data_section, data_warnings
+from perturb.report.statistics import errors_by_class, prediction_misses, scored_rows
 from perturb.report.summary import added_noise_summary
 from perturb.report.upgrade import upgrade_section, upgrade_summary
 from perturb.report.wording import GRAM_MATRIX, MetricWords, is_predicted, is_regression, title_of
 from perturb.studies.plots import plot_causes, plot_change_against_drift, plot_drift, plot_errors
-from perturb.studies.statistics import errors_by_class, prediction_misses, scored_rows
 
 _FRAGILE = 0.05
 _ROWS_SHOWN = 15

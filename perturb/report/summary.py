@@ -12,16 +12,7 @@ from perturb.data.dataset import NOT_STATED
 from perturb.report.findings import has_run, is_no_better_than_guessing
 from perturb.report.page import Advice, Headline, Plot, Summary
 from perturb.report.sections import NOISY_ROWS, noise_in_brief
-from perturb.report.wording import (
-    CROSS_VALIDATION,
-    MetricWords,
-    is_regression,
-    is_weighted,
-    title_of,
-    two_digits,
-)
-from perturb.studies.plots import plot_cost
-from perturb.studies.statistics import (
+from perturb.report.statistics import (
     Estimate,
     class_hurt_beyond,
     detectable_change,
@@ -33,6 +24,15 @@ from perturb.studies.statistics import (
     stated_line,
     tolerated_levels,
 )
+from perturb.report.wording import (
+    CROSS_VALIDATION,
+    MetricWords,
+    is_regression,
+    is_weighted,
+    title_of,
+    two_digits,
+)
+from perturb.studies.plots import plot_cost
 
 _CLASS_TOLERANCE = 0.01  # if the study has no tolerance for the error
 _MOST_ADVICE = 4

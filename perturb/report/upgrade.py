@@ -10,8 +10,8 @@ from perturb._plotting import MAX_FEATURES, SUMMARY_HEIGHT
 from perturb.data.names import counted
 from perturb.report.page import Advice, Headline, Plot, Section, Summary, Table, folded
 from perturb.report.sections import noise_in_brief
+from perturb.report.statistics import Estimate, error_interval, scored_rows
 from perturb.report.wording import CROSS_VALIDATION, MetricWords, is_regression, title_of
-from perturb.studies.statistics import Estimate, error_interval, scored_rows
 from perturb.studies.upgrade.plots import plot_feature_gains, plot_smaller_error_bars, plot_upgrade
 
 _TITLE = "Recorded noise: what better instruments would gain"

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from perturb.report.page import POINTS, Headline
+from perturb.report.statistics import Estimate
 from perturb.studies.plots import ERROR_METRICS
-from perturb.studies.statistics import Estimate
 
 CROSS_VALIDATION = (
     "The rows are split into folds, and each fold is scored by a model that was fitted without it: "

@@ -17,6 +17,7 @@ from perturb._progress import share
 from perturb.error.problem import Problem
 from perturb.kernels.rbf import RBF
 from perturb.models.adapters import describe, split_pipeline
+from perturb.models.names import describe_model, is_plain_svm, model_title, searched_settings
 from perturb.models.preprocessing import UnsupportedModel
 from perturb.models.refit import PlainRefitter
 from perturb.noise import NoisyRows, noise_of
@@ -24,10 +25,8 @@ from perturb.studies.budget import budget_problem, saved_budget
 from perturb.studies.comparison import compare_edits
 from perturb.studies.comparison.result import saved_comparison
 from perturb.studies.curve import sweep_levels, why_not_predicted
-from perturb.studies.model_words import describe_model, is_plain_svm, model_title, searched_settings
 from perturb.studies.noisy_table import NoisyTable
 from perturb.studies.run import Run
-from perturb.studies.statistics import stated_line
 from perturb.studies.upgrade import upgrade_problem
 from perturb.validation.check import check_moments
 
@@ -39,6 +38,8 @@ PARTS = {
     "edits": "The comparison of Gram edits",
     "check": "The check of the kernel's formulas",
 }
+
+MAX_MODELS = 6  # one for each colour in the plots
 
 _TIMES = {"upgrade": 1.5, "budget": 0.3, "edits": 1.5}  # against that of one model's curve
 _CHECKED_ROWS, _CHECKED_VALUES = 50, 10_000
@@ -119,7 +120,7 @@ def study_noise(study: Study, run: Run) -> dict[str, Any]:
         for name in study.models:
             with share(study.length("model")):
                 models.append(_study_model(study, name, run))
-        budget = partial(_budget, study, stated_line(models[0]), run)
+        budget = partial(_budget, study, models[0]["curve"][study.levels.index(1)], run)
         found["models"] = models
         found["budget"] = part("budget", run, "Costing each feature's added noise", budget)
         obstacle = _why_not_edited(study.main, study.table, run.seed)
@@ -152,7 +153,7 @@ def study_edits(table: NoisyTable, model: Any, run: Run, **options: Any) -> dict
     compare = partial(_edit_comparison, table, model, run, **table.noises, **options)
     return {
         "data": table.summary(),
-        "model": describe_model(table, model),
+        "model": describe_model(model, table.rows.X, table.layout),
         "edits": run.part("Comparing Gram edits", compare),
     }
 
@@ -169,7 +170,7 @@ def _study_model(study: Study, name: str, run: Run) -> dict[str, Any]:
     found: dict[str, Any] = {
         "name": name,
         "title": model_title(name, model),
-        "description": describe_model(table, model),
+        "description": describe_model(model, table.rows.X, table.layout),
     }
     obstacle = why_not_predicted(model, problem.scale_noise(max(study.levels)))
     if searched_settings(model):

@@ -31,9 +31,9 @@ from perturb import (
     measure_error,
     predict_error,
 )
+from perturb.cli.models import named_models
 from perturb.kernels.conversion import as_kernel
 from perturb.models.preprocessing import UnsupportedModel
-from perturb.studies.models import named_models
 from perturb.studies.noisy_table import NoisyTable
 
 X = np.random.default_rng(0).normal(size=(48, 2))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from perturb.studies.statistics import (
+from perturb.report.statistics import (
     error_interval,
     expected_count,
     rise_in_error,

@@ -18,16 +18,16 @@ from perturb import (
     measure_error,
     run_study,
 )
-from perturb.studies.models import named_models
-from perturb.studies.noisy_table import NoisyTable
-from perturb.studies.run import Run
-from perturb.studies.statistics import (
+from perturb.cli.models import named_models
+from perturb.report.statistics import (
     against_guessing,
     clustered_error,
     detectable_change,
     sampling_error,
     stated_line,
 )
+from perturb.studies.noisy_table import NoisyTable
+from perturb.studies.run import Run
 from perturb.studies.study import study_moments
 
 MODELS = {"linear": SVC(kernel="linear")}

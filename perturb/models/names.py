@@ -1,4 +1,4 @@
-"""What a report calls a model, and its settings in words."""
+"""A model's name, and its settings in words."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC
 
+from perturb._checks import Array
 from perturb.kernels.base import Kernel
 from perturb.kernels.combination import Combination
 from perturb.kernels.conversion import FunctionKernel
@@ -19,8 +20,9 @@ from perturb.kernels.polynomial import Polynomial
 from perturb.kernels.rational_quadratic import RationalQuadratic
 from perturb.kernels.rbf import RBF
 from perturb.models.adapters import describe, describe_estimator, split_pipeline
+from perturb.models.frames import FrameLayout
 from perturb.models.preprocessing import UnsupportedModel
-from perturb.studies.noisy_table import NoisyTable
+from perturb.noise import NoisyRows
 
 _KERNELS = {
     Laplacian: "Laplacian",
@@ -59,7 +61,8 @@ def default_name(model: Any) -> str:
 def model_title(name: str, model: Any) -> str:
     """What follows "the" in a sentence about the model, such as "tuned RBF SVM"."""
     noun = _noun(model)
-    return "tuned " * bool(searched_settings(model)) + (noun if name == noun else f"{name} {noun}")
+    title = noun if name == noun else f"{name} {noun}"
+    return f"tuned {title}" if searched_settings(model) else title
 
 
 def searched_settings(model: Any) -> list[str]:
@@ -86,15 +89,15 @@ def is_plain_svm(model: Any) -> bool:
     return type(final) is SVC and len(front) <= 1 and is_standard
 
 
-def describe_model(table: NoisyTable, model: Any) -> str:
-    """A model's settings in words, or else its steps as scikit-learn prints them."""
+def describe_model(model: Any, X: Array, layout: FrameLayout | None) -> str:
+    """A model's settings on the rows `X` in words, or else its steps as they print."""
     if not is_plain_svm(model):
         return _steps(model)
     try:
-        svm = describe(model, table.layout)
+        svm = describe(model, layout)
     except UnsupportedModel:
         return _steps(model)
-    words = [f"C = {svm.C:g}", _rounded(table.as_seen_by(model)[0])]
+    words = [f"C = {svm.C:g}", _rounded(svm.inputs(NoisyRows.clean(X)).kernel)]
     if svm.gamma_rule == "scale":
         words.append("gamma set anew from each draw")
     words.append(

@@ -24,21 +24,18 @@ from perturb.kernels.polynomial import Polynomial
 from perturb.kernels.rational_quadratic import RationalQuadratic
 from perturb.kernels.rbf import RBF
 from perturb.models.description import default_gamma
+from perturb.models.names import default_name, kernel_title
 from perturb.noise import NoisyRows
-from perturb.studies.model_words import default_name, kernel_title
 from perturb.studies.noisy_table import NoisyTable
-
-MOST_MODELS = 6  # one for each colour in the plots
+from perturb.studies.study import MAX_MODELS
 
 _FAMILIES: dict[str, type[Kernel]] = {
     "rbf": RBF,
     "linear": Linear,
     "poly": Polynomial,
-    "polynomial": Polynomial,
     "laplacian": Laplacian,
     "matern": Matern,
     "rq": RationalQuadratic,
-    "rationalquadratic": RationalQuadratic,
 }
 _CHOICES = (
     "rbf, linear, poly, laplacian, matern, rq, or an expression in r2 or dot such as '1/(1 + r2)'"
@@ -58,8 +55,8 @@ def named_kernels(
     texts: list[str], parameters: Mapping[str, Any], read: Callable[[str], Kernel] | None = None
 ) -> list[Kernel]:
     """The kernels that `texts` name, each with the `parameters` that are given for it."""
-    if len(texts) > MOST_MODELS:
-        raise ValueError(f"--kernel may be given at most {MOST_MODELS} times")
+    if len(texts) > MAX_MODELS:
+        raise ValueError(f"--kernel may be given at most {MAX_MODELS} times")
     kernels = [(read or _named_kernel)(text) for text in texts]
     for name in _PARAMETERS:
         takers = [kernel for kernel in kernels if name in kernel.get_params()]
@@ -231,7 +228,7 @@ def _rounded(value: float) -> float:
 
 
 def _named_kernel(text: str) -> Kernel:
-    name = text.strip().lower().replace("-", "").replace("_", "")
+    name = text.strip().lower()
     if name in _FAMILIES:
         return _FAMILIES[name]()
     if name.isalpha() and name != "dot":
