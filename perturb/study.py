@@ -17,16 +17,16 @@ from perturb._parallel import Seed, count_jobs, root_seed
 from perturb._progress import progress_bar
 from perturb.data.dataset import Dataset
 from perturb.data.names import option
-from perturb.error.problem import Problem, attach_noise, make_problem
+from perturb.error.problem import Problem, make_problem
 from perturb.models.inspection import check_model
 from perturb.models.names import default_name, final_estimator
 from perturb.models.splitting import keep_groups_together
-from perturb.noise import MixedRows, NoiseLike, NoisyRows
+from perturb.noise import NoiseLike, NoisyRows
 from perturb.output import OutputFolder, possible_files
 from perturb.saved import SavedResults, new_results
 from perturb.studies.budget.costs import read_tolerance
 from perturb.studies.curve import check_sweep, metric_name, read_levels
-from perturb.studies.noisy_table import NoisyTable, Side
+from perturb.studies.noisy_table import NoisyTable, Side, other_terms_in_words
 from perturb.studies.run import Run
 from perturb.studies.scores import check_gives_score, choose_score
 from perturb.studies.study import MAX_MODELS, PARTS, Study, study_noise
@@ -180,15 +180,13 @@ def _read_problem(
     scorer, name = choose_score(scoring, positive, clean.y, is_regression=clean.is_regression)
     recorded = None
     if recorded_noise is not None:
-        recorded = attach_noise(clean.train.X, recorded_noise, "recorded_noise", clean.layout)
+        recorded = clean.recorded_rows(recorded_noise, "recorded_noise")
         if all(noise is None for noise in added.values()):
             added = dict.fromkeys(added, recorded_noise)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*dwarfs the spread")  # the report says so
         for model in models.values():
-            problem = make_problem(
-                X, y, model=model, cv=clean.folds, scoring=scorer, any_noise=True, **added
-            )
+            problem = make_problem(X, y, model=model, cv=clean.folds, scoring=scorer, **added)
             check_gives_score(model, scorer, name)
             _check_inner_folds(model, clean)
     return replace(problem, groups=clean.groups), recorded, scorer, name or metric_name(problem)
@@ -240,25 +238,18 @@ def _table(
         group_name=_name_of(groups, "groups"),
         ids=np.array([str(label) for label in X.index]) if has_ids else None,
     )
-    train, test = _sides(problem)
+    train, test = problem.train, problem.test
     side: Side = "test" if train.is_clean else "train" if test.is_clean else "both"
-    shown = test if train.is_clean or (test.terms and not train.terms) else train
+    shown = test if train.is_clean or (train.is_gaussian and not test.is_gaussian) else train
     return NoisyTable(
         data,
-        shown.gaussian,
+        shown,
         problem.y,
         data.row_numbers,
         side,
         _noise_in_words(problem, recorded),
         groups=None if groups is None else np.ravel(groups).astype(str),
         layout=problem.layout,
-        terms=shown.terms,
-    )
-
-
-def _sides(problem: Problem) -> tuple[MixedRows, MixedRows]:
-    return MixedRows(problem.train, problem.train_terms), MixedRows(
-        problem.test, problem.test_terms
     )
 
 
@@ -269,16 +260,16 @@ def _name_of(column: Any, default: str) -> str:
 
 def _noise_in_words(problem: Problem, recorded: NoisyRows | None) -> str:
     sides = {"training": problem.train, "test": problem.test}
-    sizes = {side: _size_in_words(rows) for side, rows in sides.items() if not rows.is_clean}
+    sizes = {side: _size_in_words(rows.gaussian) for side, rows in sides.items() if rows.var.any()}
     if len(set(sizes.values())) == 1:
         sizes = {" and ".join(sizes): next(iter(sizes.values()))}
     sentences = [f"The noise added to the {side} rows has {size}." for side, size in sizes.items()]
-    for side, rows in zip(sides, _sides(problem), strict=True):
-        if rows.terms:
-            squares = np.atleast_2d(rows.terms.typical_squares())
+    for side, rows in sides.items():
+        if not rows.is_gaussian:
+            others = replace(rows, var=np.zeros_like(rows.var), cov=None)
             sentences.append(
-                f"The {side} rows get {rows.terms.in_words()}, typically of "
-                f"{_ratios_in_words(NoisyRows(rows.X, squares))} times a feature's spread."
+                f"The {side} rows get {other_terms_in_words(rows)}, typically of "
+                f"{_ratios_in_words(others)} times a feature's spread."
             )
     if recorded is not None and not recorded.is_clean:
         sentences.append(f"The noise that the values already hold has {_size_in_words(recorded)}.")
@@ -290,7 +281,8 @@ def _size_in_words(rows: NoisyRows) -> str:
 
 
 def _ratios_in_words(rows: NoisyRows) -> str:
-    ratios = rows.noise_to_spread()[rows.var.any(axis=0) | rows.is_clean]
+    is_noisy = rows.typical_squares.any(axis=0)
+    ratios = rows.noise_to_spread()[is_noisy | ~is_noisy.any()]
     low, high = f"{ratios.min():.2g}", f"{ratios.max():.2g}"
     return low if low == high else f"{low} to {high}"
 

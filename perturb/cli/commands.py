@@ -25,7 +25,6 @@ _FILES = ("data", "new")  # the arguments that go by position
 
 def study(args: Namespace) -> int:
     from perturb.cli import inputs
-    from perturb.noise import noise_of
     from perturb.study import run_study
 
     levels = inputs.read_levels(args.levels)
@@ -40,7 +39,7 @@ def study(args: Namespace) -> int:
             table.rows.X,
             table.y,
             **table.noises,
-            recorded_noise=noise_of(table.rows) if is_recorded else None,
+            recorded_noise=table.rows.gaussian if is_recorded else None,
             draws=args.draws,
             cv=args.folds,
             groups=table.groups,

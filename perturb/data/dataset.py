@@ -10,7 +10,7 @@ from perturb._checks import Array
 from perturb._results import Tabular
 from perturb.data.cells import LOWER, UPPER
 from perturb.data.names import counted
-from perturb.noise import GaussianNoise, noisy_rows
+from perturb.noise import GaussianNoise, gaussian_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -107,7 +107,7 @@ class Dataset(Tabular):
         It is what `Denoiser` and `PosteriorSVC` take with ``errors="stacked", limits="stacked"``.
         A limit's value is its bound. Correlations between errors are not carried.
         """
-        std = np.sqrt(noisy_rows(np.nan_to_num(self.X), self.noise).var)
+        std = np.sqrt(gaussian_rows(np.nan_to_num(self.X), self.noise).var)
         values, sides = values_and_sides(self)
         return np.hstack([values, np.broadcast_to(std, self.X.shape), sides])
 
@@ -154,7 +154,7 @@ def describe_features(data: Dataset) -> "pd.DataFrame":
         "spread": X.std(ddof=0),
     }
     if data.noise is not None:
-        std = np.sqrt(noisy_rows(np.nan_to_num(data.X), data.noise).var)
+        std = np.sqrt(gaussian_rows(np.nan_to_num(data.X), data.noise).var)
         features["median_error"] = pd.DataFrame(np.where(is_gap, np.nan, std)).quantile(0.5)
     if is_gap.any():
         features["gaps"] = is_gap.sum(axis=0)

@@ -14,7 +14,7 @@ from perturb._checks import Array, as_floats, as_labels, as_rows
 from perturb._parallel import Seed, generator
 from perturb.kernels.base import Kernel
 from perturb.models.gram import check_gram
-from perturb.noise import AffineMap, GaussianNoise, NoiseLike, NoisyRows, noise_of, noisy_rows
+from perturb.noise import AffineMap, GaussianNoise, NoiseLike, NoisyRows, gaussian_rows, noise_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Units(AffineMap):
 
     def attach(self, X: Array, noise: NoiseLike) -> NoisyRows:
         """Give scaled rows a noise that is stated in the user's units."""
-        stated = noisy_rows(X * self.scale + self.centre, noise, columns=self.columns)
+        stated = gaussian_rows(X * self.scale + self.centre, noise, columns=self.columns)
         return stated.mapped(self).around(X)
 
 

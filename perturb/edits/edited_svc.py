@@ -26,7 +26,7 @@ from perturb.expectations.memory import require_room
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.models.gram import check_gram, has_cholesky, negativity
 from perturb.models.solvers.libsvm import MOST_LIBSVM_STEPS
-from perturb.noise import NoiseLike, noisy_rows
+from perturb.noise import NoiseLike, gaussian_rows
 
 
 class EditedSVC(KernelClassifier):
@@ -161,7 +161,9 @@ class EditedSVC(KernelClassifier):
             self.kernel_, self._rows = self._kernel_for(X), read_only(X[kept])
             K = expectations_of(self.kernel_).value(self._rows, self._rows)
             if noise_std is not None:
-                noisy = noisy_rows(X, noise_std, "noise_std", columns=self._feature_names())[kept]
+                noisy = gaussian_rows(X, noise_std, "noise_std", columns=self._feature_names())[
+                    kept
+                ]
         return K, TrainingRows(
             X=self._rows,
             y=read_only(y[kept]),

@@ -18,7 +18,7 @@ from perturb.edits.expected_hinge import (
 from perturb.edits.from_noise import constructor_noise, needing_moments
 from perturb.expectations.memory import require_room
 from perturb.kernels.base import Kernel, expectations_of
-from perturb.noise import NoiseLike, noisy_rows
+from perturb.noise import NoiseLike, gaussian_rows
 
 
 class NoiseAwareSVC(KernelClassifier):
@@ -108,9 +108,11 @@ class NoiseAwareSVC(KernelClassifier):
             raise ValueError("noise and noise_std both state the noise: give only one")
         X, y, weights = self._read(X, y, sample_weight)
         if noise_std is None:
-            rows = noisy_rows(X, constructor_noise(self.noise, self), columns=self._feature_names())
+            rows = gaussian_rows(
+                X, constructor_noise(self.noise, self), columns=self._feature_names()
+            )
         else:
-            rows = noisy_rows(X, noise_std, "noise_std", columns=self._feature_names())
+            rows = gaussian_rows(X, noise_std, "noise_std", columns=self._feature_names())
         self.kernel_ = self._kernel_for(X)
         expectations, kept = expectations_of(self.kernel_), np.flatnonzero(weights)
         rows, codes, weights = rows[kept], np.searchsorted(self.classes_, y[kept]), weights[kept]

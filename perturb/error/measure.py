@@ -168,7 +168,6 @@ def measure_error(
         cv=cv,
         groups=groups,
         scoring=scoring,
-        any_noise=True,
     )
     return measure_problem(model, problem, draws=draws, rng=rng, n_jobs=n_jobs)
 
@@ -180,7 +179,7 @@ def measure_problem(
     draws = as_count(draws, "draws")
     source = partial(problem.draw, root_seed(rng))
     refitter, clean_fits = fit_clean(model, problem, n_jobs)
-    scoring = ScoringSet(noisy_fit=problem.moves_training_rows)
+    scoring = ScoringSet(noisy_fit=not problem.train.is_clean)
     trial = Trial(problem, refitter, clean_fits, {"error": scoring})
     clean = trial.clean_scores()["error"]
     if problem.scorer.needs_values and np.isnan(clean.scores).any():

@@ -16,7 +16,7 @@ from perturb._parallel import stream
 from perturb.error.problem import Problem
 from perturb.error.trial import mean_gamma
 from perturb.noise.designs import spherical_radial
-from perturb.noise.mixed import OtherTerms, batch_shapes
+from perturb.noise.rows import NoisyRows, batch_shapes
 
 if TYPE_CHECKING:
     from perturb.error.predict import PredictedError
@@ -40,7 +40,7 @@ def average_over_offsets(
     problem: Problem, predict: Callable[[Problem], "PredictedError"], clean: "PredictedError"
 ) -> "PredictedError":
     """The mean of what `predict` says at fixed values of the problem's other terms."""
-    found, may_stop = [], not any(map(_moves_as_one, (problem.train_terms, problem.test_terms)))
+    found, may_stop = [], not any(map(_moves_as_one, (problem.train, problem.test)))
     for moved in _fixed_points(problem):
         # Each point's way to its drift holds its fits, and a mean Gram matrix is not their mean.
         point = predict(moved)
@@ -53,7 +53,7 @@ def average_over_offsets(
     reasons = [reason for reason, count in counts.items() if count >= _TELLING_SHARE * len(found)]
     if len(found) > 1 and _stderr(found, problem) > _LARGEST_STDERR:
         reasons.append(_UNSTEADY)
-    if problem.is_regression and (problem.train_terms.customs or problem.test_terms.customs):
+    if problem.is_regression and (problem.train.customs or problem.test.customs):
         reasons.append(_UNBOUNDED)
     errors = np.array([point.error for point in found])
     power = 2 if problem.is_regression else 1
@@ -73,22 +73,22 @@ def average_over_offsets(
     )
 
 
-def _moves_as_one(terms: OtherTerms) -> bool:
+def _moves_as_one(rows: NoisyRows) -> bool:
     """Whether one rare draw can spoil many rows at once, so that a calm start proves nothing."""
-    shares = (np.bincount(term.codes).max() / len(term.codes) for term in terms.batches)
-    return terms.has_function or (terms.has_batches and max(shares) > _LARGE_BATCH)
+    shares = (np.bincount(term.codes).max() / len(term.codes) for term in rows.batches)
+    return rows.has_function or (rows.has_batches and max(shares) > _LARGE_BATCH)
 
 
 def _fixed_points(problem: Problem) -> Iterator[Problem]:
     """The problem with its other terms held at each point. The offsets come in pairs z, −z."""
-    shapes = batch_shapes(problem.train_terms, problem.test_terms)
+    shapes = batch_shapes(problem.train, problem.test)
     ends, d = np.cumsum([0, *(batches for batches, _ in shapes.values())]), problem.train.X.shape[1]
     affordable = _MOST_DESIGN_VALUES // max(ends[-1] * d, 1) // _STEP * _STEP
     count = int(np.clip(affordable, _FEWEST_POINTS, _MOST_POINTS))
     design = spherical_radial(count, ends[-1], d) if shapes else np.empty((count, 0, d))
     for number in range(count if problem.has_random_terms else 1):
         normals = dict(zip(shapes, np.split(design[[number]], ends[1:], axis=1), strict=False))
-        yield problem.given_terms(normals, stream(0, 10, number))
+        yield problem.given(normals, stream(0, 10, number))
 
 
 def _stderr(found: list["PredictedError"], problem: Problem) -> float:

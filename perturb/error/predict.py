@@ -210,7 +210,6 @@ def predict_error(
         cv=cv,
         groups=groups,
         scoring=scoring,
-        any_noise=True,
     )
     # `drift_part` is computed later, so it needs rows that the caller cannot change.
     return predict_problem(model, deepcopy(problem), method=method)
@@ -220,12 +219,12 @@ def predict_problem(model: Any, problem: Problem, *, method: str = "auto") -> Pr
     """`predict_error` for arguments that have been checked."""
     _check_method(method, problem)
     predictor = Predictor(model, problem)
-    if not problem.has_other_terms:
+    if problem.is_gaussian:
         return predictor.predict(problem, method=method)
 
     def predict(moved: Problem) -> PredictedError:
         # The cavity method reads the test rows afresh, so for it only training rows need a new fit.
-        needs_fit = problem.train_terms or not problem.has_random_terms
+        needs_fit = not (problem.train.is_gaussian and problem.has_random_terms)
         return (Predictor(model, moved) if needs_fit else predictor).predict(moved, method=method)
 
     return average_over_offsets(problem, predict, predictor.predict(problem.scale_noise(0)))
@@ -346,7 +345,7 @@ def describe_predictable(model: Any, problem: Problem) -> KernelModel:
         )
     if problem.scorer.needs_estimator:
         raise UnsupportedModel("scoring needs probabilities or a fitted estimator")
-    described.expected_map(problem.train[problem.folds[0][0]])  # which refuses what is not linear
+    described.expected_map(problem.train.gaussian[problem.folds[0][0]])  # refuses the nonlinear
     return described
 
 
@@ -357,7 +356,7 @@ def _check_method(method: object, problem: Problem) -> None:
     if method == "mean-gram" and problem.has_random_terms:
         raise ValueError("method='mean-gram' takes no BatchNoise or CustomNoise: use method='auto'")
     rows = max(len(train) for train, _ in problem.folds)
-    if method == "mean-gram" and rows > MOST_MEAN_GRAM_ROWS and not problem.train.is_clean:
+    if method == "mean-gram" and rows > MOST_MEAN_GRAM_ROWS and problem.train.var.any():
         raise ValueError(
             f"method='mean-gram', which also gives drift_part, holds a whole Gram matrix and takes "
             f"at most {MOST_MEAN_GRAM_ROWS:,} training rows, not {rows:,}: use fewer rows, or the "

@@ -11,20 +11,20 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_floats, as_labels, as_rows, columns_of
 from perturb._parallel import stream
-from perturb.error.metrics import ACCURACY, ErrorRate, Metric, RootMeanSquare, Scorer, read_scoring
+from perturb.error.metrics import (
+    ACCURACY,
+    ErrorMetric,
+    ErrorRate,
+    Metric,
+    RootMeanSquare,
+    Scorer,
+    read_scoring,
+)
 from perturb.models.frames import FrameLayout
 from perturb.models.inspection import check_dtype_selectors, check_model, is_frozen
 from perturb.models.splitting import Fold, as_groups, make_folds
-from perturb.noise import (
-    AffineMap,
-    NoiseLike,
-    NoisyRows,
-    OtherTerms,
-    mixed_rows,
-    noisy_rows,
-    split_noise,
-)
-from perturb.noise.mixed import draw_batches, share_batches
+from perturb.noise import NoiseLike, NoisyRows, noisy_rows
+from perturb.noise.rows import draw_batches
 
 _DWARFING = 10  # noise this many times a feature's spread suggests a slip in units
 _LARGEST_VALUE = 1e150  # its square must be a float
@@ -45,9 +45,6 @@ class Problem:
 
     A test set is one fold. In cross-validation `train` and `test` hold the same rows, each with
     its own noise. A draw is one noisy copy of each, which all folds share.
-
-    `train` and `test` hold the independent Gaussian noise. Any other is in `train_terms` and
-    `test_terms`, which are empty unless the problem was made with `any_noise`.
     """
 
     train: NoisyRows
@@ -56,23 +53,23 @@ class Problem:
     y_test: Array
     folds: list[Fold]
     layout: FrameLayout | None = None  # when X is a data frame
-    metric: Metric = field(default_factory=ErrorRate)
+    metric: ErrorMetric = field(default_factory=ErrorRate)
     scorer: Scorer = ACCURACY
     groups: Array | None = None  # (n,): a code for each training row
-    train_terms: OtherTerms = field(default_factory=OtherTerms)
-    test_terms: OtherTerms = field(default_factory=OtherTerms)
 
     @property
-    def has_other_terms(self) -> bool:
-        return bool(self.train_terms or self.test_terms)
+    def is_gaussian(self) -> bool:
+        """Whether nothing but independent Gaussian noise moves either side."""
+        return self.train.is_gaussian and self.test.is_gaussian
 
     @property
     def has_random_terms(self) -> bool:
-        return self.train_terms.is_random or self.test_terms.is_random
+        return self.train.has_random_terms or self.test.has_random_terms
 
     @property
-    def moves_training_rows(self) -> bool:
-        return bool(self.train_terms) or not self.train.is_clean
+    def leading(self) -> Metric:
+        """The metric that results go by: the score if the user chose one, or else the error."""
+        return self.scorer if self.scorer.is_chosen else self.metric
 
     @property
     def columns(self) -> list[Any] | None:
@@ -108,65 +105,50 @@ class Problem:
         means = np.divide(totals, counts, out=np.full(len(counts), np.nan), where=counts > 0)
         return self.metric.in_units(means)
 
+    def recorded_rows(self, noise: NoiseLike, name: str) -> NoisyRows:
+        """The training rows with the Gaussian `noise` that they hold, from the argument `name`."""
+        is_measured = self.layout.is_measured if self.layout else None
+        rows = noisy_rows(self.train.X, noise, name, columns=self.columns, is_measured=is_measured)
+        return rows.require_gaussian(name)
+
     def with_recorded(self, rows: NoisyRows) -> "Problem":
         """The same folds on `rows`, whose noise is in them already: it is not to be drawn again."""
-        none = OtherTerms()
-        return replace(self, train=rows, test=rows, train_terms=none, test_terms=none)
+        return replace(self, train=rows, test=rows)
+
+    def require_gaussian(self) -> "Problem":
+        """This problem, or an error that names its noise of any other kind."""
+        self.train.require_gaussian("train_noise")
+        self.test.require_gaussian("test_noise")
+        return self
 
     def scale_noise(self, factor: float | Array) -> "Problem":
         """Multiply the noise's standard deviation by a number, or by one a feature."""
         return replace(
-            self,
-            train=self.train.scale_noise(factor),
-            test=self.test.scale_noise(factor),
-            train_terms=self.train_terms.scaled(factor),
-            test_terms=self.test_terms.scaled(factor),
+            self, train=self.train.scale_noise(factor), test=self.test.scale_noise(factor)
         )
 
-    def noise_sizes(self) -> tuple[NoisyRows, NoisyRows]:
-        """Both sides with Gaussian noise of roughly the size of all their noise."""
-
-        def sized(rows: NoisyRows, terms: OtherTerms) -> NoisyRows:
-            if not terms:
-                return rows
-            return NoisyRows(rows.X, rows.var + terms.typical_squares())
-
-        return sized(self.train, self.train_terms), sized(self.test, self.test_terms)
-
-    def given_terms(self, normals: Mapping[int, Array], rng: np.random.Generator) -> "Problem":
+    def given(self, normals: Mapping[int, Array], rng: np.random.Generator) -> "Problem":
         """The Gaussian problem that is left once the other terms have moved the rows."""
-
-        def moved(rows: NoisyRows, terms: OtherTerms) -> NoisyRows:
-            if not terms:
-                return rows
-            return rows.around((rows.X + terms.changes(normals, rng, 1)).reshape(rows.X.shape))
-
         return replace(
-            self,
-            train=moved(self.train, self.train_terms),
-            test=moved(self.test, self.test_terms),
-            train_terms=OtherTerms(),
-            test_terms=OtherTerms(),
+            self, train=self.train.given(normals, rng), test=self.test.given(normals, rng)
         )
 
     def draw(self, root: int, numbers: range) -> Draws:
         """The draws with these numbers under the seed `root`."""
 
+        def copy(rows: NoisyRows, side: int, number: int) -> Array:
+            noisy = rows.gaussian.sample(stream(root, side, number))
+            if rows.is_gaussian:
+                return noisy
+            normals = draw_batches(stream(root, _BATCHES, number), 1, self.train, self.test)
+            return (noisy[None] + rows.changes(normals, stream(root, _CUSTOM, side, number), 1))[0]
+
         def copies(rows: NoisyRows, side: int) -> Array:
             if rows.is_clean:
                 return np.broadcast_to(rows.X, (len(numbers), *rows.X.shape))
-            return np.stack([rows.sample(stream(root, side, number)) for number in numbers])
+            return np.stack([copy(rows, side, number) for number in numbers])
 
-        drawn = Draws(copies(self.train, _TRAIN), copies(self.test, _TEST))
-        if not self.has_other_terms:
-            return drawn
-        drawn, sides = Draws(*map(np.array, drawn)), (self.train_terms, self.test_terms)
-        for place, number in enumerate(numbers):
-            normals = draw_batches(stream(root, _BATCHES, number), 1, *sides)
-            for side, terms in enumerate(sides):
-                rng = stream(root, _CUSTOM, side, number)
-                drawn[side][place : place + 1] += terms.changes(normals, rng, 1)
-        return drawn
+        return Draws(copies(self.train, _TRAIN), copies(self.test, _TEST))
 
 
 def make_problem(
@@ -181,12 +163,8 @@ def make_problem(
     cv: Any = None,
     groups: ArrayLike | None = None,
     scoring: Any = None,
-    any_noise: bool = False,
 ) -> Problem:
-    """Check the arguments that the error functions share. With no `model`, y holds classes.
-
-    Noise that is not a `GaussianNoise` is refused, unless the caller takes `any_noise`.
-    """
+    """Check the arguments that the error functions share. With no `model`, y holds classes."""
     if (X_test is None) != (y_test is None):
         raise ValueError("X_test and y_test go together: give both, or neither to cross-validate")
     if X_test is not None and cv is not None:
@@ -208,29 +186,25 @@ def make_problem(
         if not (is_regression or set(test_labels.tolist()) & set(labels.tolist())):
             raise ValueError("y_test shares no label with y: write the classes alike in both")
         folds = [(np.arange(len(rows)), np.arange(len(test_rows)))]
-    train_terms = test_terms = OtherTerms()
-    if any_noise:
-        train_noise, train_terms = _other_terms(rows, train_noise, "train_noise", layout)
-        test_noise, test_terms = _other_terms(test_rows, test_noise, "test_noise", layout)
+    columns, is_measured = (layout.columns, layout.is_measured) if layout else (None, None)
+    train = noisy_rows(rows, train_noise, "train_noise", columns=columns, is_measured=is_measured)
+    test = noisy_rows(test_rows, test_noise, "test_noise", columns=columns, is_measured=is_measured)
     problem = Problem(
-        train=attach_noise(rows, train_noise, "train_noise", layout),
+        train=train,
         y=labels,
-        test=attach_noise(test_rows, test_noise, "test_noise", layout),
+        test=test.sharing_batches_with(train, "train_noise and test_noise"),
         y_test=test_labels,
         folds=folds,
         layout=layout,
         metric=RootMeanSquare() if is_regression else ErrorRate(),
         scorer=read_scoring(scoring, labels, is_regression=is_regression),
         groups=codes,
-        train_terms=train_terms,
-        test_terms=share_batches(train_terms, test_terms, "train_noise and test_noise"),
     )
     if scoring is not None:
         _check_every_fold_has_a_score(problem, scoring)
     _check_noise_suits(model, problem)
-    train_sizes, test_sizes = problem.noise_sizes()
-    warn_of_units(train_sizes, "train_noise", problem.columns)
-    warn_of_units(NoisyRows(rows, test_sizes.var), "test_noise", problem.columns)
+    warn_of_units(train, "train_noise", problem.columns)
+    warn_of_units(NoisyRows(rows, test.typical_squares), "test_noise", problem.columns)
     return problem
 
 
@@ -264,41 +238,6 @@ def _read_y(y: ArrayLike, n_rows: int, name: str, is_regression: bool) -> Array:
     return targets.ravel()
 
 
-def attach_noise(X: Array, noise: NoiseLike, name: str, layout: FrameLayout | None) -> NoisyRows:
-    """A frame's text gets no noise, and the noise may be stated for its other columns alone."""
-    if layout is None or layout.is_measured.all():
-        return noisy_rows(X, noise, name, columns=layout.columns if layout else None)
-    measured = np.flatnonzero(layout.is_measured)
-    try:
-        part = noisy_rows(
-            X[:, measured], noise, name, columns=[layout.columns[i] for i in measured]
-        )
-    except ValueError:
-        return noisy_rows(X, noise, name, columns=layout.columns).scale_noise(layout.is_measured)
-    return part.mapped(AffineMap(matrix=np.eye(X.shape[1])[measured])).around(X)
-
-
-def _other_terms(
-    X: Array, noise: NoiseLike, name: str, layout: FrameLayout | None
-) -> tuple[NoiseLike, OtherTerms]:
-    """The Gaussian part of `noise`, and the rest lined up in the way of `attach_noise`."""
-    gaussian, others = split_noise(noise, name)
-    if others is None:
-        return gaussian, OtherTerms()
-    columns = layout.columns if layout else None
-    if layout is None or layout.is_measured.all():
-        return gaussian, mixed_rows(X, others, name, columns=columns).terms
-    measured = np.flatnonzero(layout.is_measured)
-    try:
-        part = mixed_rows(
-            X[:, measured], others, name, columns=[layout.columns[i] for i in measured]
-        )
-    except ValueError:
-        whole = mixed_rows(X, others, name, columns=columns)
-        return gaussian, whole.terms.scaled(layout.is_measured)
-    return gaussian, part.terms.widened(layout.is_measured)
-
-
 def _check_every_fold_has_a_score(problem: Problem, scoring: Any) -> None:
     for _, rows in [] if problem.scorer.needs_estimator else problem.folds:
         y = problem.y_test[rows]
@@ -310,15 +249,15 @@ def _check_every_fold_has_a_score(problem: Problem, scoring: Any) -> None:
 
 
 def _check_noise_suits(model: Any, problem: Problem) -> None:
-    if is_frozen(model) and problem.moves_training_rows:
+    if is_frozen(model) and not problem.train.is_clean:
         raise ValueError(
             "model is a FrozenEstimator, which ignores its training rows, so train_noise could "
             "change nothing: pass its .estimator, or give test_noise alone"
         )
     if problem.layout:
-        train, test = problem.noise_sizes()
-        is_noisy = train.var.any(axis=0) | test.var.any(axis=0)
-        is_noisy |= bool(problem.train_terms.customs or problem.test_terms.customs)
+        train, test = problem.train, problem.test
+        is_noisy = train.typical_squares.any(axis=0) | test.typical_squares.any(axis=0)
+        is_noisy |= bool(train.customs or test.customs)
         row = problem.train.X[:1]
         moved = row + 0.5 * (is_noisy & problem.layout.is_measured)
         check_dtype_selectors(model, problem.layout, row, moved)

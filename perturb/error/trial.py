@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from perturb._checks import Array
 from perturb._parallel import one_blas_thread, run_tasks
-from perturb.error.metrics import Metric
+from perturb.error.metrics import ErrorMetric
 from perturb.error.problem import Draws, Problem
 from perturb.models.refit import Fit, Refitter, refitter_for, warn_of_offset
 
@@ -30,7 +30,7 @@ class ScoringSet:
 
     noisy_fit: bool = True
     noisy_rows: bool = True
-    metric: Metric | None = None
+    metric: ErrorMetric | None = None
 
 
 class Scores(NamedTuple):

@@ -22,7 +22,7 @@ from perturb.expectations.quadratic_forms import QuadraticForms
 from perturb.expectations.scale_mixture import PROMISED_ACCURACY
 from perturb.expectations.sums import SumExpectations, terms_of
 from perturb.expectations.tilted import joint_means
-from perturb.noise import MixedRows, NoisyRows
+from perturb.noise import NoisyRows
 from perturb.noise.pairs import RowPairs, offset_loadings
 
 
@@ -51,7 +51,7 @@ def batch_moments(kernel: Expectations, pairs: RowPairs) -> EntryMoments:
 
 
 def batch_covariance(
-    kernel: Expectations, rows: list[MixedRows], entries: list[tuple[int, int]]
+    kernel: Expectations, rows: list[NoisyRows], entries: list[tuple[int, int]]
 ) -> float | None:
     """The covariance of two entries of some single rows, for RBF and polynomial factors alone."""
     terms = [term for term in terms_of(kernel) if term.kernels]

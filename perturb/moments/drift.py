@@ -16,7 +16,7 @@ from perturb.expectations.memory import TILE, tiles, within_floats
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.moments.entries import Entries, SampledEntries, entries_of
 from perturb.moments.gram import as_sides
-from perturb.noise import MixedRows, NoiseLike, NoisyRows
+from perturb.noise import NoiseLike, NoisyRows
 
 _BLOCK = 16 * TILE
 _FEWEST_DRAWS, _MOST_DRAWS, _MOST_DRAWN_VALUES = 32, 256, 1 << 24
@@ -73,14 +73,13 @@ def gram_drift(kernel: Kernel, X: ArrayLike, noise: NoiseLike) -> GramDrift:
 
 def drift_of(expectations: Expectations, rows: NoisyRows) -> GramDrift:
     """`gram_drift` for checked rows with Gaussian noise."""
-    mixed = MixedRows(rows)
-    entries = entries_of(expectations, mixed, mixed)
+    entries = entries_of(expectations, rows, rows)
     return _summarise(entries.method, _blocks(entries))
 
 
 def cross_drift_of(expectations: Expectations, a: NoisyRows, b: NoisyRows) -> GramDrift:
     """The drift of the matrix of rows `a` against rows `b`, with every draw independent."""
-    entries = entries_of(expectations, MixedRows(a), MixedRows(b))
+    entries = entries_of(expectations, a, b)
     return _summarise(entries.method, _blocks(entries))
 
 

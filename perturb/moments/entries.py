@@ -19,10 +19,10 @@ from perturb.expectations.batches import batch_covariance, batch_moments, has_ba
 from perturb.expectations.memory import TILE, require_room, within_floats
 from perturb.expectations.sampled import REPLICATES, gram_of_each
 from perturb.expectations.separable import SeparableRule, separable_rule
-from perturb.noise import MixedRows
+from perturb.noise import NoisyRows
 from perturb.noise.distributions import SeparableRows
-from perturb.noise.mixed import sample_together
 from perturb.noise.pairs import RowPairs, in_one_batch
+from perturb.noise.rows import sample_together
 
 Entry: TypeAlias = tuple[int, int]
 
@@ -36,8 +36,8 @@ class Entries(ABC):
     """The entries k(a_i', b_j'). If `b` is `a`, entry (i, i) holds one draw twice."""
 
     kernel: Expectations
-    a: MixedRows
-    b: MixedRows
+    a: NoisyRows
+    b: NoisyRows
 
     @property
     @abstractmethod
@@ -59,7 +59,7 @@ class Entries(ABC):
             return self._variance(first), 0.0
         pairs = ((self.row(i), self.row(j)) for i, j in product(first, second))
         is_linked = any(in_one_batch(*pair).item() for pair in pairs) or set(first) & set(second)
-        if not (is_linked or self.a.terms.has_function or self.b.terms.has_function):
+        if not (is_linked or self.a.has_function or self.b.has_function):
             return 0.0, 0.0
         found = self._covariance(first, second)
         return self._sampled_covariance(first, second) if found is None else (found, 0.0)
@@ -72,7 +72,7 @@ class Entries(ABC):
     def cross_product(self) -> Array | None:
         """E[K'ᵀK'] for a clean `b`, or None if there is no rule for it."""
 
-    def row(self, number: int) -> MixedRows:
+    def row(self, number: int) -> NoisyRows:
         """One row of either side."""
         return self.a[[number]] if number < len(self.a) else self.b[[number - len(self.a)]]
 
@@ -84,7 +84,7 @@ class Entries(ABC):
         numbers, n = sorted({*first, *second}), len(self.a)
         picks = [i for i in numbers if i < n], [i - n for i in numbers if i >= n]
         sides = [side[pick] for side, pick in zip((self.a, self.b), picks, strict=True) if pick]
-        is_dear = any(side.terms.has_function for side in sides)
+        is_dear = any(side.has_function for side in sides)
         found = []
         for number in range(REPLICATES):
             copies = sample_together(
@@ -101,12 +101,12 @@ class Entries(ABC):
         return self.kernel.value(X, Y) - self.kernel.value(self.a.X, self.b.X)
 
 
-def entries_of(kernel: Expectations, a: MixedRows, b: MixedRows) -> Entries:
+def entries_of(kernel: Expectations, a: NoisyRows, b: NoisyRows) -> Entries:
     """The most accurate route that takes this kernel and noise."""
-    has_batches = a.terms.has_batches and b.terms.has_batches
+    has_batches = a.has_batches and b.has_batches
     gaussian = GaussianEntries(kernel, a, b)
     is_sampled = gaussian.method == "monte-carlo"  # asking also checks a kernel's widths
-    if a.terms.customs or b.terms.customs:
+    if a.customs or b.customs:
         separable = DistributionEntries(kernel, a, b)
         if not has_batches and separable.rule is not None:
             return separable
@@ -135,7 +135,7 @@ class GaussianEntries(Entries):
                 lambda: getattr(self.kernel.diagonal(a), moment), f"the Gram matrix's {moment}"
             )
         matrix = getattr(self.kernel.pairs(a, b), moment)
-        for i, j in self._batch_mates() if self.a.terms.has_batches else ():
+        for i, j in self._batch_mates() if self.a.has_batches else ():
             mates = batch_moments(self.kernel, RowPairs(self.a[i], self.b[j]))
             matrix[i, j] = np.ravel(getattr(mates, moment))
             if is_own:
@@ -148,7 +148,7 @@ class GaussianEntries(Entries):
 
     def _batch_mates(self) -> Iterator[tuple[Array, Array]]:
         """The pairs of different rows that share a batch, a few at a time."""
-        is_correlated = self.a.gaussian.is_correlated or self.b.gaussian.is_correlated
+        is_correlated = self.a.is_correlated or self.b.is_correlated
         size = min(_MOST_PAIRS, 16 * TILE // self.a.X.shape[1] ** (1 + is_correlated) + 1)
         height = TILE // len(self.b) + 1
         for top in range(0, len(self.a), height):
@@ -201,7 +201,7 @@ class DistributionEntries(Entries):
         return matrix
 
     def _covariance(self, first: Entry, second: Entry) -> float | None:
-        if self.a.terms.has_batches or self.b.terms.has_batches:
+        if self.a.has_batches or self.b.has_batches:
             return None
         common = set(first) & set(second)
         numbers = [*common, *(number for number in (*first, *second) if number not in common)]

@@ -14,8 +14,7 @@ from perturb.expectations.base import Expectations
 from perturb.expectations.memory import require_room, within_floats
 from perturb.kernels.base import Kernel, as_other_rows, expectations_of
 from perturb.moments.entries import Entries, entries_of
-from perturb.noise import MixedRows, NoiseLike, NoisyRows, OtherTerms, mixed_rows, noisy_rows
-from perturb.noise.mixed import share_batches
+from perturb.noise import NoiseLike, NoisyRows, noisy_rows
 
 _LARGEST_VALUE = 1e150  # its square, in a distance or an inner product, must be a float
 
@@ -39,12 +38,10 @@ class GramMoments:
     _expectations: Expectations
     _rows: NoisyRows
     _others: NoisyRows  # `_rows` itself when there is no Y
-    _terms: tuple[OtherTerms, OtherTerms] = (OtherTerms(), OtherTerms())  # of the two
 
     @cached_property
     def _entries(self) -> Entries:
-        rows, others = map(MixedRows, (self._rows, self._others), self._terms)
-        return entries_of(self._expectations, rows, rows if self._others is self._rows else others)
+        return entries_of(self._expectations, self._rows, self._others)
 
     @cached_property
     def clean(self) -> Array:
@@ -73,7 +70,7 @@ class GramMoments:
     def _dense(self, compute: Callable[[], Array], name: str) -> Array:
         held = sum(isinstance(value, np.ndarray) for value in vars(self).values())
         require_room(len(self._rows), len(self._others), matrices=held + 1)
-        is_plain = not any(self._terms)
+        is_plain = self._rows.is_gaussian and self._others.is_gaussian
         if is_plain and self._expectations.cannot_overflow(self._rows, self._others):
             return compute()
         return within_floats(compute, f"the Gram matrix's {name}")
@@ -144,27 +141,21 @@ def _as_index(index: int, name: str, size: int) -> int:
     return int(index) % size
 
 
-def as_noisy_rows(X: ArrayLike, noise: NoiseLike) -> NoisyRows:
-    """Check the arguments `X` and `noise` of a function that takes moments."""
-    return noisy_rows(_squarable(as_rows(X), "X"), noise, columns=columns_of(X))
-
-
 def as_sides(
     X: ArrayLike, noise: NoiseLike, Y: ArrayLike | None = None, Y_noise: NoiseLike = None
-) -> tuple[MixedRows, MixedRows]:
-    """The same for noise of any kind, and for `Y`. With no `Y`, both sides are one object.
+) -> tuple[NoisyRows, NoisyRows]:
+    """Check the rows and noise of a function of moments. With no `Y`, both sides are one object.
 
     The rows are copied, so that a caller cannot change what is computed from them later.
     """
-    rows = mixed_rows(_squarable(as_rows(X), "X").copy(), noise, columns=columns_of(X))
+    rows = noisy_rows(_squarable(as_rows(X), "X").copy(), noise, columns=columns_of(X))
     if Y is None:
         if Y_noise is not None:
             raise ValueError("Y_noise needs Y: pass the rows it belongs to, or leave it out")
         return rows, rows
     Y = _squarable(as_other_rows(Y, X, rows.X.shape[1]), "Y").copy()
-    others = mixed_rows(Y, Y_noise, "Y_noise", columns=columns_of(X))
-    terms = share_batches(rows.terms, others.terms, "noise and Y_noise")
-    return rows, MixedRows(others.gaussian, terms)
+    others = noisy_rows(Y, Y_noise, "Y_noise", columns=columns_of(X))
+    return rows, others.sharing_batches_with(rows, "noise and Y_noise")
 
 
 def _squarable(rows: Array, name: str) -> Array:
@@ -207,5 +198,4 @@ def gram_moments(
     expectations = expectations_of(kernel)
     rows, others = as_sides(X, noise, Y, Y_noise)
     require_room(len(rows), len(others))
-    method, terms = entries_of(expectations, rows, others).method, (rows.terms, others.terms)
-    return GramMoments(method, expectations, rows.gaussian, others.gaussian, terms)
+    return GramMoments(entries_of(expectations, rows, others).method, expectations, rows, others)

@@ -16,7 +16,7 @@ from perturb._results import Tabular
 from perturb.expectations.base import Expectations
 from perturb.expectations.memory import require_room
 from perturb.kernels.base import Kernel, expectations_of
-from perturb.moments.gram import GramMoments, as_noisy_rows
+from perturb.moments.gram import GramMoments, as_sides
 from perturb.noise import NoiseLike, NoisyRows
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ def gram_spectrum(
     GramSpectrum
     """
     expectations = expectations_of(kernel)
-    rows = as_noisy_rows(X, noise)
+    rows = as_sides(X, noise)[0].require_gaussian("noise")
     n, p = len(rows), as_count(components, "components")
     if p >= n:
         raise ValueError(f"components must be less than the number of rows, {n}, not {p}")

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_rows, columns_of
 from perturb._parallel import Seed, generator
-from perturb.noise.mixed import MixedRows, OtherTerms
 from perturb.noise.rows import NoisyRows
 
 
@@ -26,7 +25,7 @@ class Noise(ABC):
         return (self,)
 
     @abstractmethod
-    def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> MixedRows:
+    def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> NoisyRows:
         """The checked rows `X`, which had these `columns`, with this noise. Errors say `name`."""
 
     def sample(self, X: ArrayLike, *, rng: Seed = None) -> Array:
@@ -61,8 +60,10 @@ class NoiseSum(Noise):
     def terms(self) -> tuple[Noise, ...]:
         return self._terms
 
-    def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> MixedRows:
-        return reduce(add, (term._line_up(X, name, columns) for term in self._terms))
+    def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> NoisyRows:
+        return reduce(
+            NoisyRows.plus_noise, (term._line_up(X, name, columns) for term in self._terms)
+        )
 
     def sample(self, X: ArrayLike, *, rng: Seed = None) -> Array:
         """Return one noisy copy of `X`, shape (n, d)."""
@@ -83,16 +84,6 @@ class NoiseSum(Noise):
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self._terms))
-
-
-@dataclass(frozen=True, eq=False)
-class LinedUpNoise(Noise):
-    """Terms that are lined up already, as an argument for a function that gets the same rows."""
-
-    lined_up: OtherTerms
-
-    def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> MixedRows:
-        return MixedRows(NoisyRows.clean(X), self.lined_up)
 
 
 def shown(value: Array) -> str:

@@ -1,6 +1,6 @@
 """Noise of a user's own: a SciPy distribution, or a function."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,8 @@ import numpy as np
 from perturb._checks import Array
 from perturb.noise.base import Noise, shown
 from perturb.noise.gaussian import check_shape
-from perturb.noise.mixed import CustomTerm, MixedRows, OtherTerms
 from perturb.noise.rows import NoisyRows
+from perturb.noise.terms import CustomTerm
 
 _COMPARED = np.linspace(0.001, 0.999, 101)[:, None, None]  # the quantiles that equality reads
 
@@ -50,12 +50,10 @@ class CustomNoise(Noise):
                 f"scipy.stats.laplace(scale=0.1), or a function f(X, rng), not {sampler!r}"
             )
 
-    def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> MixedRows:
+    def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> NoisyRows:
         if not callable(self.sampler):
             check_shape(np.asarray(self.sampler.support()[0]), "distribution", X, name)
-        n, d = X.shape
-        term = CustomTerm(self.sampler, X.copy(), name, np.arange(n), np.arange(d), np.ones(d))
-        return MixedRows(NoisyRows.clean(X), OtherTerms(customs=(term,)))
+        return replace(NoisyRows.clean(X), customs=(CustomTerm.on(X, self.sampler, name),))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, CustomNoise):

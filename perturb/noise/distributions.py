@@ -15,7 +15,6 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 
 from perturb._checks import Array
-from perturb.noise.mixed import MixedRows
 from perturb.noise.rows import NoisyRows
 
 _NODES, _SHARES = leggauss(12)
@@ -180,9 +179,9 @@ class SeparableRows:
         return SeparableRows(rows, rows.X, np.ones(shape), np.zeros(shape, int), [_NO_NOISE])
 
     @staticmethod
-    def of(rows: MixedRows) -> "SeparableRows | None":
+    def of(rows: NoisyRows) -> "SeparableRows | None":
         """Each row taken alone. None for correlations, functions and distributions with no rule."""
-        gaussian, customs = rows.marginal(), rows.terms.customs
+        gaussian, customs = rows.marginal(), rows.customs
         if gaussian.is_correlated or len(customs) > 1 or any(t.is_function for t in customs):
             return None
         if any(term.factors.min() < 0 for term in customs):

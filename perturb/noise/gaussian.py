@@ -1,16 +1,16 @@
 """Gaussian noise as users state it, and how it is lined up with rows."""
 
 from dataclasses import dataclass
+from functools import reduce
+from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from perturb._checks import Array, as_floats, as_rows, columns_of, is_reordered
-from perturb._parallel import Seed, generator
-from perturb.noise.base import Noise, NoiseSum, shown
-from perturb.noise.mixed import MixedRows
-from perturb.noise.rows import NoisyRows, split_covariance
+from perturb._checks import Array, as_floats, columns_of, is_reordered
+from perturb.noise.base import Noise, shown
+from perturb.noise.rows import NoisyRows, refuse_kinds, split_covariance
 
 _ROUNDING = 1e-8  # slack in symmetry and eigenvalues, on the scale of a correlation
 _SINGLE_ROUNDING = 1e-6
@@ -59,12 +59,15 @@ class GaussianNoise(Noise):
         kinds = {"std": self.std, "cov": self.cov, "relative": self.relative}
         return next((name, value) for name, value in kinds.items() if value is not None)
 
-    def sample(self, X: ArrayLike, *, rng: Seed = None) -> Array:
-        """Return one noisy copy of `X`, shape (n, d)."""
-        return _line_up(as_rows(X), self, "noise", columns_of(X)).sample(generator(rng))
-
-    def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> MixedRows:
-        return MixedRows(_line_up(X, self, name, columns))
+    def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> NoisyRows:
+        check_feature_order(self._features, columns, name)
+        (kind, value), d = self._given, X.shape[1]
+        check_shape(value, kind, X, name)
+        if kind == "cov":
+            cov = value.reshape(-1, d, d)
+            return NoisyRows.with_covariance(X, cov[:1] if (cov == cov[:1]).all() else cov)
+        std = np.atleast_2d(as_spread(np.abs(value * X), name) if kind == "relative" else value)
+        return NoisyRows.with_variances(X, np.broadcast_to(std, (len(std), d)) ** 2)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, GaussianNoise):
@@ -84,7 +87,7 @@ class GaussianNoise(Noise):
         return f"GaussianNoise({name}={shown(value)})"
 
 
-NoiseLike: TypeAlias = Noise | ArrayLike | None
+NoiseLike: TypeAlias = Noise | NoisyRows | ArrayLike | None
 
 
 def feature_names(values: Any) -> list[Any] | None:
@@ -139,64 +142,67 @@ def _refuse_covariances(faulty: Array, requirement: str) -> None:
 _NO_NOISE = GaussianNoise(std=0.0)
 
 
-def as_noise(noise: NoiseLike, name: str = "noise") -> GaussianNoise:
-    """Read a Gaussian noise argument: a bare number or array means `std`, and None no noise."""
-    if isinstance(noise, Noise):
-        _refuse_other_kinds(noise, name)
-        if not isinstance(noise, GaussianNoise):
-            raise TypeError(f"{name} is a sum: give one GaussianNoise, with the variances added")
-        return noise
+def _terms_of(noise: Noise | ArrayLike | None, name: str) -> tuple[Noise, ...]:
+    """The terms of a noise argument: a bare number or array means `std`, and None no noise."""
     if noise is None:
-        return _NO_NOISE
-    as_spread(noise, name)  # so that an error names the caller's argument
-    return GaussianNoise(std=noise)
-
-
-def _refuse_other_kinds(noise: Noise, name: str) -> None:
-    _, others = split_noise(noise, name)
-    if others is not None:
-        kinds = " and ".join(dict.fromkeys(type(term).__name__ for term in others.terms))
-        raise TypeError(
-            f"{name} holds {kinds}, but only GaussianNoise is taken here. Other noise works in "
-            "gram_moments, gram_drift, check_moments, measure_error, predict_error, noise_curve "
-            "and run_study"
-        )
-
-
-def split_noise(noise: NoiseLike, name: str) -> tuple[NoiseLike, Noise | None]:
-    """The independent Gaussian part of a noise argument, and the rest. Either may be None."""
+        return (_NO_NOISE,)
     if not isinstance(noise, Noise):
-        return noise, None
+        as_spread(noise, name)  # so that an error names the caller's argument
+        return (GaussianNoise(std=noise),)
     for term in noise.terms:
-        if type(term).sample not in (Noise.sample, GaussianNoise.sample):
+        if type(term).sample is not Noise.sample:
             raise TypeError(
                 f"{name} is a {type(term).__name__}, whose own sample method would be ignored: "
                 "pass CustomNoise(lambda X, rng: noise.sample(X, rng=rng)) to have it used"
             )
-    gaussian = [term for term in noise.terms if isinstance(term, GaussianNoise)]
-    others = [term for term in noise.terms if not isinstance(term, GaussianNoise)]
-    return NoiseSum.of(gaussian), NoiseSum.of(others)
+    return noise.terms
 
 
-def mixed_rows(
-    X: Array, noise: NoiseLike, name: str = "noise", *, columns: list[Any] | None = None
-) -> MixedRows:
-    """`noisy_rows` for noise of any kind."""
-    gaussian, others = split_noise(noise, name)
-    rows = noisy_rows(X, gaussian, name, columns=columns)
-    if others is None:
-        return MixedRows(rows)
-    return MixedRows(rows, others._line_up(X, name, columns).terms)
+def as_noise(noise: NoiseLike, name: str = "noise") -> GaussianNoise:
+    """Read a noise argument that must be one `GaussianNoise`, before there are rows for it."""
+    if isinstance(noise, NoisyRows):
+        return noise_of(noise.require_gaussian(name))
+    terms = _terms_of(noise, name)
+    gaussian = [term for term in terms if isinstance(term, GaussianNoise)]
+    refuse_kinds((type(term).__name__ for term in terms if term not in gaussian), name)
+    if len(gaussian) > 1:
+        raise TypeError(f"{name} is a sum: give one GaussianNoise, with the variances added")
+    return gaussian[0]
 
 
 def noisy_rows(
+    X: Array,
+    noise: NoiseLike,
+    name: str = "noise",
+    *,
+    columns: list[Any] | None = None,
+    is_measured: Array | None = None,
+) -> NoisyRows:
+    """Line noise of any kind up with the checked rows `X`, which had these `columns`.
+
+    Only the columns that `is_measured` marks get noise, and it may be stated for those alone.
+    Errors say `name`. Noise that is lined up already is kept as it is.
+    """
+    if isinstance(noise, NoisyRows):
+        return noise.around(X)
+
+    def line_up(term: Noise) -> NoisyRows:
+        if is_measured is None or is_measured.all():
+            return term._line_up(X, name, columns)
+        names = columns and list(compress(columns, is_measured))
+        try:
+            return term._line_up(X[:, is_measured], name, names).widened(X, is_measured)
+        except ValueError:
+            return term._line_up(X, name, columns).scale_noise(is_measured)
+
+    return reduce(NoisyRows.plus_noise, map(line_up, _terms_of(noise, name)))
+
+
+def gaussian_rows(
     X: Array, noise: NoiseLike, name: str = "noise", *, columns: list[Any] | None = None
 ) -> NoisyRows:
-    """Line `noise` up with the checked rows `X`, which had these `columns`. Errors say `name`."""
-    if isinstance(noise, NoiseSum):
-        _refuse_other_kinds(noise, name)
-        return noise._line_up(X, name, columns).gaussian
-    return _line_up(X, as_noise(noise, name), name, columns)
+    """`noisy_rows` for code that needs independent Gaussian noise. It refuses other kinds."""
+    return noisy_rows(X, noise, name, columns=columns).require_gaussian(name)
 
 
 def check_feature_order(features: list[Any] | None, columns: list[Any] | None, name: str) -> None:
@@ -223,23 +229,9 @@ def check_shape(value: Array, kind: str, X: Array, name: str) -> None:
         )
 
 
-def _line_up(X: Array, noise: GaussianNoise, name: str, columns: list[Any] | None) -> NoisyRows:
-    check_feature_order(noise._features, columns, name)
-    (kind, value), d = noise._given, X.shape[1]
-    check_shape(value, kind, X, name)
-    if kind == "cov":
-        return NoisyRows.with_covariance(X, _shared_if_equal(value.reshape(-1, d, d)))
-    std = np.atleast_2d(as_spread(np.abs(value * X), name) if kind == "relative" else value)
-    return NoisyRows.with_variances(X, np.broadcast_to(std, (len(std), d)) ** 2)
-
-
 def noise_of(rows: NoisyRows) -> GaussianNoise:
-    """The noise of `rows` as a user would state it: the reverse of `noisy_rows`."""
+    """The Gaussian noise of `rows` as a user would state it: the reverse of `gaussian_rows`."""
     which = 0 if rows.is_common else slice(None)
     if rows.is_correlated:
         return GaussianNoise(cov=rows.covariances()[which])
     return GaussianNoise(std=np.sqrt(rows.var[which]))
-
-
-def _shared_if_equal(by_row: Array) -> Array:
-    return by_row[:1] if (by_row == by_row[:1]).all() else by_row

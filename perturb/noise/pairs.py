@@ -7,16 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from perturb._checks import Array
-from perturb.noise.mixed import BatchTerm, MixedRows
 from perturb.noise.rows import NoisyRows
+from perturb.noise.terms import BatchTerm
 
 
-def partner_terms(a: MixedRows, b: MixedRows) -> Iterator[tuple[BatchTerm, BatchTerm]]:
+def partner_terms(a: NoisyRows, b: NoisyRows) -> Iterator[tuple[BatchTerm, BatchTerm]]:
     """The batch terms of two sets of rows that read the same offsets."""
-    return ((s, t) for s in a.terms.batches for t in b.terms.batches if s.source == t.source)
+    return ((s, t) for s in a.batches for t in b.batches if s.source == t.source)
 
 
-def in_one_batch(a: MixedRows, b: MixedRows) -> Array:
+def in_one_batch(a: NoisyRows, b: NoisyRows) -> Array:
     """Which rows of `a` share an offset with which rows of `b`, shape (n, m)."""
     found = np.zeros((len(a), len(b)), dtype=bool)
     for s, t in partner_terms(a, b):
@@ -28,8 +28,8 @@ def in_one_batch(a: MixedRows, b: MixedRows) -> Array:
 class RowPairs:
     """Row p of `a` with row p of `b`, for two different rows. Custom noise is left out."""
 
-    a: MixedRows
-    b: MixedRows
+    a: NoisyRows
+    b: NoisyRows
 
     @cached_property
     def marginals(self) -> tuple[NoisyRows, NoisyRows]:
@@ -47,8 +47,8 @@ class RowPairs:
     def difference(self) -> NoisyRows:
         """a' − b'. Offsets are subtracted before squaring, so equal ones leave exactly 0."""
         a, b = self.a.shifted(), self.b.shifted()
-        ours = {term.source: term.loadings for term in self.a.terms.batches}
-        theirs = {term.source: term.loadings for term in self.b.terms.batches}
+        ours = {term.source: term.loadings for term in self.a.batches}
+        theirs = {term.source: term.loadings for term in self.b.batches}
         for s, t in partner_terms(self.a, self.b):
             shared = (s.codes == t.codes)[:, None] * t.loadings
             ours[s.source], theirs[t.source] = s.loadings - shared, t.loadings - shared
@@ -57,11 +57,10 @@ class RowPairs:
         return rows.plus_noise(NoisyRows.with_variances(a.X, squares))
 
 
-def offset_loadings(rows: list[MixedRows]) -> Array:
+def offset_loadings(rows: list[NoisyRows]) -> Array:
     """How each batch's offset moves each of some single rows, shape (rows, batches, d)."""
     moves = [
-        {(term.source, term.codes.item()): term.loadings[0] for term in row.terms.batches}
-        for row in rows
+        {(term.source, term.codes.item()): term.loadings[0] for term in row.batches} for row in rows
     ]
     batches, d = sorted(set().union(*moves)), rows[0].X.shape[1]
     loadings = [[move.get(batch, np.zeros(d)) for batch in batches] for move in moves]

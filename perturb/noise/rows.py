@@ -1,67 +1,38 @@
-"""Rows with their noise: x_i + ε_i, with ε_i ~ N(0, Σ_i) independent between rows.
+"""Rows with all their noise. Every term is worked out from the clean rows, and the terms add:
 
-Σ_i is held in the smallest form that fits it. The methods here work on every form, so code
-elsewhere asks for a trace or a product and need not know which form it has.
+    x'_i = x_i + ε_i + shift_i + Σ loadings_i · z[batch of i] + custom draws,
+
+where ε_i ~ N(0, Σ_i) is independent between rows, and z ~ N(0, I). Σ_i is held in the smallest
+form that fits it, so code elsewhere asks for a trace or a product and need not know the form.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
 from perturb._checks import Array
-
-
-@dataclass(frozen=True, eq=False)
-class AffineMap:
-    """x → ((x − centre) / scale) @ matrix + offset, under which Gaussian noise stays Gaussian.
-
-    With no `matrix` each feature is mapped alone, and uncorrelated noise stays uncorrelated.
-    """
-
-    centre: float | Array = 0.0  # (d,)
-    scale: float | Array = 1.0  # (d,)
-    matrix: Array | None = None  # (d, new features)
-    offset: float | Array = 0.0  # (new features,)
-
-    @staticmethod
-    def through(point: float | Array, image: Array, slopes: Array) -> "AffineMap":
-        """The map that takes `point` to `image`, with `slopes` of shape (d, new features)."""
-        is_diagonal = slopes.shape[0] == slopes.shape[1] == np.count_nonzero(slopes)
-        if is_diagonal and slopes.diagonal().all():
-            return AffineMap(point, 1 / slopes.diagonal(), offset=image)
-        return AffineMap(point, matrix=slopes, offset=image)
-
-    def __call__(self, X: float | Array) -> Array:
-        """Map rows of shape (..., d)."""
-        scaled = np.subtract(X, self.centre) / self.scale
-        return (scaled if self.matrix is None else scaled @ self.matrix) + self.offset
-
-    def slopes(self, d: int) -> Array:
-        """The linear part as a matrix, shape (d, new features)."""
-        return (np.eye(d) if self.matrix is None else self.matrix) / np.reshape(self.scale, (-1, 1))
-
-    def then(self, second: "AffineMap") -> "AffineMap":
-        """This map followed by `second`."""
-        if self.matrix is None:
-            centre = self.centre + self.scale * (second.centre - self.offset)
-            return replace(second, centre=centre, scale=self.scale * second.scale)
-        width = self.matrix.shape[1]
-        offset = second(np.broadcast_to(self.offset, width))
-        return replace(self, matrix=self.matrix @ second.slopes(width), offset=offset)
+from perturb._parallel import stream
+from perturb.noise.affine import AffineMap
+from perturb.noise.terms import BatchTerm, CustomTerm
 
 
 @dataclass(frozen=True, eq=False)
 class NoisyRows:
-    """Rows and the covariances of their noise, whatever shape the user gave it.
+    """Rows and their noise, whatever kind and shape the user gave it.
 
-    The first axis of `var` and `cov` has length 1 when all rows share the noise.
+    The first axis of `var` and `cov` has length 1 when all rows share the noise. Code that reads
+    only those two asks first for `require_gaussian`, `marginal` or `given`.
     """
 
     X: Array  # (n, d)
     var: Array  # (1 or n, d)
     cov: Array | None = None  # (1 or n, d, d), or None when features are uncorrelated
+    shift: Array | None = None  # (n, d)
+    batches: tuple[BatchTerm, ...] = ()
+    customs: tuple[CustomTerm, ...] = ()
 
     @classmethod
     def clean(cls, X: Array) -> Self:
@@ -85,12 +56,193 @@ class NoisyRows:
     def __len__(self) -> int:
         return len(self.X)
 
+    # What noise there is
+
+    @cached_property
+    def is_clean(self) -> bool:
+        """Whether nothing moves the rows."""
+        return self.is_gaussian and not self.var.any()
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether nothing but independent Gaussian noise moves the rows."""
+        return not (self.has_bias or self.has_random_terms)
+
+    @property
+    def has_bias(self) -> bool:
+        return self.shift is not None and bool(self.shift.any())
+
+    @property
+    def has_batches(self) -> bool:
+        return any(term.loadings.any() for term in self.batches)
+
+    @property
+    def has_random_terms(self) -> bool:
+        """Whether batch offsets or custom draws move the rows."""
+        return bool(self.customs) or self.has_batches
+
+    @property
+    def has_function(self) -> bool:
+        """Whether a function draws noise, which may then tie any rows together."""
+        return any(term.is_function for term in self.customs)
+
+    def has_custom_noise(self) -> Array:
+        """Which rows a custom term moves, shape (n,)."""
+        return np.any([np.zeros(len(self)), *(term.rows >= 0 for term in self.customs)], axis=0)
+
+    @cached_property
+    def spread(self) -> Array:
+        """Each feature's standard deviation over the rows, and exactly 0 if it is constant."""
+        return np.subtract(self.X, self.X[0], order="F").std(axis=0)
+
+    @cached_property
+    def typical_squares(self) -> Array:
+        """Roughly how far each value moves, squared, shape (1 or n, d), without heavy tails."""
+        sizes = [] if self.shift is None else [self.shift]
+        sizes += [term.loadings for term in self.batches]
+        squares = [np.mean(size**2, axis=0) for size in sizes]
+        squares += [np.median(term.draw(stream(0, 0), 1)[0] ** 2, axis=0) for term in self.customs]
+        return self.var + sum(squares)
+
+    def noise_to_spread(self) -> Array:
+        """Each feature's root-mean-square noise over its spread, shape (d,); 0 if constant."""
+        noise = np.sqrt(self.typical_squares.mean(axis=0))
+        return noise / np.where(self.spread > 0, self.spread, np.inf)
+
+    # Rows with independent Gaussian noise alone
+
+    def require_gaussian(self, name: str) -> Self:
+        """These rows, or an error that names the other kinds of noise in the argument `name`."""
+        found = {
+            "Bias": self.shift is not None,
+            "BatchNoise": self.batches,
+            "CustomNoise": self.customs,
+        }
+        refuse_kinds((kind for kind, is_present in found.items() if is_present), name)
+        return self
+
+    @property
+    def gaussian(self) -> "NoisyRows":
+        """The clean rows with their independent Gaussian noise, and no other."""
+        if self.shift is None and not self.batches and not self.customs:
+            return self
+        return NoisyRows(self.X, self.var, self.cov)
+
+    def shifted(self) -> "NoisyRows":
+        """The biased rows, with the independent Gaussian noise alone."""
+        return self.gaussian if self.shift is None else self.gaussian.around(self.X + self.shift)
+
+    def marginal(self) -> "NoisyRows":
+        """The biased rows with all their Gaussian noise: right for any one row taken alone."""
+        rows = self.shifted()
+        for term in self.batches:
+            rows = rows.plus_noise(NoisyRows.with_variances(rows.X, term.loadings**2))
+        return rows
+
+    def given(self, normals: Mapping[int, Array], rng: np.random.Generator) -> "NoisyRows":
+        """The rows once the other terms have moved them by one draw: see `changes`."""
+        if self.is_gaussian:
+            return self.gaussian
+        return self.gaussian.around((self.X + self.changes(normals, rng, 1)).reshape(self.X.shape))
+
+    # Other rows, or other noise
+
     def __getitem__(self, index: slice | Array | list[int]) -> "NoisyRows":
-        if self.is_common:
-            return NoisyRows(self.X[index], self.var, self.cov)
+        own = slice(None) if self.is_common else index
         return NoisyRows(
-            self.X[index], self.var[index], None if self.cov is None else self.cov[index]
+            self.X[index],
+            self.var[own],
+            None if self.cov is None else self.cov[own],
+            None if self.shift is None else self.shift[index],
+            tuple(term[index] for term in self.batches),
+            tuple(term[index] for term in self.customs),
         )
+
+    def around(self, X: Array) -> "NoisyRows":
+        """The same noise on other rows, which must be as many unless it is Gaussian and common."""
+        return replace(self, X=X)
+
+    def followed_by(self, other: "NoisyRows") -> "NoisyRows":
+        """These rows and then those of `other`, each with its own noise. Batches stay shared."""
+        X, both = np.vstack([self.X, other.X]), (self, other)
+        if self.is_correlated or other.is_correlated:
+            covs = [np.broadcast_to(r.covariances(), (*r.X.shape, X.shape[1])) for r in both]
+            rows = NoisyRows.with_covariance(X, np.vstack(covs))
+        else:
+            rows = NoisyRows(X, np.vstack([np.broadcast_to(r.var, r.X.shape) for r in both]))
+        if self.has_bias or other.has_bias:
+            shifts = [np.zeros_like(r.X) if r.shift is None else r.shift for r in both]
+            rows = replace(rows, shift=np.vstack(shifts))
+        batches = []
+        for source in dict.fromkeys(term.source for term in self.batches + other.batches):
+            s, t = (r._batch_term(source) for r in both)
+            loadings, codes = np.vstack([s.loadings, t.loadings]), np.r_[s.codes, t.codes]
+            batches.append(BatchTerm(loadings, codes, None, source))
+        customs = (
+            replace(term, rows=np.pad(term.rows, padding, constant_values=-1))
+            for r, padding in zip(both, [(0, len(other)), (len(self), 0)], strict=True)
+            for term in r.customs
+        )
+        return replace(rows, batches=tuple(batches), customs=tuple(customs))
+
+    def _batch_term(self, source: int) -> BatchTerm:
+        absent = BatchTerm(np.zeros_like(self.X), np.zeros(len(self), dtype=int), None)
+        return next((term for term in self.batches if term.source == source), absent)
+
+    def plus_noise(self, other: "NoisyRows") -> "NoisyRows":
+        """These rows with the noise of `other` too, which is independent of their own."""
+        if self.is_correlated or other.is_correlated:
+            rows = NoisyRows.with_covariance(self.X, self.covariances() + other.covariances())
+        else:
+            rows = NoisyRows(self.X, self.var + other.var)
+        shifts = [r.shift for r in (self, other) if r.shift is not None]
+        batches = (replace(term, source=n) for n, term in enumerate(self.batches + other.batches))
+        shift = np.sum(shifts, axis=0) if shifts else None
+        return NoisyRows(
+            self.X, rows.var, rows.cov, shift, tuple(batches), self.customs + other.customs
+        )
+
+    def scale_noise(self, factor: float | Array) -> "NoisyRows":
+        """Multiply every term of the noise by a number, or by one a feature."""
+        return self._with_columns(self.X, slice(None), np.broadcast_to(factor, self.X.shape[1]))
+
+    def widened(self, X: Array, is_measured: Array) -> "NoisyRows":
+        """The wider table `X`, whose measured columns are these rows'. The rest get no noise."""
+        return self._with_columns(X, (np.cumsum(is_measured) - 1).clip(0), is_measured)
+
+    def _with_columns(self, X: Array, columns: slice | Array, factors: Array) -> "NoisyRows":
+        """`X` with the noise of these `columns`, times `factors`."""
+        cov, customs = self.cov, (term.scaled(factors, columns) for term in self.customs)
+        return NoisyRows(
+            X,
+            self.var[:, columns] * factors**2,
+            None if cov is None else cov[:, columns][:, :, columns] * np.outer(factors, factors),
+            None if self.shift is None else self.shift[:, columns] * factors,
+            tuple(term.scaled(factors, columns) for term in self.batches),
+            tuple(term for term in customs if term.factors.any()),
+        )
+
+    def mapped(self, affine: AffineMap) -> "NoisyRows":
+        """The rows and their noise after an affine map.
+
+        A map that mixes features leaves batch offsets and custom draws no form by feature. They
+        become one function that draws them, which shares no batch with other rows.
+        """
+        scaled, X = self.scale_noise(1 / affine.scale), affine(self.X)
+        if affine.matrix is None:
+            return scaled.around(X)
+        across = affine.matrix.T
+        left = across * scaled.var[:, None, :] if scaled.cov is None else across @ scaled.cov
+        rows = NoisyRows.with_covariance(X, left @ affine.matrix)
+        if scaled.has_random_terms:
+            sampler = partial(scaled._add_mapped_changes, affine.matrix)
+            return replace(rows, customs=(CustomTerm.on(X, sampler, "noise"),))
+        return rows if scaled.shift is None else replace(rows, shift=scaled.shift @ affine.matrix)
+
+    def _add_mapped_changes(self, matrix: Array, X: Array, rng: np.random.Generator) -> Array:
+        return X + self.changes(draw_batches(rng, 1, self), rng, 1)[0] @ matrix
+
+    # The covariances Σ_i of the independent Gaussian noise
 
     @property
     def is_common(self) -> bool:
@@ -103,59 +255,19 @@ class NoisyRows:
         return self.cov is not None
 
     @cached_property
-    def is_clean(self) -> bool:
-        """Whether there is no noise at all."""
-        return not self.var.any()
-
-    @cached_property
     def is_isotropic(self) -> bool:
         """Whether each row's covariance is a multiple of the identity."""
         return self.cov is None and bool((self.var == self.var[:, :1]).all())
-
-    @cached_property
-    def spread(self) -> Array:
-        """Each feature's standard deviation over the rows, and exactly 0 if it is constant."""
-        return np.subtract(self.X, self.X[0], order="F").std(axis=0)
-
-    def noise_to_spread(self) -> Array:
-        """Each feature's root-mean-square noise over its spread, shape (d,); 0 if constant."""
-        return np.sqrt(self.var.mean(axis=0)) / np.where(self.spread > 0, self.spread, np.inf)
-
-    # Other rows, or other noise
-
-    def around(self, X: Array) -> "NoisyRows":
-        """The same noise on other rows, which must be as many unless the noise is common."""
-        return replace(self, X=X)
-
-    def followed_by(self, other: "NoisyRows") -> "NoisyRows":
-        """These rows and then those of `other`, each with its own noise."""
-        X, both = np.vstack([self.X, other.X]), (self, other)
-        if self.is_correlated or other.is_correlated:
-            covs = [np.broadcast_to(r.covariances(), (*r.X.shape, X.shape[1])) for r in both]
-            return NoisyRows.with_covariance(X, np.vstack(covs))
-        return NoisyRows(X, np.vstack([np.broadcast_to(r.var, r.X.shape) for r in both]))
 
     def mean_noise_around(self, X: Array) -> "NoisyRows":
         """Any other rows, each with the mean of these rows' covariances."""
         cov = None if self.cov is None else self.cov.mean(axis=0, keepdims=True)
         return NoisyRows(X, self.var.mean(axis=0, keepdims=True), cov)
 
-    def scale_noise(self, factor: float | Array) -> "NoisyRows":
-        """Multiply the noise's standard deviation by a number, or by one a feature."""
-        factors = np.broadcast_to(factor, self.X.shape[1])
-        cov = None if self.cov is None else self.cov * np.outer(factors, factors)
-        return NoisyRows(self.X, self.var * factors**2, cov)
-
     def scale_variances(self, factors: Array) -> "NoisyRows":
         """Multiply each row's covariance by its own factor, shape (n,)."""
         cov = None if self.cov is None else self.cov * factors[:, None, None]
         return NoisyRows(self.X, self.var * factors[:, None], cov)
-
-    def plus_noise(self, other: "NoisyRows") -> "NoisyRows":
-        """These rows with Σ_i + Σ'_i, where Σ' is the noise of `other`."""
-        if not (self.is_correlated or other.is_correlated):
-            return NoisyRows(self.X, self.var + other.var)
-        return NoisyRows.with_covariance(self.X, self.covariances() + other.covariances())
 
     def noise_beyond(self, other: "NoisyRows") -> "NoisyRows":
         """These rows with the positive part of Σ_i − Σ'_i, where Σ' is the noise of `other`."""
@@ -166,17 +278,6 @@ class NoisyRows:
         values, vectors = np.linalg.eigh(self.covariances() - other.covariances())
         excess = (vectors * values.clip(0)[:, None, :]) @ vectors.mT
         return NoisyRows.with_covariance(self.X, excess)
-
-    def mapped(self, affine: AffineMap) -> "NoisyRows":
-        """The rows and their noise after an affine map."""
-        scaled = self.scale_noise(1 / affine.scale)
-        if affine.matrix is None:
-            return scaled.around(affine(self.X))
-        across = affine.matrix.T
-        left = across * scaled.var[:, None, :] if scaled.cov is None else across @ scaled.cov
-        return NoisyRows.with_covariance(affine(self.X), left @ affine.matrix)
-
-    # Algebra with the covariances
 
     def covariances(self) -> Array:
         """Σ_i as full matrices, shape (1 or n, d, d)."""
@@ -235,10 +336,83 @@ class NoisyRows:
         """The noisy copies x + ε that standard normal values of shape (..., n, d) stand for."""
         return self.X + self.colour(white)
 
+    def changes(self, normals: Mapping[int, Array], rng: np.random.Generator, count: int) -> Any:
+        """What all but ε adds, (count, n, d), given each source's z, (count, batches, d)."""
+        total = 0.0 if self.shift is None else self.shift
+        for term in self.batches:
+            total = total + term.loadings * normals[term.source][:, term.codes]
+        return total + sum(term.draw(rng, count) for term in self.customs)
+
     def sample(self, rng: np.random.Generator, draws: int | None = None) -> Array:
         """Random noisy copies of the rows: shape (n, d), or (draws, n, d)."""
-        shape = self.X.shape if draws is None else (draws, *self.X.shape)
-        return self.copies(rng.standard_normal(shape))
+        (copies,) = sample_together(rng, 1 if draws is None else draws, self)
+        return copies[0] if draws is None else copies
+
+    def sharing_batches_with(self, first: "NoisyRows", arguments: str) -> "NoisyRows":
+        """These rows, recoded so that a batch that `first` names too has one z for both.
+
+        The terms that name their batches are paired in order. The others get sources of their own.
+        """
+        theirs, ours = ([t for t in r.batches if t.names is not None] for r in (first, self))
+        if ours and theirs and len(ours) != len(theirs):
+            raise ValueError(
+                f"{arguments} have {len(theirs)} and {len(ours)} BatchNoise terms with batches, "
+                "which are paired in order: give both the same terms, with std=0 where one is "
+                "absent"
+            )
+        partners = dict(zip(ours, theirs, strict=False))
+        terms = (
+            term.coded_like(partners[term], arguments)
+            if term in partners
+            else replace(term, source=len(first.batches) + term.source)
+            for term in self.batches
+        )
+        return replace(self, batches=tuple(terms))
+
+
+def batch_shapes(*sides: NoisyRows) -> dict[int, tuple[int, int]]:
+    """The shape (batches, d) of the z of each source that these rows read."""
+    shapes: dict[int, tuple[int, int]] = {}
+    for term in (term for side in sides for term in side.batches):
+        shape = (int(term.codes.max()) + 1, term.loadings.shape[1])
+        shapes[term.source] = max(shape, shapes.get(term.source, shape))
+    return shapes
+
+
+def draw_batches(rng: np.random.Generator, count: int, *sides: NoisyRows) -> dict[int, Array]:
+    """Random z for each source that these rows read, shape (count, batches, d)."""
+    shapes = batch_shapes(*sides)
+    return {source: rng.standard_normal((count, *shape)) for source, shape in shapes.items()}
+
+
+def sample_together(rng: np.random.Generator, draws: int, *sides: NoisyRows) -> list[Array]:
+    """Noisy copies, (draws, n, d), of sets of rows that may share batches."""
+    copies = [side.copies(rng.standard_normal((draws, *side.X.shape))) for side in sides]
+    if every := [term.codes for side in sides for term in side.batches]:
+        # A few rows of a large table need the offsets of only their own batches.
+        used = np.unique(np.concatenate(every))
+        sides = tuple(
+            replace(
+                side,
+                batches=tuple(replace(t, codes=used.searchsorted(t.codes)) for t in side.batches),
+            )
+            for side in sides
+        )
+    normals = draw_batches(rng, draws, *sides)
+    for copy, side in zip(copies, sides, strict=True):
+        if not side.is_gaussian:
+            copy += side.changes(normals, rng, draws)
+    return copies
+
+
+def refuse_kinds(kinds: Iterable[str], name: str) -> None:
+    """Raise if the argument `name`, which must be Gaussian, holds any of these other kinds."""
+    if found := " and ".join(dict.fromkeys(kinds)):
+        raise TypeError(
+            f"{name} holds {found}, but only GaussianNoise is taken here. Other noise works in "
+            "gram_moments, gram_drift, check_moments, measure_error, predict_error, noise_curve "
+            "and run_study"
+        )
 
 
 def split_covariance(cov: Array) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """Errors that rows have in common: a fixed bias, and offsets that a batch shares."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from perturb._checks import Array, as_floats
 from perturb.noise.base import Noise, shown
 from perturb.noise.gaussian import as_spread, check_feature_order, check_shape, feature_names
-from perturb.noise.mixed import BatchTerm, MixedRows, OtherTerms
 from perturb.noise.rows import NoisyRows
+from perturb.noise.terms import BatchTerm
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -85,8 +85,8 @@ class Bias(_ArrayNoise):
             relative=None if relative is None else _as_signed(relative, "relative"),
         )
 
-    def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> MixedRows:
-        return MixedRows(NoisyRows.clean(X), OtherTerms(shift=self._sizes(X, name, columns)))
+    def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> NoisyRows:
+        return replace(NoisyRows.clean(X), shift=self._sizes(X, name, columns))
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -127,7 +127,7 @@ class BatchNoise(_ArrayNoise):
             batches=None if batches is None else _as_batches(batches),
         )
 
-    def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> MixedRows:
+    def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> NoisyRows:
         loadings = self._sizes(X, name, columns)
         if self.batches is None:
             term = BatchTerm(loadings, np.zeros(len(X), dtype=int), None)
@@ -141,7 +141,7 @@ class BatchNoise(_ArrayNoise):
                 f"{name} names the batches of {len(self.batches)} rows, but there are {len(X)}: "
                 "give each set of rows a BatchNoise with its own batches"
             )
-        return MixedRows(NoisyRows.clean(X), OtherTerms(batches=(term,)))
+        return replace(NoisyRows.clean(X), batches=(term,))
 
 
 def _as_signed(values: ArrayLike, name: str) -> Array:

@@ -13,7 +13,7 @@ from perturb.data.names import named
 from perturb.data.pairing import Errors, Limits, pair_errors, pair_limits, suggest_pattern, unpaired
 from perturb.data.units import BarMeaning, bar_meaning
 from perturb.edits.from_noise import constructor_noise
-from perturb.noise import NoiseLike, NoisyRows, noisy_rows
+from perturb.noise import NoiseLike, NoisyRows, gaussian_rows
 from perturb.noise.gaussian import LARGEST_STD
 from perturb.recorded.limits import with_limits
 
@@ -62,7 +62,7 @@ class ErrorColumns:
             rows = NoisyRows(values, var[:1] if (var == var[0]).all() else var)
         else:
             finite = np.where(np.isfinite(values), values, 0.0)
-            rows = noisy_rows(finite, self.noise, columns=self.names).around(values)
+            rows = gaussian_rows(finite, self.noise, columns=self.names).around(values)
         if (infinite := np.isinf(np.where(sides, bounds, values))).any():
             row, feature = np.argwhere(infinite)[0]
             raise ValueError(

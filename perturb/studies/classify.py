@@ -18,7 +18,7 @@ from perturb.edits.classifier import default_kernel, step_limit
 from perturb.kernels.rbf import RBF
 from perturb.models.description import read_targets
 from perturb.models.solvers.libsvm import MOST_LIBSVM_STEPS
-from perturb.noise import GaussianNoise, NoisyRows, noisy_rows
+from perturb.noise import GaussianNoise, NoisyRows, gaussian_rows
 from perturb.recorded.deconvolution import fit_prior
 from perturb.recorded.limits import with_limits
 from perturb.recorded.posterior_machine import (
@@ -50,7 +50,7 @@ class NewObjects:
     def of(cls, tables: TrainingAndNew, noise: GaussianNoise | None, noise_text: str) -> Self:
         """Give both tables their `noise`, and part them."""
         data, known = tables.data, slice(tables.n_train)
-        rows = noisy_rows(np.nan_to_num(data.X), noise).around(data.X)
+        rows = gaussian_rows(np.nan_to_num(data.X), noise).around(data.X)
         rows = with_limits(rows, *values_and_sides(data))
         labels, numbers = data.y[known], data.row_numbers[known]
         train = NoisyTable(data, rows[known], labels, numbers, "both", noise_text)

@@ -183,7 +183,6 @@ def noise_curve(
         cv=cv,
         groups=groups,
         scoring=scoring,
-        any_noise=True,
     )
     check_sweep(problem, factors, as_count(draws, "draws"))
     obstacle = why_not_predicted(model, problem.scale_noise(max(factors)))
@@ -241,7 +240,8 @@ def check_draws(draws: int) -> None:
 
 def check_level(problem: Problem, level: float, argument: str) -> None:
     """Refuse a multiple of the noise, from `argument`, that would drown the rows' digits."""
-    std = math.sqrt(max(side.var.mean(axis=0).max() for side in problem.noise_sizes()))
+    sides = problem.train, problem.test
+    std = math.sqrt(max(side.typical_squares.mean(axis=0).max() for side in sides))
     spread = float(problem.train.spread.max()) or 1.0
     # With no noise at all, a huge level would still overflow when it is squared.
     if level * std > _LOUDEST * spread or math.isinf(level * level):
@@ -329,7 +329,7 @@ def _predict_level(model: Any, problem: Problem, level: float, method: str) -> d
     problem = problem.scale_noise(level)
     predicted = predict_problem(model, problem, method=method)
     drift = _gram_drift(model, problem)
-    has_room = problem.train.is_clean or len(problem.train) <= MOST_MEAN_GRAM_ROWS
+    has_room = not problem.train.var.any() or len(problem.train) <= MOST_MEAN_GRAM_ROWS
     return {
         "drift": drift.relative,
         "bias": drift.bias,
@@ -347,7 +347,7 @@ def _predict_level(model: Any, problem: Problem, level: float, method: str) -> d
 def _gram_drift(model: Any, problem: Problem) -> GramDrift:
     """Of the training matrix, or of the test-by-training one if only the test rows are noisy."""
     described = describe(model, problem.layout)
-    if not problem.has_other_terms:
+    if problem.is_gaussian:
         inputs = described.inputs(problem.train)
         if not inputs.rows.is_clean:
             return drift_of(inputs.expectations, inputs.rows)
@@ -356,7 +356,7 @@ def _gram_drift(model: Any, problem: Problem) -> GramDrift:
     # The scaling and gamma in force are taken from a few of the draws, pooled.
     inputs = described.inputs(NoisyRows.clean(np.concatenate(drawn.train[:4])))
     train, train_draws = inputs.affine(problem.train.X), inputs.affine(drawn.train)
-    if problem.moves_training_rows:
+    if not problem.train.is_clean:
         rows, draws = train, train_draws
     else:
         rows, draws = inputs.affine(problem.test.X), inputs.affine(drawn.test)

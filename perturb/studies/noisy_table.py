@@ -1,7 +1,7 @@
 """A table and its noise, as a study takes them."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import joblib
@@ -15,8 +15,7 @@ from perturb.data.names import counted, listed
 from perturb.kernels.base import Kernel
 from perturb.models.adapters import describe
 from perturb.models.frames import FrameLayout
-from perturb.noise import NoiseLike, NoisyRows, OtherTerms, mixed_rows, noise_of
-from perturb.noise.base import LinedUpNoise, Noise
+from perturb.noise import NoiseLike, NoisyRows, noisy_rows
 
 Side = Literal["train", "test", "both"]
 
@@ -40,14 +39,12 @@ class NoisyTable:
     is_recorded: bool = False  # whether the rows hold the noise already; if not, it is added
     groups: Array | None = None  # (n,): the name of each row's group
     layout: FrameLayout | None = None  # if the rows came as a data frame
-    terms: OtherTerms = field(default_factory=OtherTerms)  # added beside the noise of `rows`
 
     @classmethod
     def of(cls, data: Dataset, noise: NoiseLike, noise_on: Side, noise_text: str) -> Self:
         """All the rows of `data`."""
-        rows = mixed_rows(data.X, noise)
-        table = cls(data, rows.gaussian, data.y, data.row_numbers, noise_on, noise_text)
-        return replace(table, groups=data.groups, terms=rows.terms)
+        rows = noisy_rows(data.X, noise)
+        return cls(data, rows, data.y, data.row_numbers, noise_on, noise_text, groups=data.groups)
 
     def as_recorded(self) -> Self:
         """The same table, with its noise taken to be in the values already."""
@@ -83,7 +80,6 @@ class NoisyTable:
         return replace(
             self,
             rows=self.rows[kept],
-            terms=self.terms[kept],
             y=self.y[kept],
             row_numbers=self.row_numbers[kept],
             groups=None if self.groups is None else self.groups[kept],
@@ -134,30 +130,17 @@ class NoisyTable:
     @property
     def noises(self) -> dict[str, Any]:
         """The library's arguments for it: recorded_noise, or train_noise and test_noise."""
-        noise = _as_argument(self.rows, self.terms)
         if self.is_recorded:
-            return {"recorded_noise": noise}
+            return {"recorded_noise": self.rows}
         return {
-            "train_noise": None if self.noise_on == "test" else noise,
-            "test_noise": None if self.noise_on == "train" else noise,
+            "train_noise": None if self.noise_on == "test" else self.rows,
+            "test_noise": None if self.noise_on == "train" else self.rows,
         }
 
     def as_seen_by(self, model: Any) -> tuple[Kernel, NoisyRows]:
         """The kernel and the scaled rows of `model` fitted on the clean rows."""
         inputs = describe(model, self.layout).inputs(NoisyRows.clean(self.rows.X))
         return inputs.kernel, self.rows.mapped(inputs.affine)
-
-    def noise_seen_by(self, model: Any) -> Noise | None:
-        """All the noise on the rows of `as_seen_by`. None for other terms on mixed features."""
-        affine = describe(model, self.layout).inputs(NoisyRows.clean(self.rows.X)).affine
-        if self.terms and affine.matrix is not None:
-            return None
-        return _as_argument(self.rows.mapped(affine), self.terms.scaled(1 / affine.scale))
-
-    @property
-    def sizes(self) -> NoisyRows:
-        """The rows with Gaussian noise of roughly the size of all their noise."""
-        return NoisyRows(self.rows.X, self.rows.var + self.terms.typical_squares())
 
     def ids(self) -> dict[str, Array]:
         """The user's own id of each row under the key "id", if the table has ids."""
@@ -168,8 +151,11 @@ class NoisyTable:
     def digest(self) -> str:
         """A hash of all in the table that a study's numbers depend on."""
         rows = self.rows
-        names = self.data.feature_names, self.groups
-        return str(joblib.hash((rows.X, rows.var, rows.cov, self.y, self.terms, *names)))
+        names, terms = (
+            (self.data.feature_names, self.groups),
+            (rows.shift, rows.batches, rows.customs),
+        )
+        return str(joblib.hash((rows.X, rows.var, rows.cov, self.y, *terms, *names)))
 
     def summary(self) -> dict[str, Any]:
         """What a report says about the data and the noise."""
@@ -184,12 +170,12 @@ class NoisyTable:
             "features": {
                 "feature": data.feature_names,
                 "spread": self.rows.X.std(axis=0),
-                "noise": np.sqrt(self.sizes.var.mean(axis=0)),
-                "noise_to_spread": self.sizes.noise_to_spread(),
+                "noise": np.sqrt(self.rows.typical_squares.mean(axis=0)),
+                "noise_to_spread": self.rows.noise_to_spread(),
             },
             "noise": self.noise_text,
-            "noise_on": None if self.rows.is_clean and not self.terms else self.noise_on,
-            **({"other_noise": self.terms.in_words()} if self.terms else {}),
+            "noise_on": None if self.rows.is_clean else self.noise_on,
+            **({} if self.rows.is_gaussian else {"other_noise": other_terms_in_words(self.rows)}),
             "notes": data.notes,
             "warnings": [*data.warnings, *self._dwarfed()],
         }
@@ -203,7 +189,7 @@ class NoisyTable:
         return found
 
     def _dwarfed(self) -> list[str]:
-        ratios = self.sizes.noise_to_spread()
+        ratios = self.rows.noise_to_spread()
         worst = [index for index in np.argsort(-ratios) if ratios[index] > _DWARFING]
         named = listed((f"{self.data.feature_names[i]} ({ratios[i]:.1f} times)" for i in worst), 5)
         if not worst:
@@ -211,7 +197,7 @@ class NoisyTable:
         return [f"The noise dwarfs the spread of {named}. {self._cause_of(worst[0])}"]
 
     def _cause_of(self, feature: int) -> str:
-        variances = self.sizes.var[:, feature]
+        variances = self.rows.typical_squares[:, feature]
         order = np.argsort(-variances, kind="stable")
         count = int(np.searchsorted(variances[order].cumsum(), 0.9 * variances.sum())) + 1
         if count > _FEW_ROWS * len(variances):
@@ -223,5 +209,11 @@ class NoisyTable:
         )
 
 
-def _as_argument(rows: NoisyRows, terms: OtherTerms) -> Noise:
-    return noise_of(rows) + LinedUpNoise(terms) if terms else noise_of(rows)
+def other_terms_in_words(rows: NoisyRows) -> str:
+    """What a sentence calls the noise on `rows` beyond the independent Gaussian kind."""
+    found = {
+        "a bias": rows.has_bias,
+        "batch offsets": rows.has_batches,
+        "custom noise": rows.customs,
+    }
+    return " and ".join(name for name, is_present in found.items() if is_present)

@@ -20,7 +20,7 @@ from perturb.models.adapters import describe, split_pipeline
 from perturb.models.names import describe_model, is_plain_svm, model_title, searched_settings
 from perturb.models.preprocessing import UnsupportedModel
 from perturb.models.refit import PlainRefitter
-from perturb.noise import NoisyRows, noise_of
+from perturb.noise import NoisyRows
 from perturb.studies.budget import budget_problem, saved_budget
 from perturb.studies.comparison import compare_edits
 from perturb.studies.comparison.result import saved_comparison
@@ -124,7 +124,9 @@ def study_noise(study: Study, run: Run) -> dict[str, Any]:
         found["models"] = models
         found["budget"] = part("budget", run, "Costing each feature's added noise", budget)
         obstacle = _why_not_edited(study.main, study.table, run.seed)
-        if obstacle := obstacle or _ONLY_GAUSSIAN * study.problem.has_other_terms:
+        if not (obstacle or study.problem.is_gaussian):
+            obstacle = _ONLY_GAUSSIAN
+        if obstacle:
             return found | {"edits": {"skipped": f"{_NO_EDITS}: {obstacle}."}}
         edits = partial(_short_edits, study, run)
         return found | {"edits": part("edits", run, "Comparing Gram edits", edits)}
@@ -188,7 +190,7 @@ def _study_model(study: Study, name: str, run: Run) -> dict[str, Any]:
         )
         derivation = run.part(f"{name}: deriving", partial(_derivation, table, model), 0.1)
 
-    if not obstacle and problem.train_terms.is_random and not problem.train.is_clean:
+    if not obstacle and problem.train.has_random_terms and problem.train.var.any():
         obstacle = _DEARER_THAN_REFITS
     method = None if obstacle else "auto"
     with share(1.0 if derivation is None else 0.8):
@@ -217,12 +219,11 @@ def _moment_check(
 ) -> dict[str, Any]:
     """The Monte Carlo check, on the rows as `model`'s kernel sees them."""
     kernel, rows = table.as_seen_by(model)
-    noise = table.noise_seen_by(model)
-    if noise is None:
+    if rows.has_function and not table.rows.has_function:  # no formula is left to check
         return {"skipped": _MIXED_FEATURES}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # `conclusive` carries it to the report
-        check = check_moments(kernel, rows.X, noise, draws=draws, rng=run.seed, n_jobs=run.n_jobs)
+        check = check_moments(kernel, rows.X, rows, draws=draws, rng=run.seed, n_jobs=run.n_jobs)
     kept = ("passed", "conclusive", "max_z", "threshold", "draws", "entries", "untestable")
     found = {name: getattr(check, name) for name in kept}
     return {"kernel": repr(kernel), "rows": len(rows), **found, "convergence": check.to_frame()}
@@ -264,7 +265,7 @@ def _upgrade(study: Study, recorded: NoisyRows, run: Run) -> dict[str, Any]:
 
 def _budget(study: Study, line: dict[str, Any], run: Run) -> dict[str, Any]:
     problem = study.problem
-    if problem.has_other_terms:
+    if not problem.is_gaussian:
         return {"skipped": f"There is no budget by feature: {_ONLY_GAUSSIAN}."}
     noisy = problem.train.var.any(axis=0) | problem.test.var.any(axis=0)
     if not noisy.any():
@@ -311,8 +312,8 @@ def _short_edits(study: Study, run: Run) -> dict[str, Any]:
             table.at_most(_EDITED_ROWS, run.seed),
             study.main,
             run,
-            train_noise=noise_of(problem.train[kept]),
-            test_noise=noise_of(problem.test[kept]),
+            train_noise=problem.train[kept],
+            test_noise=problem.test[kept],
             **folds,
             **_SHORT_COMPARISON,
         )

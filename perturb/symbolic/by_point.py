@@ -10,7 +10,7 @@ import sympy as sp
 from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_floats
-from perturb.noise import GaussianNoise, noisy_rows
+from perturb.noise import GaussianNoise, gaussian_rows
 from perturb.symbolic.derivation import Derivation
 from perturb.symbolic.evaluation import require_symbols
 from perturb.symbolic.features import FeatureProduct, FeatureSum
@@ -34,7 +34,7 @@ class PointDerivation(Derivation):
                 raise ValueError(f"{name} holds standard deviations, which cannot be negative")
             if name.startswith("Sigma_"):
                 try:
-                    noisy_rows(np.zeros((1, len(array))), GaussianNoise(cov=array))
+                    gaussian_rows(np.zeros((1, len(array))), GaussianNoise(cov=array))
                 except ValueError as error:
                     raise ValueError(f"{name} is not a covariance matrix: {error}") from None
         if not np.isfinite(value):

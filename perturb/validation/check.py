@@ -17,7 +17,7 @@ from perturb.expectations.base import Expectations
 from perturb.expectations.sampled import REPLICATES
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.moments.gram import GramMoments, as_sides, gram_moments
-from perturb.noise import MixedRows, NoiseLike, NoisyRows
+from perturb.noise import NoiseLike, NoisyRows
 from perturb.noise.pairs import RowPairs
 from perturb.validation.monte_carlo import (
     FORMULA_ROUNDING,
@@ -135,7 +135,7 @@ def _blocks(n: int) -> list[Array]:
 
 
 def _gram_tiles(
-    expectations: Expectations, rows: MixedRows, others: MixedRows | None
+    expectations: Expectations, rows: NoisyRows, others: NoisyRows | None
 ) -> Iterator[_PlacedTile]:
     pairs: Iterable[tuple[Array, ...]] = combinations_with_replacement(_blocks(len(rows)), 2)
     first_column = 0
@@ -157,8 +157,8 @@ def _gram_tiles(
         yield tile, index[tile.places[0]], index[tile.places[1]] - first_column
 
 
-def _has_fixed_diagonal(expectations: Expectations, rows: MixedRows) -> bool:
-    if not rows.terms.customs:
+def _has_fixed_diagonal(expectations: Expectations, rows: NoisyRows) -> bool:
+    if not rows.customs:
         return expectations.has_fixed_diagonal(rows.marginal())
     like_it = NoisyRows(rows.X, rows.sample(stream(0, 0), _SIZING_DRAWS).var(axis=0))
     return (
@@ -167,7 +167,7 @@ def _has_fixed_diagonal(expectations: Expectations, rows: MixedRows) -> bool:
 
 
 def _cross_product_tiles(
-    expectations: Expectations, rows: MixedRows, Y: Array
+    expectations: Expectations, rows: NoisyRows, Y: Array
 ) -> Iterator[_PlacedTile]:
     for top, side in combinations_with_replacement(_blocks(len(Y)), 2):
         index = np.union1d(top, side)
@@ -258,7 +258,7 @@ def _running_totals(draws: int) -> Array:
     return totals[totals >= min(draws, 10)]
 
 
-def _claims(moments: Any, n: int, others: MixedRows | None) -> dict[str, Array]:
+def _claims(moments: Any, n: int, others: NoisyRows | None) -> dict[str, Array]:
     """The claimed matrices, by name. NaN is kept, so that it fails."""
     given = _named(moments)
     if "cross_product" in given and (others is None or not others.is_clean):
@@ -308,7 +308,7 @@ def _leeway(moments: Any, level: Level) -> Array | None:
         return None
     if moments.method == "monte-carlo":
         deviate = -stdtrit(REPLICATES - 1, level.chance / 2)
-    elif any(terms.customs for terms in moments._terms):
+    elif moments._rows.customs or moments._others.customs:
         deviate = 1.0  # under tiny noise, a distribution's variance is lost in rounding
     else:
         return None
@@ -326,7 +326,7 @@ def _by_quadrature(
     # The rule is for Gaussian rows that are independent, or are one and the same.
     (i, j), is_gaussian = tile.places, ~tile.rows.has_custom_noise()
     wanted = wanted & is_gaussian[i] & is_gaussian[j]
-    if tile.rows.terms.has_batches:
+    if tile.rows.has_batches:
         wanted &= (i == j) | ~RowPairs(tile.rows[i], tile.rows[j]).covariance.any(axis=1)
     entries = np.flatnonzero(wanted.any(axis=0))
     i, j = (place[entries] for place in tile.places)

@@ -19,7 +19,7 @@ from scipy.special import ndtri
 
 from perturb._checks import Array
 from perturb._parallel import stream
-from perturb.noise import MixedRows
+from perturb.noise import NoisyRows
 from perturb.noise.pairs import RowPairs
 
 _CHUNK = 2**18  # kernel values, or noisy features, held at once
@@ -95,7 +95,7 @@ class Tile:
     """The entries (i, j), i ≤ j, of the rows ``[:height]`` against the rows ``[offset:]``."""
 
     value: Callable[[Array, Array], Array]
-    rows: MixedRows
+    rows: NoisyRows
     height: int
     offset: int
     has_fixed_diagonal: bool  # whether noise leaves k(x, x) as it is
@@ -142,8 +142,8 @@ class Tile:
         clean = is_gaussian & ~self.rows.marginal().var.any(axis=1)
         # Equal draws would prove nothing, as a kernel may be flat where most of them fall.
         constant = clean[i] & clean[j] | (i == j) & self.has_fixed_diagonal
-        if self.is_stationary and self.rows.terms.has_batches:  # an offset can cancel in x − y
-            only_offsets = is_gaussian & ~self.rows.gaussian.var.any(axis=1)
+        if self.is_stationary and self.rows.has_batches:  # an offset can cancel in x − y
+            only_offsets = is_gaussian & ~self.rows.var.any(axis=1)
             some = np.flatnonzero(only_offsets[i] & only_offsets[j])
             if some.size:
                 difference = RowPairs(self.rows[i[some]], self.rows[j[some]]).difference
@@ -152,7 +152,7 @@ class Tile:
 
     def hides_nothing(self, entry: int) -> bool:
         """Whether the entry is k(x', x') under Gaussian noise, which has no rare event to miss."""
-        return self.places[0][entry] == self.places[1][entry] and not self.rows.terms.customs
+        return self.places[0][entry] == self.places[1][entry] and not self.rows.customs
 
     def crossed(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
         """Millions of values of one entry, from each draw of one row with each of the other.
@@ -160,7 +160,7 @@ class Tile:
         They are not independent, but they show near encounters far too rare for the main sample.
         """
         i, j = (self.rows[[place[entry]]] for place in self.places)
-        if self.rows.terms.customs or RowPairs(i, j).covariance.any():
+        if self.rows.customs or RowPairs(i, j).covariance.any():
             # Shared noise must be drawn together, and an outlier needs many draws of its one row.
             rows = self.rows[np.unique([place[entry] for place in self.places])]
             alone = Tile(self.value, rows, 1, len(rows) - 1, False)
@@ -201,7 +201,7 @@ class CrossProductTile(Tile):
     def constant(self) -> Array:
         """The entries that the noise cannot move: all or none."""
         return np.full(
-            len(self.places[0]), self.rows.gaussian.is_clean and not self.rows.terms.is_random
+            len(self.places[0]), self.rows.gaussian.is_clean and not self.rows.has_random_terms
         )
 
     def hides_nothing(self, entry: int) -> bool:
@@ -216,8 +216,8 @@ class CrossProductTile(Tile):
             yield K.prod(axis=1).reshape(len(noisy), -1).sum(axis=1)
 
 
-def _many_draws(rows: MixedRows, rng: np.random.Generator) -> Iterator[Array]:
-    if rows.terms.has_function:
+def _many_draws(rows: NoisyRows, rng: np.random.Generator) -> Iterator[Array]:
+    if rows.has_function:
         return (rows.sample(rng, _CROSSED_STEP) for _ in range(_FUNCTION_CALLS // _CROSSED_STEP))
     step = max(1, _CHUNK // rows.X.size)
     return (rows.sample(rng, step) for _ in range(0, _LONE_ROWS, step * len(rows)))

@@ -85,8 +85,8 @@ def test_the_check_samples_the_batches(path, capsys):
 
 def test_no_other_noise_is_assumed_and_per_cent_on_a_logarithm_is_a_shift(path):
     table = table_of(path, "--bias", "10%", "--log", "age", "--drop", "site,run")
-    assert table.rows.is_clean
-    moved = table.rows.X + table.terms.shift
+    assert not table.rows.var.any()
+    moved = table.rows.X + table.rows.shift
     np.testing.assert_allclose(moved[:, 0], 1.1 * table.rows.X[:, 0])
     np.testing.assert_allclose(np.exp(moved[:, 1]), 1.1 * np.exp(table.rows.X[:, 1]))
 
@@ -94,7 +94,7 @@ def test_no_other_noise_is_assumed_and_per_cent_on_a_logarithm_is_a_shift(path):
 def test_a_subsample_keeps_each_rows_batch(path):
     table = table_of(path, "--batch-noise", "1", "--batches", "run", "--max-rows", "50")
     assert len(table.y) < 80
-    np.testing.assert_array_equal(table.terms.batches[0].codes, (table.row_numbers - 2) % 4)
+    np.testing.assert_array_equal(table.rows.batches[0].codes, (table.row_numbers - 2) % 4)
 
 
 def test_a_run_does_not_resume_once_the_batches_have_changed(path):

@@ -28,7 +28,7 @@ LINEAR = SVC(kernel="linear")
 
 
 def changes(train_noise, test_noise):
-    problem = make_problem(**SPLIT, train_noise=train_noise, test_noise=test_noise, any_noise=True)
+    problem = make_problem(**SPLIT, train_noise=train_noise, test_noise=test_noise)
     drawn = problem.draw(0, range(2))
     return drawn.train - X[:80], drawn.test - X[80:]
 
@@ -82,7 +82,7 @@ def test_text_columns_are_left_alone():
     frame = pd.DataFrame({"site": ["p", "q"] * 80, "a": X[:, 0], "b": X[:, 1]})
     noise = Bias(shift=[1, 2]) + CustomNoise(lambda X, rng: X + np.array([10, 20])) + Bias(shift=0)
     with pytest.warns(UserWarning, match="dwarfs"):
-        problem = make_problem(frame, y, model=SVC(), train_noise=noise, any_noise=True)
+        problem = make_problem(frame, y, model=SVC(), train_noise=noise)
     moved = problem.draw(0, range(1)).train[0] - problem.train.X
     np.testing.assert_allclose(moved, np.tile([0, 11, 22], (160, 1)))
 

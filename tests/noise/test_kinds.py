@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 
 import perturb
 from perturb import RBF, BatchNoise, Bias, CustomNoise, GaussianNoise
-from perturb.noise import mixed_rows, noisy_rows
+from perturb.noise import AffineMap, noisy_rows
 
 X = np.array([[1.0, -2.0], [3.0, 0.5], [-1.0, 4.0], [2.0, 2.0]])
 RUNS = ["a", "b", "a", "b"]
@@ -60,7 +60,7 @@ def test_a_sum_has_the_mean_and_covariance_of_its_terms():
     runs, halves = np.tile(np.eye(2), (2, 2)), np.kron(np.eye(2), np.ones((2, 2)))
     expected = (0.04 + 1 / 12) * np.eye(4) + 0.09 * runs + 0.01 * np.outer(x, x) * halves
     public = np.array([noise.sample(X, rng=rng) for _ in range(600)])
-    for draws in (public, mixed_rows(X, noise).sample(rng, 20_000)):
+    for draws in (public, noisy_rows(X, noise).sample(rng, 20_000)):
         stderr = np.sqrt(expected.max() / len(draws))
         assert np.abs(draws.mean(axis=0) - X - 1).max() < 4 * stderr
         covariance = np.cov(draws.mT.reshape(len(draws), -1).T)
@@ -147,4 +147,49 @@ def test_a_subclass_with_its_own_sample_is_pointed_to_custom_noise():
             return super().sample(X, rng=rng).clip(0)
 
     with pytest.raises(TypeError, match=r"is a Clipped, .* CustomNoise"):
-        mixed_rows(X, Clipped(std=1) + Bias(shift=1))
+        noisy_rows(X, Clipped(std=1) + Bias(shift=1))
+
+
+@pytest.mark.parametrize(
+    ("distribution", "values"),
+    [
+        (stats.bernoulli(0.5, loc=-0.5), [-0.5, 0.5]),
+        (stats.bernoulli(0.5, -0.5), [-0.5, 0.5]),
+        (stats.randint(0, 3, loc=0.25), [0.25, 1.25, 2.25]),
+        (stats.binom(1, 0.5, loc=[[-0.5], [-0.5], [0.25], [0.25]]), [-0.5, 0.25, 0.5, 1.25]),
+        (stats.rv_discrete(values=([-0.5, 1.0], [0.5, 0.5]))(loc=0.25), [-0.25, 1.25]),
+    ],
+)
+def test_a_discrete_distribution_keeps_a_fractional_loc(distribution, values):
+    draws = noisy_rows(0 * X, CustomNoise(distribution)).sample(np.random.default_rng(0), 50)
+    assert np.unique(draws).tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("distribution", "variance"),
+    [(stats.bernoulli(0.5, loc=-0.5), 0.25), (stats.poisson(2.5, loc=-2.5), 2.5)],
+)
+def test_a_centred_discrete_distribution_has_its_own_moments(distribution, variance):
+    noise, count = CustomNoise(distribution), 40_000
+    draws = noise.sample(np.zeros((count, 1)), rng=0)
+    assert abs(draws.mean()) < 4 * np.sqrt(variance / count)
+    assert abs(np.mean(draws**2) - variance) <= 4 * np.std(draws**2) / np.sqrt(count)
+    moments = perturb.gram_moments(perturb.Linear(), [[3.0]], noise, Y=[[1.0]])
+    assert (moments.mean.item(), moments.variance.item()) == pytest.approx((3, variance))
+    assert perturb.check_moments(RBF(gamma=0.2), X, noise, draws=4000, rng=0).passed
+
+
+@pytest.mark.parametrize("matrix", [None, np.array([[1.0, 2.0, 0.0], [-1.0, 0.5, 3.0]])])
+@pytest.mark.parametrize("other", [BatchNoise(std=[0.3, 0.6], batches=RUNS), Bias(relative=0.1)])
+def test_mapped_rows_have_the_mapped_mean_and_covariance(matrix, other):
+    rows = noisy_rows(X, GaussianNoise(std=0.2) + Bias(shift=[1, -2]) + other)
+    affine, count = AffineMap(1.0, np.array([2.0, -0.5]), matrix, 3.0), 3000
+    rng = np.random.default_rng(0)
+    sides = affine(rows.sample(rng, count))[:, :3], rows.mapped(affine)[:3].sample(rng, count)
+    flat = [side.reshape(count, -1) for side in sides]
+    std = flat[0].std(axis=0)
+    assert (
+        np.abs((flat[0].mean(axis=0) - flat[1].mean(axis=0)) / std).max() < 4 * (2 / count) ** 0.5
+    )
+    difference = (np.cov(flat[0].T) - np.cov(flat[1].T)) / np.outer(std, std)
+    assert np.abs(difference).max() < 4 * (4 / count) ** 0.5

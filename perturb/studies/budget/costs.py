@@ -94,7 +94,7 @@ def noise_budget(
         cv=cv,
         groups=groups,
         scoring=scoring,
-    )
+    ).require_gaussian()
     return budget_problem(
         model,
         deepcopy(problem),  # a specification is computed later, from rows that must not change

@@ -16,7 +16,7 @@ from perturb.models.description import read_targets
 from perturb.models.gram import check_gram, is_indefinite
 from perturb.models.solvers.smo import compiled_loops
 from perturb.models.splitting import make_folds
-from perturb.noise import NoiseLike, NoisyRows, noisy_rows
+from perturb.noise import NoiseLike, NoisyRows, gaussian_rows
 from perturb.studies.comparison.arms import Situation, candidates, make_arms
 from perturb.studies.comparison.estimated_entries import read_entry_noise
 from perturb.studies.comparison.nested import ComparisonPlan, inner_splits, run_fold
@@ -173,7 +173,7 @@ def _repeated_problem(
 ) -> Problem:
     problem = make_problem(
         X, y, train_noise=train_noise, test_noise=test_noise, cv=cv, groups=groups
-    )
+    ).require_gaussian()
     if len(problem.y) > MOST_ROWS:
         raise ValueError(
             f"X has {len(problem.y):,} rows, and compare_edits takes at most {MOST_ROWS:,}: pass a "
@@ -190,7 +190,7 @@ def _repeated_problem(
 
 
 def _recorded_rows(problem: Problem, noise: NoiseLike, kernel: Any) -> NoisyRows | None:
-    rows = noisy_rows(problem.train.X, noise, "recorded_noise", columns=problem.columns)
+    rows = gaussian_rows(problem.train.X, noise, "recorded_noise", columns=problem.columns)
     if rows.is_clean:
         return None
     if not (problem.train.is_clean and problem.test.is_clean):

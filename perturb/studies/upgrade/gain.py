@@ -12,7 +12,7 @@ from perturb._checks import Array, as_floats, is_reordered
 from perturb._parallel import Seed, root_seed
 from perturb._plotting import draw
 from perturb._results import Tabular
-from perturb.error.problem import Problem, attach_noise, make_problem
+from perturb.error.problem import Problem, make_problem
 from perturb.error.trial import warn_of_unconverged
 from perturb.noise import NoiseLike
 from perturb.studies.curve import metric_name
@@ -158,7 +158,7 @@ def upgrade_gain(
     if noise is None:
         raise ValueError("noise must be the error bars that X holds, such as noise=0.3, not None")
     problem = make_problem(X, y, model=model, cv=cv, groups=groups, scoring=scoring)
-    recorded = attach_noise(problem.train.X, noise, "noise", problem.layout)
+    recorded = problem.recorded_rows(noise, "noise")
     return upgrade_problem(
         model,
         problem.with_recorded(recorded),
