@@ -5,7 +5,7 @@ import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -15,14 +15,29 @@ import pandas as pd
 
 from perturb import __version__
 from perturb._plotting import draw
+from perturb._records import decode, encode
 from perturb.output import RESULTS, OutputFolder, input_files
-from perturb.report.page import Code, Page, Plot, Table, folded
-from perturb.studies.run import to_plain
+from perturb.paper.page import paper_page
+from perturb.report.check import check_page
+from perturb.report.classify import classify_page
+from perturb.report.edits import edits_page
+from perturb.report.migration import migrate
+from perturb.report.render import Page
+from perturb.report.study import study_page
+from perturb.studies.records import CheckRecord, ClassifyRecord, EditsRecord, Header
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FORMAT = 1
+# For each kind of results, its record and what makes the page of that.
+_KINDS: dict[str, tuple[Any, Callable[[Any, Header], Page]]] = {
+    "study": (Any, lambda data, header: Page("report/blocks.html", header, page=study_page(data))),
+    "check": (CheckRecord, check_page),
+    "edits": (EditsRecord, edits_page),
+    "paper": (Any, lambda data, header: Page("report/blocks.html", header, page=paper_page(data))),
+    "classify": (ClassifyRecord, classify_page),
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,33 +61,29 @@ class SavedResults:
 
     @cached_property
     def _page(self) -> Page:
-        page = _page_makers()[self.data["kind"]](self.data)
-        versions = ", ".join(f"{name} {number}" for name, number in self.data["versions"].items())
-        again = folded(
-            "Running it again",
-            Code(self.data["command"]),
-            f"Made with {versions}. {RESULTS} holds every number.",
-        )
-        return replace(page, sections=[*page.sections, again])
+        results = migrate(self.data)
+        header = decode(Header, results)
+        kind, make_page = _KINDS[header.kind]
+        return make_page(decode(kind, results), header)
 
     @property
     def findings(self) -> list[str]:
-        return [*self._page.findings, *(f"Warning: {text}" for text in self._page.warnings)]
+        return list(self._page.findings)
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {table.name: table.frame.copy() for table in self._page.blocks(Table)}
+        return {name: frame.copy() for name, frame in self._page.tables.items()}
 
     @property
     def plots(self) -> list[str]:
-        return [plot.name for plot in self._page.blocks(Plot)]
+        return list(self._page.plots)
 
     def plot(self, name: str, ax: "Axes | None" = None) -> "Axes":
         """Draw the plot called `name`."""
         if name not in self.plots:
             raise ValueError(f"name must be one of {', '.join(self.plots)}, not {name!r}")
         with _blaming(self._file):
-            return draw(self._page.blocks(Plot)[self.plots.index(name)].draw, ax)
+            return draw(self._page.plots[name].draw, ax)
 
     def save(self, out: str | os.PathLike[str]) -> None:
         """Write report.html, results.json, the tables and the figures to the folder `out`.
@@ -80,32 +91,13 @@ class SavedResults:
         They replace the files of earlier results there. Any other file is left alone, and
         one that is in the way raises `FileExistsError`.
         """
-        from perturb.report.render import render
-
         with _blaming(self._file):
-            files = render(self._page)
+            files = self._page.files()
             inputs = input_files(self.data["settings"])
         OutputFolder(Path(out), inputs).write(files, self.data | {"findings": self.findings})
 
     def __repr__(self) -> str:
         return "\n".join([self._page.title, *self.findings])
-
-
-def _page_makers() -> dict[str, Callable[[dict[str, Any]], Page]]:
-    """What makes the page for each kind of result. They load matplotlib, so they wait until now."""
-    from perturb.paper.page import paper_page
-    from perturb.report.check import check_page
-    from perturb.report.classify import classify_page
-    from perturb.report.edits import edits_page
-    from perturb.report.study import study_page
-
-    return {
-        "study": study_page,
-        "check": check_page,
-        "edits": edits_page,
-        "paper": paper_page,
-        "classify": classify_page,
-    }
 
 
 def versions() -> dict[str, str]:
@@ -115,12 +107,20 @@ def versions() -> dict[str, str]:
 
 
 def new_results(
-    kind: str, found: dict[str, Any], *, command: str, settings: dict[str, Any]
+    kind: str, record: object, *, command: str, settings: dict[str, Any]
 ) -> SavedResults:
-    """Wrap what a study `found` with all that is needed to run it again."""
-    head = {"format": FORMAT, "kind": kind, "command": command, "settings": settings}
-    head |= {"seed": settings["seed"], "versions": versions()}
-    return SavedResults(to_plain(head | {k: v for k, v in found.items() if k not in head}))
+    """Wrap the `record` of what a command found with all that is needed to run it again."""
+    header = encode(
+        Header(
+            format=FORMAT,
+            kind=kind,
+            command=command,
+            settings=settings,
+            seed=settings["seed"],
+            versions=versions(),
+        )
+    )
+    return SavedResults(header | {k: v for k, v in encode(record).items() if k not in header})
 
 
 def load_results(path: str | os.PathLike[str]) -> SavedResults:

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from markupsafe import Markup
 from matplotlib.figure import Figure
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -17,8 +18,6 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeRegressor
 
 from perturb import load_results, measure_error, predict_error, run_study, upgrade_gain
-from perturb.report.page import Plot, Section, Table
-from perturb.report.render import _cells
 
 RNG = np.random.default_rng(0)
 PATIENT = np.repeat(np.arange(24), 2)
@@ -31,17 +30,11 @@ CORE = {"skip": ["curve", "budget", "edits", "check"], **QUICK}
 
 def words(results):
     """All that the page says, with its tables' cells and its plots' labels, but not the call."""
-    page, said = results._page, list(results.findings)
-    first = page.summary
-    said += [first.noise, first.question, *first.method, *page.blocks(str)[:-1]]
-    said += [text for item in (*first.headlines, *first.advice) for text in vars(item).values()]
-    said += [section.title for section in page.blocks(Section)]
-    for table in page.blocks(Table):
-        said += [table.caption, *(heading for heading, _ in table.columns.values())]
-        said += [text for row in _cells(table) for text, _ in row]
-    for plot in page.blocks(Plot):
-        ax = results.plot(plot.name, Figure().subplots())
-        said += [plot.caption, ax.get_xlabel(), ax.get_ylabel(), *ax.get_legend_handles_labels()[1]]
+    body = results._page.html.partition("<body>")[2].partition("<pre>")[0]
+    said = [Markup(body.replace("<", " <")).striptags()]
+    for name in results.plots:
+        ax = results.plot(name, Figure().subplots())
+        said += [ax.get_xlabel(), ax.get_ylabel(), *ax.get_legend_handles_labels()[1]]
     return "\n".join(said)
 
 

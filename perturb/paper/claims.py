@@ -6,6 +6,7 @@ from statistics import median
 
 import pandas as pd
 
+from perturb._records import decode
 from perturb.paper.protocol import (
     GAUSSIAN,
     LINEAR,
@@ -36,6 +37,7 @@ from perturb.paper.verdicts import (
 )
 from perturb.studies.comparison.arms import NOISE_AWARE, TUNED
 from perturb.studies.comparison.result import edge_caution
+from perturb.studies.records import Protocol
 
 _ROWS_OF_SLACK = 2  # solvers may put a row or two near the boundary on either side
 _LITTLE = 0.01
@@ -336,7 +338,7 @@ def _win(edit: Record, comparison: Record) -> str:
     }
     tuned, rival = controls.pop(TUNED), min(controls, key=controls.__getitem__)
     choices = pd.DataFrame(comparison["choices"])
-    caution = edge_caution(choices[choices.edit == TUNED], comparison["protocol"])
+    caution = edge_caution(choices[choices.edit == TUNED], decode(Protocol, comparison["protocol"]))
     return (
         f"{edit['edit']} errs {edit['error']:.1%} against the tuned clean matrix's {tuned:.1%}, "
         f"and the best simple control, {rival}, {controls[rival]:.1%}.{caution}"

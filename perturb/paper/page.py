@@ -27,7 +27,7 @@ from perturb.paper.verdicts import (
     shown,
 )
 from perturb.paper.why import why_section
-from perturb.report.edits import edits_blocks
+from perturb.report.blocks import edits_blocks
 from perturb.report.page import (
     Block,
     Formula,

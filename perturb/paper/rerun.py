@@ -11,6 +11,7 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import SVC
 
 from perturb._parallel import root_seed, run_tasks, stream
+from perturb._records import encode
 from perturb.data.dataset import load_dataset
 from perturb.edits import Clip, EntryNoise, ExpectedGram, NoiseDraw, Ridge
 from perturb.error.predict import Predictor
@@ -45,7 +46,7 @@ from perturb.paper.protocol import (
 )
 from perturb.studies.comparison.compare import compare_edits
 from perturb.studies.comparison.result import saved_comparison
-from perturb.studies.run import Run, to_plain
+from perturb.studies.run import Run
 
 Records = list[dict[str, Any]]
 
@@ -105,7 +106,7 @@ def rerun_paper(run: Run, *, size: str = "standard", draws: int | None = None) -
         **_all_curves(experiment, models, plan, run),
         "edits": _all_edits(experiment, plan, run),
     }
-    results = to_plain(results)
+    results = encode(results)
     return {"claims": judge_claims(results)} | results
 
 
@@ -326,4 +327,4 @@ def _compare_edits(
         **model,
         **plan.edit_protocol,
     )
-    return saved_comparison(comparison)
+    return encode(saved_comparison(comparison))

@@ -3,8 +3,8 @@
 from typing import Any
 
 from perturb.data.names import option
+from perturb.report.blocks import check_sentence
 from perturb.report.budget import budget_finding
-from perturb.report.check import check_sentence
 from perturb.report.sections import NOISY_ROWS
 from perturb.report.statistics import (
     against_guessing,

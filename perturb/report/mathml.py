@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from markupsafe import Markup
 
-_MOST_CHARACTERS = 10_000
+MAX_CHARACTERS = 10_000
 _PRIME = "ʹ"  # a letter, so that Python's parser takes it as part of a name
 _AS_PYTHON = str.maketrans({"^": "**", "²": "**2", "·": "*", "−": "-", "'": _PRIME, "′": _PRIME})
 _LETTERS = {"alpha": "α", "gamma": "γ", "kappa": "κ", "nu": "ν", "pi": "π", "sigma": "σ"}
@@ -22,10 +22,27 @@ _RELATIONS = {ast.Eq: "=", ast.Lt: "<", ast.LtE: "≤", ast.Gt: ">", ast.GtE: "�
 Parts = list[Markup]
 
 
+def derivation_lines(summary: str) -> list[tuple[str, str, str]]:
+    """A `Derivation.summary` as formulas, each with the words before and after it.
+
+    A line of words alone has an empty formula.
+    """
+    equations, _, key = summary.partition("\n\n")
+    lines = []
+    for line in re.sub(r"\n {5,}", " ", equations).splitlines():  # a deeper indent continues a line
+        equation, _, conditions = line.strip().partition(", finite if ")
+        lines.append((equation, "", ""))
+        lines += [(each, "finite if", "") for each in conditions.split(" and ") if each]
+    for line in key.replace("sigma^6", "σ⁶").splitlines():
+        symbol, _, meaning = line.partition(": ")
+        lines.append((symbol, "", meaning) if symbol.isidentifier() else ("", "", line))
+    return lines
+
+
 def typeset(text: str) -> list[Markup]:
     """A formula in pieces, between which a line may break. None at all if it cannot be read."""
     source = " ".join(text.translate(_AS_PYTHON).replace(" = ", " == ").split())
-    if len(source) > _MOST_CHARACTERS or "#" in source:  # the parser would drop a comment
+    if len(source) > MAX_CHARACTERS or "#" in source:  # the parser would drop a comment
         return []
     source = re.sub(r"⟨([^⟩]*)⟩", r"inner(\1)", re.sub(r"\|([^|]*)\|", r"Abs(\1)", source))
     try:

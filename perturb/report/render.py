@@ -1,83 +1,148 @@
-"""A page as files: report.html, a PNG for each plot and a CSV for each table."""
+"""From a template and its records to a page: findings, report.html, figures and tables.
+
+A page's template extends base.html, and holds all its prose. As it runs, the macros of macros.html
+note its findings, plots and tables, so whatever is printed or saved is also what the page shows.
+"""
 
 import base64
 import csv
 import io
-import re
+import math
+import textwrap
 import warnings
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 import jinja2
-import matplotlib.style
 import pandas as pd
+from markupsafe import Markup
 
-from perturb._plotting import SUMMARY_WIDTH, WIDTH, new_axes
-from perturb.report.mathml import typeset
-from perturb.report.page import Page, Plot, Table
+from perturb._plotting import HEIGHT, SUMMARY_HEIGHT, SUMMARY_WIDTH, WIDTH, new_axes
+from perturb.data.names import counted, listed, option
+from perturb.error.metrics import ERROR_RATE
+from perturb.output import file_word
+from perturb.report import formats
+from perturb.report.mathml import derivation_lines, typeset
+from perturb.studies.comparison.plots import plot_forest
+from perturb.studies.records import Header
+from perturb.validation.verdict import plot_convergence
 
-_NO_GLYPH = " The plot's font lacks some characters of the labels; the tables have them."
-_MOST_OPEN_ROWS, _MOST_OPEN_COLUMNS = 10, 6
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
-def render(page: Page) -> dict[str, bytes]:
-    """The name and content of each of the page's files."""
-    files, pictures = {}, {}
-    for plot in page.blocks(Plot):
-        png, legible = _png(plot, SUMMARY_WIDTH if plot is page.summary.plot else WIDTH)
-        files[f"{plot.name}.png"] = png
-        pictures[plot.name] = {
-            "source": f"data:image/png;base64,{base64.b64encode(png).decode()}",
-            "caption": plot.caption + ("" if legible else _NO_GLYPH),
-        }
-    for table in page.blocks(Table):
-        files[f"{table.name}.csv"] = _csv(table.frame)
+@dataclass(frozen=True)
+class Plot:
+    """What draws a figure, and its size in inches."""
+
+    draw: Callable[["Axes"], object]
+    width: float
+    height: float
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A drawn figure."""
+
+    png: bytes
+    has_all_glyphs: bool
+
+    @property
+    def source(self) -> str:
+        return f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
+
+
+@dataclass
+class Contents:
+    """What one run of a template has met so far. Only the macros fill it."""
+
+    pictures: Mapping[str, Picture]
+    title: Markup = field(default_factory=Markup)
+    findings: list[Markup] = field(default_factory=list)
+    warnings: list[Markup] = field(default_factory=list)
+    topics: list[str] = field(default_factory=list)
+    plots: dict[str, Plot] = field(default_factory=dict)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+    def set_title(self, title: Markup) -> None:
+        self.title = title
+
+    def add_plot(
+        self, name: str, plot: Callable, options: dict, height: float | None, is_small: bool
+    ) -> None:
+        size = (SUMMARY_WIDTH, SUMMARY_HEIGHT) if is_small else (WIDTH, height or HEIGHT)
+        self.plots[name] = Plot(partial(plot, **options), *size)
+
+
+class Page:
+    """A report. Nothing is drawn until its `files` are asked for.
+
+    `findings` are the plain sentences that a command prints, with the warnings last.
+    """
+
+    def __init__(self, template: str, header: Header, **context: object) -> None:
+        self._template, self._context = template, {"header": header, **context}
+        self.html, contents = self._render({})  # without its pictures
+        self.title = contents.title.striptags()
+        self.findings = [text.striptags() for text in contents.findings]
+        self.findings += [f"Warning: {text.striptags()}" for text in contents.warnings]
+        self.plots, self.tables = contents.plots, contents.tables
+
+    def files(self) -> dict[str, bytes]:
+        """The name and content of each of the page's files."""
+        pictures = {name: _picture(plot) for name, plot in self.plots.items()}
+        files = {f"{name}.png": picture.png for name, picture in pictures.items()}
+        files |= {f"{name}.csv": _csv(frame) for name, frame in self.tables.items()}
+        return files | {"report.html": self._render(pictures)[0].encode()}
+
+    def _render(self, pictures: Mapping[str, Picture]) -> tuple[str, Contents]:
+        contents, template = Contents(pictures), _environment().get_template
+        macros = vars(template("report/macros.html").make_module({"contents": contents}))
+        return template(self._template).render(macros | self._context, contents=contents), contents
+
+
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("perturb.report", "."),
+        loader=jinja2.PackageLoader("perturb", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        extensions=["jinja2.ext.do"],
     )
-    environment.filters |= {"kind": lambda block: type(block).__name__, "cells": _cells}
-    environment.filters["typeset"] = typeset
-    environment.tests["long"] = _is_long
-    html = environment.get_template("page.html").render(page=page, pictures=pictures)
-    return files | {"report.html": html.encode()}
+    environment.filters |= {
+        "fmt": format,
+        "counted": counted,
+        "listed": listed,
+        "shorten": textwrap.shorten,
+        "typeset": typeset,
+        "derivation_lines": derivation_lines,
+        "amount": formats.amount,
+        "cells": formats.cells,
+        "file_word": file_word,
+        "points": formats.points,
+        "rounded": formats.rounded,
+        "two_digits": formats.two_digits,
+    }
+    environment.tests["infinite"] = math.isinf
+    environment.globals |= {"ERROR_RATE": ERROR_RATE, "POINTS": formats.POINTS, "option": option}
+    environment.globals |= {"plot_convergence": plot_convergence, "plot_forest": plot_forest}
+    return environment
 
 
-def _png(plot: Plot, width: float) -> tuple[bytes, bool]:
-    """The image, and whether the font had every character."""
+def _picture(plot: Plot) -> Picture:
+    import matplotlib.style
+
     image = io.BytesIO()
     # The default style, since a user's own may send labels through LaTeX.
     with matplotlib.style.context("default"), warnings.catch_warnings(record=True) as caught:
+        # matplotlib has no class for this warning, so only its text tells it from others.
         warnings.filterwarnings("always", "Glyph|Matplotlib currently does not support")
-        ax = new_axes(plot.height, width)
+        ax = new_axes(plot.height, plot.width)
         plot.draw(ax)
         ax.get_figure(root=True).savefig(image, metadata={"Software": None})  # type: ignore[union-attr]
-    return image.getvalue(), not any("Glyph" in str(warning.message) for warning in caught)
-
-
-def _is_long(table: Table) -> bool:
-    rows = min(len(table.frame), table.rows_shown)
-    return rows > _MOST_OPEN_ROWS or len(table.columns) > _MOST_OPEN_COLUMNS
-
-
-def _cells(table: Table) -> list[list[tuple[str, bool]]]:
-    """The text of each cell that the page shows, and whether it is a number."""
-    rows = table.frame.head(table.rows_shown).to_dict("records")
-    forms = {column: form for column, (_, form) in table.columns.items()}
-    return [[_cell(row[column], form) for column, form in forms.items()] for row in rows]
-
-
-def _cell(value: Any, form: str) -> tuple[str, bool]:
-    if isinstance(value, bool):
-        return "yes" if value else "no", False
-    if isinstance(value, str):
-        return value, False
-    if pd.isna(value):
-        return "–", True
-    text = form.format(value).replace("% pt", " pt")
-    return text.replace("-", "−") if re.search("[1-9]", text) else text.lstrip("+-"), True
+    return Picture(image.getvalue(), not any("Glyph" in str(each.message) for each in caught))
 
 
 def _csv(frame: pd.DataFrame) -> bytes:

@@ -8,9 +8,8 @@ import pandas as pd
 from perturb.error.plots import plot_row_errors
 from perturb.output import file_word
 from perturb.report import findings
+from perturb.report.blocks import check_blocks, derivation_blocks, edits_blocks
 from perturb.report.budget import budget_section
-from perturb.report.check import check_blocks, derivation_blocks
-from perturb.report.edits import edits_blocks
 from perturb.report.findings import has_run
 from perturb.report.page import Block, Page, Plot, Section, Table, folded
 from perturb.report.sections import data_section, data_warnings

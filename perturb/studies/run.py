@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from perturb._files import write_together
 from perturb._parallel import each_result
 from perturb._progress import name_work, say, share
+from perturb._records import decode, encode
 
 
 @dataclass(frozen=True)
@@ -31,23 +31,25 @@ class Run:
     folder: Path | None = None
     progress: bool = False
 
-    def part(self, name: str, compute: Callable[[], Any], length: float = 1.0) -> Any:
-        """``compute()`` as JSON gives it back. `name` is unique in the study, and titles progress.
+    def part(
+        self, name: str, compute: Callable[[], Any], length: float = 1.0, kind: Any = Any
+    ) -> Any:
+        """``compute()``, stored as JSON and read back as a `kind`.
 
-        A part must take its randomness from the study's seed, never from a shared generator, so
-        that it gives the same result whichever parts ran before it. `length` is its fraction of
-        the present stretch of the progress bar.
+        `name` is unique in the study, and titles progress. A part must take its randomness from
+        the study's seed, never from a shared generator, so that it gives the same result whichever
+        parts ran before it. `length` is its fraction of the present stretch of the progress bar.
         """
         stored = self._stored(name)
         if self.progress and not name_work(name):  # a log gets a line for each part instead
             say(f"{name}{' (resumed)' if stored else ''}")
         with share(length):
             if stored:
-                return json.loads(stored)
+                return decode(kind, json.loads(stored))
             text = json.dumps(compute(), default=_simpler).encode()
         if self.folder:
             write_together(self.folder, {_file_name(name): f"{_digest(text)}\n".encode() + text})
-        return json.loads(text)
+        return decode(kind, json.loads(text))
 
     def parts_side_by_side(
         self, computations: Mapping[str, Callable[[], Any]], length: float = 1.0
@@ -82,17 +84,9 @@ def parts_folder(out: Path, depends_on: Any) -> Path:
     return out / ".parts" / _digest(json.dumps(depends_on, sort_keys=True).encode())[:16]
 
 
-def to_plain(value: Any) -> Any:
-    """`value` as strict JSON holds it: arrays as lists, tables as records, NaN and ±∞ as None."""
-    return json.loads(json.dumps(value, default=_simpler), parse_constant=lambda _: None)
-
-
 def _simpler(value: Any) -> Any:
-    if isinstance(value, pd.DataFrame):
-        return value.to_dict("records")
-    if isinstance(value, np.ndarray | np.generic | pd.Series):
-        return value.tolist()
-    raise TypeError(f"a study's results cannot hold a {type(value).__name__}")
+    """Arrays keep their NaN, which a part with no `kind` could not tell from null."""
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else encode(value)
 
 
 def _digest(content: bytes) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from perturb._progress import share
+from perturb._records import encode
 from perturb.error.problem import Problem
 from perturb.kernels.rbf import RBF
 from perturb.models.adapters import describe, split_pipeline
@@ -351,4 +352,4 @@ def _edit_comparison(table: NoisyTable, model: Any, run: Run, **options: Any) ->
         groups=table.groups,
         **options,
     )
-    return {"rows": len(table.y), **saved_comparison(comparison)}
+    return encode(saved_comparison(comparison))

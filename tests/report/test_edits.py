@@ -1,5 +1,4 @@
 import io
-import json
 
 import numpy as np
 import pytest
@@ -8,10 +7,7 @@ from numpy.testing import assert_allclose
 
 from perturb import compare_edits, edits
 from perturb._plotting import GREEN, new_axes
-from perturb.report.edits import edits_blocks
-from perturb.report.page import Plot, Section, Table
 from perturb.studies.comparison.plots import plot_forest
-from perturb.studies.comparison.result import saved_comparison
 
 
 @pytest.fixture(scope="module")
@@ -43,15 +39,3 @@ def test_the_plot_shows_the_margin_and_the_arms_within_it(result):
     (green,) = (line for line in ax.collections if same_color(line.get_color(), GREEN))
     names = {t.get_position()[1]: t.get_text() for t in ax.get_yticklabels()}
     assert names[green.get_segments()[0][0, 1]] == "Noisy copies"
-
-
-def test_the_section_is_built_from_saved_text_alone(result):
-    text = json.dumps(saved_comparison(result), default=lambda frame: frame.to_dict("records"))
-    blocks = edits_blocks(json.loads(text))
-    assert blocks[0] == result.summary
-    (method,) = (block for block in blocks if isinstance(block, Section))
-    assert "Noise fell on the test rows" in method.blocks[0]
-    assert next(b for b in blocks if isinstance(b, Table)).frame.equals(result.to_frame())
-    ax = new_axes()
-    next(b for b in blocks if isinstance(b, Plot)).draw(ax)
-    assert len(ax.collections) == len(result.to_frame()) - 1

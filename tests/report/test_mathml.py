@@ -9,9 +9,7 @@ import sympy as sp
 from sympy.parsing.sympy_parser import implicit_multiplication, parse_expr, standard_transformations
 
 from perturb import RBF, Linear, Matern, Polynomial, derive, load_results
-from perturb.report.check import derivation_blocks
-from perturb.report.mathml import typeset
-from perturb.report.page import Formula
+from perturb.report.mathml import derivation_lines, typeset
 
 SAMPLES = Path(__file__).parents[1] / "release" / "samples"
 SIGNS = {"−": "-", "·": "*", "γ": "g", "σ": "sigma"}
@@ -49,9 +47,9 @@ def test_brackets_keep_the_meaning(text):
 
 def test_a_derivations_wrapped_lines_say_what_sympy_derived():
     derivation = derive(RBF())
-    _, mean, variance, *_ = derivation_blocks(derivation.summary())
+    _, mean, variance, *_ = (text for text, _, _ in derivation_lines(derivation.summary()))
     for formula, truth in ((mean, derivation.mean), (variance, derivation.variance)):
-        shown = read_back(formula.text.partition(" = ")[2])
+        shown = read_back(formula.partition(" = ")[2])
         value = shown.subs({"r": 1.5, "g": 0.3, "sigma": 0.7, "d": 3})
         expected = truth.subs({"r2": 2.25, "gamma": 0.3, "sigma": 0.7, "d": 3})
         assert float(value) == pytest.approx(float(expected), rel=1e-12)
@@ -59,10 +57,10 @@ def test_a_derivations_wrapped_lines_say_what_sympy_derived():
 
 @pytest.mark.parametrize("kernel", [Linear(), Polynomial(degree=2), Matern()], ids=repr)
 def test_every_line_of_a_derivation_is_typeset(kernel):
-    formulas = [b for b in derivation_blocks(derive(kernel).summary()) if isinstance(b, Formula)]
+    formulas = [text for text, _, _ in derivation_lines(derive(kernel).summary()) if text]
     assert len(formulas) > 5
     for formula in formulas:
-        shown = "".join(tree(formula.text).itertext())
+        shown = "".join(tree(formula).itertext())
         assert shown
         assert not any(word in shown for word in ("*", "^", "_", "sigma", "gamma", "Integral"))
 

@@ -3,10 +3,12 @@
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from markupsafe import Markup
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from perturb import load_results, run_study
@@ -23,11 +25,33 @@ def sample(kind):
 
 
 def first_screen(data):
-    return SavedResults(data)._page.summary
+    """The text of the top of the page."""
+    html = SavedResults(data)._page.html.partition('<header id="summary">')[2]
+    html = html.partition("</header>")[0]
+
+    def texts(pattern, within=html):
+        return [Markup(found).striptags() for found in re.findall(pattern, within, re.DOTALL)]
+
+    headlines = [
+        SimpleNamespace(
+            label=texts("<dt>(.*?)</dt>", each)[0],
+            value=texts("<strong>(.*?)</strong>", each)[0],
+            doubt="".join(texts('"flag">(.*?)</span>', each)),
+            note=texts('"note">(.*?)</dd>', each)[0],
+        )
+        for each in re.findall("<div>.*?</div>", html, re.DOTALL)
+    ]
+    return SimpleNamespace(
+        text=Markup(html).striptags(),
+        noise=texts("<strong>(.*?)</strong>")[0],
+        question=texts('"asked">.*?</strong>(.*?)(?:<a |</p>)')[0],
+        headlines=headlines,
+        advice=texts("<li>(.*?)</li>"),
+    )
 
 
 def advice(data):
-    return " ".join(f"{each.action} {each.reason}" for each in first_screen(data).advice)
+    return " ".join(first_screen(data).advice)
 
 
 @pytest.mark.parametrize("kind", ["study", "edits", "check", "paper"])
@@ -35,10 +59,7 @@ def test_released_results_open_with_the_noise_and_no_theory(kind):
     summary = first_screen(sample(kind))
     assert re.match("(The n|N)oise .*standard deviation", summary.noise)
     assert len(summary.headlines) in (3, 4)
-    assert not re.search(
-        "Gram|matrix|drift",
-        repr([summary.question, summary.headlines, summary.advice, summary.plot.caption]),
-    )
+    assert not re.search("Gram|matrix|drift", summary.text)
     assert summary.advice
 
 
@@ -189,7 +210,7 @@ def comparison(edit, control, *, tuned_C=1.0):
         table=table.to_dict("records"),
         summary=summarise(table, errors, folds),
         winners=list(table.edit[(table.kind == "edit") & (table.verdict == "better")]),
-        choices=[{"edit": TUNED, "C": tuned_C, "gamma_factor": 1.0}],
+        choices=[{"edit": TUNED, "error": 0.2, "C": tuned_C, "gamma_factor": 1.0}],
     )
     return data
 
@@ -199,7 +220,7 @@ def comparison(edit, control, *, tuned_C=1.0):
     [
         (comparison(0, 0), "Keep the plain SVM.*could have gone unseen"),
         (comparison(0, -0.05), "Use the simple fix “Fix”"),
-        (comparison(-0.05, 0), r"Use Edit\. It beat plain tuning and"),
+        (comparison(-0.05, 0), r"Use Edit\. No simpler"),
         (comparison(-0.05, -0.05), "Use Edit, or a simple fix"),
         (comparison(-0.05, 0, tuned_C=100.0), "before you believe the win"),
     ],

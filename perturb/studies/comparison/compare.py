@@ -22,6 +22,7 @@ from perturb.studies.comparison.estimated_entries import read_entry_noise
 from perturb.studies.comparison.nested import ComparisonPlan, inner_splits, run_fold
 from perturb.studies.comparison.result import EditComparison, collect
 from perturb.studies.comparison.splits import ComparedSVM
+from perturb.studies.records import Protocol
 
 MOST_ROWS = 3000  # every arm holds dense matrices, and several decompose them
 _MOST_COPIED_ROWS = 15_000
@@ -144,7 +145,7 @@ def compare_edits(
         problem, recorded, model, arms, tries, inner_folds, draws, root_seed(rng), entries
     )
     tasks = [(plan, number) for number in range(len(problem.folds))]
-    protocol = {
+    protocol: dict[str, Any] = {
         "outer_folds": len(tasks),
         "inner_folds": inner_folds,
         "budget": budget,
@@ -159,7 +160,7 @@ def compare_edits(
         "margin": float(margin),
     }
     compiled_loops()  # here, so that the workers find them compiled
-    return collect(plan, run_tasks(run_fold, tasks, n_jobs=n_jobs), protocol)
+    return collect(plan, run_tasks(run_fold, tasks, n_jobs=n_jobs), Protocol(**protocol))
 
 
 def _repeated_problem(

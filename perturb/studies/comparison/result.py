@@ -14,11 +14,10 @@ from perturb.studies.comparison.arms import FIXED, NOISE_AWARE, REPAIRS, TUNED, 
 from perturb.studies.comparison.nested import ArmRecord, ComparisonPlan
 from perturb.studies.comparison.plots import plot_forest
 from perturb.studies.comparison.significance import LEVEL, corrected_t_test, holm, verdict
+from perturb.studies.records import Comparison, Protocol
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-NO_CONTROL_AS_GOOD = "no simple control did as well"  # the report looks for it in a saved summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,8 +45,7 @@ class EditComparison(Tabular):
     notes: list[str]
     fold_errors: pd.DataFrame
     choices: pd.DataFrame
-    _table: pd.DataFrame
-    _protocol: dict[str, Any]
+    _record: Comparison
 
     def to_frame(self) -> pd.DataFrame:
         """Return one line for each arm, with these columns.
@@ -67,34 +65,29 @@ class EditComparison(Tabular):
             Counts of its inner and outer fits: all of them, those that reached the step limit, and
             those whose matrix was indefinite before any repair.
         """
-        return self._table.copy()
+        return self._record.table.copy()
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each arm's difference from the tuned baseline, with its interval."""
-        return draw(plot_forest, ax, self._table, self._protocol["margin"])
+        return draw(plot_forest, ax, self._record.table, self._record.protocol.margin)
 
     def __repr__(self) -> str:
-        columns = self._table.loc[:, :"verdict"].join(self._table.equivalent)
+        table = self._record.table
+        columns = table.loc[:, :"verdict"].join(table.equivalent)
         shown = columns.to_string(index=False, float_format="{:.4f}".format)
         return "\n".join([shown, "", self.summary, *self.notes])
 
 
-def saved_comparison(result: EditComparison) -> dict[str, Any]:
-    """The plain dict that `report.edits.edits_blocks` reads."""
-    return {
-        "summary": result.summary,
-        "winners": result.winners,
-        "notes": result.notes,
-        "protocol": result._protocol,
-        "table": result.to_frame(),
-        "choices": result.choices,
-    }
+def saved_comparison(result: EditComparison) -> Comparison:
+    """The record of it that results.json holds."""
+    return result._record
 
 
 def collect(
-    plan: ComparisonPlan, by_fold: list[list[ArmRecord]], protocol: dict[str, Any]
+    plan: ComparisonPlan, by_fold: list[list[ArmRecord]], protocol: Protocol
 ) -> EditComparison:
     """Turn each fold's records into the result."""
+    assert protocol.margin is not None
     by_arm = list(zip(plan.arms, zip(*by_fold, strict=True), strict=True))
     kept, notes = [], []
     for arm, records in by_arm:
@@ -110,7 +103,7 @@ def collect(
     table = judge(errors, [arm.kind for arm, _ in kept], plan.problem.folds)
     for count in ("fits", "unconverged", "indefinite"):
         table[count] = [sum(getattr(r, count) for r in records) for _, records in kept]
-    table = table.join(equivalence(errors, plan.problem.folds, protocol["margin"]))
+    table = table.join(equivalence(errors, plan.problem.folds, protocol.margin))
     choices = pd.DataFrame(
         _choice(arm, fold, record) for arm, records in kept for fold, record in enumerate(records)
     )
@@ -123,24 +116,37 @@ def collect(
         summary += edge_caution(choices[choices.edit == TUNED], protocol)
     if plan.entries is not None:
         summary += _repair_sentence(table)
-    summary += equivalence_sentence(table, protocol["margin"])
+    summary += equivalence_sentence(table, protocol.margin)
     repaired = [arm.name for arm, records in kept if any(r.repaired for r in records)]
     notes += _fit_notes(table, repaired)
-    if plan.model.has_width and len(protocol["gamma_factor"]) == 1:
+    if plan.model.has_width and len(protocol.gamma_factor) == 1:
         notes.append(
-            f"Only C was tuned, as budget={protocol['budget']} makes no grid with gamma. An edit "
+            f"Only C was tuned, as budget={protocol.budget} makes no grid with gamma. An edit "
             "may win by standing in for a better gamma: use a budget such as 9, 12 or 16."
         )
-    return EditComparison(summary, list(winners.edit), notes, errors, choices, table, protocol)
+    record = Comparison(
+        rows=len(plan.problem.y),
+        summary=summary,
+        winners=list(winners.edit),
+        beats_controls=beats_controls(table, errors, plan.problem.folds),
+        notes=notes,
+        protocol=protocol,
+        table=table,
+        choices=choices,
+    )
+    return EditComparison(summary, record.winners, notes, errors, choices, record)
 
 
-def edge_caution(tuned: pd.DataFrame, protocol: dict[str, Any]) -> str:
+def edge_caution(tuned: pd.DataFrame, protocol: Protocol) -> str:
     """A sentence for a win over a baseline that mostly chose the end of its grid, or nothing."""
     ends = [
         f"{word} {name}"
-        for column, name in (("C", "C"), ("gamma_factor", "gamma"))
-        for word, end in (("smallest", min(protocol[column])), ("largest", max(protocol[column])))
-        if len(protocol[column]) > 1 and (tuned[column] == end).mean() > 0.5
+        for column, name, grid in (
+            ("C", "C", protocol.C),
+            ("gamma_factor", "gamma", protocol.gamma_factor),
+        )
+        for word, end in (("smallest", min(grid)), ("largest", max(grid)))
+        if len(grid) > 1 and (tuned[column] == end).mean() > 0.5
     ]
     if not ends:
         return ""
@@ -225,16 +231,27 @@ def summarise(
     text = f"{_named(winners)} beat {baseline}"
     if len(winners) > 1:
         text += f", the best of {len(winners)} edits that did"
-    # The best of each side was picked after the fact, so every such pair is in the family.
-    gap = errors[winners.edit.iloc[0]] - errors[controls.edit.iloc[0]]
-    p = corrected_t_test(gap.to_numpy()[None], folds).p[0] * len(edits)
-    if gap.mean() >= 0:
+    if winners.error.iloc[0] >= controls.error.iloc[0]:
         return f"{text}, but a simple control did as well: {_named(controls)}."
-    if p >= LEVEL:
+    if not beats_controls(table, errors, folds):
         return (
             f"{text}, but a simple control did as well within the uncertainty: {_named(controls)}."
         )
-    return f"{text}, and {NO_CONTROL_AS_GOOD}: the best was {_named(controls)}."
+    return f"{text}, and no simple control did as well: the best was {_named(controls)}."
+
+
+def beats_controls(table: pd.DataFrame, errors: pd.DataFrame, folds: list[Fold]) -> bool:
+    """Whether the best of the winning edits also beat the best simple control."""
+    ranked = table.sort_values("error", kind="stable")
+    edits = ranked[ranked.kind == "edit"]
+    winners = edits.edit[edits.verdict == "better"]
+    if winners.empty:
+        return False
+    control = ranked.edit[(ranked.kind == "control") & (ranked.edit != TUNED)].iloc[0]
+    difference = errors[winners.iloc[0]] - errors[control]
+    # The best of each side was picked after the fact, so every such pair is in the family.
+    p = corrected_t_test(difference.to_numpy()[None], folds).p[0] * len(edits)
+    return bool(difference.mean() < 0 and p < LEVEL)
 
 
 def _repair_sentence(table: pd.DataFrame) -> str:

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -157,7 +159,7 @@ def test_validation_rows_get_only_the_test_noise_that_they_lack(train, test, lac
 
 
 def test_a_baseline_at_the_edge_of_its_grid_is_pointed_out():
-    grid = {"C": [0.1, 1.0, 10.0], "gamma_factor": [1.0]}
+    grid = SimpleNamespace(C=[0.1, 1.0, 10.0], gamma_factor=[1.0])
     at_edge, inside = (
         pd.DataFrame({"C": C, "gamma_factor": 1.0}) for C in ([0.1, 0.1, 1], [0.1, 1, 10])
     )

@@ -1,0 +1,76 @@
+"""How pages write numbers: the templates' filters."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from perturb.error.metrics import ERROR_RATE, Metric
+from perturb.report.statistics import Estimate
+
+POINTS = "{:+.2%} pt"  # a table's format for a difference of errors
+
+
+def two_digits(number: float) -> str:
+    """Such as 0.68 or 120."""
+    return f"{float(f'{number:.2g}'):g}"
+
+
+def points(share: float, form: str = ".2f") -> str:
+    """A difference of shares, such as "1.20 points" or "1 point"."""
+    number = format(100 * share, form)
+    return f"{number} point" if number == "1" else f"{number} points"
+
+
+def amount(change: float, metric: Metric = ERROR_RATE) -> str:
+    """The size of a difference of values, to two digits."""
+    size = two_digits(abs(change))
+    return points(float(size), "g") if metric.is_share else size
+
+
+def rounded(found: Estimate, metric: Metric, is_change: bool) -> list[str]:
+    """An estimate and its interval's ends, to the place of the second digit of the width."""
+    if metric.is_share and not is_change:
+        return [f"{found.value:.1%}", f"{100 * found.low:.1f}", f"{found.high:.1%}"]
+    unit, name = (100, " points") if metric.is_share else (1, "")
+    width = unit * (found.high - found.low)
+    decimals = 1 - math.floor(math.log10(width)) if width > 0 else 3
+    if metric.is_share:
+        decimals = 2 if 0 < width < 0.5 else 1
+    form = f"z,.{max(decimals, 0)}f" if -4 < decimals < 6 else "z.3g"
+    value, low, high = (format(unit * number, form).replace("-", "−") for number in found)
+    return [value + name, low, high]
+
+
+class Cell(NamedTuple):
+    text: str
+    is_number: bool
+
+
+def cells(
+    frame: pd.DataFrame, columns: Mapping[str, str | tuple[str, str]], rows: int
+) -> list[list[Cell]]:
+    """The headings and the first `rows` of a table. Columns with nothing in them are left out.
+
+    `columns` gives each one's heading, or its heading and format, as in ``("Error", "{:.1%}")``.
+    """
+    shown = []
+    for name, column in columns.items():
+        if name in frame and frame[name].notna().any():
+            heading, form = (column, "{}") if isinstance(column, str) else column
+            body = [_cell(value, form) for value in frame[name].head(rows).tolist()]
+            shown.append([Cell(heading, any(cell.is_number for cell in body)), *body])
+    return [list(row) for row in zip(*shown, strict=True)]
+
+
+def _cell(value: Any, form: str) -> Cell:
+    if isinstance(value, bool):
+        return Cell("yes" if value else "no", False)
+    if isinstance(value, str):
+        return Cell(value, False)
+    if pd.isna(value):
+        return Cell("–", True)
+    text = form.format(value).replace("% pt", " pt")
+    return Cell(text.replace("-", "−") if re.search("[1-9]", text) else text.lstrip("+-"), True)

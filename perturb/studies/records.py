@@ -1,0 +1,207 @@
+"""What the commands find, as results.json holds it. docs/results.md describes the layout."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pandas as pd
+
+from perturb._records import Columns, Unbounded
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """All that is needed to run a command again."""
+
+    format: int
+    kind: str
+    command: str
+    settings: dict[str, Any]  # the command's options, by name
+    seed: int
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A part that did not run, and why."""
+
+    skipped: str
+
+
+# The data
+
+
+@dataclass(frozen=True)
+class Target:
+    """The numeric target of a regression."""
+
+    mean: float
+    spread: float
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The column whose rows stay together in the folds."""
+
+    name: str | None
+    count: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSummary:
+    """What a report says of any table and its noise."""
+
+    name: str
+    rows: int
+    rows_used: int
+    label: str
+    classes: str | None  # their names and sizes, or None for a regression
+    target: Target | None = None
+    groups: Groups | None = None
+    features: Columns
+    noise: str
+    noise_size: str  # its size alone, for the first screen
+    notes: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSummary(TableSummary):
+    """A study's table. `features` has feature, spread, noise and noise_to_spread."""
+
+    noise_on: Literal["train", "test", "both"] | None  # None if the noise is zero
+    other_noise: str | None = None  # its kinds besides independent Gaussian noise
+    is_noise_assumed: bool  # whether none was stated, so that a default stands in
+
+
+# perturb check
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelCheck:
+    """One kernel's `MomentCheck`, with its table as `convergence`."""
+
+    kernel: str
+    rows: int
+    passed: bool
+    conclusive: bool
+    max_z: Unbounded
+    threshold: float
+    draws: int
+    entries: int
+    untestable: int
+    convergence: pd.DataFrame
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckRecord:
+    """The checks, by the name of the kernel."""
+
+    data: DataSummary
+    scaled: bool
+    passed: bool
+    checks: dict[str, KernelCheck]
+
+
+# perturb edits
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """How `compare_edits` tuned and scored its arms."""
+
+    outer_folds: int
+    inner_folds: int
+    budget: int
+    C: list[float]
+    gamma_factor: list[float]
+    noisy_train: bool
+    noisy_test: bool
+    recorded: bool
+    noisy_entries: bool
+    copies: int
+    draws: int
+    margin: float | None  # None if equivalence was not tested
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """An `EditComparison`, with its frame as `table`."""
+
+    rows: int
+    summary: str
+    winners: list[str]
+    beats_controls: bool  # whether the best winner also beat the best control
+    notes: list[str]
+    protocol: Protocol
+    table: pd.DataFrame
+    choices: pd.DataFrame
+
+
+@dataclass(frozen=True, kw_only=True)
+class EditsRecord:
+    """The comparison around one `model`, whose settings are in words."""
+
+    data: DataSummary
+    model: str
+    edits: Comparison
+
+
+# perturb classify
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSummary(TableSummary):
+    """The training table, and the name of the new one.
+
+    `features` has feature, spread, train_error, new_error, train_missing and new_missing.
+    """
+
+    new_name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifierSettings:
+    """What the `PosteriorSVC` chose on all the training rows."""
+
+    C: float
+    gamma: float
+    class_weight: str | None
+    components: int
+    converged: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Validation:
+    """The cross-validation of the whole procedure."""
+
+    error: float
+    stderr: float
+    guess_error: float  # of always naming the largest class
+    by_class: pd.DataFrame  # class, rows, recall, precision
+    calibration: pd.DataFrame  # rows, stated, right
+    folds: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objects:
+    """The answers for the new objects, by column."""
+
+    id_name: str | None
+    id: list[Any] | None
+    row: list[int]
+    class_: list[Any]
+    probabilities: list[list[float]]
+    flip_probability: list[float]
+    repeat: list[str]  # the measurement most worth repeating, or ""
+    missing_values: list[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifyRecord:
+    """The classes of new objects, and how far to trust them."""
+
+    data: TrainingSummary
+    classes: list[Any]
+    model: ClassifierSettings
+    validation: Validation
+    objects: Objects
