@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from perturb.studies.noisy_table import NoisyTable
     from perturb.studies.run import Run
     from perturb.symbolic.derivation import Derivation
-    from perturb.symbolic.verification import Verification
+    from perturb.symbolic.verify.verification import Verification
 
 # These change where and how fast a command runs, and nothing that it finds.
 _NOT_SETTINGS = ("command", "out", "jobs", "scheduler", "json")

@@ -9,10 +9,10 @@ from typing import Any
 
 import sympy as sp
 
-from perturb.symbolic.comparison import Comparison
-from perturb.symbolic.identity import Deadline
-from perturb.symbolic.rules import expect_polynomial
+from perturb.symbolic.derive.rules import expect_polynomial
 from perturb.symbolic.symbols import NOISE, STD
+from perturb.symbolic.verify.comparison import Comparison
+from perturb.symbolic.verify.prover import Deadline
 
 x, y, u, v = sp.symbols("x y u v")
 e, e_ = NOISE["x"], NOISE["y"]

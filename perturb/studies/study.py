@@ -231,7 +231,9 @@ def _moment_check(
 
 
 def _derivation(table: NoisyTable, model: Any) -> str | None:
-    from perturb.symbolic.derive import derive  # SymPy is slow to load, and workers never need it
+    from perturb.symbolic.derive.routes import (
+        derive,  # SymPy is slow to load, and workers never need it
+    )
 
     try:
         return derive(table.as_seen_by(model)[0]).summary()

@@ -14,7 +14,7 @@ from perturb.noise import GaussianNoise, gaussian_rows
 from perturb.symbolic.derivation import Derivation
 from perturb.symbolic.evaluation import require_symbols
 from perturb.symbolic.features import FeatureProduct, FeatureSum
-from perturb.symbolic.verification import Verification, verify_by_feature
+from perturb.symbolic.verify.verification import Verification, verify_by_feature
 
 
 @dataclass(frozen=True, eq=False, repr=False)

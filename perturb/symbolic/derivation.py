@@ -13,6 +13,7 @@ from sklearn.base import clone
 from perturb._checks import Array, as_number
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.symbolic import symbols as s
+from perturb.symbolic.derive.rules import QUANTITIES, Equation, Step, split_condition
 from perturb.symbolic.evaluation import (
     as_function,
     checked_series,
@@ -22,8 +23,7 @@ from perturb.symbolic.evaluation import (
 )
 from perturb.symbolic.kernel import SymbolicKernel
 from perturb.symbolic.printing import as_latex, as_text, terms_of
-from perturb.symbolic.rules import QUANTITIES, Equation, Step, split_condition
-from perturb.symbolic.verification import Truth, Verification, verify_formulas
+from perturb.symbolic.verify.verification import Truth, Verification, verify_formulas
 
 _WIDTH, _INDENT = 88, 4
 _LATEX_WIDTH = 42  # roughly, in printed symbols

@@ -17,7 +17,7 @@ from perturb.kernels.base import Kernel, expectations_of
 from perturb.noise import NoisyRows
 from perturb.noise.rows import split_covariance
 from perturb.symbolic import symbols as s
-from perturb.symbolic.rules import QUANTITIES, Quantity, is_constant
+from perturb.symbolic.derive.rules import QUANTITIES, Quantity, is_constant
 
 _DIGITS = 60  # a variance under tiny noise is a difference of nearly equal terms
 _STEP_DIGITS = 30

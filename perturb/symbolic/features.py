@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 
 from perturb.symbolic import symbols as s
-from perturb.symbolic.identity import Deadline, proves_identity
+from perturb.symbolic.verify.prover import Deadline, proves_identity
 
 POINTS = {point: sp.Symbol(point) for point in "xyz"}
 ONE = sp.Dummy("one")

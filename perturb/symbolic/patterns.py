@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import cache, reduce
 from typing import TypeAlias
 
 import sympy as sp
 
+from perturb.expectations.base import ORDER
 from perturb.symbolic import symbols as s
 
 _MOST_POWER = 80  # a variance needs the factorial of twice this, which is still a float
 _MOST_TERMS = 128
+_MOST_NODES = 3000
 
 # Σ coefficient · q^power · exp(rate q), as {(power, rate): coefficient}
 Terms: TypeAlias = dict[tuple[int, sp.Expr], sp.Expr]
@@ -154,3 +156,25 @@ def _bessel_integral(factor: sp.Expr, is_positive: Sign) -> tuple[sp.Expr, sp.Ex
         raise _OutOfReach
     weight = scale * (2 * a / z) ** a * s.w ** (a - 1) / 2
     return weight, -a * s.w - z**2 / (4 * a * s.w), description
+
+
+class _BesselK(sp.besselk):
+    """K with the derivative rule that lowers the order, under which z^a K_a(z) stays one term."""
+
+    def fdiff(self, argindex: int = 2) -> sp.Expr:
+        a, z = self.args
+        return -_BesselK(a - 1, z) - a / z * self
+
+
+@cache
+def derivatives(profile: sp.Expr, q: sp.Symbol) -> tuple[sp.Expr, ...] | None:
+    """The profile and its derivatives away from any kink, or None if they grow too long."""
+    chain = [profile.replace(sp.besselk, _BesselK)]
+    # Multiplying out gathers like terms, but can take for ever on a product of sums.
+    is_simple = not any(part.has(q) for part in profile.atoms(sp.Add))
+    for _ in range(ORDER):
+        if sum(1 for _ in sp.preorder_traversal(chain[-1])) > _MOST_NODES:
+            return None
+        slope = chain[-1].diff(q).replace(sp.DiracDelta, lambda *_: sp.S.Zero)
+        chain.append(sp.factor_terms(sp.expand_mul(slope)) if is_simple else slope)
+    return tuple(f.replace(_BesselK, sp.besselk) for f in chain)

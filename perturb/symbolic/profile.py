@@ -13,7 +13,7 @@ import sympy as sp
 
 from perturb._checks import Array
 from perturb.symbolic import symbols as s
-from perturb.symbolic.expansion import derivatives
+from perturb.symbolic.patterns import derivatives
 
 _POSITIVE = np.geomspace(1e-12, 1e12, 2400)
 _MOST_DIPS = 50

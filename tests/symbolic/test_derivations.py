@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import sympy as sp
 
-from perturb.symbolic.generating import M_1, generating_steps
+from perturb.symbolic.derive.generating import M_1, generating_steps
 from perturb.symbolic.symbols import r2, t, u
 
 FOLDER = Path(__file__).parents[2] / "derivations"

@@ -19,9 +19,9 @@ from perturb import (
 )
 from perturb.noise import noisy_rows
 from perturb.symbolic import symbols as s
-from perturb.symbolic.derive import definition_of
-from perturb.symbolic.generating import coordinate_generating
-from perturb.symbolic.rules import complete_square, expect_polynomial
+from perturb.symbolic.derive.generating import coordinate_generating
+from perturb.symbolic.derive.routes import definition_of
+from perturb.symbolic.derive.rules import complete_square, expect_polynomial
 
 KERNELS = [
     Linear(),

@@ -4,8 +4,8 @@ import pytest
 import sympy as sp
 
 from perturb import RBF, Linear, Polynomial, RationalQuadratic, SymbolicKernel
-from perturb.symbolic import verification
-from perturb.symbolic.identity import Deadline, proves_identity
+from perturb.symbolic.verify import verification
+from perturb.symbolic.verify.prover import Deadline, proves_identity
 
 KERNELS = {
     "rbf": RBF(gamma=0.5),

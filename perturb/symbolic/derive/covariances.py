@@ -6,11 +6,9 @@ from functools import partial
 import sympy as sp
 
 from perturb.symbolic import symbols as s
-from perturb.symbolic.closed_forms import coordinate_moment, coordinate_moments_step
-from perturb.symbolic.features import POINTS, FeatureProduct, FeatureSum
-from perturb.symbolic.generating import gap_step, square_step
-from perturb.symbolic.printing import as_text
-from perturb.symbolic.rules import (
+from perturb.symbolic.derive.closed_forms import coordinate_moment, coordinate_moments_step
+from perturb.symbolic.derive.generating import gap_step, square_step
+from perturb.symbolic.derive.rules import (
     QUANTITIES,
     Equation,
     Quantity,
@@ -21,6 +19,8 @@ from perturb.symbolic.rules import (
     is_constant,
     named,
 )
+from perturb.symbolic.features import POINTS, FeatureProduct, FeatureSum
+from perturb.symbolic.printing import as_text
 
 VECTORS = {point: sp.MatrixSymbol(point, s.d, 1) for point in "xyz"}
 COVARIANCES = {point: sp.MatrixSymbol(f"Sigma_{point}", s.d, s.d) for point in "xyz"}

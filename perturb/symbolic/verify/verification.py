@@ -10,8 +10,8 @@ import sympy as sp
 
 from perturb.expectations.base import ORDER
 from perturb.symbolic import symbols as s
-from perturb.symbolic.comparison import Comparison, Gap, Point
-from perturb.symbolic.expansion import derivatives, expand_quantity
+from perturb.symbolic.derive.expansion import expand_quantity
+from perturb.symbolic.derive.rules import QUANTITIES, split_condition
 from perturb.symbolic.expression import read_formula
 from perturb.symbolic.features import (
     BY_FEATURE,
@@ -23,9 +23,10 @@ from perturb.symbolic.features import (
     require_enclosed,
     written_out,
 )
-from perturb.symbolic.identity import Deadline
-from perturb.symbolic.rules import QUANTITIES, split_condition
-from perturb.symbolic.slips import slips_by_feature, usual_slips
+from perturb.symbolic.patterns import derivatives
+from perturb.symbolic.verify.comparison import Comparison, Gap, Point
+from perturb.symbolic.verify.prover import Deadline
+from perturb.symbolic.verify.slips import slips_by_feature, usual_slips
 
 _SECONDS = 6.0  # of the 10 that are promised: reading, and a last step, cannot be interrupted
 _SIGNED = (

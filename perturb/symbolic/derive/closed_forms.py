@@ -13,10 +13,8 @@ import sympy as sp
 
 from perturb.expectations.quadratic_forms import moments_from_cumulants
 from perturb.symbolic import symbols as s
-from perturb.symbolic.generating import M_1, M, M_xz, generating_steps
-from perturb.symbolic.patterns import Terms, power_of_line
-from perturb.symbolic.printing import as_text
-from perturb.symbolic.rules import (
+from perturb.symbolic.derive.generating import M_1, M, M_xz, generating_steps
+from perturb.symbolic.derive.rules import (
     QUANTITIES,
     Equation,
     Quantity,
@@ -28,6 +26,8 @@ from perturb.symbolic.rules import (
     named,
     sum_over_coordinates,
 )
+from perturb.symbolic.patterns import Terms, power_of_line
+from perturb.symbolic.printing import as_text
 
 # Written out, a moment has a term for each partition of its order. These degrees keep it in hand.
 _WRITTEN_DEGREE = {"mean": 20, "variance": 10, "covariance": 5}

@@ -3,8 +3,7 @@
 import sympy as sp
 
 from perturb.symbolic import symbols as s
-from perturb.symbolic.printing import as_latex, as_text
-from perturb.symbolic.rules import (
+from perturb.symbolic.derive.rules import (
     QUANTITIES,
     Equation,
     Quantity,
@@ -16,6 +15,7 @@ from perturb.symbolic.rules import (
     factored,
     named,
 )
+from perturb.symbolic.printing import as_latex, as_text
 
 
 class M(sp.Function):

@@ -9,10 +9,17 @@ import sympy as sp
 from perturb.expectations.base import ORDER
 from perturb.expectations.quadratic_forms import moments_from_cumulants
 from perturb.symbolic import symbols as s
+from perturb.symbolic.derive.rules import (
+    QUANTITIES,
+    Equation,
+    Quantity,
+    Step,
+    Worked,
+    is_constant,
+    named,
+)
 from perturb.symbolic.printing import as_latex, as_text
-from perturb.symbolic.rules import QUANTITIES, Equation, Quantity, Step, Worked, is_constant, named
 
-_MOST_NODES = 3000
 _SHOWN_OPERATIONS = 70
 _EXPANDED = ("drift", "variance")
 _F = sp.symbols(f"f_0:{ORDER + 1}")
@@ -24,28 +31,6 @@ GENERAL_MEANINGS = {
     for n, symbol in enumerate(symbols)
 }
 _RING = sp.ring([s.sigma, s.d, *s.GEOMETRY], sp.QQ)[0]
-
-
-class _BesselK(sp.besselk):
-    """K with the derivative rule that lowers the order, under which z^a K_a(z) stays one term."""
-
-    def fdiff(self, argindex: int = 2) -> sp.Expr:
-        a, z = self.args
-        return -_BesselK(a - 1, z) - a / z * self
-
-
-@cache
-def derivatives(profile: sp.Expr, q: sp.Symbol) -> tuple[sp.Expr, ...] | None:
-    """The profile and its derivatives away from any kink, or None if they grow too long."""
-    chain = [profile.replace(sp.besselk, _BesselK)]
-    # Multiplying out gathers like terms, but can take for ever on a product of sums.
-    is_simple = not any(part.has(q) for part in profile.atoms(sp.Add))
-    for _ in range(ORDER):
-        if sum(1 for _ in sp.preorder_traversal(chain[-1])) > _MOST_NODES:
-            return None
-        slope = chain[-1].diff(q).replace(sp.DiracDelta, lambda *_: sp.S.Zero)
-        chain.append(sp.factor_terms(sp.expand_mul(slope)) if is_simple else slope)
-    return tuple(f.replace(_BesselK, sp.besselk) for f in chain)
 
 
 @cache

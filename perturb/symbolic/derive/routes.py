@@ -17,27 +17,33 @@ from perturb.kernels.rational_quadratic import RationalQuadratic
 from perturb.kernels.rbf import RBF
 from perturb.symbolic import symbols as s
 from perturb.symbolic.by_point import PointDerivation
-from perturb.symbolic.closed_forms import (
+from perturb.symbolic.derivation import Derivation
+from perturb.symbolic.derive.closed_forms import (
     derive_exponentials,
     derive_linear,
     derive_mixture,
     derive_polynomial,
 )
-from perturb.symbolic.covariances import MEANINGS, derive_with_covariance
-from perturb.symbolic.derivation import Derivation
-from perturb.symbolic.evaluation import symbols_of
-from perturb.symbolic.expansion import (
+from perturb.symbolic.derive.covariances import MEANINGS, derive_with_covariance
+from perturb.symbolic.derive.expansion import (
     GENERAL_MEANINGS,
     GENERAL_SLOPES,
-    derivatives,
     derive_series,
     expansions,
     small_noise_step,
 )
+from perturb.symbolic.derive.rules import (
+    QUANTITIES,
+    Equation,
+    Step,
+    Worked,
+    coordinate_term,
+    result_steps,
+)
+from perturb.symbolic.evaluation import symbols_of
 from perturb.symbolic.expression import general_statistic
 from perturb.symbolic.kernel import SymbolicKernel, expression_of, parameters_of, profile_of
-from perturb.symbolic.patterns import exponential_terms, power_of_line, scale_mixture
-from perturb.symbolic.rules import QUANTITIES, Equation, Step, Worked, coordinate_term, result_steps
+from perturb.symbolic.patterns import derivatives, exponential_terms, power_of_line, scale_mixture
 
 # A product of two entries has the square of the number of terms. Past these, nobody could read it.
 _MOST_TERMS, _MOST_POWER, _MOST_DEGREE = 5, 2, 8

@@ -10,7 +10,7 @@ import sympy as sp
 
 from perturb.symbolic import symbols as s
 from perturb.symbolic.evaluation import value_of
-from perturb.symbolic.identity import Deadline, OutOfReach, proves_identity
+from perturb.symbolic.verify.prover import Deadline, OutOfReach, proves_identity
 
 Point: TypeAlias = dict[sp.Symbol, sp.Expr]
 

@@ -1,0 +1,1 @@
+"""Verifying: proofs, counterexamples, and the usual slips."""
