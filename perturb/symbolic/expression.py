@@ -16,6 +16,13 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from perturb.symbolic import symbols as s
+from perturb.symbolic.features import (
+    POINTS,
+    FeatureProduct,
+    FeatureSum,
+    OverFeatures,
+    require_enclosed,
+)
 
 _MOST_EXPONENT = 200
 _MOST_BESSEL_ORDER = 50
@@ -37,9 +44,12 @@ _FUNCTIONS: Functions = {
     "abs": lambda x: sp.Max(x, -x),  # SymPy's Abs treats a plain symbol as complex
     "max": sp.Max,
     "min": sp.Min,
+    "sum": FeatureSum,
+    "prod": FeatureProduct,
 }
 _BINARY = ("besselj", "besselk", "max", "min")
 _SYMBOLS = {"r2": s.r2, "dot": s.dot}
+_OF_THE_POINTS = (s.r2, s.dot, s.dot_xx, s.dot_yy, POINTS["x"], POINTS["y"])
 _CONSTANTS = {"pi": sp.pi, "E": sp.E}  # in text only: a SymPy symbol named E is not the number
 _TAKEN = re.compile(
     r"expr|parameters|pi|E|[dtuvw]|[xyz](_k)?|(r2|dot|[sS]igma)(_[xyz]+)?|e_[xyz]|(f|g|kappa)_\d+"
@@ -59,10 +69,8 @@ _TYPESET = str.maketrans(
 )
 
 
-def read_expression(
-    expr: Any, parameters: Mapping[str, sp.Expr] | None = None
-) -> tuple[sp.Expr, sp.Symbol]:
-    """Return a user's kernel in this package's own symbols, and the statistic it is written in.
+def read_kernel(expr: Any, parameters: Mapping[str, sp.Expr] | None = None) -> sp.Expr:
+    """Return a kernel in r2, dot, dot_xx, dot_yy, and sums and products over the features.
 
     Each of `parameters` is replaced by what it maps to: a number, or a symbol.
     """
@@ -71,16 +79,31 @@ def read_expression(
             f"expr {expr} is a general profile, which has no values: only derive takes it"
         )
     advice = (
-        "put a number in its place or give it one in parameters, and use only r2 (squared "
-        "distance) or dot (inner product)"
+        "put a number in its place or give it one in parameters, and write the points as r2 "
+        "(squared distance), dot (inner product), dot_xx, dot_yy, or x and y inside sum or prod"
     )
-    profile = _Reader("expr", {**_SYMBOLS, **(parameters or {})}, advice).read(expr)
-    statistics = profile.free_symbols & {s.r2, s.dot}
-    if len(statistics) != 1:
-        problem = "uses both r2 and dot" if statistics else "is a constant"
+    symbols = {symbol.name: symbol for symbol in _OF_THE_POINTS}
+    kernel = _Reader("expr", {**symbols, **(parameters or {})}, advice).read(expr)
+    require_enclosed(kernel, "expr")
+    if not kernel.has(*_OF_THE_POINTS):
         raise ValueError(
-            f"expr {problem}: write it in either r2 (squared distance) or dot (inner product)"
+            "expr is a constant: write it in r2 (squared distance), dot (inner product), or sum "
+            "and prod over the features"
         )
+    for part in kernel.atoms(OverFeatures):
+        if part.has(*s.GEOMETRY):
+            raise ValueError(f"expr has {part}: inside {part.word}, write the points as x and y")
+    return kernel
+
+
+def read_expression(
+    expr: Any, parameters: Mapping[str, sp.Expr] | None = None
+) -> tuple[sp.Expr, sp.Symbol]:
+    """Return a kernel of r2 alone or of dot alone, and that statistic."""
+    profile = read_kernel(expr, parameters)
+    statistics = profile.free_symbols & set(_OF_THE_POINTS)
+    if statistics not in ({s.r2}, {s.dot}):
+        raise ValueError("expr uses both r2 and dot, or coordinates: write it in one of the two")
     return profile, statistics.pop()
 
 
@@ -207,7 +230,7 @@ class _Reader:
         if isinstance(expr, sp.Add | sp.Mul | sp.Pow):
             return self._build(expr.func, *map(self._from_sympy, expr.args))
         name = getattr(expr, "word", type(expr).__name__)
-        if name not in self.more_functions and getattr(sp, name, None) is not type(expr):
+        if not isinstance(expr, OverFeatures) and getattr(sp, name, None) is not type(expr):
             raise self._refusal(f"uses the undefined function {name}: write it out")
         self._require_known(name)
         return self._call(name, *map(self._from_sympy, expr.args))
@@ -224,7 +247,7 @@ class _Reader:
     def _call(self, name: str, *arguments: sp.Expr) -> sp.Expr:
         self._require_known(name)
         name, first = name.lower(), arguments[0]
-        varies = self.is_kernel and first.has(s.r2, s.dot)
+        varies = self.is_kernel and first.has(*_OF_THE_POINTS)
         if name == "gamma" and varies:
             raise self._refusal("may take gamma of a number only")
         is_high = first.is_number and abs(first) > _MOST_BESSEL_ORDER
@@ -249,7 +272,7 @@ class _Reader:
         for power in expr.atoms(sp.Pow):
             if power.base == 0:
                 raise self._refusal(f"holds {power}, which has no derivative: use a base above 0")
-            if power.base.free_symbols and power.exp.is_number and abs(power.exp) > _MOST_EXPONENT:
+            if not power.base.is_number and power.exp.is_number and abs(power.exp) > _MOST_EXPONENT:
                 raise self._refusal(
                     f"has the power {float(power.exp):g}: use at most {_MOST_EXPONENT}"
                 )

@@ -21,10 +21,6 @@ class OverFeatures(sp.Function):
     operation: Any
     is_number = False  # even sum(1) depends on the number of features
 
-    @property
-    def free_symbols(self) -> set[sp.Symbol]:
-        return self.args[0].free_symbols | {s.d}
-
     def _sympystr(self, printer: Any) -> str:
         return f"{self.word}({printer._print(self.args[0])})"
 
