@@ -1,71 +1,194 @@
-"""Lets pickles made by release 0.1.0 load, though the classes that they name have moved.
+"""Loads the pickles of release 0.1.0, which held private classes in either of two layouts.
 
-A pickle names each class by its module, private classes included. tests/release has samples.
+Later pickles hold none (see `_stored`), so these tables are complete. The old objects are read
+only for their attributes, as they were then: today's classes may lose any name or field.
 """
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
+State: TypeAlias = dict[str, Any]
 
-class Obsolete:
-    """Stands in for an object that a pickle holds and that nothing reads any longer."""
+# The classes that those pickles can name, by their module then.
+_CLASSES = {
+    "data.units": "BarMeaning",
+    "edits.base": "Chain TrainingRows Units",
+    "edits.edited_svc": "EditedSVC",
+    "edits.expected_hinge": "Span",
+    "edits.from_labels": "Conformal LabelMix",
+    "edits.from_noise": "Debias EntryNoise ExpectedGram NoiseDraw",
+    "edits.machine": "Machine",
+    "edits.noise_aware": "NoiseAwareSVC",
+    "edits.span": "Span",
+    "edits.spectral": "Clip Flip Power Ridge Shift Truncate",
+    "edits.training": "TrainingRows Units",
+    "expectations.laplacian": "LaplacianExpectations",
+    "expectations.linear": "LinearExpectations",
+    "expectations.polynomial": "PolynomialExpectations",
+    "expectations.profile": "ExactExpectations QuadratureExpectations",
+    "expectations.radial": "MixtureExpectations",
+    "expectations.rescaled": "RescaledExpectations",
+    "expectations.sampled": "SampledExpectations",
+    "expectations.sums": "SumExpectations Term",
+    "kernels.combination": "Product Sum",
+    "kernels.conversion": "FunctionKernel",
+    "kernels.laplacian": "Laplacian",
+    "kernels.linear": "Linear LinearFormulas",
+    "kernels.matern": "Matern MaternExpectations MaternFormulas",
+    "kernels.mixture": "MixtureFormulas",
+    "kernels.polynomial": "Polynomial PolynomialFormulas",
+    "kernels.rational_quadratic": (
+        "RationalQuadratic RationalQuadraticExpectations RationalQuadraticFormulas"
+    ),
+    "kernels.rbf": "RBF RBFExpectations RBFFormulas",
+    "models.machine": "KernelMachine",
+    "noise": "GaussianNoise NoisyRows",
+    "noise.base": "NoiseSum",
+    "noise.custom": "CustomNoise",
+    "noise.gaussian": "GaussianNoise",
+    "noise.rows": "NoisyRows",
+    "noise.systematic": "BatchNoise Bias",
+    "recorded.calibration": "Calibration",
+    "recorded.deconvolution": "Prior _Units",
+    "recorded.denoiser": "Denoiser",
+    "recorded.error_columns": "ErrorColumns",
+    "recorded.gaussian": "Component",
+    "recorded.mixture": "Mixture",
+    "recorded.posterior_machine": "PosteriorMachine",
+    "recorded.posterior_svc": "PosteriorSVC",
+    "symbolic.approximate": "ApproximateFormulas",
+    "symbolic.exact": "ExactFormulas",
+    "symbolic.kernel": "SymbolicKernel",
+    "symbolic.profile": "SymbolicProfile",
+    "symbolic.shape": "Profile",
+}
 
-
-_OBSOLETE = f"{__name__}.Obsolete"
-
-# Each released module and class, and the class that now takes its state.
-_MOVED = {
-    "perturb.edits.machine": {"Machine": "perturb.models.machine.KernelMachine"},
-    "perturb.edits.span": {"Span": "perturb.edits.expected_hinge.Span"},
-    "perturb.edits.training": {
-        "TrainingRows": "perturb.edits.base.TrainingRows",
-        "Units": "perturb.edits.base.Units",
-    },
-    "perturb.kernels.linear": {"LinearFormulas": _OBSOLETE},
-    "perturb.kernels.matern": {"MaternFormulas": _OBSOLETE},
-    "perturb.kernels.mixture": {"MixtureFormulas": _OBSOLETE},
-    "perturb.kernels.polynomial": {"PolynomialFormulas": _OBSOLETE},
-    "perturb.kernels.rational_quadratic": {"RationalQuadraticFormulas": _OBSOLETE},
-    "perturb.kernels.rbf": {"RBFFormulas": _OBSOLETE},
-    "perturb.symbolic.approximate": {"ApproximateFormulas": _OBSOLETE},
-    "perturb.symbolic.exact": {"ExactFormulas": _OBSOLETE},
-    "perturb.symbolic.shape": {"Profile": _OBSOLETE},
+# Users hold these too, though they never name them: their modules today.
+_UNLISTED = {
+    "Sum": "perturb.kernels.combination",
+    "Product": "perturb.kernels.combination",
+    "FunctionKernel": "perturb.kernels.conversion",
+    "NoiseSum": "perturb.noise.base",
 }
 
 
-def _add_released_names(module: ModuleType) -> None:
-    def moved(name: str) -> Any:
-        if name not in _MOVED[module.__name__]:
-            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-        home, _, new_name = _MOVED[module.__name__][name].rpartition(".")
-        return getattr(import_module(home), new_name)
+class _Attributes:
+    """Stands in for an object of a private class that is gone."""
 
-    vars(module)["__getattr__"] = moved
+    value = None  # a fitted machine held its kernel's method of this name
 
 
-def restore_names(package: str) -> None:
-    """Give the modules of `package` the names that they have lost."""
-    for name in _MOVED:
-        if name.startswith(f"{package}."):
-            _add_released_names(import_module(name))
+def _find_class(module: str, name: str) -> type:
+    if name not in _CLASSES.get(module.removeprefix("perturb."), "").split():
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    if name in _UNLISTED:
+        return vars(import_module(_UNLISTED[name]))[name]
+    for package in map(import_module, ("perturb", "perturb.edits")):
+        if name in package.__all__:
+            return getattr(package, name)
+    return _Attributes
 
 
-class RemovedModules:
-    """An import finder of last resort, which makes the released modules that are gone."""
+class _Importer:
+    """Lets each of those modules be imported, and supply the classes that it has lost."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name in _MOVED else None  # type: ignore[arg-type]
+        if not name.startswith("perturb.") or name.removeprefix("perturb.") not in _CLASSES:
+            return None
+        finders = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path, target) for finder in finders)
+        spec: Any = next(filter(None, specs), None) or ModuleSpec(name, self)  # type: ignore[arg-type]
+        spec.loader.create_module = self.create_module
+        return spec
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        module = ModuleType(spec.name)
+        vars(module)["__getattr__"] = partial(_find_class, spec.name)
+        return module
 
     def exec_module(self, module: ModuleType) -> None:
-        _add_released_names(module)
+        """A module that is gone has no code."""
 
 
 def install() -> None:
-    """Let the removed modules be imported."""
-    sys.meta_path.append(RemovedModules())
+    """Let `pickle` find every class that the release's pickles name."""
+    sys.meta_path.insert(0, _Importer())
+
+
+def migrate(cls: type, state: State) -> State:
+    """Turn the attributes that the release pickled for this class into version 1 of its state."""
+    for base in cls.__mro__:
+        if base.__module__.startswith("perturb.") and base.__name__ in _MIGRATIONS:
+            fitted, convert = _MIGRATIONS[base.__name__]
+            if fitted in state:
+                return convert(state)
+    return state
+
+
+def _classifier(state: State) -> State:
+    machine = vars(state.pop("_machine"))
+    return state | {"_coefficients": machine["coefficients"], "_intercepts": machine["intercepts"]}
+
+
+def _noise_aware_svc(state: State) -> State:
+    state["_blur"] = vars(state.pop("_span"))["blur"]
+    return _classifier(state)
+
+
+def _denoiser(state: State) -> State:
+    columns = dict(vars(state.pop("_error_columns")))
+    columns["meanings"] = {
+        column: {key: vars(meaning)[key] for key in ("factor", "is_relative", "power", "multiple")}
+        for column, meaning in columns["meanings"].items()
+    }
+    prior = vars(state.pop("_prior"))
+    units, mixture = vars(prior["_units"]), vars(prior["_mixture"])
+    components = [dict(vars(component)) for component in mixture["components"]]
+    prior = units | {"weights": mixture["weights"], "components": components}
+    return state | {"_column_roles": columns, "_prior_arrays": prior}
+
+
+def _posterior_svc(state: State) -> State:
+    fitted = vars(state.pop("_fitted"))
+    state["_prior"], state["_calibration"] = fitted["prior"], vars(fitted["calibration"])["logs"]
+    state["_support"] = vars(state["_machine"])["support"]
+    return _classifier(_denoiser(state))
+
+
+def _conformal(state: State) -> State:
+    first = vars(state.pop("first_"))
+    return state | {"coefficients_": first["coefficients"], "intercepts_": first["intercepts"]}
+
+
+def _noise_edit(state: State) -> State:
+    state["_rows"], state["_new"] = _row_arrays(state.pop("rows_")), None
+    return state | _units(state.pop("units_"))
+
+
+def _training_rows(state: State) -> State:
+    noises = {key: _row_arrays(state.get(key)) for key in ("_expected", "_carried", "_new")}
+    return {"_entry_stds": {}} | state | noises | _units(state["_units"])
+
+
+def _row_arrays(rows: Any) -> tuple[Any, ...] | None:
+    return None if rows is None else tuple(vars(rows)[key] for key in ("X", "var", "cov"))
+
+
+def _units(units: Any) -> State:
+    return {"_units": tuple(vars(units)[key] for key in ("centre", "scale", "columns"))}
+
+
+# By public class: an attribute that only the release's fitted objects have, and their migration.
+_MIGRATIONS: dict[str, tuple[str, Callable[[State], State]]] = {
+    "EditedSVC": ("_machine", _classifier),
+    "NoiseAwareSVC": ("_machine", _noise_aware_svc),
+    "Denoiser": ("_prior", _denoiser),
+    "PosteriorSVC": ("_machine", _posterior_svc),
+    "Conformal": ("first_", _conformal),
+    "TrainingRows": ("_units", _training_rows),
+} | dict.fromkeys(("ExpectedGram", "Debias", "NoiseDraw", "EntryNoise"), ("rows_", _noise_edit))

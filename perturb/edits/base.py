@@ -10,27 +10,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 
-from perturb._checks import Array, as_floats, as_labels, as_rows
+from perturb._checks import Array, as_floats, as_labels
 from perturb._parallel import Seed, generator
+from perturb._stored import Stored
 from perturb.kernels.base import Kernel
-from perturb.models.gram import check_gram
-from perturb.noise import AffineMap, GaussianNoise, NoiseLike, NoisyRows, gaussian_rows, noise_of
+from perturb.models.gram import as_gram, as_new_gram, check_gram
+from perturb.noise import GaussianNoise, NoisyRows, noise_of
+
+# Edits are pickled, so they hold these tuples in place of private objects.
+RowArrays: TypeAlias = tuple[Array, Array, Array | None]  # the X, var and cov of `NoisyRows`
+# The kernel sees (X − centre) / scale, for the user's X. The last item names the user's columns.
+Scaling: TypeAlias = tuple[float | Array, float | Array, list[Any] | None]
 
 
-@dataclass(frozen=True, eq=False)
-class Units(AffineMap):
-    """The scaling of each feature, from the user's units to those that the kernel sees."""
-
-    columns: list[Any] | None = None  # the user's names for the features
-
-    def attach(self, X: Array, noise: NoiseLike) -> NoisyRows:
-        """Give scaled rows a noise that is stated in the user's units."""
-        stated = gaussian_rows(X * self.scale + self.centre, noise, columns=self.columns)
-        return stated.mapped(self).around(X)
+def row_arrays(rows: NoisyRows | None) -> RowArrays | None:
+    return None if rows is None else (rows.X, rows.var, rows.cov)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class TrainingRows:
+class TrainingRows(Stored):
     """The training rows, as `Edit.edit_train` receives them. Its arrays are read-only.
 
     Attributes
@@ -52,17 +50,17 @@ class TrainingRows:
     weights: Array
     kernel: Kernel | None
     rng: np.random.Generator
-    _expected: NoisyRows | None = None  # with the noise that the model should be ready for
-    _carried: NoisyRows | None = None  # with the noise that is already in the rows
-    _new: NoisyRows | None = None  # the rows that `edit_new` will get, if their noise is known
-    _units: Units = Units()
+    _expected: RowArrays | None = None  # with the noise that the model should be ready for
+    _carried: RowArrays | None = None  # with the noise that is already in the rows
+    _new: RowArrays | None = None  # the rows that `edit_new` will get, if their noise is known
+    _units: Scaling = (0.0, 1.0, None)
     _spectra: list[tuple[Array, Array, Array]] = field(default_factory=list)
     _entry_stds: dict[float, Array] = field(default_factory=dict)  # by multiple of `_expected`
 
     @property
     def noise(self) -> GaussianNoise | None:
         """The noise given to `fit` or `compare_edits`, in the units of `X`; None without any."""
-        return None if self._expected is None else noise_of(self._expected)
+        return None if self._expected is None else noise_of(NoisyRows(*self._expected))
 
     def eigh(self, K: Array) -> tuple[Array, Array]:
         """Eigenvalues of `K` in rising order, shape (n,), and eigenvectors as columns, (n, n).
@@ -81,7 +79,7 @@ class TrainingRows:
         return f"TrainingRows({len(self.y)} rows, kernel={self.kernel!r}, noise={self.noise!r})"
 
 
-class Edit(BaseEstimator, ABC):
+class Edit(Stored, BaseEstimator, ABC):
     """A change to the Gram matrix, with the matching treatment of new rows.
 
     A subclass keeps its constructor's arguments under their own names, as any scikit-learn
@@ -164,25 +162,18 @@ class Edit(BaseEstimator, ABC):
         array, or a pair of arrays
             The edited `K`, or with `K_new` both edited matrices.
         """
-        gram = as_rows(K, "K")
-        check_gram(gram, "K")
+        gram = as_gram(K, "K", is_repaired=has_repair(self))
         labels = np.zeros(len(gram)) if y is None else as_labels(y, len(gram))
         ones, chain = np.ones(len(gram)), Chain([self])
         train = TrainingRows(X=None, y=labels, weights=ones, kernel=None, rng=generator(rng))
         edited = chain.edit_train(gram, train).copy()
         if K_new is None:
             return edited
-        new = as_rows(K_new, "K_new")
-        if new.shape[1] != len(gram):
-            raise ValueError(f"K_new must have a column for each of the {len(gram)} rows of K")
+        new = as_new_gram(K_new, "K_new", len(gram), type(self).__name__)
         return edited, chain.edit_new(new, None).copy()
 
 
 EditLike: TypeAlias = Edit | Sequence[Edit] | None
-
-
-class NotApplicable(ValueError):
-    """A method needs something that this kernel does not have."""
 
 
 class Chain(Edit):
@@ -257,6 +248,13 @@ def as_edit(edit: object, name: str = "edit") -> Edit:
         f"{name} must be an instance of perturb.edits.Edit, such as Ridge(alpha=0.1), or a list "
         f"of them, not {edit!r}"
     )
+
+
+def has_repair(edit: Edit) -> bool:
+    """Whether some step makes any symmetric matrix positive semidefinite."""
+    if isinstance(edit, Chain):
+        return any(has_repair(as_edit(step)) for step in edit._listed())
+    return edit._leaves_valid(False)
 
 
 def read_only(array: Array) -> Array:

@@ -8,23 +8,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from perturb._checks import Array, as_count, as_number
 from perturb.edits.base import (
     Chain,
     Edit,
     EditLike,
-    NotApplicable,
     TrainingRows,
-    Units,
     as_edit,
+    has_repair,
     read_only,
+    row_arrays,
 )
-from perturb.edits.classifier import KernelClassifier, fit_to_gram, generator_of, is_precomputed
 from perturb.edits.spectral import Clip
 from perturb.expectations.memory import require_room
 from perturb.kernels.base import Kernel, expectations_of
-from perturb.models.gram import check_gram, has_cholesky, negativity
+from perturb.models.classifier import (
+    KernelClassifier,
+    NotApplicable,
+    fit_to_gram,
+    generator_of,
+    is_precomputed,
+)
+from perturb.models.gram import as_entries, as_gram, as_new_gram, has_cholesky, negativity
 from perturb.models.solvers.libsvm import MOST_LIBSVM_STEPS
 from perturb.noise import NoiseLike, gaussian_rows
 
@@ -126,6 +133,8 @@ class EditedSVC(KernelClassifier):
                 f"indefinite must be 'repair', 'warn' or 'raise', not {self.indefinite!r}"
             )
         edit = as_edit(self.edit)
+        if is_precomputed(self.kernel):
+            as_entries(X, "X")  # before scikit-learn reads it, and gives advice that is for rows
         K, train = self._gram(*self._read(X, y, sample_weight), noise_std)
         edited = edit_gram(edit, K, train, repair=self.indefinite == "repair")
         self.edit_, self.negativity_ = edited.chain, edited.negativity
@@ -155,7 +164,7 @@ class EditedSVC(KernelClassifier):
         if is_precomputed(self.kernel):
             if noise_std is not None:
                 raise ValueError("noise_std needs input rows: pass them, with a kernel")
-            check_gram(X, "X, with kernel='precomputed',")
+            as_gram(X, "X", is_repaired=self.indefinite == "warn" or has_repair(as_edit(self.edit)))
             K = X[np.ix_(kept, kept)]
         else:
             self.kernel_, self._rows = self._kernel_for(X), read_only(X[kept])
@@ -170,10 +179,16 @@ class EditedSVC(KernelClassifier):
             weights=read_only(weights[kept]),
             kernel=self.kernel_,
             rng=generator_of(self.random_state),
-            _expected=noisy,
-            _carried=noisy,
-            _units=Units(columns=self._feature_names()),
+            _expected=row_arrays(noisy),
+            _carried=row_arrays(noisy),
+            _units=(0.0, 1.0, self._feature_names()),
         )
+
+    def _pair_scores(self, X: ArrayLike) -> Array:
+        check_is_fitted(self)
+        if self.kernel_ is None:
+            as_new_gram(X, "X", self.n_features_in_, type(self).__name__)
+        return super()._pair_scores(X)
 
     def _columns(self, X: Array) -> Array:
         if self._rows is None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from perturb._checks import Array, as_number
 from perturb.edits.base import Edit, TrainingRows
-from perturb.edits.classifier import fit_to_gram, step_limit
+from perturb.models.classifier import fit_to_gram, step_limit
 from perturb.models.gram import feature_variance
 from perturb.models.machine import pair_signs
 
@@ -36,8 +36,9 @@ class Conformal(Edit):
         classes = _classes(self, train)
         codes = np.searchsorted(classes, train.y)
         self.signs_ = pair_signs(len(classes))
-        self.first_ = fit_to_gram(K, codes, C, train.weights, max_iter=step_limit(len(K)))
-        self.converged_ = self.first_.converged
+        first = fit_to_gram(K, codes, C, train.weights, max_iter=step_limit(len(K)))
+        self.coefficients_, self.intercepts_ = first.coefficients, first.intercepts
+        self.converged_ = first.converged
         self.factors_ = self._factors(K)
         return K * np.outer(self.factors_, self.factors_)
 
@@ -48,7 +49,7 @@ class Conformal(Edit):
         return was_valid
 
     def _factors(self, K: Array) -> Array:
-        scores = self.first_.scores(K)
+        scores = K @ self.coefficients_ + self.intercepts_
         leads = [(scores[:, side != 0] * side[side != 0]).min(axis=1) for side in self.signs_.T]
         return np.exp(-self.strength_ * np.max(leads, axis=0) ** 2)
 

@@ -3,41 +3,15 @@
 Each adds its own change to the matrix it is given, so earlier edits in a chain are kept.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import ClassVar
 
 import numpy as np
 
 from perturb._checks import Array, as_number
-from perturb.edits.base import Edit, NotApplicable, TrainingRows
+from perturb.edits.base import Edit, RowArrays, TrainingRows
 from perturb.kernels.base import expectations_of
-from perturb.noise import GaussianNoise, NoiseLike, NoisyRows, as_noise
-
-
-@contextmanager
-def needing_moments(user: str, kernel: object) -> Iterator[None]:
-    """Say who needed what the kernel cannot give, such as a moment that is infinite."""
-    try:
-        yield
-    except ValueError as error:
-        raise NotApplicable(f"{user} cannot apply to {kernel!r}: {error}") from error
-
-
-def constructor_noise(
-    noise: NoiseLike,
-    owner: object,
-    advice: str = "pass the error bars to fit(X, y, noise_std=...) or to compare_edits",
-) -> GaussianNoise:
-    """Read a constructor's `noise`, which cross-validation cannot slice by row."""
-    checked = as_noise(noise)
-    kind, value = checked._given
-    if value.ndim == (3 if kind == "cov" else 2) and len(value) > 1:
-        raise ValueError(
-            f"{type(owner).__name__}'s noise differs by row, and cross-validation cannot slice a "
-            f"constructor argument: leave it out, and {advice}"
-        )
-    return checked
+from perturb.models.classifier import NotApplicable, constructor_noise, needing_moments
+from perturb.noise import NoiseLike, NoisyRows, noisy_rows
 
 
 class _NoiseEdit(Edit):
@@ -45,7 +19,7 @@ class _NoiseEdit(Edit):
     scale: float
     _source: ClassVar[str] = "train_noise or test_noise"
 
-    def _learn(self, train: TrainingRows, given: NoisyRows | None) -> None:
+    def _learn(self, train: TrainingRows, given: RowArrays | None) -> NoisyRows:
         """Keep the kernel and the rows, with this edit's own noise or else the `given` one."""
         name = type(self).__name__
         self.scale_ = as_number(self.scale, f"{name}'s scale", least=0)
@@ -54,16 +28,25 @@ class _NoiseEdit(Edit):
                 f"{name} needs the input rows, which kernel='precomputed' does not give: pass "
                 "the rows and a kernel"
             )
-        self.kernel_, self.units_ = train.kernel, train._units
+        self.kernel_, self._units = train.kernel, train._units
         self.noise_ = None if self.noise is None else constructor_noise(self.noise, self)
         if self.noise_ is not None:
-            given = self.units_.attach(train.X, self.noise_)
-        if given is None:
+            rows = self._with_own_noise(train.X)
+        elif given is not None:
+            rows = NoisyRows(*given).scale_noise(self.scale_)
+        else:
             raise ValueError(
                 f"{name} needs to know the noise: give {name}(noise=...), or error bars in "
                 f"fit(X, y, noise_std=...), or {self._source} in compare_edits"
             )
-        self.rows_ = given.scale_noise(self.scale_)
+        self._rows = rows.X, rows.var, rows.cov
+        return rows
+
+    def _with_own_noise(self, X: Array) -> NoisyRows:
+        """The noise is stated in the user's units, which may not be those of `X`."""
+        centre, scale, columns = self._units
+        stated = noisy_rows(X * scale + centre, self.noise_, columns=columns)
+        return stated.scale_noise(self.scale_ / scale).around(X)
 
 
 class _DriftEdit(_NoiseEdit):
@@ -71,14 +54,13 @@ class _DriftEdit(_NoiseEdit):
 
     new_rows: str
     _sign: ClassVar[int]
-    _new: NoisyRows | None = None
 
     def edit_train(self, K: Array, train: TrainingRows) -> Array:
-        self._learn(train, train._expected if self._sign > 0 else train._carried)
+        rows = self._learn(train, train._expected if self._sign > 0 else train._carried)
         if self.new_rows not in ("one-sided", "two-sided"):
             raise ValueError(f"new_rows must be 'one-sided' or 'two-sided', not {self.new_rows!r}")
         self._new = train._new
-        expectations, rows = expectations_of(self.kernel_), self.rows_
+        expectations = expectations_of(self.kernel_)
         with needing_moments(type(self).__name__, self.kernel_):
             mean = expectations.pairs(rows, rows).mean.copy()
             np.fill_diagonal(mean, expectations.diagonal(rows).mean)
@@ -86,13 +68,13 @@ class _DriftEdit(_NoiseEdit):
 
     def edit_new(self, K: Array, X: Array | None) -> Array:
         assert X is not None  # edit_train refuses precomputed kernels
-        expectations, rows = expectations_of(self.kernel_), self.rows_
+        expectations, rows = expectations_of(self.kernel_), NoisyRows(*self._rows)
         if self.new_rows == "one-sided":
             new = NoisyRows.clean(X)
         elif self.noise_ is not None:
-            new = self.units_.attach(X, self.noise_).scale_noise(self.scale_)
+            new = self._with_own_noise(X)
         elif self._new is not None:
-            new = self._new.around(X).scale_noise(self.scale_)
+            new = NoisyRows(*self._new).around(X).scale_noise(self.scale_)
         else:
             new = rows.mean_noise_around(X)
         with needing_moments(type(self).__name__, self.kernel_):
@@ -101,7 +83,7 @@ class _DriftEdit(_NoiseEdit):
             )
 
     def _drifted(self, K: Array, clean: Array, mean: Array) -> Array:
-        # In this order a mean far smaller than the clean value keeps its digits.
+        # In this order a mean far smaller than the clean value avoids cancellation.
         return (K - self._sign * clean) + self._sign * mean
 
 
@@ -176,15 +158,15 @@ class NoiseDraw(_NoiseEdit):
         self.scale = scale
 
     def edit_train(self, K: Array, train: TrainingRows) -> Array:
-        self._learn(train, train._expected)
-        self.copy_ = self.rows_.sample(train.rng)
+        rows = self._learn(train, train._expected)
+        self.copy_ = rows.sample(train.rng)
         value = expectations_of(self.kernel_).value
-        return (K - value(self.rows_.X, self.rows_.X)) + value(self.copy_, self.copy_)
+        return (K - value(rows.X, rows.X)) + value(self.copy_, self.copy_)
 
     def edit_new(self, K: Array, X: Array | None) -> Array:
         assert X is not None  # edit_train refuses precomputed kernels
         value = expectations_of(self.kernel_).value
-        return (K - value(X, self.rows_.X)) + value(X, self.copy_)
+        return (K - value(X, NoisyRows(*self._rows).X)) + value(X, self.copy_)
 
 
 class EntryNoise(_NoiseEdit):
@@ -241,12 +223,12 @@ class EntryNoise(_NoiseEdit):
             )
         if train.X is None:
             raise NotApplicable("with kernel='precomputed', EntryNoise needs std=: give it one")
-        self._learn(train, train._expected)
+        rows = self._learn(train, train._expected)
         known = train._entry_stds if self.noise_ is None else {}
         if self.scale_ not in known:
             expectations = expectations_of(self.kernel_)
             with needing_moments(type(self).__name__, self.kernel_):
-                stds = np.sqrt(expectations.pairs(self.rows_, self.rows_).variance)
-                np.fill_diagonal(stds, np.sqrt(expectations.diagonal(self.rows_).variance))
+                stds = np.sqrt(expectations.pairs(rows, rows).variance)
+                np.fill_diagonal(stds, np.sqrt(expectations.diagonal(rows).variance))
             known[self.scale_] = stds
         return known[self.scale_]

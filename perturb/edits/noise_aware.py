@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_count, as_number
-from perturb.edits.classifier import KernelClassifier, fit_to_gram
 from perturb.edits.expected_hinge import (
     BASIS_SIZE,
     MOST_STEPS,
@@ -15,9 +14,14 @@ from perturb.edits.expected_hinge import (
     Span,
     require_feature_space,
 )
-from perturb.edits.from_noise import constructor_noise, needing_moments
 from perturb.expectations.memory import require_room
 from perturb.kernels.base import Kernel, expectations_of
+from perturb.models.classifier import (
+    KernelClassifier,
+    constructor_noise,
+    fit_to_gram,
+    needing_moments,
+)
 from perturb.noise import NoiseLike, gaussian_rows
 
 
@@ -120,14 +124,14 @@ class NoiseAwareSVC(KernelClassifier):
             require_room(len(rows), len(rows))
             with needing_moments(type(self).__name__, self.kernel_):
                 require_feature_space(expectations, rows.X, basis_size)
-            self._span, self._points = Span.around(expectations, rows), rows.X
+            self._blur, self._points = np.zeros(X.shape[1]), rows.X
             self._keep(fit_to_gram(expectations.value(rows.X, rows.X), codes, C, weights))
             return self
         with needing_moments(type(self).__name__, self.kernel_):
             problem = NoiseAwareProblem(expectations, rows, codes, basis_size)
-        self._span, self._points = problem.span, problem.points
+        self._blur, self._points = problem.span.blur, problem.points
         self._keep(problem.solve(C * weights, tol=tol, max_iter=max_iter))
         return self
 
     def _columns(self, X: Array) -> Array:
-        return self._span.values(expectations_of(self.kernel_), X, self._points)
+        return Span(self._blur).values(expectations_of(self.kernel_), X, self._points)

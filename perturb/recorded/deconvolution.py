@@ -7,8 +7,9 @@ a bound.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -17,7 +18,7 @@ from perturb._checks import Array, as_count
 from perturb._parallel import Seed, generator
 from perturb.noise import NoisyRows
 from perturb.noise.designs import latin_hypercube
-from perturb.recorded.gaussian import Marginal
+from perturb.recorded.gaussian import Component, Marginal
 from perturb.recorded.limits import LimitedRows, censored_moments, with_limits
 from perturb.recorded.mixture import Mixture, fit_mixture
 
@@ -38,111 +39,92 @@ def fit_prior(rows: NoisyRows, *, components: int | None = None, rng: Seed = 0) 
         )
     if components is not None and as_count(components, "n_components") > len(rows):
         raise ValueError(f"n_components must be at most the number of rows, {len(rows)}")
-    units = _Units.of(rows)
-    return Prior(units, fit_mixture(units.standardise(rows), components, generator(rng)))
+    centre, spread = _feature_moments(rows)
+    standard = _standardised(rows, centre, spread)
+    return Prior(centre, spread, fit_mixture(standard, components, generator(rng)))
 
 
-@dataclass(frozen=True, eq=False)
-class _Units:
-    """Each feature's true mean and standard deviation, in which the mixture is fitted."""
+def _feature_moments(rows: NoisyRows) -> tuple[Array, Array]:
+    """Each feature's true mean and standard deviation, which is 0 if constant or never observed.
 
-    centre: Array  # (d,)
-    spread: Array  # (d,), 0 for a feature that is constant or never observed
+    Each is deconvolved alone, by Fisher scoring, so that huge error bars count for little.
+    Where the noise explains all of the spread, the variance is half of its standard error.
+    """
+    observed = np.isfinite(rows.X) & np.isfinite(rows.var)
+    if isinstance(rows, LimitedRows):  # start as if each limit were a measurement
+        is_limit = (rows.sides != 0) & observed.any(axis=0)
+        filled = np.where(is_limit, rows.bounds, rows.X), np.where(is_limit, 0.0, rows.var)
+        return censored_moments(rows, *_feature_moments(NoisyRows(*filled)))
+    features = np.arange(rows.X.shape[1])
+    noise = np.where(observed, rows.var, np.inf)
+    best = noise.argmin(axis=0)
+    centre = np.where(observed.any(axis=0), rows.X[best, features], 0.0)
+    offsets = np.where(observed, rows.X - centre, 0.0)
+    reach = np.abs(offsets).max(axis=0)
+    varies = reach > 0
+    reach = np.maximum(reach, np.sqrt(noise[best, features]))[varies]
+    values, noise = offsets[:, varies] / reach, noise[:, varies] / reach / reach
+    variance = np.ones(len(reach))
+    for _ in range(_SCORING_STEPS):
+        weights = 1 / (1 + noise / variance)
+        mean = np.average(values, axis=0, weights=weights)
+        information = (weights**2).sum(axis=0)
+        excess = (weights**2 * (values - mean) ** 2 - variance * weights * (1 - weights)).sum(0)
+        variance = np.maximum(excess / information, variance / np.sqrt(2 * information))
+    spread = np.zeros(len(centre))
+    centre[varies] += mean * reach
+    spread[varies] = np.sqrt(variance) * reach
+    return centre, spread
 
-    @classmethod
-    def of(cls, rows: NoisyRows) -> "_Units":
-        """Deconvolve each feature alone, by Fisher scoring, so wild error bars count for little.
 
-        Where the noise explains all of the spread, the variance is half of its standard error.
-        """
-        observed = np.isfinite(rows.X) & np.isfinite(rows.var)
-        if isinstance(rows, LimitedRows):  # start as if each limit were a measurement
-            is_limit = (rows.sides != 0) & observed.any(axis=0)
-            filled = np.where(is_limit, rows.bounds, rows.X), np.where(is_limit, 0.0, rows.var)
-            start = cls.of(NoisyRows(*filled))
-            return cls(*censored_moments(rows, start.centre, start.spread))
-        features = np.arange(rows.X.shape[1])
-        noise = np.where(observed, rows.var, np.inf)
-        best = noise.argmin(axis=0)
-        centre = np.where(observed.any(axis=0), rows.X[best, features], 0.0)
-        offsets = np.where(observed, rows.X - centre, 0.0)
-        reach = np.abs(offsets).max(axis=0)
-        varies = reach > 0
-        reach = np.maximum(reach, np.sqrt(noise[best, features]))[varies]
-        values, noise = offsets[:, varies] / reach, noise[:, varies] / reach / reach
-        variance = np.ones(len(reach))
-        for _ in range(_SCORING_STEPS):
-            weights = 1 / (1 + noise / variance)
-            mean = np.average(values, axis=0, weights=weights)
-            information = (weights**2).sum(axis=0)
-            excess = (weights**2 * (values - mean) ** 2 - variance * weights * (1 - weights)).sum(0)
-            variance = np.maximum(excess / information, variance / np.sqrt(2 * information))
-        spread = np.zeros(len(centre))
-        centre[varies] += mean * reach
-        spread[varies] = np.sqrt(variance) * reach
-        return cls(centre, spread)
-
-    def standardise(self, rows: NoisyRows) -> NoisyRows:
-        """The rows in these units. Missing values, and constant features, are 0 ± infinity."""
-        scale = np.where(self.spread > 0, self.spread, 1.0)
-        missing = ~np.isfinite(rows.var) | (self.spread == 0)
-        if np.isnan(rows.X).any():
-            missing = missing | np.isnan(rows.X)
-        X = np.where(missing, 0.0, (rows.X - self.centre) / scale)
-        var = np.where(missing, np.inf, rows.var / scale / scale)
-        standard = NoisyRows(X, var)
-        if rows.cov is not None:
-            pairs = missing[:, :, None] | missing[:, None, :]
-            standard = NoisyRows(X, var, np.where(pairs, 0.0, rows.cov / scale / scale[:, None]))
-        if not isinstance(rows, LimitedRows):
-            return standard
-        bounds = (rows.bounds - self.centre) / scale
-        return with_limits(standard, bounds, rows.sides * (self.spread > 0))
+def _standardised(rows: NoisyRows, centre: Array, spread: Array) -> NoisyRows:
+    """The rows in these units. Missing values, and constant features, are 0 ± infinity."""
+    scale = np.where(spread > 0, spread, 1.0)
+    missing = ~np.isfinite(rows.var) | (spread == 0)
+    if np.isnan(rows.X).any():
+        missing = missing | np.isnan(rows.X)
+    X = np.where(missing, 0.0, (rows.X - centre) / scale)
+    var = np.where(missing, np.inf, rows.var / scale / scale)
+    standard = NoisyRows(X, var)
+    if rows.cov is not None:
+        pairs = missing[:, :, None] | missing[:, None, :]
+        standard = NoisyRows(X, var, np.where(pairs, 0.0, rows.cov / scale / scale[:, None]))
+    if not isinstance(rows, LimitedRows):
+        return standard
+    bounds = (rows.bounds - centre) / scale
+    return with_limits(standard, bounds, rows.sides * (spread > 0))
 
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """Σₖ πₖ N(mₖ, Vₖ): the distribution of the true rows, in the features' own units."""
+    """The distribution of the true rows: a mixture of Gaussians in (x − centre) / spread."""
 
-    _units: _Units
-    _mixture: Mixture
+    centre: Array  # (d,): each feature's true mean, estimated from that feature alone
+    spread: Array  # (d,): its true standard deviation likewise, and 0 if it is constant
+    mixture: Mixture
+
+    def to_arrays(self) -> dict[str, Any]:
+        """The form in which an estimator stores it."""
+        return {
+            "centre": self.centre,
+            "spread": self.spread,
+            "weights": self.weights,
+            "components": [asdict(component) for component in self.mixture.components],
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Any]) -> Self:
+        components = tuple(Component(**component) for component in arrays["components"])
+        return cls(arrays["centre"], arrays["spread"], Mixture(arrays["weights"], components))
 
     @property
     def weights(self) -> Array:
-        """π, shape (K,)."""
-        return self._mixture.weights
-
-    @property
-    def means(self) -> Array:
-        """m, shape (K, d)."""
-        means = np.array([component.mean for component in self._mixture.components])
-        return self._units.centre + self._units.spread * means
-
-    @property
-    def covariances(self) -> Array:
-        """V, shape (K, d, d)."""
-        covariances = np.array([component.covariance for component in self._mixture.components])
-        return covariances * np.outer(self._units.spread, self._units.spread)
-
-    @property
-    def centre(self) -> Array:
-        """Each feature's true mean, estimated from that feature alone, shape (d,)."""
-        return self._units.centre
-
-    @property
-    def spread(self) -> Array:
-        """Each feature's true standard deviation, likewise, shape (d,). It is 0 if constant."""
-        return self._units.spread
+        """The components' weights, shape (K,)."""
+        return self.mixture.weights
 
     def standardise(self, X: Array) -> Array:
         """(X − centre) / spread for rows of shape (..., d), and 0 for constant features."""
         return (X - self.centre) / np.where(self.spread > 0, self.spread, np.inf)
-
-    def log_likelihood(self, rows: NoisyRows) -> Array:
-        """log Σₖ πₖ N(w; mₖ, Vₖ + Σ), shape (n,), without missing values and constant features."""
-        standard = self._units.standardise(rows)
-        jacobian = np.log(np.where(np.isfinite(standard.var), self.spread, 1.0)).sum(axis=1)
-        return self._mixture.log_likelihood(standard) - jacobian
 
     def posterior(self, rows: NoisyRows) -> "Posterior":
         """The distribution of the true row behind each of these."""
@@ -233,8 +215,8 @@ class Posterior:
 
     def _blocks(self, vectors: int = 0) -> Iterator[tuple[slice, list[Marginal], Array]]:
         """Blocks of rows: their places, their marginals, and the responsibilities, (rows, K)."""
-        standard = self._prior._units.standardise(self._rows)
-        for place, marginals, joint in self._prior._mixture.blocks(standard, vectors):
+        standard = _standardised(self._rows, self._prior.centre, self._prior.spread)
+        for place, marginals, joint in self._prior.mixture.blocks(standard, vectors):
             yield place, marginals, softmax(joint, axis=1)
 
     @cached_property

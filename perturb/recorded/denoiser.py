@@ -2,22 +2,53 @@
 
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_memory, validate_data
 
 from perturb._checks import Array
 from perturb._parallel import root_seed
+from perturb._stored import Stored
 from perturb.data.pairing import Errors, Limits
-from perturb.edits.classifier import generator_of
-from perturb.noise import NoiseLike
-from perturb.recorded.deconvolution import Posterior, fit_prior
+from perturb.models.classifier import generator_of
+from perturb.models.gram import AS_FLOATS, masked_as_nan
+from perturb.noise import NoiseLike, NoisyRows
+from perturb.recorded.deconvolution import Posterior, Prior, fit_prior
 from perturb.recorded.error_columns import ErrorColumns, with_numeric_flags
 
 
-class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class DeconvolvingEstimator(Stored, BaseEstimator):
+    """An estimator that finds the noise in the columns of X, and fits a prior to the true rows."""
+
+    limits: Limits
+    n_components: int | None
+    random_state: Any
+
+    def _fit_prior(self, table: Array, memory: Any = None) -> tuple[NoisyRows, Prior, int]:
+        """Fit to a validated X. Return its rows, their prior, and the seed that was drawn."""
+        columns = ErrorColumns.of(self)
+        rows, seed = columns.read_training(table), root_seed(generator_of(self.random_state))
+        prior = check_memory(memory).cache(fit_prior)(rows, components=self.n_components, rng=seed)
+        self._column_roles, self._prior_arrays = dict(vars(columns)), prior.to_arrays()
+        self.n_components_ = len(prior.weights)
+        return rows, prior, seed
+
+    def _rows(self, X: ArrayLike) -> NoisyRows:
+        check_is_fitted(self)
+        return ErrorColumns(**self._column_roles).read(self._validate(X, reset=False))
+
+    def _validate(self, X: ArrayLike, *, reset: bool) -> Array:
+        X = masked_as_nan(with_numeric_flags(X, self.limits))
+        return validate_data(self, X, reset=reset, **AS_FLOATS)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class Denoiser(OneToOneFeatureMixin, TransformerMixin, DeconvolvingEstimator):
     """w → E[x | w]: the best guess at the true row x behind each recorded row w = x + ε.
 
     `fit` learns the distribution of the true rows, a mixture of Gaussians, and uses no labels.
@@ -65,14 +96,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Learn the distribution of the true rows from `X` and its error columns, without `y`."""
-        self.__dict__.pop("_prior", None)  # a fit that fails must not leave half of an older one
-        X = with_numeric_flags(X, self.limits)
-        table = validate_data(self, X, dtype=np.float64, ensure_all_finite=False)
-        self._error_columns = ErrorColumns.of(self)
-        rows = self._error_columns.read_training(table)
-        seed = root_seed(generator_of(self.random_state))
-        self._prior = fit_prior(rows, components=self.n_components, rng=seed)
-        self.n_components_ = len(self._prior.weights)
+        vars(self).pop("_prior_arrays", None)  # a failed fit must not leave half of an older one
+        self._fit_prior(self._validate(X, reset=True))
         return self
 
     def transform(self, X: ArrayLike) -> Array:
@@ -88,17 +113,13 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             ``.mean`` and ``.variance`` of shape (m, d), ``.covariance`` of shape (m, d, d), and
             ``.sample(rng, draws)``.
         """
-        check_is_fitted(self, "_prior")
-        X = with_numeric_flags(X, self.limits)
-        table = validate_data(self, X, reset=False, dtype=np.float64, ensure_all_finite=False)
-        return self._prior.posterior(self._error_columns.read(table))
+        rows = self._rows(X)
+        return Prior.from_arrays(self._prior_arrays).posterior(rows)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Return the names of the features, shape (d,), without those of their error columns."""
-        check_is_fitted(self, "_prior")
-        return super().get_feature_names_out(input_features)[self._error_columns.features]
+        check_is_fitted(self)
+        return super().get_feature_names_out(input_features)[self._column_roles["features"]]
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_prior_arrays")

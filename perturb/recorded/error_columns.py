@@ -12,7 +12,7 @@ from perturb.data.error_bars import combine_bars
 from perturb.data.names import named
 from perturb.data.pairing import Errors, Limits, pair_errors, pair_limits, suggest_pattern, unpaired
 from perturb.data.units import BarMeaning, bar_meaning
-from perturb.edits.from_noise import constructor_noise
+from perturb.models.classifier import constructor_noise
 from perturb.noise import NoiseLike, NoisyRows, gaussian_rows
 from perturb.noise.gaussian import LARGEST_STD
 from perturb.recorded.limits import with_limits
@@ -20,11 +20,14 @@ from perturb.recorded.limits import with_limits
 
 @dataclass(frozen=True, eq=False)
 class ErrorColumns:
-    """Which columns of X are features, and where the noise of each is stated."""
+    """Which columns of X are features, and where the noise of each is stated.
+
+    Estimators store these fields, so they hold nothing private.
+    """
 
     features: list[int]
     bars: dict[int, list[int]]  # by a feature's column: its error column, or its upper and lower
-    meanings: dict[int, BarMeaning]  # by an error column: what its name says, such as 2SE or %
+    meanings: dict[int, dict[str, Any]]  # by an error column: the `BarMeaning` of its name
     flags: dict[int, int]  # by a feature's column: the one that flags its limits
     noise: NoiseLike
     names: list[str] | None  # of all the columns
@@ -78,7 +81,7 @@ class ErrorColumns:
             warnings.warn(
                 f"no row of X has both a value and an error bar in column "
                 f"{', '.join(map(self._name, empty))}, so it is taken to be 0: fill it or drop it",
-                stacklevel=3,
+                stacklevel=4,
             )
         return rows
 
@@ -97,7 +100,7 @@ class ErrorColumns:
                 )
         if not self.meanings:
             return std
-        meanings = [self.meanings[column] for column in self.bars[feature]]
+        meanings = [BarMeaning(**self.meanings[column]) for column in self.bars[feature]]
         sizes = [
             meaning.sizes(np.abs(bar), X[:, feature]) / (meaning.multiple or 1)
             for meaning, bar in zip(meanings, bars, strict=True)
@@ -158,7 +161,7 @@ def _find_flags(
     return {names.index(feature): names.index(flag) for feature, flag in pairs.items()}
 
 
-def _meanings(bars: dict[int, list[int]], names: list[str]) -> dict[int, BarMeaning]:
+def _meanings(bars: dict[int, list[int]], names: list[str]) -> dict[int, dict[str, Any]]:
     meanings = {
         column: bar_meaning(names[feature], names[column])
         for feature, pair in bars.items()
@@ -171,8 +174,9 @@ def _meanings(bars: dict[int, list[int]], names: list[str]) -> dict[int, BarMean
                 "its name, as in x_ci95"
             )
         if meaning.doubt:
-            warnings.warn(meaning.doubt, stacklevel=4)
-    return meanings
+            warnings.warn(meaning.doubt, stacklevel=5)
+    stored = ("factor", "is_relative", "power", "multiple")
+    return {at: {key: getattr(meaning, key) for key in stored} for at, meaning in meanings.items()}
 
 
 def _check_named_bars(bars: dict[int, list[int]], names: list[str]) -> None:
@@ -185,7 +189,7 @@ def _check_named_bars(bars: dict[int, list[int]], names: list[str]) -> None:
         warnings.warn(
             f"X has columns named like error bars, and they are used as features: to use them as "
             f"error bars, give errors={pattern!r}",
-            stacklevel=4,
+            stacklevel=5,
         )
     elif any(
         bars.get(names.index(feature)) != [names.index(name) for name in pair]
@@ -218,7 +222,7 @@ def _find_bars(errors: Errors, width: int, names: list[str] | None) -> dict[int,
         warnings.warn(
             f"these columns fit the pattern of errors but pair with no feature, so they are used "
             f"as features: {named(strays)}. Pair them by name with errors=, or drop them",
-            stacklevel=4,
+            stacklevel=5,
         )
     place = {name: column for column, name in enumerate(names)}
     return {place[feature]: [place[name] for name in pair] for feature, pair in pairs.items()}

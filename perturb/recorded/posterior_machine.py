@@ -13,9 +13,9 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 from perturb._checks import Array
-from perturb.edits.classifier import fit_to_gram
 from perturb.expectations.memory import require_room
 from perturb.kernels.base import Kernel, expectations_of
+from perturb.models.classifier import fit_to_gram
 from perturb.models.machine import KernelMachine, class_pairs, row_blocks
 from perturb.noise import NoisyRows
 from perturb.recorded.calibration import Calibration

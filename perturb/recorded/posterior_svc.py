@@ -4,22 +4,23 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, check_memory, validate_data
 
 from perturb._checks import Array, as_count, as_number
-from perturb._parallel import root_seed, stream
+from perturb._parallel import stream
 from perturb.data.pairing import Errors, Limits
-from perturb.edits.classifier import SupportVectorClassifier, generator_of
-from perturb.kernels.base import Kernel
+from perturb.kernels.base import Kernel, expectations_of
+from perturb.models.classifier import SupportVectorClassifier
+from perturb.models.machine import KernelMachine
 from perturb.models.solvers.libsvm import MOST_LIBSVM_STEPS
-from perturb.noise import NoiseLike, NoisyRows
-from perturb.recorded.deconvolution import fit_prior
-from perturb.recorded.error_columns import ErrorColumns, with_numeric_flags
+from perturb.noise import NoiseLike
+from perturb.recorded.calibration import Calibration
+from perturb.recorded.deconvolution import Prior
+from perturb.recorded.denoiser import DeconvolvingEstimator
+from perturb.recorded.error_columns import with_numeric_flags
 from perturb.recorded.posterior_machine import LabelledPosteriors, PosteriorMachine
 
 
-class PosteriorSVC(SupportVectorClassifier):
+class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
     """An SVM on E[x | w], the posterior mean of the true row x behind each recorded row w.
 
     The posteriors are those of `Denoiser`, and know nothing of the labels. Badly measured rows
@@ -88,19 +89,15 @@ class PosteriorSVC(SupportVectorClassifier):
         C = as_number(self.C, "C", above=0)
         max_iter = as_count(self.max_iter, "max_iter")
         table, labels, weights = self._read(with_numeric_flags(X, self.limits), y, None)
-        self._error_columns = ErrorColumns.of(self)
-        rows = self._error_columns.read_training(table)
-        seed = root_seed(generator_of(self.random_state))
-        cached_fit = check_memory(self.memory).cache(fit_prior)
-        prior = cached_fit(rows, components=self.n_components, rng=seed)
+        rows, prior, seed = self._fit_prior(table, self.memory)
         kept = weights > 0
         codes = np.searchsorted(self.classes_, labels[kept])
         train = LabelledPosteriors(prior, rows[kept], codes, weights[kept])
-        self.kernel_, self.n_components_ = self._kernel_for(train.points), len(prior.weights)
-        self._fitted = PosteriorMachine.fit(
-            train, self.kernel_, C=C, max_iter=max_iter, rng=stream(seed, 0)
-        )
-        self._keep(self._fitted.machine)
+        self.kernel_ = self._kernel_for(train.points)
+        fit = PosteriorMachine.fit(train, self.kernel_, C=C, max_iter=max_iter, rng=stream(seed, 0))
+        assert fit.calibration is not None
+        self._support, self._calibration = fit.machine.support, fit.calibration.logs
+        self._keep(fit.machine)
         return self
 
     def decision_function(self, X: ArrayLike) -> Array:
@@ -111,7 +108,7 @@ class PosteriorSVC(SupportVectorClassifier):
     def predict(self, X: ArrayLike) -> Array:
         """Return each row's label, shape (m,): the one that `predict_proba` makes most probable."""
         rows = self._rows(X)
-        return self.classes_[self._fitted.margins(rows).argmax(axis=1)]
+        return self.classes_[self._machine().margins(rows).argmax(axis=1)]
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return each class's probability, shape (m, classes), calibrated by cross-validation.
@@ -123,7 +120,7 @@ class PosteriorSVC(SupportVectorClassifier):
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """Return the logarithms of `predict_proba`."""
         rows = self._rows(X)
-        return self._fitted.log_probabilities(rows)
+        return self._machine().log_probabilities(rows)
 
     def flip_probability(self, X: ArrayLike) -> Array:
         """Return the chance that a perfect measurement would change the predicted class, (m,).
@@ -132,15 +129,12 @@ class PosteriorSVC(SupportVectorClassifier):
         its sampling error is up to 0.03. It is 0 for an exact row, however unsure its class.
         """
         rows = self._rows(X)
-        return self._fitted.flip_probabilities(rows)
+        return self._machine().flip_probabilities(rows)
 
-    def _rows(self, X: ArrayLike) -> NoisyRows:
-        check_is_fitted(self, "_machine")
-        X = with_numeric_flags(X, self.limits)
-        table = validate_data(self, X, reset=False, dtype=np.float64, ensure_all_finite=False)
-        return self._error_columns.read(table)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
+    def _machine(self) -> PosteriorMachine:
+        gram = expectations_of(self.kernel_).value
+        svm = KernelMachine(
+            self._coefficients, self._intercepts, self.converged_, support=self._support, gram=gram
+        )
+        prior = Prior.from_arrays(self._prior_arrays)
+        return PosteriorMachine(prior, svm, Calibration(self._calibration))

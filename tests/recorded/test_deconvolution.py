@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import multivariate_normal
+from scipy.stats import multivariate_normal, norm, sem
 from sklearn.mixture import GaussianMixture
 
 from perturb.noise import NoisyRows
 from perturb.recorded import mixture
-from perturb.recorded.deconvolution import fit_prior
+from perturb.recorded.deconvolution import _standardised, fit_prior
+from perturb.recorded.limits import with_limits
 
 FORMS = ("by feature", "by value", "shared covariance", "covariance a row")
 
@@ -30,8 +31,23 @@ def recorded(rng, truth, form):
     return NoisyRows(rows.sample(rng), rows.var, rows.cov)
 
 
+def means(prior):
+    return prior.centre + prior.spread * [part.mean for part in prior.mixture.components]
+
+
+def covariances(prior):
+    standard = np.array([part.covariance for part in prior.mixture.components])
+    return standard * np.outer(prior.spread, prior.spread)
+
+
+def log_likelihood(prior, rows):
+    standard = _standardised(rows, prior.centre, prior.spread)
+    jacobian = np.log(np.where(np.isfinite(standard.var), prior.spread, 1.0)).sum(axis=1)
+    return prior.mixture.log_likelihood(standard) - jacobian
+
+
 def density(prior, points, noise=0.0, kept=slice(None)):
-    parts = zip(prior.weights, prior.means, prior.covariances, strict=True)
+    parts = zip(prior.weights, means(prior), covariances(prior), strict=True)
     return sum(
         weight * multivariate_normal(mean[kept], (cov + noise)[kept][:, kept]).pdf(points)
         for weight, mean, cov in parts
@@ -53,7 +69,7 @@ def test_the_posterior_agrees_with_quadrature(form, is_missing):
     for i in range(3):
         noise = multivariate_normal(rows.X[i, kept], rows[[i]].covariances()[0][kept, kept])
         mass = density(prior, grid) * noise.pdf(grid[:, kept]) * step**2
-        assert_allclose(prior.log_likelihood(rows)[i], np.log(mass.sum()), atol=1e-7)
+        assert_allclose(log_likelihood(prior, rows)[i], np.log(mass.sum()), atol=1e-7)
         assert_allclose(posterior.mean[i], np.average(grid, axis=0, weights=mass), atol=1e-7)
         assert_allclose(posterior.covariance[i], np.cov(grid.T, aweights=mass, ddof=0), atol=1e-7)
 
@@ -66,7 +82,7 @@ def test_a_low_rank_prior_has_the_likelihood_of_its_gaussians(form):
     row, kept = rows[[0]], np.arange(16) != 5
     row.X[0, 5] = np.nan
     expected = density(prior, row.X[0, kept], row.covariances()[0], kept)
-    assert_allclose(prior.log_likelihood(row), np.log(expected), rtol=1e-10)
+    assert_allclose(log_likelihood(prior, row), np.log(expected), rtol=1e-10)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -87,12 +103,12 @@ def test_draws_have_the_posteriors_moments(form, d):
 def test_with_no_noise_it_is_a_gaussian_mixture():
     X = clusters(np.random.default_rng(3), 6000, 3)
     prior = fit_prior(NoisyRows.clean(X), components=2)
-    witness = GaussianMixture(2, tol=1e-6, random_state=0).fit(X)
-    ours, theirs = np.argsort(prior.means[:, 0]), np.argsort(witness.means_[:, 0])
+    reference = GaussianMixture(2, tol=1e-6, random_state=0).fit(X)
+    ours, theirs = np.argsort(means(prior)[:, 0]), np.argsort(reference.means_[:, 0])
     # Shrinkage moves a covariance by about 10 rows in 3,000.
-    assert_allclose(prior.weights[ours], witness.weights_[theirs], atol=0.002)
-    assert_allclose(prior.means[ours], witness.means_[theirs], atol=0.01)
-    assert_allclose(prior.covariances[ours], witness.covariances_[theirs], atol=0.02)
+    assert_allclose(prior.weights[ours], reference.weights_[theirs], atol=0.002)
+    assert_allclose(means(prior)[ours], reference.means_[theirs], atol=0.01)
+    assert_allclose(covariances(prior)[ours], reference.covariances_[theirs], atol=0.02)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -102,7 +118,7 @@ def test_the_noise_is_taken_out_of_the_covariance(form):
     rows = recorded(rng, rng.multivariate_normal(np.zeros(3), cov, n), form)
     seen = np.cov(rows.X.T)
     error = np.sqrt((np.outer(np.diag(seen), np.diag(seen)) + seen**2) / n)
-    assert np.all(np.abs(fit_prior(rows, components=1).covariances[0] - cov) < 4 * error)
+    assert np.all(np.abs(covariances(fit_prior(rows, components=1))[0] - cov) < 4 * error)
     assert np.all(np.diag(seen - cov) > 4 * np.diag(error))
 
 
@@ -112,7 +128,7 @@ def test_the_data_choose_the_number_of_components():
     assert len(fit_prior(round_rows).weights) == 1
     rows = recorded(rng, clusters(rng, 1200, 4, apart=5.0), "by value")
     chosen, single = (fit_prior(rows[:600], components=size) for size in (None, 1))
-    gain = chosen.log_likelihood(rows[600:]) - single.log_likelihood(rows[600:])
+    gain = log_likelihood(chosen, rows[600:]) - log_likelihood(single, rows[600:])
     assert gain.mean() > 4 * gain.std() / 600**0.5
 
 
@@ -184,3 +200,33 @@ def test_limits_are_refused():
         fit_prior(NoisyRows.clean(np.zeros((2, 2001))))
     with pytest.raises(ValueError, match="components must be at most"):
         fit_prior(NoisyRows.clean(np.eye(3)), components=4)
+
+
+@pytest.mark.parametrize(("bound", "side"), [(11.0, 1), (13.0, -1), (2.0, 1), (40.0, 1)])
+def test_one_limit_is_exact(bound, side):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 1)) + 0.7 * rng.normal(size=(300, 2))
+    X += 1.5 * rng.integers(2, size=(300, 1))
+    prior = fit_prior(NoisyRows(3 * X + 10, np.full((1, 2), 0.1)), components=2)
+    rows = NoisyRows(np.array([[12.0, np.nan]]), np.array([[4.0, 0.0]]))
+    rows = with_limits(rows, np.array([[0, bound]]), np.array([[0, side]]))
+    nodes, weights = np.polynomial.legendre.leggauss(200)
+    low, high = (-15, bound) if side == 1 else (bound, 40)
+    axes = 12 + 25 * nodes, (low + high) / 2 + (high - low) / 2 * nodes
+    points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2)
+    mass = np.outer(25 * weights, (high - low) / 2 * weights).ravel() * density(prior, points)
+    mass *= norm.pdf(12.0, points[:, 0], 2.0)
+    mean = np.average(points, axis=0, weights=mass)
+    covariance = np.cov(points.T, aweights=mass, ddof=0)
+
+    posterior = prior.posterior(rows)
+    assert_allclose(posterior.mean[0], mean, rtol=1e-7)
+    assert_allclose(posterior.covariance[0], covariance, rtol=1e-6)
+    assert_allclose(posterior.variance[0], np.diag(covariance), rtol=1e-6)
+    assert_allclose(log_likelihood(prior, rows), np.log(mass.sum()), rtol=1e-7)
+    draws = posterior.sample(0, 20_000)[:, 0]
+    assert (side * draws[:, 1] <= side * bound + 1e-9).all()
+    for power in (1, 2, 3):
+        exact = np.average((points - mean) ** power, axis=0, weights=mass)
+        sampled = (draws - mean) ** power
+        assert (np.abs(sampled.mean(axis=0) - exact) < 4.5 * sem(sampled)).all()

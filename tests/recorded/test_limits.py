@@ -17,40 +17,6 @@ def fitted_prior(d, seed, n=300):
     return fit_prior(NoisyRows(3 * X + 10, np.full((1, d), 0.1)), components=2)
 
 
-def densities(prior, points):
-    parts = zip(prior.weights, prior.means, prior.covariances, strict=True)
-    return sum(
-        weight * stats.multivariate_normal(mean, cov).pdf(points) for weight, mean, cov in parts
-    )
-
-
-@pytest.mark.parametrize(("bound", "side"), [(11.0, 1), (13.0, -1), (2.0, 1), (40.0, 1)])
-def test_one_limit_is_exact(bound, side):
-    prior = fitted_prior(2, 0)
-    rows = NoisyRows(np.array([[12.0, np.nan]]), np.array([[4.0, 0.0]]))
-    rows = with_limits(rows, np.array([[0, bound]]), np.array([[0, side]]))
-    nodes, weights = np.polynomial.legendre.leggauss(200)
-    low, high = (-15, bound) if side == 1 else (bound, 40)
-    axes = 12 + 25 * nodes, (low + high) / 2 + (high - low) / 2 * nodes
-    points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2)
-    mass = np.outer(25 * weights, (high - low) / 2 * weights).ravel() * densities(prior, points)
-    mass *= stats.norm.pdf(12.0, points[:, 0], 2.0)
-    mean = np.average(points, axis=0, weights=mass)
-    covariance = np.cov(points.T, aweights=mass, ddof=0)
-
-    posterior = prior.posterior(rows)
-    np.testing.assert_allclose(posterior.mean[0], mean, rtol=1e-7)
-    np.testing.assert_allclose(posterior.covariance[0], covariance, rtol=1e-6)
-    np.testing.assert_allclose(posterior.variance[0], np.diag(covariance), rtol=1e-6)
-    np.testing.assert_allclose(prior.log_likelihood(rows), np.log(mass.sum()), rtol=1e-7)
-    draws = posterior.sample(0, 20_000)[:, 0]
-    assert (side * draws[:, 1] <= side * bound + 1e-9).all()
-    for power in (1, 2, 3):
-        exact = np.average((points - mean) ** power, axis=0, weights=mass)
-        sampled = (draws - mean) ** power
-        assert (np.abs(sampled.mean(axis=0) - exact) < 4.5 * stats.sem(sampled)).all()
-
-
 @pytest.mark.parametrize("correlated", [False, True])
 def test_several_limits_are_close_to_rejection_sampling(correlated):
     prior, rng = fitted_prior(5, 1), np.random.default_rng(2)

@@ -61,13 +61,15 @@ def test_flip_chances_match_the_hidden_truth(fitted):
 
 def test_repeating_the_named_measurement_does_most_good(fitted):
     model, _, new = fitted
-    effects = model._fitted.repeat_effects(model._rows(new.X))
+    effects = model._machine().repeat_effects(model._rows(new.X))
     rows = np.arange(len(new.X))
 
     classes = model.predict(new.X)
 
     def probability(X):
-        return model._fitted._sharp_probabilities(model._fitted.margins(model._rows(X)), classes)
+        return model._machine()._sharp_probabilities(
+            model._machine().margins(model._rows(X)), classes
+        )
 
     def change(features):
         X = new.X.copy()
@@ -78,7 +80,7 @@ def test_repeating_the_named_measurement_does_most_good(fitted):
     gain, miss = named - change(rows % 5), named - effects.max(axis=1)
     assert gain.mean() > 3 * gain.std() / np.sqrt(len(rows))
     assert abs(miss.mean()) < named.mean() / 5 + 3 * miss.std() / np.sqrt(len(rows))
-    assert not model._fitted.repeat_effects(model._rows(new.exact[:5])).any()
+    assert not model._machine().repeat_effects(model._rows(new.exact[:5])).any()
 
 
 def test_a_rows_answers_do_not_depend_on_its_company(fitted, monkeypatch):
@@ -93,10 +95,10 @@ def test_a_rows_answers_do_not_depend_on_its_company(fitted, monkeypatch):
 def test_with_no_noise_it_is_a_scaler_and_an_svc(record, class_weight):
     data = record(80)
     X = data.values * [1, 10, 100, 1e3, 1e4]
-    witness = make_pipeline(StandardScaler(), SVC(C=3, class_weight=class_weight)).fit(X, data.y)
+    reference = make_pipeline(StandardScaler(), SVC(C=3, class_weight=class_weight)).fit(X, data.y)
     model = PosteriorSVC(C=3, class_weight=class_weight).fit(X, data.y)
     assert_allclose(
-        model._fitted.margins(model._rows(X))[:, 1], witness.decision_function(X), atol=5e-3
+        model._machine().margins(model._rows(X))[:, 1], reference.decision_function(X), atol=5e-3
     )
 
 
@@ -112,7 +114,9 @@ def test_units_change_nothing(record):
 def test_labels_stay_out_of_the_posteriors(record):
     data = record(80)
     models = [PosteriorSVC(errors="stacked").fit(data.X, y) for y in (data.y, np.sort(data.y))]
-    assert_array_equal(*(model._fitted.prior.means for model in models))
+    assert_array_equal(
+        *(model._machine().prior.posterior(model._rows(data.X)).mean for model in models)
+    )
 
 
 def test_rare_classes_and_classes_of_no_weight(record):

@@ -12,7 +12,7 @@ from sklearn.model_selection import ParameterGrid
 
 from perturb import edits
 from perturb._checks import Array
-from perturb.edits.base import Chain, Edit, as_edit
+from perturb.edits.base import Chain, Edit, as_edit, has_repair
 from perturb.studies.comparison.error_bars import (
     ClippedValues,
     MeanEmbedding,
@@ -92,6 +92,13 @@ def make_arms(wanted: Any, situation: Situation, copies: int) -> list[Arm]:
     else:
         arms += [replace(arm, is_users=True) for arm in _users_arms(wanted)]
     return _with_distinct_names(arms)
+
+
+def names_a_repair(wanted: Any) -> bool:
+    """Whether the user's own edits show that they expect an indefinite matrix."""
+    arms = [] if wanted is None else _users_arms(wanted)
+    methods = (setting.method for arm in arms for setting in arm.settings)
+    return any(isinstance(method, Edited) and has_repair(method.edit) for method in methods)
 
 
 def _recorded_arms() -> list[Arm]:

@@ -4,20 +4,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_count, as_number, as_rows
 from perturb._parallel import Seed, root_seed, run_tasks
-from perturb.edits.classifier import is_precomputed
+from perturb.data.names import named
 from perturb.error.problem import Problem, make_problem, warn_of_units
 from perturb.kernels.base import Kernel
 from perturb.kernels.conversion import svm_kernel
+from perturb.models.classifier import is_precomputed
 from perturb.models.description import read_targets
-from perturb.models.gram import check_gram, is_indefinite
+from perturb.models.gram import as_gram, is_indefinite
 from perturb.models.solvers.smo import compiled_loops
 from perturb.models.splitting import make_folds
 from perturb.noise import NoiseLike, NoisyRows, gaussian_rows
-from perturb.studies.comparison.arms import Situation, candidates, make_arms
+from perturb.studies.comparison.arms import Situation, candidates, make_arms, names_a_repair
 from perturb.studies.comparison.estimated_entries import read_entry_noise
 from perturb.studies.comparison.nested import ComparisonPlan, inner_splits, run_fold
 from perturb.studies.comparison.result import EditComparison, collect
@@ -117,6 +119,10 @@ def compare_edits(
     EditComparison
         With `summary`, `to_frame()` and `plot()`.
     """
+    if is_precomputed(kernel):
+        X = as_gram(X, "X", is_repaired=names_a_repair(edits))
+    elif isinstance(X, pd.DataFrame):
+        X = _as_numbers(X)
     problem = _repeated_problem(X, y, train_noise, test_noise, cv, groups, repeats)
     recorded = _recorded_rows(problem, recorded_noise, kernel)
     model = _model(problem, kernel, C, class_weight, standardise)
@@ -161,6 +167,17 @@ def compare_edits(
     }
     compiled_loops()  # here, so that the workers find them compiled
     return collect(plan, run_tasks(run_fold, tasks, n_jobs=n_jobs), Protocol(**protocol))
+
+
+def _as_numbers(X: pd.DataFrame) -> pd.DataFrame:
+    """Every column reaches the kernel, so one of text or categories must hold numbers."""
+    numbers = X.apply(lambda column: pd.to_numeric(column.astype(object), errors="coerce"))
+    if unread := list(X.columns[(numbers.isna() & X.notna()).any()]):
+        raise ValueError(
+            f"X holds values that are not numbers in {named(list(map(str, unread)))}: drop those "
+            "columns, or encode them with pd.get_dummies"
+        )
+    return numbers.astype(float)
 
 
 def _repeated_problem(
@@ -243,7 +260,6 @@ def _model(
     problem: Problem, kernel: Any, C: float, class_weight: Any, standardise: bool
 ) -> ComparedSVM:
     if is_precomputed(kernel):
-        check_gram(problem.train.X, "X, with kernel='precomputed',")
         if standardise or not (problem.train.is_clean and problem.test.is_clean):
             raise ValueError(
                 "train_noise, test_noise and standardise need input rows, which "

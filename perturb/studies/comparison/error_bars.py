@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from perturb._checks import Array
-from perturb.edits.from_noise import needing_moments
 from perturb.kernels.base import expectations_of
+from perturb.models.classifier import needing_moments
 from perturb.noise import NoisyRows
 from perturb.recorded.posterior_machine import LabelledPosteriors
 from perturb.studies.comparison.methods import Method, ScoredFit, fit_and_score

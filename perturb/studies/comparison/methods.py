@@ -8,11 +8,10 @@ import numpy as np
 
 from perturb._checks import Array
 from perturb.edits.base import Edit
-from perturb.edits.classifier import fit_many_to_gram
 from perturb.edits.edited_svc import edit_gram
 from perturb.edits.expected_hinge import NoiseAwareProblem
-from perturb.edits.from_noise import needing_moments
 from perturb.kernels.base import expectations_of
+from perturb.models.classifier import fit_many_to_gram, needing_moments
 from perturb.models.machine import pair_signs
 from perturb.studies.comparison.splits import Workspace
 

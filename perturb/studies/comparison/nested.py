@@ -7,8 +7,8 @@ import numpy as np
 
 from perturb._checks import Array
 from perturb._parallel import root_seed, stream
-from perturb.edits.base import NotApplicable
 from perturb.error.problem import Problem
+from perturb.models.classifier import NotApplicable
 from perturb.models.splitting import Fold, make_folds
 from perturb.noise import NoisyRows
 from perturb.recorded.deconvolution import fit_prior

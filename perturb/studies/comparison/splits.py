@@ -9,12 +9,12 @@ import numpy as np
 
 from perturb._checks import Array
 from perturb._parallel import stream
-from perturb.edits.base import TrainingRows, Units, read_only
-from perturb.edits.classifier import default_kernel, is_precomputed
+from perturb.edits.base import TrainingRows, read_only, row_arrays
 from perturb.error.metrics import WeightedErrorRate
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.kernels.linear import Linear
 from perturb.kernels.rbf import RBF
+from perturb.models.classifier import default_kernel, is_precomputed
 from perturb.models.description import read_targets
 from perturb.models.gram import is_indefinite
 from perturb.models.machine import vote
@@ -150,7 +150,7 @@ class Workspace:
         if not is_precomputed(model.kernel):
             self.kernel = model.kernel or default_kernel(scaling(train.carried.X))
         scale = scaling.scale / np.sqrt(self.gamma_factor)
-        self.units = Units(scaling.centre, scale, columns=model.columns)
+        self.units = AffineMap(scaling.centre, scale)
         self.carried, self.expected, self.lacking = (
             rows.mapped(self.units) for rows in (train.carried, train.expected, train.lacking)
         )
@@ -193,16 +193,20 @@ class Workspace:
     def training_rows(self) -> TrainingRows:
         # Error bars are still known when all that fall in this split are 0.
         is_recorded = self.split.prior is not None
+        expected, carried = (
+            row_arrays(rows) if is_recorded or not rows.is_clean else None
+            for rows in (self.expected, self.carried)
+        )
         return TrainingRows(
             X=None if self.kernel is None else self.X,
             y=read_only(self.split.train.y),
             weights=self.weights,
             kernel=self.kernel,
             rng=self.generator(),
-            _expected=self.expected if is_recorded or not self.expected.is_clean else None,
-            _carried=self.carried if is_recorded or not self.carried.is_clean else None,
-            _new=self.scored if is_recorded else None,
-            _units=self.units,
+            _expected=expected,
+            _carried=carried,
+            _new=row_arrays(self.scored if is_recorded else None),
+            _units=(self.units.centre, self.units.scale, self.model.columns),
             _spectra=self._spectra,
             _entry_stds=self._entry_stds,
         )

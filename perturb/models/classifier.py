@@ -1,32 +1,37 @@
-"""What the classifiers on a Gram matrix share: reading their arguments, fitting and voting."""
+"""What perturb's own classifiers share: reading their arguments, fitting and voting."""
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state, get_tags
+from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from perturb._checks import Array, as_floats
-from perturb.edits.base import NotApplicable
+from perturb._stored import Stored
 from perturb.kernels.base import Kernel
 from perturb.kernels.conversion import svm_kernel
 from perturb.kernels.rbf import RBF
 from perturb.models.description import default_gamma, read_targets
-from perturb.models.gram import check_fits_libsvm
+from perturb.models.gram import AS_FLOATS, check_fits_libsvm, masked_as_nan
 from perturb.models.machine import KernelMachine, class_scores, row_blocks, vote
 from perturb.models.solvers.libsvm import fit_libsvm
 from perturb.models.solvers.smo import fit_smo
-from perturb.noise import NoisyRows
+from perturb.noise import GaussianNoise, NoiseLike, NoisyRows, as_noise
 
 
-class SupportVectorClassifier(ClassifierMixin, BaseEstimator):
+class NotApplicable(ValueError):
+    """A method needs something that this kernel does not have."""
+
+
+class SupportVectorClassifier(Stored, ClassifierMixin, BaseEstimator):
     """A classifier that reads its kernel, labels and weights as `SVC` does."""
 
     kernel: Any
@@ -40,11 +45,8 @@ class SupportVectorClassifier(ClassifierMixin, BaseEstimator):
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
         """Check the arguments of `fit`, and return rows, labels and each row's whole weight."""
-        self.__dict__.pop("_machine", None)  # a fit that fails must not leave half of an older one
-        finite = not get_tags(self).input_tags.allow_nan
-        X, y = validate_data(
-            self, X, y, dtype=np.float64, order="C", copy=True, ensure_all_finite=finite
-        )
+        vars(self).pop("_coefficients", None)  # a failed fit must not leave half of an older one
+        X, y = validate_data(self, masked_as_nan(X), y, copy=True, **AS_FLOATS)
         check_classification_targets(y)
         weights = read_targets(y, self.class_weight).weights
         if sample_weight is not None:
@@ -60,6 +62,9 @@ class SupportVectorClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError("y has only one class with any weight: give rows of two or more")
         return X, y, weights
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_coefficients")
+
     def _feature_names(self) -> list[Any]:
         return list(getattr(self, "feature_names_in_", []))
 
@@ -69,7 +74,8 @@ class SupportVectorClassifier(ClassifierMixin, BaseEstimator):
         return svm_kernel(self.kernel)
 
     def _keep(self, machine: KernelMachine) -> None:
-        self._machine, self.n_iter_, self.converged_ = machine, machine.steps, machine.converged
+        self._coefficients, self._intercepts = machine.coefficients, machine.intercepts
+        self.n_iter_, self.converged_ = machine.steps, machine.converged
         if not machine.converged:
             warnings.warn(
                 f"{type(self).__name__} stopped after {machine.steps:,} steps without converging: "
@@ -103,11 +109,41 @@ class KernelClassifier(SupportVectorClassifier, ABC):
         scores = self._pair_scores(X)
         return self.classes_[vote(scores, len(self.classes_))]
 
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
+        rows, labels, weights = super()._read(X, y, sample_weight)
+        return as_floats(rows, "X"), labels, weights
+
     def _pair_scores(self, X: ArrayLike) -> Array:
-        check_is_fitted(self, "_machine")
-        rows = validate_data(self, X, reset=False, dtype=np.float64, order="C")
-        blocks = (rows[block] for block in row_blocks(len(rows), len(self._machine.coefficients)))
-        return np.concatenate([self._machine.scores(self._columns(block)) for block in blocks])
+        check_is_fitted(self)
+        rows = as_floats(validate_data(self, masked_as_nan(X), reset=False, **AS_FLOATS), "X")
+        blocks = (rows[block] for block in row_blocks(len(rows), len(self._coefficients)))
+        sums = [self._columns(block) @ self._coefficients for block in blocks]
+        return np.concatenate(sums) + self._intercepts
+
+
+def constructor_noise(
+    noise: NoiseLike,
+    owner: object,
+    advice: str = "pass the error bars to fit(X, y, noise_std=...) or to compare_edits",
+) -> GaussianNoise:
+    """Read a constructor's `noise`, which cross-validation cannot slice by row."""
+    checked = as_noise(noise)
+    kind, value = checked._given
+    if value.ndim == (3 if kind == "cov" else 2) and len(value) > 1:
+        raise ValueError(
+            f"{type(owner).__name__}'s noise differs by row, and cross-validation cannot slice a "
+            f"constructor argument: leave it out, and {advice}"
+        )
+    return checked
+
+
+@contextmanager
+def needing_moments(user: str, kernel: object) -> Iterator[None]:
+    """Say who needed what the kernel cannot give, such as a moment that is infinite."""
+    try:
+        yield
+    except ValueError as error:
+        raise NotApplicable(f"{user} cannot apply to {kernel!r}: {error}") from error
 
 
 def generator_of(random_state: Any) -> np.random.Generator:
