@@ -74,4 +74,5 @@ def test_a_comparison_refuses_a_column_of_words_by_its_name():
     with pytest.raises(ValueError, match=r"not numbers in .?site.*get_dummies"):
         compare_edits(X, y, test_noise=1.0)
     quick = {"edits": [], "cv": 2, "repeats": 1, "inner_folds": 2, "budget": 2}
-    assert compare_edits(pd.get_dummies(X), y, **quick).fold_errors.max(axis=None) == 0
+    encoded = compare_edits(pd.get_dummies(X), y, standardise=True, **quick)
+    assert encoded.fold_errors.max(axis=None) == 0  # since the site gives the class away

@@ -45,7 +45,7 @@ class SupportVectorClassifier(Stored, ClassifierMixin, BaseEstimator):
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
         """Check the arguments of `fit`, and return rows, labels and each row's whole weight."""
-        vars(self).pop("_coefficients", None)  # a failed fit must not leave half of an older one
+        self.__dict__.pop("_coefficients", None)  # a failed fit must not leave half an older one
         X, y = validate_data(self, masked_as_nan(X), y, copy=True, **AS_FLOATS)
         check_classification_targets(y)
         weights = read_targets(y, self.class_weight).weights

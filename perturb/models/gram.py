@@ -86,7 +86,7 @@ def check_gram(K: Array, name: str) -> None:
 
 def masked_as_nan(X: Any) -> Any:
     """scikit-learn drops a mask, and would use the values under it."""
-    return X.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(X) else X
+    return np.ma.filled(X.astype(np.float64), np.nan) if np.ma.isMaskedArray(X) else X
 
 
 def check_fits_libsvm(K: Array, error: type[ValueError] = ValueError) -> None:

@@ -96,7 +96,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, DeconvolvingEstimator):
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Learn the distribution of the true rows from `X` and its error columns, without `y`."""
-        vars(self).pop("_prior_arrays", None)  # a failed fit must not leave half of an older one
+        self.__dict__.pop("_prior_arrays", None)  # a failed fit must not leave half an older one
         self._fit_prior(self._validate(X, reset=True))
         return self
 
