@@ -14,6 +14,8 @@ from typing import Any
 
 import joblib
 
+from perturb.data.names import install_command
+
 _PATIENCE = 10.0  # seconds to wait for the scheduler, and again for a first worker
 _PATIENCE_MIDWAY = 60.0  # for a worker to come back, once all have gone
 _NO_SCHEDULER = "its scheduler went away"
@@ -25,9 +27,7 @@ def on_cluster(address: str) -> Iterator[None]:
     try:
         import distributed
     except ImportError:
-        raise ValueError(
-            "--scheduler needs Dask: from perturb's folder, run pip install '.[dask]'"
-        ) from None
+        raise ValueError(f"--scheduler needs Dask: {install_command('dask')}") from None
     # Dask logs a traceback for each failure that is reported here in a line, even as it shuts
     # down. Its loggers' levels come from its configuration, so each one is set.
     for name in ("asyncio", "tornado", *logging.root.manager.loggerDict):

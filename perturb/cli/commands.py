@@ -6,17 +6,19 @@ import shlex
 from argparse import Namespace
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
+    from perturb.data.dataset import Dataset
     from perturb.saved import SavedResults
-    from perturb.studies.classify import NewObjects
-    from perturb.studies.noisy_table import NoisyTable
     from perturb.studies.run import Run
     from perturb.symbolic.derivation import Derivation
     from perturb.symbolic.verify.verification import Verification
+
+Record = TypeVar("Record")
 
 # These change where and how fast a command runs, and nothing that it finds.
 _NOT_SETTINGS = ("command", "out", "jobs", "scheduler", "json")
@@ -24,72 +26,97 @@ _FILES = ("data", "new")  # the arguments that go by position
 
 
 def study(args: Namespace) -> int:
-    from perturb.cli import inputs
-    from perturb.study import run_study
+    from perturb.cli.inputs import read_items, read_levels
+    from perturb.cli.sample import added_noise, read_sample, row_names
+    from perturb.studies.arguments import Settings, read_problem
+    from perturb.studies.records import Groups
+    from perturb.studies.study import study_noise
 
-    levels = inputs.read_levels(args.levels)
-    table = inputs.read_noisy_table(args, assume_noise=True)
-    inputs.settle_defaults(args, table)
-    models = inputs.read_models(args, table, ["rbf", "linear"])
-    is_recorded = args.recorded or table.data.noise is not None
-
-    def compute(run: "Run") -> dict[str, Any]:
-        return run_study(
-            models,
-            table.rows.X,
-            table.y,
-            **table.noises,
-            recorded_noise=table.rows.gaussian if is_recorded else None,
-            draws=args.draws,
-            cv=args.folds,
-            groups=table.groups,
-            scoring=args.scoring,
-            positive=args.positive,
-            levels=levels,
-            tolerance=args.tolerance,
-            skip=inputs.read_skip(args.skip),
-            rng=run.seed,
-            _command=(table, run),
-        ).data
-
-    _run(args, compute, table, models)
+    levels = read_levels(args.levels)
+    data, rows, summary, recorded = read_sample(args, assume_noise=True)
+    models = _models(args, data, ["rbf", "linear"])
+    problem, cautions = read_problem(
+        models,
+        data.X,
+        data.y,
+        cv=args.folds,
+        scoring=args.scoring,
+        positive=args.positive,
+        groups=data.groups,
+        **added_noise(rows, args.noise_on),
+    )
+    settings = Settings.checked(
+        problem,
+        levels=levels,
+        draws=args.draws,
+        tolerance=args.tolerance,
+        skip=read_items(args.skip or []),
+        cv=args.folds,
+    )
+    groups = Groups.of(data.group_name or data.batch_name, problem.groups)
+    summary = replace(summary, groups=groups, warnings=[*summary.warnings, *cautions])
+    table = {"data": summary, "names": row_names(data, groups), "recorded": recorded}
+    compute = partial(study_noise, models, problem, settings, **table)
+    _run(args, compute, (data, rows), models)
     return 0
 
 
 def check(args: Namespace) -> int:
-    from perturb.cli.inputs import read_models, read_noisy_table
-    from perturb.studies.study import study_moments
+    from perturb.cli.sample import read_sample
+    from perturb.studies.check import study_moments
 
-    table = read_noisy_table(args, assume_noise=True)
-    models = read_models(args, table, ["rbf", "linear"])
-    results = _run(args, partial(study_moments, table, models, draws=args.draws), table, models)
-    return 0 if results.data["passed"] else 1
+    data, rows, summary, _ = read_sample(args, assume_noise=True)
+    models = _models(args, data, ["rbf", "linear"])
+    compute = partial(study_moments, models, rows, summary, draws=args.draws)
+    return 0 if _run(args, compute, (data, rows), models).passed else 1
 
 
 def edits(args: Namespace) -> int:
-    from perturb.cli.inputs import read_models, read_noisy_table
-    from perturb.studies.study import study_edits
+    from perturb.cli.sample import added_noise, read_sample
+    from perturb.studies.edits import study_edits
 
-    table = read_noisy_table(args, assume_noise=False)
-    models = read_models(args, table, ["rbf"])
-    if len(models) > 1:
-        raise ValueError("perturb edits compares one kernel's edits: give --kernel once")
     if args.recorded and args.noise_on != "both":
         raise ValueError("--recorded noise is in every row already: drop --noise-on")
-    table = table.as_recorded() if args.recorded else table
+    data, rows, summary, _ = read_sample(args, assume_noise=False, is_added=not args.recorded)
+    model, *others = _models(args, data, ["rbf"]).values()
+    if others:
+        raise ValueError("perturb edits compares one kernel's edits: give --kernel once")
+    noise = {"recorded_noise": rows} if args.recorded else added_noise(rows, args.noise_on)
     options = {"cv": args.folds, "repeats": args.repeats, "draws": args.draws}
-    options["margin"] = args.margin
-    _run(args, partial(study_edits, table, *models.values(), **options), table)
+    options |= {"margin": args.margin, "groups": data.groups}
+    compute = partial(study_edits, model, data.X, data.y, summary, **noise, **options)
+    _run(args, compute, (data, rows))
     return 0
+
+
+def _models(args: Namespace, data: "Dataset", default_kernels: list[str]) -> dict[str, Any]:
+    """A model for each kernel. The table's defaults go into `args`, for the saved command."""
+    from perturb.cli.models import default_options, named_models
+
+    for name, value in default_options(data, vars(args)).items():
+        if name in args and getattr(args, name) is None:
+            setattr(args, name, value)
+    return named_models(data, vars(args), default_kernels)
 
 
 def classify(args: Namespace) -> int:
     from perturb.cli.inputs import read_objects
+    from perturb.cli.sample import read_error_bars
     from perturb.studies.classify import classify_objects
 
-    objects = read_objects(args)
-    weights = "balanced" if args.class_weight == "balanced" else None
-    _run(args, partial(classify_objects, objects, folds=args.folds, class_weight=weights), objects)
+    tables = read_objects(args)
+    noise, size, cautions = read_error_bars(args, tables.data)
+    data = replace(tables.data, warnings=[*tables.data.warnings, *cautions])
+    compute = partial(
+        classify_objects,
+        replace(tables, data=data),
+        noise,
+        noise_in_words=size,
+        max_rows=args.max_rows,
+        folds=args.folds,
+        class_weight="balanced" if args.class_weight == "balanced" else None,
+    )
+    _run(args, compute, tables)
     return 0
 
 
@@ -203,11 +230,13 @@ def inspect(args: Namespace) -> int:
 
 def _run(
     args: Namespace,
-    compute: Callable[["Run"], dict[str, Any]],
-    table: "NoisyTable | NewObjects | None" = None,
+    compute: Callable[["Run"], Record],
+    inputs: object = None,
     models: Iterable[str] = (),
-) -> "SavedResults":
-    """Compute, resuming from finished parts if there are any; then save and print."""
+) -> Record:
+    """Compute, resuming from any parts that were finished on the same `inputs`; save; and print."""
+    import joblib
+
     from perturb._progress import progress_bar
     from perturb.cli.cluster import on_cluster
     from perturb.output import OutputFolder, input_files, possible_files
@@ -220,7 +249,7 @@ def _run(
     settings = {name: value for name, value in vars(args).items() if name not in _NOT_SETTINGS}
     if out:
         OutputFolder(out, input_files(settings)).check(possible_files(args.command, list(models)))
-    depends_on = [args.command, settings, versions(), table and table.digest()]
+    depends_on = [args.command, settings, versions(), joblib.hash(inputs)]
     folder = out and parts_folder(out, depends_on)
     run = Run(args.seed, -1 if args.scheduler else args.jobs, folder, progress=True)
     with on_cluster(args.scheduler) if args.scheduler else nullcontext(), progress_bar():
@@ -230,7 +259,7 @@ def _run(
         results.save(out)
         run.discard_parts()
     _show(results, args)
-    return results
+    return found
 
 
 def _command(args: Namespace, settings: dict[str, Any]) -> str:

@@ -15,7 +15,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC
 
-from perturb._checks import Array
+from perturb.cli.options import KERNELS
+from perturb.data.dataset import Dataset
+from perturb.error.metrics import POINT
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.kernels.laplacian import Laplacian
 from perturb.kernels.linear import Linear
@@ -26,8 +28,8 @@ from perturb.kernels.rbf import RBF
 from perturb.models.description import default_gamma
 from perturb.models.names import default_name, kernel_title
 from perturb.noise import NoisyRows
-from perturb.studies.noisy_table import NoisyTable
-from perturb.studies.study import MAX_MODELS
+from perturb.studies.arguments import MAX_MODELS
+from perturb.studies.scores import choose_score
 
 _FAMILIES: dict[str, type[Kernel]] = {
     "rbf": RBF,
@@ -37,9 +39,6 @@ _FAMILIES: dict[str, type[Kernel]] = {
     "matern": Matern,
     "rq": RationalQuadratic,
 }
-_CHOICES = (
-    "rbf, linear, poly, laplacian, matern, rq, or an expression in r2 or dot such as '1/(1 + r2)'"
-)
 _PARAMETERS = ("gamma", "degree", "coef0", "nu", "alpha", "length_scale")
 _REGRESSORS = ("svr", "ridge", "kernel-ridge", "gp")
 _LINEAR_MODELS = ("logistic", "linear-svc", "ridge")
@@ -71,17 +70,16 @@ def named_kernels(
 
 
 def named_models(
-    table: NoisyTable, options: Mapping[str, Any], default_kernels: list[str], scoring: Any = None
+    data: Dataset, options: Mapping[str, Any], default_kernels: list[str]
 ) -> dict[str, Any]:
     """The model that the command's `options` describe, with each kernel, by name.
 
     A kernel with no length scale given gets the width of gamma="scale" on the clean rows.
-    `scoring` is what a search goes by.
     """
-    family = options.get("model") or ("svr" if table.data.regression else "svc")
-    _check_options(family, options, table.data.regression)
-    front = _front(table, options)
-    seen = make_pipeline(*front).fit_transform(table.rows.X) if front else table.rows.X
+    family = options.get("model") or ("svr" if data.regression else "svc")
+    _check_options(family, options, data.regression)
+    front = _front(data, options)
+    seen = make_pipeline(*front).fit_transform(data.X) if front else data.X
     gammas = {"scale": default_gamma(NoisyRows.clean(seen)), "auto": 1 / seen.shape[1]}
 
     if family in _LINEAR_MODELS:
@@ -102,22 +100,29 @@ def named_models(
                 family, kernel, options, gammas
             )
 
+    scoring, _ = choose_score(
+        options.get("scoring"), options.get("positive"), data.y, has_classes=not data.regression
+    )
     models = {}
     for name, estimator in estimators.items():
-        steps = _front(table, options)
+        steps = _front(data, options)
         model = make_pipeline(*steps, estimator) if steps else estimator
         if options.get("tune"):
             grid = _grid(estimator, gammas)
             prefix = f"{model.steps[-1][0]}__" if steps else ""
             grid = {prefix + setting: values for setting, values in grid.items()}
-            model = GridSearchCV(model, grid, scoring=scoring, cv=_inner_folds(table))
+            model = GridSearchCV(model, grid, scoring=scoring, cv=_inner_folds(data))
         models[name] = model
     return models
 
 
-def svr_defaults(y: Array) -> dict[str, float]:
-    """The C and epsilon that scikit-learn's defaults amount to on a standardised target."""
-    spread = _rounded(y.std())
+def default_options(data: Dataset, options: Mapping[str, Any]) -> dict[str, float]:
+    """The defaults that depend on the table and the model."""
+    if not data.regression:
+        return {"C": 1.0} if options.get("scoring") else {"C": 1.0, "tolerance": POINT}
+    if options.get("model") not in (None, "svr"):
+        return {"C": 1.0}
+    spread = _rounded(data.y.std())  # scikit-learn's defaults suit a standardised target
     return {"C": spread, "epsilon": _rounded(spread / 10)}
 
 
@@ -125,28 +130,33 @@ def _check_options(family: str, options: Mapping[str, Any], is_regression: bool)
     if is_regression and family not in _REGRESSORS:
         raise ValueError(
             f"--model {family} is a classifier, but --target asks for a regression: use one of "
-            f"{', '.join(_REGRESSORS)}, or give --label"
+            f"{', '.join(_REGRESSORS)}, or give --label in place of --target"
         )
     if not is_regression and family in _REGRESSORS:
         raise ValueError(
-            f"--model {family} is a regressor: name the number to predict with --target"
+            f"--model {family} is a regressor: name the number to predict with --target, in place "
+            "of any --label"
         )
     unused = ["kernel", *_PARAMETERS] if family in _LINEAR_MODELS else []
-    unused += ["epsilon"] * (family != "svr") + ["class_weight"] * is_regression
+    if family != "svr":
+        unused.append("epsilon")
+    if is_regression:
+        unused.append("class_weight")
     for name in unused:
         if options.get(name) not in (None, "none"):
             fix = "its penalty is 1 / --C" if name == "alpha" else "drop it"
             raise ValueError(f"--model {family} takes no --{name.replace('_', '-')}: {fix}")
 
 
-def _front(table: NoisyTable, options: Mapping[str, Any]) -> list[Any]:
+def _front(data: Dataset, options: Mapping[str, Any]) -> list[Any]:
     """The steps before the estimator."""
     steps = [StandardScaler()] if options["scale"] else []
     if (components := options.get("pca")) is None:
         return steps
-    rows, features = table.rows.X.shape
-    for folds in [options["folds"], *[_INNER_FOLDS] * options["tune"]]:
-        rows = rows * (folds - 1) // folds
+    rows, features = data.X.shape
+    rows = rows * (options["folds"] - 1) // options["folds"]
+    if options["tune"]:
+        rows = rows * (_INNER_FOLDS - 1) // _INNER_FOLDS
     if components > min(rows, features):
         raise ValueError(
             f"--pca {components} is more than the {features} features or the {rows} rows of a fit "
@@ -160,7 +170,7 @@ def _class_weight(options: Mapping[str, Any]) -> str | None:
 
 
 def _linear_model(family: str, options: Mapping[str, Any]) -> Any:
-    C, weights = float(options["C"]), _class_weight(options)
+    C, weights = options["C"], _class_weight(options)
     if family == "ridge":
         return Ridge(alpha=1 / C)
     if family == "logistic":
@@ -175,7 +185,7 @@ def _kernel_model(
     allowed = _ONLY_KERNELS.get(family)
     if allowed and type(kernel) not in {_FAMILIES[name] for name in allowed}:
         raise ValueError(f"--model {family} takes only the kernels {', '.join(allowed)}")
-    C, gamma = float(options["C"]), options.get("gamma") or "scale"
+    C, gamma = options.get("C", 1.0), options.get("gamma") or "scale"
     if family == "svc":
         return SVC(**_kernel_settings(kernel, gamma), C=C, class_weight=_class_weight(options))
     if family == "svr":
@@ -211,10 +221,10 @@ def _grid(estimator: Any, gammas: Mapping[str, float]) -> dict[str, list[float]]
     return {name: [_rounded(value) for value in values] for name, values in grid.items()}
 
 
-def _inner_folds(table: NoisyTable) -> Any:
-    if table.groups is not None:
+def _inner_folds(data: Dataset) -> Any:
+    if data.groups is not None or data.batches is not None:
         return _INNER_FOLDS  # which each fit turns into folds of whole groups
-    splitter = KFold if table.data.regression else StratifiedKFold
+    splitter = KFold if data.regression else StratifiedKFold
     return splitter(_INNER_FOLDS, shuffle=True, random_state=0)
 
 
@@ -233,7 +243,7 @@ def _named_kernel(text: str) -> Kernel:
         return _FAMILIES[name]()
     if name.isalpha() and name != "dot":
         near = difflib.get_close_matches(name, _FAMILIES, n=1)
-        hint = f"did you mean {near[0]}?" if near else f"use {_CHOICES}"
+        hint = f"did you mean {near[0]}?" if near else f"use {KERNELS}"
         raise ValueError(f"there is no kernel {text!r}; {hint}")
     from perturb.symbolic.kernel import SymbolicKernel
 

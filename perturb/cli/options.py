@@ -15,15 +15,11 @@ LEVELS = "0,0.25,0.5,1,1.5,2,3,4"
 ASSUMED_SPREAD = 0.5
 
 # Larger counts are slips of the finger, which would fill the memory or never finish.
-_MOST_DRAWS, _MOST_REPEATS, _MOST_JOBS = 10_000_000, 10_000, 4096
+_MAX_DRAWS, _MAX_REPEATS, _MAX_JOBS = 10_000_000, 10_000, 4096
 
 _MODELS = ("svc", "logistic", "linear-svc", "svr", "ridge", "kernel-ridge", "gp")
 
 Parser = argparse.ArgumentParser
-
-
-class Unstated(float):
-    """A classifier's default. A regression, whose target has units, puts its own in its place."""
 
 
 class _OneLineErrors(argparse.ArgumentParser):
@@ -84,7 +80,7 @@ def make_parser() -> Parser:
     _add_folds(edits)
     repeats_help = "shuffles of the rows into folds (default %(default)s)"
     edits.add_argument(
-        "--repeats", type=_count(1, _MOST_REPEATS), default=4, metavar="N", help=repeats_help
+        "--repeats", type=_count(1, _MAX_REPEATS), default=4, metavar="N", help=repeats_help
     )
     margin_help = "arms this near in error are equivalent, as a fraction (default %(default)s)"
     edits.add_argument("--margin", type=_number(above=0, below=1), default=0.01, help=margin_help)
@@ -140,7 +136,7 @@ def _add_study_options(
             "--noise-on", choices=sides, default="both", help="which rows get it (default both)"
         )
         cost_help = "the cost of a miss, or 1 over a ridge (default 1; svr: the target's spread)"
-        model.add_argument("--C", type=_number(above=0), default=Unstated(1), help=cost_help)
+        model.add_argument("--C", type=_number(above=0), help=cost_help)
         _add_class_weight(model)
     return noise
 
@@ -163,10 +159,10 @@ def _add_aims(parser: Parser) -> None:
     add("--scoring", metavar="NAME", help=scoring_help)
     add("--positive", metavar="CLASS", help="the positive class, for a score such as recall")
     tolerance_help = (
-        "the rise in error or fall in score that you can bear (default %(default)s, or a twentieth "
+        "the rise in error or fall in score that you can bear (default 0.01, or a twentieth "
         "of an RMSE, which is in the target's units)"
     )
-    add("--tolerance", type=_number(above=0), default=Unstated(0.01), help=tolerance_help)
+    add("--tolerance", type=_number(above=0), help=tolerance_help)
     skip_help = "parts to leave out, with commas: upgrade, curve, budget, edits, check"
     add("--skip", action="extend", nargs="+", metavar="PARTS", help=skip_help)
 
@@ -313,11 +309,11 @@ def _add_run_options(
     add("--out", required=needs_out, metavar="DIR", help="the folder for the report and results")
     if draws:
         draws_help = f"{draws} (default {default or 100})"
-        add("--draws", type=_count(2, _MOST_DRAWS), default=default, metavar="N", help=draws_help)
+        add("--draws", type=_count(2, _MAX_DRAWS), default=default, metavar="N", help=draws_help)
     add("--seed", type=_count(0), default=0, metavar="N", help="seeds the noise (default 0)")
     add(
         "--jobs",
-        type=_count(-_MOST_JOBS, _MOST_JOBS),
+        type=_count(-_MAX_JOBS, _MAX_JOBS),
         default=-1,
         metavar="N",
         help="processes (default: one for each core)",

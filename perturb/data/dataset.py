@@ -15,11 +15,6 @@ from perturb.noise import GaussianNoise, gaussian_rows
 if TYPE_CHECKING:
     import pandas as pd
 
-NOT_STATED = "No noise was stated"
-ADDED_ON_TOP = (
-    "The noise is added on top of the values as recorded, which already hold their own errors."
-)
-
 CREDITS = {
     "wisconsin": "Breast Cancer Wisconsin (Original), by W. H. Wolberg (doi:10.24432/C5HP4Z)",
     "sonar": "Sonar, Mines vs. Rocks, by R. P. Gorman and T. Sejnowski (doi:10.24432/C5T01Q)",

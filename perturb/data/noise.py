@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perturb._checks import Array, as_number
-from perturb.data.dataset import ADDED_ON_TOP, Dataset
+from perturb.data.dataset import Dataset
 from perturb.data.names import find_names, listed, named, quoted
 from perturb.noise import BatchNoise, Bias, GaussianNoise
 from perturb.noise.base import Noise
@@ -58,7 +58,7 @@ def stated_noise(
         noise = GaussianNoise(std=as_number(std, "--noise", least=0) * measured)
         size = f"{std:g} on each feature, in its own units"
     spared = " One-hot features carry none." if data.categorical.any() else ""
-    return noise, f"The noise has a standard deviation of {size}.{spared} {ADDED_ON_TOP}"
+    return noise, f"The noise has a standard deviation of {size}.{spared}"
 
 
 class Sizes(NamedTuple):
@@ -104,7 +104,8 @@ def _amounts(data: Dataset, sizes: Sizes, option: str, *, least: float) -> tuple
     else:
         amounts = as_number(sizes.values, f"--{option}", least=least) * ~data.categorical
         words = f"{sizes.values:g}{unit or ' on each feature, in its own units'}"
-        words += ", sparing one-hot features" * bool(data.categorical.any())
+        if data.categorical.any():
+            words += ", sparing one-hot features"
     return amounts / (100 if sizes.is_percent else 1), words
 
 
@@ -140,5 +141,6 @@ def _by_feature(
         raise ValueError(f"--{option} names no feature: give at least one")
     size = listed((f"{value:g}{unit} on {quoted(name)}" for name, value in stds.items()), 50)
     if rest and (exact := [name for name in names if name not in stds]):
-        size += f", leaving {named(exact, 50)} noise-free"
+        others = named(exact) if len(exact) <= 2 else f"the other {len(exact):,} features"
+        size += f", leaving {others} noise-free"
     return np.array([stds.get(name, 0.0) for name in data.feature_names]), size

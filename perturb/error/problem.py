@@ -32,6 +32,10 @@ _TRAIN, _TEST = 0, 1  # each side has its own stream, so adding one leaves the o
 _BATCHES, _CUSTOM = 2, 3  # and so have the other kinds of noise
 
 
+class UnitsWarning(UserWarning):
+    """The noise is so large against a feature's spread that its units look wrong."""
+
+
 class Draws(NamedTuple):
     """Noisy copies of both sides. They are drawn together, so that the sides can share noise."""
 
@@ -273,5 +277,6 @@ def warn_of_units(rows: NoisyRows, name: str, columns: list[Any] | None) -> None
         warnings.warn(
             f"{name} dwarfs the spread of feature {columns[worst] if columns else worst!r} "
             f"({ratios[worst]:.0f} times): noise is in the units of X, before any scaler",
+            UnitsWarning,
             stacklevel=4,
         )

@@ -1,12 +1,10 @@
 """What several pages share: the data, the noise and the names of files."""
 
-import re
 import textwrap
 from typing import Any
 
 import pandas as pd
 
-from perturb.data.dataset import ADDED_ON_TOP
 from perturb.report.page import Section, Table, folded
 
 NOISY_ROWS = {"train": "training rows", "test": "test rows", "both": "training and test rows"}
@@ -16,9 +14,7 @@ _LONGEST_NOISE = 230
 
 def noise_in_brief(noise: str) -> str:
     """The size of the noise, short enough for the first screen. The data's section has it all."""
-    size = noise.replace(ADDED_ON_TOP, "")
-    size = re.sub(r", leaving '.*, '.*, '.* noise-free", ", and is 0 on the rest", size)
-    return textwrap.shorten(size, _LONGEST_NOISE, placeholder=" … (see “The data”).")
+    return textwrap.shorten(noise, _LONGEST_NOISE, placeholder=" … (see “The data”).")
 
 
 def data_section(data: dict[str, Any]) -> Section:

@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from perturb._plotting import SUMMARY_HEIGHT
-from perturb.data.dataset import NOT_STATED
 from perturb.report.findings import has_run, is_no_better_than_guessing
 from perturb.report.page import Advice, Headline, Plot, Summary
 from perturb.report.sections import NOISY_ROWS, noise_in_brief
@@ -50,7 +49,7 @@ def added_noise_summary(results: dict[str, Any]) -> Summary:
     )
     caption = f"Means of {results['draws']} draws of the noise. The band holds 90% of the draws."
     return Summary(
-        noise_in_brief(data["noise"]),
+        noise_in_brief(data["noise_size"]),
         f"If it is added {where}, what happens to {subject}?",
         [*_headlines(results, cost), *([limit] if limit else [])],
         Plot("summary", caption, draw, SUMMARY_HEIGHT),
@@ -136,7 +135,7 @@ def _on_question(results: dict[str, Any]) -> list[Advice]:
     """Where the study had to answer another question than the user's."""
     if "upgrade" in results:
         return [Advice("Read this as added noise only.", results["upgrade"]["skipped"])]
-    if any(text.startswith(NOT_STATED) for text in results["data"]["warnings"]):
+    if results["data"]["is_noise_assumed"]:
         return [Advice("State your own noise.", "None was given, so this size is an assumption.")]
     return []
 

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any, Self
 
-import joblib
 import numpy as np
 import pandas as pd
 
@@ -27,8 +25,15 @@ from perturb.recorded.posterior_machine import (
     class_folds,
     class_margins,
 )
-from perturb.studies.noisy_table import NoisyTable
+from perturb.studies.records import (
+    ClassifierSettings,
+    ClassifyRecord,
+    Objects,
+    TrainingSummary,
+    Validation,
+)
 from perturb.studies.run import Run
+from perturb.studies.subsample import subsample
 
 # Nearest the defaults first, since the first of equally good settings is taken.
 _COSTS = (1.0, 4.0, 16.0, 64.0, 0.25)
@@ -39,72 +44,66 @@ _CONFIDENCE_EDGES = (0.0, 0.6, 0.7, 0.8, 0.9, 0.97, 1.0)
 
 
 @dataclass(frozen=True)
-class NewObjects:
-    """Rows to classify and rows to learn from, with the noise that they hold. A gap is NaN."""
-
-    tables: TrainingAndNew
-    train: NoisyTable
-    rows: NoisyRows
-
-    @classmethod
-    def of(cls, tables: TrainingAndNew, noise: GaussianNoise | None, noise_text: str) -> Self:
-        """Give both tables their `noise`, and part them."""
-        data, known = tables.data, slice(tables.n_train)
-        rows = gaussian_rows(np.nan_to_num(data.X), noise).around(data.X)
-        rows = with_limits(rows, *values_and_sides(data))
-        labels, numbers = data.y[known], data.row_numbers[known]
-        train = NoisyTable(data, rows[known], labels, numbers, "both", noise_text)
-        return cls(tables, train, rows[tables.n_train :])
-
-    def digest(self) -> str:
-        """A hash of all that the answers depend on."""
-        new, limits = self.rows, values_and_sides(self.tables.data)
-        return str(joblib.hash((self.train.digest(), new.X, new.var, new.cov, limits)))
-
-
-@dataclass(frozen=True)
 class _TunedModel:
     machine: PosteriorMachine
     C: float
     gamma: float
 
 
+@dataclass(frozen=True)
+class _Classified:
+    model: ClassifierSettings
+    objects: Objects
+
+
 def classify_objects(
-    objects: NewObjects, run: Run, *, folds: int, class_weight: str | None
-) -> dict[str, Any]:
-    """Cross-validate a tuned posterior SVM on the training rows, and apply it to the new ones."""
-    tables, train, new = objects.tables, objects.train, objects.rows
-    classes, codes = np.unique(train.y, return_inverse=True)
+    tables: TrainingAndNew,
+    noise: GaussianNoise | None,
+    run: Run,
+    *,
+    noise_in_words: str,
+    max_rows: int,
+    folds: int,
+    class_weight: str | None,
+) -> ClassifyRecord:
+    """Cross-validate a tuned posterior SVM on the training rows, and apply it to the new ones.
+
+    `noise` is what the values of both tables already hold.
+    """
+    data = tables.data
+    rows = gaussian_rows(np.nan_to_num(data.X), noise).around(data.X)  # a gap stays NaN
+    rows = with_limits(rows, *values_and_sides(data))
+    used = subsample(data.y[: tables.n_train], max_rows, run.seed)
+    train, new = rows[used], rows[tables.n_train :]
+    classes, codes = np.unique(data.y[used], return_inverse=True)
     if np.sum(np.bincount(codes) >= folds) < 2:
         raise ValueError(
             f"{folds} folds need two classes of at least {folds} rows, and the training table has "
-            f"{class_counts(train.y)}: add rows, or change --folds or --label"
+            f"{class_counts(data.y[used])}: add rows, or change --folds or --label"
         )
     fit = partial(_tuned_model, class_weight=class_weight, seed=run.seed)
     parts = {
-        f"Cross-validating, fold {number} of {folds}": partial(
-            _held_out, fit, train.rows, codes, fold
-        )
+        f"Cross-validating, fold {number} of {folds}": partial(_held_out, fit, train, codes, fold)
         for number, fold in enumerate(class_folds(codes, folds, stream(run.seed, 0)), start=1)
     }
     held_out = pd.concat(map(pd.DataFrame, run.parts_side_by_side(parts, 0.75)))
 
-    def classify() -> dict[str, Any]:
+    def classify() -> _Classified:
         with one_blas_thread():
-            model = fit(train.rows, codes)
+            model = fit(train, codes)
         starts = range(0, len(new), _OBJECTS_A_TASK)
         tasks = [(model.machine, new[start : start + _OBJECTS_A_TASK]) for start in starts]
-        answers = pd.concat(run_tasks(_answers, tasks, n_jobs=run.n_jobs))
-        return {"model": _description(model, class_weight), "answers": answers.to_dict("list")}
+        answers = pd.concat(run_tasks(_answers, tasks, n_jobs=run.n_jobs), ignore_index=True)
+        return _Classified(_settings(model, class_weight), _objects(tables, new, classes, answers))
 
-    found = run.part("Classifying the new objects", classify, 0.25)
-    return {
-        "data": _summary(tables, train, new),
-        "classes": classes,
-        "model": found["model"],
-        "validation": _validation(held_out, classes) | {"folds": folds},
-        "objects": _objects(tables, new, classes, found["answers"]),
-    }
+    found = run.part("Classifying the new objects", classify, 0.25, _Classified)
+    return ClassifyRecord(
+        data=_summary(tables, train, new, noise_in_words),
+        classes=classes.tolist(),
+        model=found.model,
+        validation=_validation(held_out, classes, folds),
+        objects=found.objects,
+    )
 
 
 def _tuned_model(
@@ -136,7 +135,8 @@ def _held_out(
     """One fold's answers, from a prior, a tuning and a calibration that saw none of its rows."""
     kept = np.delete(np.arange(len(rows)), fold)
     logs = fit(rows[kept], codes[kept]).machine.log_probabilities(rows[fold])
-    return {"truth": codes[fold], "answer": logs.argmax(axis=1), "sure": np.exp(logs.max(axis=1))}
+    confidence = np.exp(logs.max(axis=1))
+    return {"truth": codes[fold], "answer": logs.argmax(axis=1), "confidence": confidence}
 
 
 def _answers(machine: PosteriorMachine, rows: NoisyRows) -> pd.DataFrame:
@@ -150,65 +150,71 @@ def _answers(machine: PosteriorMachine, rows: NoisyRows) -> pd.DataFrame:
     )
 
 
-def _description(model: _TunedModel, class_weight: str | None) -> dict[str, Any]:
-    return {
-        "C": model.C,
-        "gamma": model.gamma,
-        "class_weight": class_weight,
-        "components": len(model.machine.prior.weights),
-        "converged": model.machine.machine.converged,
-    }
+def _settings(model: _TunedModel, class_weight: str | None) -> ClassifierSettings:
+    return ClassifierSettings(
+        C=model.C,
+        gamma=model.gamma,
+        class_weight=class_weight,
+        components=len(model.machine.prior.weights),
+        converged=model.machine.machine.converged,
+    )
 
 
 def _objects(
-    tables: TrainingAndNew, new: NoisyRows, classes: Array, answers: dict[str, Any]
-) -> dict[str, Any]:
+    tables: TrainingAndNew, new: NoisyRows, classes: Array, answers: pd.DataFrame
+) -> Objects:
     gaps = pd.DataFrame(np.isnan(new.X).T).groupby(tables.sources).any()
-    return {
-        "id_name": tables.id_name,
-        "id": tables.ids,
-        "row": tables.data.row_numbers[tables.n_train :],
-        "class": classes[np.argmax(answers["probabilities"], axis=1)],
-        "probabilities": answers["probabilities"],
-        "flip_probability": answers["flip"],
-        "repeat": [tables.sources[at] if at >= 0 else "" for at in answers["repeat"]],
-        "missing_values": gaps.sum(),
-    }
+    probabilities = answers["probabilities"].tolist()
+    return Objects(
+        id_name=tables.id_name,
+        id=tables.ids,
+        row=tables.data.row_numbers[tables.n_train :].tolist(),
+        class_=classes[np.argmax(probabilities, axis=1)].tolist(),
+        probabilities=probabilities,
+        flip_probability=answers["flip"].tolist(),
+        repeat=[tables.sources[at] if at >= 0 else "" for at in answers["repeat"]],
+        missing_values=gaps.sum().tolist(),
+    )
 
 
-def _validation(held_out: pd.DataFrame, classes: Array) -> dict[str, Any]:
+def _validation(held_out: pd.DataFrame, classes: Array, folds: int) -> Validation:
     rows = held_out.assign(right=held_out.truth == held_out.answer)
     by_class = rows.groupby("truth").right.agg(rows="size", recall="mean")
     by_class["precision"] = rows.groupby("answer").right.mean()
     by_class.insert(0, "class", classes[by_class.index])
-    bands = rows.groupby(pd.cut(rows.sure, _CONFIDENCE_EDGES), observed=True)
+    bands = rows.groupby(pd.cut(rows.confidence, _CONFIDENCE_EDGES), observed=True)
     error = 1 - rows.right.mean()
-    return {
-        "error": error,
-        "stderr": np.sqrt(error * (1 - error) / len(rows)),
-        "guess_error": 1 - by_class.rows.max() / len(rows),
-        "by_class": by_class,
-        "calibration": bands.agg(
-            rows=("right", "size"), stated=("sure", "mean"), right=("right", "mean")
+    return Validation(
+        error=error,
+        stderr=np.sqrt(error * (1 - error) / len(rows)),
+        guess_error=1 - by_class.rows.max() / len(rows),
+        by_class=by_class,
+        calibration=bands.agg(
+            rows=("right", "size"), stated=("confidence", "mean"), right=("right", "mean")
         ),
-    }
+        folds=folds,
+    )
 
 
-def _summary(tables: TrainingAndNew, train: NoisyTable, new: NoisyRows) -> dict[str, Any]:
-    data, features = tables.data, {"feature": tables.data.feature_names}
-    for side, rows in (("train", train.rows), ("new", new)):
+def _summary(
+    tables: TrainingAndNew, train: NoisyRows, new: NoisyRows, noise: str
+) -> TrainingSummary:
+    data = tables.data
+    features = pd.DataFrame({"feature": data.feature_names})
+    for side, rows in (("train", train), ("new", new)):
         gaps = np.isnan(rows.X)
         bars = pd.DataFrame(np.where(gaps, np.nan, np.sqrt(rows.var)))
-        features |= {f"{side}_error": bars.quantile(0.5), f"{side}_missing": gaps.mean(axis=0)}
-    return {
-        "name": data.name,
-        "new_name": tables.new_name,
-        "rows": tables.n_train,
-        "rows_used": len(train.y),
-        "label": data.label_name,
-        "classes": class_counts(data.y[: tables.n_train]),
-        "features": features | {"spread": pd.DataFrame(train.rows.X).std(ddof=0)},
-        "noise": train.noise_text,
-        "notes": data.notes,
-        "warnings": data.warnings,
-    }
+        features[f"{side}_error"], features[f"{side}_missing"] = bars.quantile(), gaps.mean(axis=0)
+    return TrainingSummary(
+        name=data.name,
+        new_name=tables.new_name,
+        rows=tables.n_train,
+        rows_used=len(train),
+        label=data.label_name,
+        classes=class_counts(data.y[: tables.n_train]),
+        features=features.assign(spread=pd.DataFrame(train.X).std(ddof=0)),
+        noise=noise,
+        noise_size=noise,
+        notes=data.notes,
+        warnings=data.warnings,
+    )

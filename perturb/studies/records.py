@@ -1,11 +1,16 @@
 """What the commands find, as results.json holds it. docs/results.md describes the layout."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
+import numpy as np
 import pandas as pd
 
+from perturb._checks import Array
 from perturb._records import Columns, Unbounded
+from perturb.error.metrics import ERROR_RATE, RMSE, ErrorMetric, Metric, Unit
+
+Side = Literal["train", "test", "both"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +42,10 @@ class Target:
     mean: float
     spread: float
 
+    @classmethod
+    def of(cls, y: Array) -> Self:
+        return cls(float(y.mean()), float(y.std()))
+
 
 @dataclass(frozen=True)
 class Groups:
@@ -44,6 +53,10 @@ class Groups:
 
     name: str | None
     count: int
+
+    @classmethod
+    def of(cls, name: str | None, groups: Array | None) -> Self | None:
+        return None if groups is None else cls(name, len(np.unique(groups)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +81,7 @@ class TableSummary:
 class DataSummary(TableSummary):
     """A study's table. `features` has feature, spread, noise and noise_to_spread."""
 
-    noise_on: Literal["train", "test", "both"] | None  # None if the noise is zero
+    noise_on: Side | None  # None if the noise is zero
     other_noise: str | None = None  # its kinds besides independent Gaussian noise
     is_noise_assumed: bool  # whether none was stated, so that a default stands in
 
@@ -144,6 +157,117 @@ class EditsRecord:
     data: DataSummary
     model: str
     edits: Comparison
+
+
+# perturb study
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreErrors:
+    """A chosen score's standard errors over other rows. NaN if they are not known."""
+
+    clean: float
+    noisy: float  # on one draw of the noise
+    cost: float  # of the difference, on average over the noise
+    is_discrete: bool  # whether the score moves only when a row changes class
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRecord:
+    """One model under the added noise."""
+
+    name: str
+    title: str  # what follows "the" in a sentence
+    description: str
+    chosen: dict[str, str] | None = None  # by a search, on the clean rows
+    why_not_predicted: str | None  # at the stated noise
+    derivation: str | None
+    check: KernelCheck | Skipped
+    curve: pd.DataFrame  # the table of a `NoiseCurve`
+    rows: Columns  # row, any id and group, label, clean_error, measured and any predicted
+    score_errors: ScoreErrors | None = None
+
+    @property
+    def stated(self) -> pd.Series:
+        """The line of the curve for the noise as stated."""
+        return self.curve[self.curve.level == 1].iloc[0]
+
+    @property
+    def scored_rows(self) -> pd.DataFrame:
+        """The rows that some fold scores."""
+        return self.rows.dropna(subset="measured")
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpgradeRecord:
+    """An `UpgradeGain` for halved error bars, with the noisy lines of its frame as `features`."""
+
+    metric: str
+    noise_size: str  # of the recorded noise, for the first screen
+    error: float
+    upgraded_error: float
+    score: float
+    upgraded_score: float
+    gain: float
+    interval: tuple[float, float]
+    reliable: bool
+    reasons: tuple[str, ...]
+    best_feature: str | None
+    curve: pd.DataFrame
+    features: pd.DataFrame
+
+
+@dataclass(frozen=True, kw_only=True)
+class BudgetRecord:
+    """A `NoiseBudget`, with the noisy lines of its frame as `costs`."""
+
+    method: str
+    draws: int | None
+    why_not_predicted: str | None
+    metric: str
+    error: float
+    clean_error: float
+    score: float
+    clean_score: float
+    costliest: str | None
+    tolerance: float
+    largest_level: Unbounded
+    level_error: float
+    level_score: float
+    level_uncertainty: float
+    level_flip_rate: float
+    reliable: bool
+    reasons: tuple[str, ...]
+    costs: pd.DataFrame
+    classes: pd.DataFrame | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyRecord:
+    """The first model is the main one, which the upgrade, the budget and the edits are for."""
+
+    data: DataSummary
+    draws: int
+    folds: int
+    metric: str  # "error", "RMSE", or the chosen score in words
+    score_unit: Unit | None = None  # if a score was chosen
+    tolerance: float
+    upgrade: UpgradeRecord | Skipped | None = None  # if there is recorded noise
+    curve: Skipped | None = None
+    models: list[ModelRecord]
+    budget: BudgetRecord | Skipped
+    edits: Comparison | Skipped
+
+    @property
+    def error(self) -> ErrorMetric:
+        return ERROR_RATE if self.data.target is None else RMSE
+
+    @property
+    def leading(self) -> Metric:
+        """The metric that the study goes by."""
+        if self.score_unit is None:
+            return self.error
+        return Metric(name="score", label=self.metric, sign=-1, unit=self.score_unit)
 
 
 # perturb classify

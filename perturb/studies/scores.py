@@ -7,7 +7,7 @@ from sklearn import metrics
 
 from perturb._checks import Array
 from perturb.data.names import listed, option
-from perturb.studies.plots import ERROR_METRICS
+from perturb.error.metrics import in_words
 
 # The scores of two classes that depend on which is positive.
 _ONE_SIDED = {
@@ -19,38 +19,35 @@ _ONE_SIDED = {
     "jaccard": metrics.jaccard_score,
     "average_precision": metrics.average_precision_score,
 }
-_SPELLINGS = {"roc": "ROC", "auc": "AUC", "r2": "R²", "f1": "F1", "neg": "negated"}
 
 
 def choose_score(
-    scoring: Any, positive: Any, y: Array, *, is_regression: bool
+    scoring: Any, positive: Any, y: Array, *, has_classes: bool
 ) -> tuple[Any, str | None]:
-    """`scoring` as `measure_error` takes it, and its name. Both are None if none was chosen."""
-    if positive is not None and (is_regression or not isinstance(scoring, str)):
+    """`scoring` as `measure_error` takes it, and its words if the positive class is among them."""
+    if positive is not None and not (has_classes and isinstance(scoring, str)):
         raise ValueError(
             f"{option('positive')} names the class for a classifier's {option('scoring')}, such as "
             "recall: give that by name, or drop it"
         )
-    if scoring is None:
-        return None, None
     if not isinstance(scoring, str):
-        return scoring, _scorer_name(scoring)
+        return scoring, None
     if scoring not in (*_ONE_SIDED, *metrics.get_scorer_names()):
-        examples = "r2" if is_regression else "balanced_accuracy, roc_auc, recall or specificity"
+        examples = "balanced_accuracy, roc_auc, recall or specificity" if has_classes else "r2"
         raise ValueError(
             f"{option('scoring')} must be one of scikit-learn's names, such as {examples}, not "
             f"{scoring!r}"
         )
-    if is_regression:
-        return "recall" if scoring == "sensitivity" else scoring, _in_words(scoring)
+    if not has_classes:  # the problem refuses a classifier's score, by scikit-learn's name for it
+        return "recall" if scoring == "sensitivity" else scoring, None
     classes = np.unique(y).tolist()
     label = None if positive is None else _find_class(positive, classes)
     if scoring in _ONE_SIDED:
         return _one_sided(scoring, label, classes)
-    return scoring, _in_words(scoring)
+    return scoring, None
 
 
-def check_gives_score(model: Any, scoring: Any, name: str | None) -> None:
+def check_gives_score(model: Any, scoring: Any, name: str) -> None:
     """Refuse a score that needs probabilities or decision values, of a model that has none."""
     scorer = metrics.get_scorer(scoring) if isinstance(scoring, str) else scoring
     methods = np.atleast_1d(getattr(scorer, "_response_method", "predict")).tolist()
@@ -80,7 +77,7 @@ def _one_sided(scoring: str, label: Any, classes: list[Any]) -> tuple[Any, str]:
             f"{classes[1]!r}"
         )
     label = classes[1] if label is None else label
-    name = f"{_in_words(scoring)} for class {label}"
+    name = f"{in_words(scoring)} for class {label}"
     options: dict[str, Any] = {"pos_label": label}
     if scoring == "specificity":
         options["pos_label"] = classes[1 - classes.index(label)]
@@ -89,17 +86,3 @@ def _one_sided(scoring: str, label: Any, classes: list[Any]) -> tuple[Any, str]:
     elif scoring == "precision":  # a draw may call no row positive
         options["zero_division"] = 0
     return metrics.make_scorer(_ONE_SIDED[scoring], **options), name
-
-
-def _scorer_name(scorer: Any) -> str:
-    # What `make_scorer` was given has no public names.
-    function = getattr(getattr(scorer, "_score_func", None), "__name__", "")
-    if not function.isidentifier() or function in ERROR_METRICS:
-        return "score"
-    name = _in_words("neg_" * (scorer._sign < 0) + function.removesuffix("_score"))
-    label = scorer._kwargs.get("pos_label")
-    return name if label is None else f"{name} for class {label}"
-
-
-def _in_words(name: str) -> str:
-    return " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))

@@ -16,14 +16,15 @@ from perturb import (
     Bias,
     CustomNoise,
     GaussianNoise,
+    SavedResults,
     load_results,
     measure_error,
     read_table,
     run_study,
 )
 from perturb.cli import main
-from perturb.cli.inputs import read_noisy_table
 from perturb.cli.options import make_parser
+from perturb.cli.sample import read_sample
 
 QUICK = ["--kernel", "rbf", "--draws", "8", "--folds", "2", "--skip", "curve", "--jobs", "1"]
 SLOW = ["curve", "budget", "edits", "check"]
@@ -39,9 +40,9 @@ def path(tmp_path):
     return tmp_path / "runs.csv"
 
 
-def table_of(path, *options):
+def sample_of(path, *options):
     args = make_parser().parse_args(["study", str(path), *options, "--out", "unused"])
-    return read_noisy_table(args, assume_noise=True)
+    return read_sample(args, assume_noise=True)[:2]
 
 
 def stated_line(results):
@@ -84,25 +85,32 @@ def test_the_check_samples_the_batches(path, capsys):
 
 
 def test_no_other_noise_is_assumed_and_per_cent_on_a_logarithm_is_a_shift(path):
-    table = table_of(path, "--bias", "10%", "--log", "age", "--drop", "site,run")
-    assert not table.rows.var.any()
-    moved = table.rows.X + table.rows.shift
-    np.testing.assert_allclose(moved[:, 0], 1.1 * table.rows.X[:, 0])
-    np.testing.assert_allclose(np.exp(moved[:, 1]), 1.1 * np.exp(table.rows.X[:, 1]))
+    _, rows = sample_of(path, "--bias", "10%", "--log", "age", "--drop", "site,run")
+    assert not rows.var.any()
+    moved = rows.X + rows.shift
+    np.testing.assert_allclose(moved[:, 0], 1.1 * rows.X[:, 0])
+    np.testing.assert_allclose(np.exp(moved[:, 1]), 1.1 * np.exp(rows.X[:, 1]))
 
 
 def test_a_subsample_keeps_each_rows_batch(path):
-    table = table_of(path, "--batch-noise", "1", "--batches", "run", "--max-rows", "50")
-    assert len(table.y) < 80
-    np.testing.assert_array_equal(table.rows.batches[0].codes, (table.row_numbers - 2) % 4)
+    data, rows = sample_of(path, "--batch-noise", "1", "--batches", "run", "--max-rows", "50")
+    assert len(data.y) < 80
+    np.testing.assert_array_equal(rows.batches[0].codes, (data.row_numbers - 2) % 4)
 
 
-def test_a_run_does_not_resume_once_the_batches_have_changed(path):
-    options = "--batch-noise", "1", "--batches", "run"
-    before = table_of(path, *options).digest()
-    assert table_of(path, *options).digest() == before
-    pd.read_csv(path).assign(run=np.arange(80) // 20).to_csv(path, index=False)
-    assert table_of(path, *options).digest() != before
+@pytest.mark.parametrize("has_changed", [False, True])
+def test_a_run_resumes_only_while_the_batches_are_the_same(has_changed, path, monkeypatch, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(SavedResults, "save", interrupt)
+    options = "--batch-noise 1 --batches run --kernel linear --max-rows 8 --draws 50 --jobs 1"
+    command = ["check", str(path), *options.split(), "--out", str(path.parent / "out")]
+    assert main(command) == 130
+    if has_changed:
+        pd.read_csv(path).assign(run=np.arange(80) // 20).to_csv(path, index=False)
+    assert main(command) == 130
+    assert ("(resumed)" in capsys.readouterr().err) != has_changed
 
 
 @pytest.mark.parametrize(
@@ -120,7 +128,7 @@ def test_a_run_does_not_resume_once_the_batches_have_changed(path):
 )
 def test_bad_options_are_named(path, options, message):
     with pytest.raises(ValueError, match=message):
-        table_of(path, *options)
+        sample_of(path, *options)
 
 
 def test_run_study_takes_custom_noise_and_says_what_it_left_out(path):

@@ -120,7 +120,6 @@ def test_stated_noise_spares_one_hot_features(data):
     noise, description = stated_noise(data, std={"flux": 2})
     assert noise.std.tolist() == [0, 2, 0, 0]
     assert "leaving 'mass' noise-free" in description
-    assert "on top of the values as recorded" in description
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,6 @@ from perturb import (
 from perturb.cli.models import named_models
 from perturb.kernels.conversion import as_kernel
 from perturb.models.preprocessing import UnsupportedModel
-from perturb.studies.noisy_table import NoisyTable
 
 X = np.random.default_rng(0).normal(size=(48, 2))
 y = X[:, 0] > X[:, 1] ** 2 - 0.5
@@ -172,11 +171,10 @@ def test_regressors_take_them(model):
 
 def test_the_command_names_the_laplacian():
     data = load_dataset("sonar")
-    table = NoisyTable.of(data, None, "both", "")
 
     def gamma(given):
         options = {"C": 1.0, "kernel": ["laplacian"], "gamma": given, "scale": False}
-        return named_models(table, options, [])["Laplacian"].kernel.gamma
+        return named_models(data, options, [])["Laplacian"].kernel.gamma
 
     expected = [1 / (60 * data.X.std()), 1 / 60, 0.2]
     assert [gamma(None), gamma("auto"), gamma(0.2)] == pytest.approx(expected)

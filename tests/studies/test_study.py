@@ -1,7 +1,5 @@
 """A study's table, its parts and its statistics."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -24,53 +22,26 @@ from perturb.report.statistics import (
     clustered_error,
     detectable_change,
     sampling_error,
-    stated_line,
 )
-from perturb.studies.noisy_table import NoisyTable
 from perturb.studies.run import Run
-from perturb.studies.study import study_moments
-
-MODELS = {"linear": SVC(kernel="linear")}
-
-
-def table_with(correlation):
-    """The classes differ along x0 − x1, which noise that is shared by both leaves alone."""
-    rng = np.random.default_rng(0)
-    y = np.arange(40) % 2
-    X = np.outer(y, [1, -1]) + rng.normal(size=(40, 1)) + 0.1 * rng.normal(size=(40, 2))
-    cov = rng.uniform(0.5, 1, (40, 1, 1)) * np.array([[1, correlation], [correlation, 1]])
-    data = replace(
-        load_dataset("sonar"), X=X, y=y, feature_names=["a", "b"], row_numbers=np.arange(40)
-    )
-    noise = GaussianNoise(cov=cov)
-    return NoisyTable.of(data, noise, "test", ""), noise
+from perturb.studies.subsample import subsample
 
 
 @pytest.mark.slow
 def test_a_rows_covariance_reaches_every_part_of_the_study():
-    table, noise = table_with(0.99)
-    X, y = table.rows.X, table.y
-    found = run_study(MODELS, X, y, test_noise=noise, levels=[1], draws=20, cv=2, rng=0).data
-    measured = measure_error(MODELS["linear"], X, y, test_noise=noise, cv=2, draws=20, rng=0)
-    line = stated_line(found["models"][0])
-    assert line["measured"] == measured.error
+    """The classes differ along x0 − x1, which noise that is shared by both leaves alone."""
+    rng = np.random.default_rng(0)
+    y = np.arange(40) % 2
+    X = np.outer(y, [1, -1]) + rng.normal(size=(40, 1)) + 0.1 * rng.normal(size=(40, 2))
+    noise = GaussianNoise(cov=rng.uniform(0.5, 1, (40, 1, 1)) * np.array([[1, 0.99], [0.99, 1]]))
+    model, shared = SVC(kernel="linear"), {"test_noise": noise, "cv": 2, "draws": 20, "rng": 0}
+    found = run_study(model, X, y, levels=[1], **shared).data
+    line = found["models"][0]["curve"][1]
+    assert line["measured"] == measure_error(model, X, y, **shared).error
     # Without the correlation, these errors are over 10%.
     assert max(line["predicted"], min(arm["error"] for arm in found["edits"]["table"])) < 0.01
-    check = study_moments(table, MODELS, Run(), draws=2000)["checks"]["linear"]
-    assert check["max_z"] == pytest.approx(
-        check_moments(Linear(), X, noise, draws=2000, rng=0).max_z
-    )
-
-
-def test_tables_that_differ_only_in_a_correlation_share_no_parts():
-    digests = [table_with(correlation)[0].digest() for correlation in (0.5, 0.5, -0.5)]
-    assert digests[0] == digests[1] != digests[2]
-
-
-def test_a_subsample_keeps_each_rows_own_covariance():
-    table, noise = table_with(0.5)
-    few = table.at_most(10, seed=0, fewest=1)
-    np.testing.assert_array_equal(few.noises["test_noise"].cov, noise.cov[few.row_numbers])
+    check = check_moments(Linear(), X, noise, rng=0)
+    assert found["models"][0]["check"]["max_z"] == pytest.approx(check.max_z)
 
 
 @pytest.mark.parametrize("standardise", [False, True])
@@ -78,7 +49,7 @@ def test_the_default_length_scale_is_the_width_of_scikit_learns_default_gamma(st
     """With a huge alpha the rational quadratic kernel is the RBF kernel."""
     data = load_dataset("sonar")
     options = {"C": 1.0, "alpha": 1e6, "scale": standardise}
-    models = named_models(NoisyTable.of(data, None, "both", ""), options, ["rbf", "rq"]).values()
+    models = named_models(data, options, ["rbf", "rq"]).values()
     rbf, rq = (model.fit(data.X, data.y).decision_function(data.X) for model in models)
     np.testing.assert_allclose(rq, rbf, atol=0.005)
 
@@ -106,13 +77,11 @@ def test_parts_side_by_side_resume_one_by_one(tmp_path):
 def test_a_subsample_keeps_groups_whole_and_a_rare_class_in_enough_of_them():
     rng = np.random.default_rng(0)
     groups = rng.permutation(np.repeat(np.arange(200), rng.integers(1, 6, 200)))
-    n, y = len(groups), groups < 8
-    data = replace(load_dataset("sonar"), X=np.zeros((n, 1)), y=y, row_numbers=np.arange(n))
-    table = NoisyTable.of(replace(data, groups=groups), None, "both", "")
-    few = table.at_most(100, seed=0, fewest=1, fewest_groups=4)
-    np.testing.assert_array_equal(few.row_numbers, np.flatnonzero(np.isin(groups, few.groups)))
-    assert len(set(few.groups[few.y])) == 4
-    assert 100 <= len(few.y) <= 125
+    y = groups < 8
+    kept = subsample(y, 100, seed=0, groups=groups, min_rows=1, min_groups=4)
+    np.testing.assert_array_equal(kept, np.flatnonzero(np.isin(groups, groups[kept])))
+    assert len(set(groups[kept][y[kept]])) == 4
+    assert 100 <= len(kept) <= 125
 
 
 def test_the_sampling_error_of_a_grouped_rmse_is_its_spread_over_fresh_tables():

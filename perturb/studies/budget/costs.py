@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_count, as_number
 from perturb._parallel import Seed, root_seed, run_tasks
+from perturb.error.metrics import Metric
 from perturb.error.problem import Problem, make_problem
 from perturb.noise import NoiseLike
 from perturb.studies.budget.lines import line_costs, make_pools
@@ -127,7 +128,7 @@ def budget_problem(
     """`noise_budget` for a problem that has been checked, and the `scoring` that it was given."""
     metric = metric_name(problem, scoring)
     names, members = _read_groups(feature_groups, problem.feature_names(feature_names), problem)
-    tolerance = None if tolerance is None else read_tolerance(tolerance, metric, problem)
+    tolerance = None if tolerance is None else read_tolerance(tolerance, problem.leading)
     if not isinstance(method, str) or method not in ("auto", "refit"):
         raise ValueError(f"method must be 'auto' or 'refit', not {method!r}")
     if solved_features is not None:
@@ -204,11 +205,10 @@ def clear_winner(costs: Array, margins: Array) -> int | None:
     return top if costs[top] > margins[top] and leads.all() else None
 
 
-def read_tolerance(tolerance: Any, metric: str, problem: Problem) -> float:
+def read_tolerance(tolerance: Any, metric: Metric) -> float:
     """Check a tolerance against the range of the metric."""
     number = as_number(tolerance, "tolerance", above=0)
-    is_unbounded = metric == "score" or metric.startswith("neg_") or "likelihood" in metric
-    if number >= 1 and not (problem.is_regression or is_unbounded):
+    if number >= 1 and metric.is_bounded:
         raise ValueError(f"tolerance is a fraction under 1, not {tolerance}: one point is 0.01")
     return number
 

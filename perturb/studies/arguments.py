@@ -1,0 +1,115 @@
+"""A study's arguments, checked before any work: its `Problem`, and a few settings."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+
+from perturb._checks import as_count
+from perturb.data.names import option
+from perturb.error.problem import Problem, UnitsWarning, make_problem
+from perturb.models.splitting import keep_groups_together
+from perturb.studies.budget.costs import read_tolerance
+from perturb.studies.curve import check_sweep, read_levels
+from perturb.studies.scores import check_gives_score, choose_score
+
+MAX_MODELS = 6  # one for each colour in the plots
+
+# The parts that can be skipped, and what a sentence calls each.
+PARTS = {
+    "upgrade": "The gain from better instruments",
+    "curve": "The curve over other levels of noise",
+    "budget": "The cost of each feature's noise",
+    "edits": "The comparison of Gram edits",
+    "check": "The check of the kernel's formulas",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What a study does with its problem."""
+
+    levels: list[float]
+    draws: int
+    tolerance: float | None
+    skip: list[str]
+    has_own_folds: bool  # if not, they can be shuffled anew
+
+    @classmethod
+    def checked(
+        cls,
+        problem: Problem,
+        *,
+        levels: ArrayLike,
+        draws: int,
+        tolerance: float | None,
+        skip: str | Iterable[str] | None,
+        cv: Any,
+    ) -> Self:
+        """From the arguments of `run_study`."""
+        skipped, draws = _read_skip(skip), as_count(draws, "draws", least=2)
+        factors = sorted({0.0, 1.0, *([] if "curve" in skipped else read_levels(levels))})
+        check_sweep(problem, factors, draws)
+        return cls(
+            levels=factors,
+            draws=draws,
+            tolerance=None if tolerance is None else read_tolerance(tolerance, problem.leading),
+            skip=skipped,
+            has_own_folds=not (cv is None or np.isscalar(cv)),
+        )
+
+
+def _read_skip(skip: Any) -> list[str]:
+    is_one = isinstance(skip, str) or not isinstance(skip, Iterable)
+    parts = [] if skip is None else [skip] if is_one else list(skip)
+    if unknown := [part for part in parts if part not in list(PARTS)]:
+        raise ValueError(f"{option('skip')} takes {', '.join(PARTS)}, not {unknown[0]!r}")
+    return [part for part in PARTS if part in parts]
+
+
+def read_problem(
+    models: Mapping[str, Any],
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    cv: Any,
+    scoring: Any,
+    positive: Any,
+    **options: Any,
+) -> tuple[Problem, list[str]]:
+    """The problem that all the `models` can take, and its warnings, which the report repeats.
+
+    `options` are the noise and the groups, as `make_problem` takes them.
+    """
+    cv = list(cv) if isinstance(cv, Iterator) else cv
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        warnings.simplefilter("ignore", UnitsWarning)  # the report names each such feature
+        problem = make_problem(X, y, model=next(iter(models.values())), cv=cv, **options)
+        has_classes = problem.metric.has_classes
+        scoring, label = choose_score(scoring, positive, problem.y, has_classes=has_classes)
+        for model in models.values():
+            problem = make_problem(X, y, model=model, cv=cv, scoring=scoring, **options)
+            check_gives_score(model, scoring, label or problem.scorer.label)
+            _check_inner_folds(model, problem)
+    if label is not None:
+        problem = replace(problem, scorer=replace(problem.scorer, label=label))
+    return problem, list(dict.fromkeys(str(warning.message) for warning in caught))
+
+
+def _check_inner_folds(model: Any, problem: Problem) -> None:
+    """Refuse now what a search would refuse in its first fit."""
+    if problem.groups is None:
+        return
+    for rows, _ in problem.folds:
+        try:
+            keep_groups_together(
+                clone(model), problem.train.X[rows], problem.y[rows], problem.groups[rows]
+            )
+        except ValueError as error:
+            raise ValueError(
+                f"the model cannot split a fold's rows for its search: {error}"
+            ) from None

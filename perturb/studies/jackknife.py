@@ -1,0 +1,102 @@
+"""How much a score would vary with other rows: the delete-a-group jackknife.
+
+A score such as the ROC AUC is no mean over rows, so it has no terms to take a variance of. The
+rows are dealt into B blocks, and the score is found again without each:
+
+    variance = (B − 1) / B · Σ_b (score without block b − their mean)²
+
+The fitted models stay fixed. By the Efron–Stein inequality the estimate errs on the large side.
+"""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import UndefinedMetricWarning
+
+from perturb._checks import Array
+from perturb._parallel import root_seed, run_tasks, stream
+from perturb.error.problem import Problem
+from perturb.error.trial import fit_clean
+from perturb.models.refit import Fit, Refitter
+from perturb.studies.records import ScoreErrors
+
+# Each block is scored once on each draw. These leave a standard error good to about a tenth.
+_MAX_BLOCKS, _MAX_DRAWS = 100, 10
+
+
+def score_errors(
+    model: Any, problem: Problem, *, draws: int, seed: int, n_jobs: int | None = None
+) -> ScoreErrors:
+    """The standard errors of the problem's score, from the first few of two or more `draws`."""
+    draws, blocks = min(draws, _MAX_DRAWS), _blocks(problem, seed)
+    refitter, fits = fit_clean(model, problem, n_jobs)
+    tasks = [
+        (problem, fold, refitter, fit, blocks, root_seed(seed), draws)
+        for fold, fit in enumerate(fits)
+    ]
+    by_fold = np.ma.masked_invalid(run_tasks(_fold_scores, tasks, n_jobs=n_jobs))
+    # A fold that is left without a score drops out of the mean.
+    clean, *noisy = by_fold.mean(axis=0).filled(np.nan)
+    costs = clean - np.array(noisy)
+    # A mean of few draws still holds 1 / draws of their scatter, which is taken out.
+    of_cost = (draws * _variance(costs.mean(axis=0)) - _variance(costs)) / (draws - 1)
+    scorer = problem.scorer
+    return ScoreErrors(
+        clean=math.sqrt(_variance(clean)),
+        noisy=math.sqrt(_variance(np.array(noisy))),
+        cost=math.sqrt(np.maximum(of_cost, 0)),
+        is_discrete=problem.metric.has_classes
+        and not (scorer.needs_values or scorer.needs_estimator),
+    )
+
+
+def _variance(replicates: Array) -> float:
+    """The jackknife's variance from replicates of shape (..., B), averaged over leading axes."""
+    blocks = replicates.shape[-1]
+    return float((blocks - 1) * replicates.var(axis=-1).mean()) if blocks > 1 else math.nan
+
+
+def _blocks(problem: Problem, seed: int) -> Array:
+    """Each row's block, or −1 if it is never scored. A group lies in one block.
+
+    Blocks follow the folds, so that deleting one changes few folds' scores.
+    """
+    units = np.arange(len(problem.y)) if problem.groups is None else problem.groups
+    rng = stream(seed, _MAX_BLOCKS)
+    shuffled = np.concatenate([rng.permutation(np.unique(units[t])) for _, t in problem.folds])
+    order = np.array(list(dict.fromkeys(shuffled)))
+    blocks = np.full(units.max() + 1, -1)
+    blocks[order] = np.arange(len(order)) * min(len(order), _MAX_BLOCKS) // len(order)
+    return blocks[units]
+
+
+def _fold_scores(
+    problem: Problem,
+    fold: int,
+    refitter: Refitter,
+    clean_fit: Fit,
+    blocks: Array,
+    root: int,
+    draws: int,
+) -> Array:
+    """A fold's score without each block, clean and then on each draw: shape (1 + draws, B)."""
+    train, test = problem.folds[fold]
+    drawn, fits = problem.draw(root, range(draws)), [clean_fit] * draws
+    if not problem.train.is_clean:
+        fits = refitter.fit_copies(drawn.train[:, train], *problem.labels_of(train))
+    cases = zip([clean_fit, *fits], [problem.test.X[test], *drawn.test[:, test]], strict=True)
+    y, own = problem.y_test[test], blocks[test]
+    # A score needs all the fold's classes, or two different targets if it had them.
+    needed = len(np.unique(y)) if problem.metric.has_classes else min(len(np.unique(y)), 2)
+    scores = np.empty((1 + draws, blocks.max() + 1))
+    for line, (fit, X) in zip(scores, cases, strict=True):
+        columns = (X, y, *fit.predict(X))
+        line[:] = problem.scorer.of_fit(fit, *columns)
+        for block in np.unique(own):
+            kept, line[block] = own != block, np.nan
+            if len(np.unique(y[kept])) >= needed:
+                with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
+                    line[block] = problem.scorer.of_fit(fit, *(each[kept] for each in columns))
+    return scores
