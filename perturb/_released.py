@@ -170,6 +170,10 @@ def _noise_edit(state: State) -> State:
     return state | _units(state.pop("units_"))
 
 
+def _debias(state: State) -> State:
+    return _noise_edit(state) | {"unbiased_": False}  # it was fitted on the first-order matrix
+
+
 def _training_rows(state: State) -> State:
     noises = {key: _row_arrays(state.get(key)) for key in ("_expected", "_carried", "_new")}
     return {"_entry_stds": {}} | state | noises | _units(state["_units"])
@@ -190,5 +194,6 @@ _MIGRATIONS: dict[str, tuple[str, Callable[[State], State]]] = {
     "Denoiser": ("_prior", _denoiser),
     "PosteriorSVC": ("_machine", _posterior_svc),
     "Conformal": ("first_", _conformal),
+    "Debias": ("rows_", _debias),
     "TrainingRows": ("_units", _training_rows),
-} | dict.fromkeys(("ExpectedGram", "Debias", "NoiseDraw", "EntryNoise"), ("rows_", _noise_edit))
+} | dict.fromkeys(("ExpectedGram", "NoiseDraw", "EntryNoise"), ("rows_", _noise_edit))

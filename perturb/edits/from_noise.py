@@ -11,6 +11,8 @@ from perturb._checks import Array, as_number
 from perturb.edits.base import Edit, RowArrays, TrainingRows
 from perturb.kernels.base import expectations_of
 from perturb.models.classifier import NotApplicable, constructor_noise, needing_moments
+from perturb.moments.terms import simple_terms
+from perturb.moments.unbiased import unbiased_matrix
 from perturb.noise import NoiseLike, NoisyRows, noisy_rows
 
 
@@ -60,15 +62,11 @@ class _DriftEdit(_NoiseEdit):
         if self.new_rows not in ("one-sided", "two-sided"):
             raise ValueError(f"new_rows must be 'one-sided' or 'two-sided', not {self.new_rows!r}")
         self._new = train._new
-        expectations = expectations_of(self.kernel_)
-        with needing_moments(type(self).__name__, self.kernel_):
-            mean = expectations.pairs(rows, rows).mean.copy()
-            np.fill_diagonal(mean, expectations.diagonal(rows).mean)
-        return self._drifted(K, expectations.value(rows.X, rows.X), mean)
+        return self._edited(K, rows, rows)
 
     def edit_new(self, K: Array, X: Array | None) -> Array:
         assert X is not None  # edit_train refuses precomputed kernels
-        expectations, rows = expectations_of(self.kernel_), NoisyRows(*self._rows)
+        rows = NoisyRows(*self._rows)
         if self.new_rows == "one-sided":
             new = NoisyRows.clean(X)
         elif self.noise_ is not None:
@@ -77,14 +75,17 @@ class _DriftEdit(_NoiseEdit):
             new = NoisyRows(*self._new).around(X).scale_noise(self.scale_)
         else:
             new = rows.mean_noise_around(X)
-        with needing_moments(type(self).__name__, self.kernel_):
-            return self._drifted(
-                K, expectations.value(X, rows.X), expectations.pairs(new, rows).mean
-            )
+        return self._edited(K, new, rows)
 
-    def _drifted(self, K: Array, clean: Array, mean: Array) -> Array:
+    def _edited(self, K: Array, a: NoisyRows, b: NoisyRows) -> Array:
+        """K, edited as the matrix of `a` against `b`. For the training rows, `b` is `a`."""
+        expectations = expectations_of(self.kernel_)
+        with needing_moments(type(self).__name__, self.kernel_):
+            mean = expectations.pairs(a, b).mean.copy()
+            if a is b:
+                np.fill_diagonal(mean, expectations.diagonal(a).mean)
         # In this order a mean far smaller than the clean value avoids cancellation.
-        return (K - self._sign * clean) + self._sign * mean
+        return (K - self._sign * expectations.value(a.X, b.X)) + self._sign * mean
 
 
 class ExpectedGram(_DriftEdit):
@@ -114,11 +115,12 @@ class ExpectedGram(_DriftEdit):
 
 
 class Debias(_DriftEdit):
-    """K − (E K' − K): undo the expected drift of training rows that are already noisy.
+    """Undo the expected drift of training rows that are already noisy.
 
-    The drift is taken at the noisy rows, as the true ones are unknown. That is exact for the
-    linear kernel. For others it is an approximation, which removes the bias of order σ² and
-    leaves one of order σ⁴. The result is usually indefinite.
+    This is the matrix of `unbiased_gram` wherever that exists. For other kernels, and for an RBF
+    kernel that is too narrow for the noise, it is K − (E K' − K) at the noisy rows: an
+    approximation, which removes the bias of order σ² and leaves one of order σ⁴. The result is
+    usually indefinite.
 
     Parameters
     ----------
@@ -129,6 +131,12 @@ class Debias(_DriftEdit):
     new_rows : {"one-sided", "two-sided"}
         "one-sided" undoes the training row's noise only, and suits clean new rows. "two-sided"
         suits new rows that are as noisy as the training rows.
+
+    Attributes
+    ----------
+    unbiased_ : bool
+        Whether the training matrix is the unbiased one. If so, each new row's is too, unless that
+        row's own noise is too large for it.
     """
 
     _sign = -1
@@ -140,6 +148,21 @@ class Debias(_DriftEdit):
         self.noise = noise
         self.scale = scale
         self.new_rows = new_rows
+
+    def _edited(self, K: Array, a: NoisyRows, b: NoisyRows) -> Array:
+        expectations = expectations_of(self.kernel_)
+        terms = simple_terms(expectations)
+        with np.errstate(over="ignore", invalid="ignore"):
+            estimate = np.nan * K if terms is None else unbiased_matrix(terms, a, b)
+        missing = np.flatnonzero(~np.isfinite(estimate).all(axis=1))
+        if a is b:
+            self.unbiased_ = not missing.size
+        if not self.unbiased_:
+            return super()._edited(K, a, b)
+        edited = (K - expectations.value(a.X, b.X)) + estimate
+        if missing.size:
+            edited[missing] = super()._edited(K[missing], a[missing], b)
+        return edited
 
 
 class NoiseDraw(_NoiseEdit):

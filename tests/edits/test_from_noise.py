@@ -6,7 +6,17 @@ from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
-from perturb import RBF, EditedSVC, Linear, edits, load_dataset
+from perturb import (
+    RBF,
+    EditedSVC,
+    GaussianNoise,
+    Linear,
+    Matern,
+    edits,
+    gram_moments,
+    load_dataset,
+    unbiased_gram,
+)
 
 KERNEL = RBF(gamma=0.5)
 X = np.random.default_rng(0).normal(size=(5, 2)) * 0.6
@@ -99,14 +109,43 @@ def test_debias_is_exact_for_the_linear_kernel(matrices):
     assert_allclose(K_new, NEW @ X.T)
 
 
-def test_debias_leaves_a_bias_of_fourth_order(edited):
+@pytest.mark.parametrize(("new_rows", "new_noise"), [("one-sided", 0), ("two-sided", 0.4)])
+def test_debias_is_the_unbiased_matrix_where_that_exists(matrices, new_rows, new_noise):
+    K, K_new = matrices(edit := edits.Debias(noise=0.4, new_rows=new_rows))
+    assert edit.unbiased_
+    assert_allclose(K, unbiased_gram(KERNEL, X, 0.4))
+    assert_allclose(K_new, unbiased_gram(KERNEL, NEW, new_noise, Y=X, Y_noise=0.4))
+
+
+def test_debias_subtracts_the_drift_where_it_does_not(matrices):
+    K, K_new = matrices(edit := edits.Debias(noise=0.8))
+    assert not edit.unbiased_
+    assert_allclose(K, KERNEL(X) - gram_moments(KERNEL, X, 0.8).drift)
+    assert_allclose(K_new, KERNEL(NEW, X) - gram_moments(KERNEL, X, 0.8, Y=NEW).drift.T)
+
+
+def test_one_new_row_with_too_much_noise_changes_no_other(matrices):
+    noise = GaussianNoise(relative=0.3)
+    _, usual = matrices(edit := edits.Debias(noise=noise, new_rows="two-sided"))
+    rows = np.vstack([NEW, [[4.0, 0.0]]])
+    found, last = (
+        edit.edit_new(KERNEL(rows, X), rows),
+        gram_moments(KERNEL, rows[3:], noise, Y=X, Y_noise=noise),
+    )
+    assert edit.unbiased_
+    assert_allclose(found, np.vstack([usual, last.clean - last.drift]))
+
+
+def test_for_other_kernels_debias_leaves_a_bias_of_fourth_order(edited):
+    kernel = Matern(nu=7.5)
     nodes, weights = np.polynomial.hermite_e.hermegauss(20)
 
     def biases(std):
         # Only the gap between two rows matters, so quadrature over it is the whole expectation.
         rows = np.append(0.0, 0.5 + std * 2**0.5 * nodes)[:, None]
-        K = edited(edits.Debias(noise=std), KERNEL(rows), X=rows, kernel=KERNEL)[0]
-        return np.array([K[0, 1:], KERNEL(rows)[0, 1:]]) @ weights / weights.sum() - np.exp(-1 / 8)
+        K = edited(edits.Debias(noise=std), kernel(rows), X=rows, kernel=kernel)[0]
+        means = np.array([K[0, 1:], kernel(rows)[0, 1:]]) @ weights / weights.sum()
+        return means - kernel([[0.0]], [[0.5]]).item()
 
     assert_allclose(biases(0.04) / biases(0.02), [16, 4], rtol=0.02)
 
