@@ -25,10 +25,11 @@ Columns = Annotated[pd.DataFrame, "stored as lists by column"]
 
 def encode(value: Any) -> Any:
     """`value` as the dicts, lists, strings and finite numbers that JSON holds."""
+    record: Any = type(value)
     if is_dataclass(value):
         return {
             _key(field): encode(item.to_dict("list") if kind == Columns else item)
-            for field, kind in _schema(type(value))
+            for field, kind in _schema(record)
             if (item := getattr(value, field.name)) is not None or field.default is not None
         }
     if isinstance(value, pd.DataFrame):

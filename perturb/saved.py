@@ -18,6 +18,7 @@ from perturb._plotting import draw
 from perturb._records import decode, encode
 from perturb.output import RESULTS, OutputFolder, input_files
 from perturb.paper.page import paper_page
+from perturb.paper.records import PaperRecord
 from perturb.report.check import check_page
 from perturb.report.classify import classify_page
 from perturb.report.edits import edits_page
@@ -35,7 +36,7 @@ _KINDS: dict[str, tuple[Any, Callable[[Any, Header], Page]]] = {
     "study": (Any, lambda data, header: Page("report/blocks.html", header, page=study_page(data))),
     "check": (CheckRecord, check_page),
     "edits": (EditsRecord, edits_page),
-    "paper": (Any, lambda data, header: Page("report/blocks.html", header, page=paper_page(data))),
+    "paper": (PaperRecord, paper_page),
     "classify": (ClassifyRecord, classify_page),
 }
 

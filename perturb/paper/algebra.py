@@ -5,10 +5,9 @@ of two coordinates in it then stands for the inner product of their vectors. The
 user's formula is: right by a proof, or wrong by a counterexample.
 """
 
-from typing import Any
-
 import sympy as sp
 
+from perturb.paper.records import Algebra, Expansion
 from perturb.symbolic.derive.rules import expect_polynomial
 from perturb.symbolic.symbols import NOISE, STD
 from perturb.symbolic.verify.comparison import Comparison
@@ -18,16 +17,16 @@ x, y, u, v = sp.symbols("x y u v")
 e, e_ = NOISE["x"], NOISE["y"]
 _NAMES = {x: "x", y: "y", e: "ε", e_: "ε′", u: "x−y", v: "ε−ε′"}
 _EXAMPLE = {x: (1, 2), y: (3, 1), e: (1, 0), e_: (0, 1)}
-_SECONDS = 10
+MAX_SECONDS = 10
 
 
-def check_algebra() -> dict[str, Any]:
+def check_algebra() -> Algebra:
     """Return both expansions beside the right ones, and the facts behind the paper's reasoning."""
     linear = _summed((x + e) * (y + e_))
     printed_linear = _inner(x, y) + _inner(e, y) + _inner(x, e_) + _length(e) ** 2
 
-    gap = sp.expand(((x + e) - (y + e_)).subs({x: u + y, e: v + e_}) ** 2)
-    distance = _summed(gap)
+    squared_difference = sp.expand(((x + e) - (y + e_)).subs({x: u + y, e: v + e_}) ** 2)
+    distance = _summed(squared_difference)
     printed_distance = _length(u) ** 2 + 2 * _length(u) * _length(v) + _length(v) ** 2
 
     # With an angle of 2φ between the two vectors, the excess shows its sign.
@@ -35,16 +34,16 @@ def check_algebra() -> dict[str, Any]:
     inner_by_angle = _length(u) * _length(v) * (1 - 2 * sp.sin(half_angle) ** 2)
     excess = sp.expand((printed_distance - distance).subs(_inner(u, v), inner_by_angle))
     one_std = dict.fromkeys(STD.values(), 1)
-    return {
-        "linear": _compare(printed_linear, linear),
-        "distance": _compare(printed_distance, distance),
-        "example": ", ".join(f"{_NAMES[vector]} = {value}" for vector, value in _EXAMPLE.items()),
-        "linear_holds_if_equal": _summed((x + e) * (y + e))
+    return Algebra(
+        linear=_compare(printed_linear, linear),
+        distance=_compare(printed_distance, distance),
+        example=", ".join(f"{_NAMES[vector]} = {value}" for vector, value in _EXAMPLE.items()),
+        linear_holds_if_equal=_summed((x + e) * (y + e))
         == printed_linear.subs(_inner(x, e_), _inner(x, e)),
-        "distance_is_upper_bound": bool(excess.is_nonnegative),
-        "only_difference_enters": gap.free_symbols == {u, v},
-        "difference_variance": float(expect_polynomial((e - e_) ** 2).subs(one_std)),
-    }
+        distance_is_upper_bound=bool(excess.is_nonnegative),
+        only_difference_enters=squared_difference.free_symbols == {u, v},
+        difference_variance=float(expect_polynomial((e - e_) ** 2).subs(one_std)),
+    )
 
 
 def _length(a: sp.Symbol) -> sp.Symbol:
@@ -65,23 +64,23 @@ def _summed(term: sp.Expr) -> sp.Expr:
     return total
 
 
-def _compare(printed: sp.Expr, right: sp.Expr) -> dict[str, Any]:
+def _compare(printed: sp.Expr, right: sp.Expr) -> Expansion:
     vectors = {name: sp.Matrix(value) for name, value in _EXAMPLE.items()}
     vectors |= {u: vectors[x] - vectors[y], v: vectors[e] - vectors[e_]}
     values = {_length(a): vector.norm() for a, vector in vectors.items()}
     values |= {_inner(a, b): vectors[a].dot(vectors[b]) for a in vectors for b in vectors if a != b}
-    comparison = Comparison(printed, right, Deadline.after(_SECONDS))
+    comparison = Comparison(printed, right, Deadline.after(MAX_SECONDS))
     is_identity = comparison.is_identity(positive=[_length(a) for a in vectors])
     if not is_identity and comparison.counterexample([values]) is None:
         raise RuntimeError(f"{printed} is neither proved nor refuted by the example")
-    return {
-        "printed": _text(printed),
-        "right": _text(right),
-        "difference": _text(sp.expand(printed - right)),
-        "is_identity": is_identity,
-        "printed_value": float(printed.xreplace(values)),
-        "right_value": float(right.xreplace(values)),
-    }
+    return Expansion(
+        printed=_text(printed),
+        right=_text(right),
+        difference=_text(sp.expand(printed - right)),
+        is_identity=is_identity,
+        printed_value=float(printed.xreplace(values)),
+        right_value=float(right.xreplace(values)),
+    )
 
 
 def _text(expr: sp.Expr) -> str:

@@ -1,12 +1,16 @@
-"""The ten claims, each a pure function of a run's numbers."""
+"""The tests of the claims in claims.toml. Each is a pure function of a run's numbers.
 
+A test is True, False, or None when the draws cannot tell.
+"""
+
+import tomllib
+from collections.abc import Callable, Iterable
+from importlib.resources import files
 from itertools import pairwise
 from math import hypot
 from statistics import median
 
-import pandas as pd
-
-from perturb._records import decode
+from perturb.paper import protocol
 from perturb.paper.protocol import (
     GAUSSIAN,
     LINEAR,
@@ -15,331 +19,238 @@ from perturb.paper.protocol import (
     RETUNED,
     SIGMA,
     STATED_DIPS,
-    STATED_ERROR,
     STATED_PEAK,
     STATED_ROWS,
     STATED_WRONG,
 )
-from perturb.paper.verdicts import (
-    STANDARD_ERRORS,
-    ClaimEvidence,
-    Curve,
-    Record,
-    all_hold,
-    any_holds,
-    curves_of,
-    exceeds,
-    helped_by_noise,
-    is_positive,
-    main_curve,
-    shown,
-    verdict_on,
-)
+from perturb.paper.records import Claim, Evidence, Expansion, Measurements, Point, Verdict, select
+from perturb.report.render import sentence
 from perturb.studies.comparison.arms import NOISE_AWARE, TUNED
 from perturb.studies.comparison.result import edge_caution
-from perturb.studies.records import Protocol
 
-_ROWS_OF_SLACK = 2  # solvers may put a row or two near the boundary on either side
-_LITTLE = 0.01
-_EXACT = "This is exact."
-_WHERE_RIGHT = {
-    "linear": ("linear_holds_if_equal", "It is right when ε = ε′."),
-    "distance": ("distance_is_upper_bound", "It is right as an upper bound."),
-}
-_OVER_SHUFFLES = "± is the standard deviation over shuffles of the folds."
-BARELY = 0.02
-_WOBBLE = 0.005
-_OVER_DRAWS = "± is the standard error over draws."
+STANDARD_ERRORS = 3  # that a comparison must clear
+MAX_ROWS_OFF = 2  # solvers may put a row or two near the boundary on either side
+MAX_EFFECT_OF_C = 0.01  # if it "matters little"
+MAX_FALL = 0.005  # of one step in a curve that "rises"
+MAX_CHANGE = 0.02  # of an error that "barely changes"
 
+# For the templates.
+CONSTANTS = {name: value for name, value in (vars(protocol) | vars()).items() if name.isupper()}
 
-def judge_claims(results: Record) -> list[Record]:
-    """Return a record for each claim, in the paper's order."""
-    records = [
-        _expansion(results, "linear", "The noisy linear kernel expands as printed."),
-        _expansion(results, "distance", "The noisy squared distance expands as printed."),
-        _reason(results),
-        _linear_error(results),
-        _perfect_gaussian(results),
-        _rise(results),
-        _fall(results),
-        _gaussian_is_flat(results),
-        _others_are_flat(results),
-        _edits(results),
-    ]
-    return [{"number": number} | record for number, record in enumerate(records, 1)]
+# The evidence under each reading, and other figures for the claim's texts.
+Outcome = tuple[list[Evidence], dict[str, object]]
 
 
-def _expansion(results: Record, name: str, claim: str) -> Record:
-    found = results["algebra"][name]
-    values = found["printed_value"], found["right_value"]
-    fact, remark = _WHERE_RIGHT[name]
-    return verdict_on(
-        [ClaimEvidence("as an identity", found["is_identity"], "value in the example", *values)],
-        claim=claim,
-        remark=remark if results["algebra"][fact] and not found["is_identity"] else "",
-        rule="SymPy reduces the printed form minus the right one to zero.",
-        paper=f"{found['printed']}, which is {values[0]:.4g} in the example",
-        ours=f"{found['right']}, which is {values[1]:.4g}",
-        uncertainty=_EXACT,
-    )
-
-
-def _reason(results: Record) -> Record:
-    algebra = results["algebra"]
-    noisy = [row for row in results["drift"] if row["s"]]
-    # The linear matrix's size depends on the origin, though the SVM does not, so it is centred.
-    centred, raw = (
-        [row["gaussian"] / row[key] for row in noisy] for key in ("linear_centred", "linear")
-    )
-    offset = {(row["kernel"], row["s"]): row["drift"] for row in results["shared_offset"]}
-    shared = [drift / offset[LINEAR, s] for (name, s), drift in offset.items() if name == GAUSSIAN]
-    evidence = [
-        ClaimEvidence(
-            reading,
-            algebra["only_difference_enters"] and median(ratios) < 1,
-            "Gaussian drift over linear drift, as a median over the levels",
-            None,
-            median(ratios),
+def judge_claims(run: Measurements) -> list[Claim]:
+    """Each claim with its verdict, in the paper's order."""
+    table = tomllib.loads(files("perturb.paper").joinpath("claims.toml").read_text("utf-8"))
+    claims = []
+    for number, (name, texts) in enumerate(table.items(), start=1):
+        evidence, figures = _TESTS[name](run)
+        context = CONSTANTS | figures | {"run": run, "evidence": evidence}
+        claims.append(
+            Claim(
+                number=number,
+                verdict=_verdict([item.holds for item in evidence]),
+                readings=[item.reading for item in evidence if item.holds],
+                evidence=evidence,
+                **{key: sentence(text, **context) for key, text in texts.items()},
+            )
         )
-        for reading, ratios in [
-            ("independent noise on each row", centred),
-            ("one offset shared by all rows", shared),
+    return claims
+
+
+def _verdict(tests: list[bool | None]) -> Verdict:
+    if _all(tests):
+        return Verdict.REPRODUCED
+    by_best = {True: Verdict.NAMED_READING, False: Verdict.NOT_REPRODUCED}
+    return Verdict.NOT_TESTABLE if (best := _any(tests)) is None else by_best[best]
+
+
+def _all(tests: Iterable[bool | None]) -> bool | None:
+    """Three-valued "and". With no tests, nothing is known."""
+    found = set(tests)
+    return False if False in found else True if found == {True} else None
+
+
+def _any(tests: Iterable[bool | None]) -> bool | None:
+    """Three-valued "or". With no tests, nothing is known."""
+    found = set(tests)
+    return True if True in found else False if found == {False} else None
+
+
+def _is_positive(value: float, *stderrs: float) -> bool | None:
+    """Whether a sum of independent terms with these standard errors is above zero."""
+    stderr = hypot(*stderrs)
+    return None if stderr and abs(value) <= STANDARD_ERRORS * stderr else value > 0
+
+
+def _exceeds(a: Point, b: Point, by: float = 0.0) -> bool | None:
+    return _is_positive(a.error - b.error - by, a.stderr, b.stderr)
+
+
+def most_helpful_noise(run: Measurements, kernel: str) -> Point | None:
+    """The level at which training noise most lowers the held-out error, if it clearly does."""
+    curve = run.curve(kernel, "held_noisy_train")
+    better = [point for point in curve.values() if _exceeds(curve[0], point)]
+    return min(better, key=lambda point: point.error, default=None)
+
+
+# The tests
+
+
+def _expansion(form: Expansion) -> Outcome:
+    values = form.printed_value, form.right_value
+    evidence = Evidence("as an identity", form.is_identity, "value in the example", *values)
+    return [evidence], {"form": form}
+
+
+def _gaussian_drifts_less(run: Measurements) -> Outcome:
+    noisy = [row for row in run.drift if row.s]
+    # The linear matrix's size depends on the origin, though the SVM does not, so it is centred.
+    centred = [row.gaussian / row.linear_centred for row in noisy]
+    raw = [row.gaussian / row.linear for row in noisy]
+    gaussian, linear = (select(run.shared_offset, kernel=name) for name in (GAUSSIAN, LINEAR))
+    shared = [a.drift / b.drift for a, b in zip(gaussian, linear, strict=True)]
+    quantity = "Gaussian drift over linear drift, as a median over the levels"
+    evidence = [
+        Evidence(reading, run.algebra.only_difference_enters and ratio < 1, quantity, None, ratio)
+        for reading, ratio in [
+            ("independent noise on each row", median(centred)),
+            ("one offset shared by all rows", median(shared)),
         ]
     ]
-    return verdict_on(
-        evidence,
-        claim="The Gaussian kernel may suffer less, because only ε − ε′ enters it.",
-        remark=f"Under independent noise it drifts less at {sum(r < 1 for r in centred)} of "
-        f"{len(centred)} levels, though ε − ε′ then has {algebra['difference_variance']:g} times "
-        "the variance of ε.",
-        rule="Only ε − ε′ enters, and at the median level the Gaussian Gram matrix drifts less "
-        "than the linear one, each relative to its size. Under independent noise the linear "
-        "kernel's features are centred, since the origin changes its drift but not its SVM.",
-        paper="perhaps less drift than linear",
-        ours=f"with independent noise the Gaussian matrix drifts {min(centred):.2f} to "
-        f"{max(centred):.2f} times as far as the centred linear one ({min(raw):.2f} to "
-        f"{max(raw):.2f} times the uncentred); with a shared offset, {max(shared):.2f} times",
-        uncertainty="The drift under independent noise is exact.",
-    )
+    return evidence, {"centred": centred, "raw": raw, "shared": shared}
 
 
-def _linear_error(results: Record) -> Record:
-    sweep = results["linear_costs"]
-    stated = next(row for row in sweep if row["C"] == LINEAR_C)
+def _linear_error(run: Measurements) -> Outcome:
+    (stated,) = select(run.linear_costs, C=LINEAR_C)
     evidence, spans = [], []
     for reading, key, sd in [
         ("scored on the fitted rows", "wrong", 0.0),
-        ("scored on held-out rows", "held_out_wrong", stated["held_out_sd"]),
+        ("scored on held-out rows", "held_out_wrong", stated.held_out_sd),
     ]:
-        spans.append(max(row[key] for row in sweep) - min(row[key] for row in sweep))
-        agrees = abs(stated[key] - STATED_WRONG) <= _ROWS_OF_SLACK + STANDARD_ERRORS * sd
-        holds = agrees and spans[-1] <= _LITTLE * STATED_ROWS
-        evidence.append(ClaimEvidence(reading, holds, "rows wrong", STATED_WRONG, stated[key], sd))
-    little = "does matter little" if max(spans) <= _LITTLE * STATED_ROWS else "matters"
-    return verdict_on(
-        evidence,
-        claim="With no noise the linear SVM gets 40 rows wrong, and C matters little.",
-        remark=f"We count {stated['wrong']}, and C {little}.",
-        rule=f"The count is within {_ROWS_OF_SLACK} rows and {STANDARD_ERRORS} standard deviations "
-        f"of {STATED_WRONG}, and C moves the error by at most {_LITTLE:.0%} of the rows.",
-        paper=f"{STATED_WRONG} of {STATED_ROWS} ({STATED_ERROR:.2%})",
-        ours=f"{stated['wrong']} of the fitted rows, and {stated['held_out_wrong']:.1f} ± "
-        f"{stated['held_out_sd']:.1f} held out; C moves the count by at most "
-        f"{max(spans):.1f} from C = {sweep[0]['C']:g} to {sweep[-1]['C']:g}",
-        uncertainty=_OVER_SHUFFLES,
-    )
+        count, by_cost = getattr(stated, key), [getattr(row, key) for row in run.linear_costs]
+        spans.append(max(by_cost) - min(by_cost))
+        agrees = abs(count - STATED_WRONG) <= MAX_ROWS_OFF + STANDARD_ERRORS * sd
+        holds = agrees and spans[-1] <= MAX_EFFECT_OF_C * STATED_ROWS
+        evidence.append(Evidence(reading, holds, "rows wrong", STATED_WRONG, count, sd))
+    return evidence, {"stated": stated, "span": max(spans)}
 
 
-def _perfect_gaussian(results: Record) -> Record:
-    rows = [row for row in results["sigma_search"] if row["sigma"] == SIGMA]
-    perfect = [row["C"] for row in rows if row["wrong"] == 0]
-    fewest = min(row["wrong"] for row in rows)
-    best = min(rows, key=lambda row: row["held_out_wrong"])
-    costs = f", with C = {' or '.join(f'{C:g}' for C in perfect)}" if perfect else ""
-    held_out = best["held_out_wrong"], best["held_out_sd"]
-    return verdict_on(
-        [
-            ClaimEvidence(
-                f"scored on the fitted rows{costs}", bool(perfect), "rows wrong", 0, fewest
-            ),
-            ClaimEvidence("scored on held-out rows", held_out[0] == 0, "rows wrong", 0, *held_out),
-        ],
-        claim=f"The Gaussian SVM with σ = {SIGMA} classifies every row correctly.",
-        rule="No row is wrong, at some C of those tried.",
-        paper="0 rows wrong",
-        ours=f"{fewest} of the fitted rows{costs}; held out, at best {held_out[0]:.1f} ± "
-        f"{held_out[1]:.1f}, with C = {best['C']:g}",
-        uncertainty=_OVER_SHUFFLES,
-    )
+def _gaussian_is_perfect(run: Measurements) -> Outcome:
+    rows = select(run.sigma_search, sigma=SIGMA)
+    perfect = " or ".join(f"{row.C:g}" for row in select(rows, wrong=0))
+    costs, fewest = f", with C = {perfect}" if perfect else "", min(row.wrong for row in rows)
+    best = min(rows, key=lambda row: row.held_out_wrong)
+    held_out = best.held_out_wrong, best.held_out_sd
+    evidence = [
+        Evidence(f"scored on the fitted rows{costs}", fewest == 0, "rows wrong", 0, fewest),
+        Evidence("scored on held-out rows", held_out[0] == 0, "rows wrong", 0, *held_out),
+    ]
+    return evidence, {"costs": costs, "best": best}
 
 
-def _largest_change(curve: Curve) -> Record:
-    return max(curve.values(), key=lambda record: abs(record["error"] - record["clean_error"]))
-
-
-def _rise(results: Record) -> Record:
-    """The linear error rises up to s = 6."""
+def _linear_rises(run: Measurements) -> Outcome:
     evidence, clean = [], []
     for reading, name in READINGS.items():
-        curve = main_curve(results, LINEAR, reading)
+        curve = run.curve(LINEAR, reading)
         steps = pairwise(curve[s] for s in sorted(curve) if s <= STATED_PEAK)
-        falls = any(exceeds(before, after, _WOBBLE) for before, after in steps)
-        peak = curve[STATED_PEAK]
-        holds = all_hold([exceeds(peak, curve[0]), not falls])
-        quantity = f"error at s = {STATED_PEAK:g}"
-        evidence.append(ClaimEvidence(name, holds, quantity, None, peak["error"], peak["stderr"]))
-        clean.append(curve[0]["error"])
-    peaks = [item.ours for item in evidence]
-    return verdict_on(
-        evidence,
-        claim=f"The linear error rises with s up to about {STATED_PEAK:g}.",
-        rule=f"The error at s = {STATED_PEAK:g} is above the clean one, and no step on the way "
-        f"falls by more than {100 * _WOBBLE:g} points.",
-        paper=f"a rise from {STATED_ERROR:.2%}",
-        ours=f"from between {min(clean):.1%} and {max(clean):.1%} with no noise to between "
-        f"{min(peaks):.1%} and {max(peaks):.1%} at s = {STATED_PEAK:g}, by reading",
-        uncertainty=f"Standard errors are at most {100 * max(e.uncertainty for e in evidence):.2f} "
-        "points.",
-    )
+        falls = any(_exceeds(before, after, MAX_FALL) for before, after in steps)
+        peak, quantity = curve[STATED_PEAK], f"error at s = {STATED_PEAK:g}"
+        holds = _all([_exceeds(peak, curve[0]), not falls])
+        evidence.append(Evidence(name, holds, quantity, None, peak.error, peak.stderr))
+        clean.append(curve[0].error)
+    return evidence, {"clean": clean, "peaks": [item.ours for item in evidence]}
 
 
-def _fall(results: Record) -> Record:
-    """Past the peak, the linear error falls below the clean one."""
-    evidence, curves = [], {}
+def _linear_falls(run: Measurements) -> Outcome:
+    evidence, dips = [], []
     for reading, name in READINGS.items():
-        curve = curves[name] = main_curve(results, LINEAR, reading)
-        holds = all_hold(
-            exceeds(curve[higher], curve[s]) for s in STATED_DIPS for higher in (0, STATED_PEAK)
-        )
-        dip = min((curve[s] for s in STATED_DIPS), key=lambda record: record["error"])
+        curve = run.curve(LINEAR, reading)
+        dips.append([curve[s] for s in STATED_DIPS])
+        holds = _all(_exceeds(curve[s], dip) for dip in dips[-1] for s in (0, STATED_PEAK))
+        lower = min(dips[-1], key=lambda dip: dip.error)
         quantity = "the lower of the two errors, minus the clean one"
-        gap = dip["error"] - curve[0]["error"]
-        evidence.append(ClaimEvidence(name, holds, quantity, None, gap, dip["stderr"]))
-    kindest = min(evidence, key=lambda item: item.ours).reading
-    levels = " and ".join(f"{s:g}" for s in STATED_DIPS)
-    dips = " and ".join(shown(curves[kindest][s]) for s in STATED_DIPS)
-    return verdict_on(
-        evidence,
-        claim=f"The linear error then falls, and at s = {levels} is below the clean error.",
-        rule=f"At both levels the error is below that at s = {STATED_PEAK:g} and the clean one.",
-        paper=f"below {STATED_ERROR:.2%}",
-        ours=f"{dips}, against {curves[kindest][0]['error']:.1%} clean, under the kindest "
-        f"reading ({kindest})",
-        uncertainty=_OVER_DRAWS,
-    )
+        evidence.append(Evidence(name, holds, quantity, None, lower.change, lower.stderr))
+    return evidence, {"dips": min(dips, key=lambda pair: min(dip.change for dip in pair))}
 
 
-def _is_flat(curve: Curve, linear: Curve) -> bool | None:
-    """Whether the error barely changes, and changes less than the linear kernel's."""
-    far = _largest_change(curve)
-    linear_far = _largest_change({s: linear[s] for s in curve})
-    change, linear_change = (abs(r["error"] - r["clean_error"]) for r in (far, linear_far))
-    return all_hold(
-        [
-            is_positive(BARELY - change, far["stderr"]),
-            is_positive(linear_change - change, hypot(far["stderr"], linear_far["stderr"])),
-        ]
-    )
+def _furthest(points: Iterable[Point]) -> Point:
+    return max(points, key=lambda point: abs(point.change))
 
 
-def _change_evidence(reading: str, holds: bool | None, far: Record) -> ClaimEvidence:
-    change = far["error"] - far["clean_error"]
-    return ClaimEvidence(
-        READINGS[reading], holds, "largest change in error", None, change, far["stderr"]
-    )
+def _are_flat(run: Measurements, points: list[Point]) -> Iterable[bool | None]:
+    """For each model of `points`, whether its error barely changes, and less than the linear."""
+    linear = run.curve(LINEAR, points[0].reading)
+    for kernel, C in {(point.kernel, point.C) for point in points}:
+        curve = select(points, kernel=kernel, C=C)
+        far, rival = _furthest(curve), _furthest(linear[point.s] for point in curve)
+        barely = _is_positive(MAX_CHANGE - abs(far.change), far.stderr)
+        less = _is_positive(abs(rival.change) - abs(far.change), far.stderr, rival.stderr)
+        yield _all([barely, less])
 
 
-def _gaussian_is_flat(results: Record) -> Record:
-    """The Gaussian error barely changes. The paper gives no C, so any that was tried will do."""
+def _change_evidence(holds: bool | None, far: Point) -> Evidence:
+    quantity = "largest change in error"
+    return Evidence(READINGS[far.reading], holds, quantity, None, far.change, far.stderr)
+
+
+def _gaussian_is_flat(run: Measurements) -> Outcome:
+    """The paper gives no C, so any that was tried will do."""
     evidence = []
     for reading in READINGS:
-        linear = main_curve(results, LINEAR, reading)
-        tried = curves_of(results["curves"] + results["cost_sweep"], reading)
-        holds = any_holds(_is_flat(c, linear) for (name, _), c in tried.items() if name == GAUSSIAN)
-        far = _largest_change(main_curve(results, GAUSSIAN, reading))
-        evidence.append(_change_evidence(reading, holds, far))
-    fitted = _largest_change(main_curve(results, GAUSSIAN, "fitted"))
-    gaussian, line = (main_curve(results, k, "held_both")[STATED_PEAK] for k in (GAUSSIAN, LINEAR))
-    retuned = curves_of(results["retuned"], "held_both")[RETUNED, None][STATED_PEAK]
-    standing = {True: "worse than", False: "better than", None: "level with"}[
-        exceeds(retuned, line)
-    ]
-    return verdict_on(
-        evidence,
-        claim="The Gaussian error barely changes, so that kernel is the more robust.",
-        remark=f"On noisy held-out rows at s = {STATED_PEAK:g} it is {gaussian['error']:.1%}, "
-        f"against the linear kernel's {line['error']:.1%}. That is for the paper's fixed σ: "
-        f"retuned on the noisy rows it is {retuned['error']:.1%}, {standing} the linear kernel.",
-        rule=f"At some C of those tried, the error stays within {100 * BARELY:g} points of the "
-        "clean one at every level, and changes less than the linear error.",
-        paper="barely any change from 0%",
-        ours=f"{shown(fitted)} at most on the fitted noisy rows; on noisy held-out rows at "
-        f"s = {STATED_PEAK:g}, {shown(gaussian)} against the linear kernel's {shown(line)}, and "
-        f"{shown(retuned)} with σ and C retuned",
-        uncertainty=_OVER_DRAWS,
+        tried = select(run.curves + run.cost_sweep, kernel=GAUSSIAN, reading=reading)
+        far = _furthest(run.curve(GAUSSIAN, reading).values())
+        evidence.append(_change_evidence(_any(_are_flat(run, tried)), far))
+    gaussian, linear, retuned = (
+        run.curve(kernel, "held_both")[STATED_PEAK] for kernel in (GAUSSIAN, LINEAR, RETUNED)
     )
-
-
-def _others_are_flat(results: Record) -> Record:
-    """So does the error of every kernel f(x − y). Trials can refute that, but never prove it."""
-    evidence, worst = [], {}
-    for reading in READINGS:
-        linear = main_curve(results, LINEAR, reading)
-        curves = curves_of(results["other_kernels"], reading).values()
-        holds = all_hold(_is_flat(curve, linear) for curve in curves)
-        worst[reading] = _largest_change(dict(enumerate(map(_largest_change, curves))))
-        evidence.append(_change_evidence(reading, holds, worst[reading]))
-    tried = len({record["kernel"] for record in results["other_kernels"]})
-    return verdict_on(
-        evidence,
-        claim="That holds for every kernel of the form f(x − y).",
-        rule="The test of claim 8 passes for each Matern and rational quadratic kernel "
-        "tried. Trials can refute a claim about all kernels, but cannot prove it.",
-        paper="barely any change",
-        ours=f"over the {tried} kernels tried, up to {shown(worst['fitted'])} on the fitted noisy "
-        f"rows, and up to {shown(worst['held_both'])} on noisy held-out rows",
-        uncertainty=_OVER_DRAWS,
-    )
-
-
-def _edits(results: Record) -> Record:
-    evidence, gains, wins = [], [], []
-    for reading, comparison in results["edits"].items():
-        edits = [arm for arm in comparison["table"] if arm["kind"] == "edit"]
-        edits = [arm for arm in edits if arm["edit"] != NOISE_AWARE]  # it edits no matrix
-        winners = [arm for arm in edits if arm["verdict"] == "better"]
-        best = min(winners or edits, key=lambda arm: arm["error"])
-        gain, doubt = best["diff_vs_tuned"], (best["ci_high"] - best["ci_low"]) / 2
-        quantity = "best edit's error minus the tuned clean matrix's"
-        evidence.append(ClaimEvidence(reading, bool(winners), quantity, None, gain, doubt))
-        gains.append(f"{100 * gain:+.1f} ± {100 * doubt:.1f} points ({reading})")
-        wins += [_win(best, comparison)] if winners else []
-    helped = helped_by_noise(results)
-    both = "does" if all_hold(name in helped for name in (LINEAR, GAUSSIAN)) else "does not"
-    return verdict_on(
-        evidence,
-        claim="Noise sometimes helps both kernels, so editing the Gram matrix can improve an SVM.",
-        remark=" ".join(wins),
-        rule="The conclusion is what is judged. In nested cross-validation, some edit beats the "
-        "tuned clean matrix, by the corrected resampled t-test with Holm's adjustment at 5%. One "
-        "case can show that an edit can help, so beside the paper's data stands a case that was "
-        "picked because an edit had won there.",
-        paper="an improvement, of no stated size",
-        ours=f"training noise {both} lower both models' held-out error at some level; the best "
-        f"edit changes the tuned model's error by {', '.join(gains)}",
-        uncertainty="± is a 95% interval, and a smaller gain could go unseen.",
-    )
-
-
-def _win(edit: Record, comparison: Record) -> str:
-    """An edit's win, with what qualifies it."""
-    controls = {
-        arm["edit"]: arm["error"] for arm in comparison["table"] if arm["kind"] == "control"
+    return evidence, {
+        "fitted": _furthest(run.curve(GAUSSIAN, "fitted").values()),
+        "gaussian": gaussian,
+        "linear": linear,
+        "retuned": retuned,
+        "is_retuned_worse": _exceeds(retuned, linear),
     }
-    tuned, rival = controls.pop(TUNED), min(controls, key=controls.__getitem__)
-    choices = pd.DataFrame(comparison["choices"])
-    caution = edge_caution(choices[choices.edit == TUNED], decode(Protocol, comparison["protocol"]))
-    return (
-        f"{edit['edit']} errs {edit['error']:.1%} against the tuned clean matrix's {tuned:.1%}, "
-        f"and the best simple control, {rival}, {controls[rival]:.1%}.{caution}"
-    )
+
+
+def _others_are_flat(run: Measurements) -> Outcome:
+    tried = {reading: select(run.other_kernels, reading=reading) for reading in READINGS}
+    worst = {reading: _furthest(points) for reading, points in tried.items()}
+    evidence = [_change_evidence(_all(_are_flat(run, tried[r])), worst[r]) for r in READINGS]
+    return evidence, {"worst": worst}
+
+
+def _edits_help(run: Measurements) -> Outcome:
+    evidence, wins = [], []
+    quantity = "best edit's error minus the tuned clean matrix's"
+    for case, comparison in run.edits.items():
+        arms, choices = comparison.table.sort_values("error", kind="stable"), comparison.choices
+        edits = arms[(arms.kind == "edit") & (arms.edit != NOISE_AWARE)]  # that edits no matrix
+        winners = edits[edits.verdict == "better"]
+        best = (edits if winners.empty else winners).iloc[0]
+        margin = (best.ci_high - best.ci_low) / 2
+        evidence.append(
+            Evidence(case, len(winners) > 0, quantity, None, best.diff_vs_tuned, margin)
+        )
+        if len(winners):
+            control = arms[(arms.kind == "control") & (arms.edit != TUNED)].iloc[0]
+            caution = edge_caution(choices[choices.edit == TUNED], comparison.protocol)
+            wins.append((best, arms.error[arms.edit == TUNED].item(), control, caution))
+    helps_both = all(most_helpful_noise(run, kernel) for kernel in (LINEAR, GAUSSIAN))
+    return evidence, {"wins": wins, "helps_both": helps_both}
+
+
+_TESTS: dict[str, Callable[[Measurements], Outcome]] = {
+    "linear_expansion": lambda run: _expansion(run.algebra.linear),
+    "distance_expansion": lambda run: _expansion(run.algebra.distance),
+    "gaussian_drifts_less": _gaussian_drifts_less,
+    "linear_error": _linear_error,
+    "gaussian_is_perfect": _gaussian_is_perfect,
+    "linear_rises": _linear_rises,
+    "linear_falls": _linear_falls,
+    "gaussian_is_flat": _gaussian_is_flat,
+    "others_are_flat": _others_are_flat,
+    "edits_help": _edits_help,
+}

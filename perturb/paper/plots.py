@@ -1,12 +1,11 @@
-"""The figures of the rerun of Lee and Zhang's experiment."""
+"""The figures of the rerun. Lines of errors get a band over the central 90% of draws."""
 
 from itertools import cycle
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from matplotlib.axes import Axes
 
-from perturb._plotting import COLOURS, GREY, MARKERS, percent
+from perturb._plotting import COLOURS, GREY, MARKERS, PURPLE, percent
 from perturb.paper.protocol import (
     LINEAR,
     READINGS,
@@ -17,58 +16,59 @@ from perturb.paper.protocol import (
     STATED_ROWS,
     STATED_WRONG,
 )
+from perturb.paper.records import Drift, Measurements, Mistakes, Point, select, to_frame
 
-_NOISE_AXIS = "Noise s (the features run from 1 to 10)"
-_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "columnspacing": 1.0}
-_LINE: dict[str, Any] = {"markersize": 3.5, "linewidth": 1.3}
-
-
-def plot_series(
-    ax: Axes, frame: pd.DataFrame, *, by: str, y: str, ylabel: str, legend_columns: int = 2
-) -> None:
-    """A line for each value of `by`. Errors get a band over the central 90% of draws."""
-    _lines(ax, frame, by, "s", y)
-    ax.set(xlabel=_NOISE_AXIS, ylabel=ylabel)
-    ax.yaxis.set_major_formatter(percent())
-    _legend(ax, columns=legend_columns)
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
-def plot_held_out(ax: Axes, frame: pd.DataFrame) -> None:
-    """Each model's error under one reading."""
-    plot_series(ax, frame, by="kernel", y="error", ylabel="Error", legend_columns=3)
+def by_kernel(ax: "Axes", points: list[Point], y: str = "error", ylabel: str = "Error") -> None:
+    frame = to_frame(points)
+    _against_noise(ax, frame, frame.kernel, y, ylabel, 3)
 
 
-def plot_readings(ax: Axes, frame: pd.DataFrame, y: str, ylabel: str) -> None:
-    """A line for each reading of the protocol."""
-    named = frame.assign(reading=frame.reading.map(READINGS))
-    plot_series(ax, named, by="reading", y=y, ylabel=ylabel, legend_columns=1)
+def by_cost(ax: "Axes", points: list[Point]) -> None:
+    frame = to_frame(points).sort_values(["C", "s"])
+    _against_noise(ax, frame, frame.C.map("C = {:g}".format), "error", "Error", 3)
 
 
-def plot_curves(ax: Axes, frame: pd.DataFrame, kernel: str, drift: pd.DataFrame) -> None:
+def by_reading(ax: "Axes", points: list[Point], y: str = "error", ylabel: str = "Error") -> None:
+    frame = to_frame(points)
+    _against_noise(ax, frame, frame.reading.map(READINGS), y, ylabel, 1)
+
+
+def columns(ax: "Axes", rows: list[Drift], names: dict[str, str], ylabel: str) -> None:
+    """Some fields against the noise, under the given names."""
+    frame = to_frame(rows).melt("s", list(names))
+    _against_noise(ax, frame, frame.variable.map(names), "value", ylabel, 2)
+
+
+def curves(ax: "Axes", run: Measurements, kernel: str, readings: dict[str, str]) -> None:
     """Error against noise by reading, with the prediction, the paper's values and the drift."""
-    named = frame.assign(reading=frame.reading.map(READINGS))
-    _lines(ax, named, "reading", "s", "error")
-    predicted = named.dropna(subset="predicted")
-    for trusted, marker, name in [(True, "+", "predicted"), (False, "x", "predicted, unsure")]:
-        points = predicted[predicted.reliable == trusted]
-        if len(points):
-            style: dict[str, Any] = {"color": "black", "ms": 5, "mew": 0.9, "zorder": 4}
-            ax.plot(points.s, points.predicted, marker, label=name, **style)
+    frame = to_frame(p for p in select(run.curves, kernel=kernel) if p.reading in readings)
+    _lines(ax, frame, frame.reading.map(readings), "s", "error")
+    for reliable, marker, label in [
+        (True, "+", "predicted"),
+        (False, "x", "predicted, unreliable"),
+    ]:
+        found = select(run.predictions, kernel=kernel, reliable=reliable)
+        if points := [(p.s, p.predicted) for p in found if p.reading in readings]:
+            ax.plot(*zip(*points, strict=True), f"k{marker}", label=label, ms=5, mew=0.9, zorder=4)
     _mark_stated(ax, kernel)
     ax.set(xlabel="Noise s", ylabel=f"Error of the {kernel} SVM")
     ax.set_ylim(bottom=-0.03 * frame.high.max())
-    beside = _make_room(ax)
-    beside.plot(drift.s, drift[kernel.lower()], color=GREY)
+    beside, drift = _make_room(ax), to_frame(run.drift)
+    beside.plot(drift.s, drift.linear if kernel == LINEAR else drift.gaussian, color=GREY)
     beside.set(xlabel="Noise s", ylabel="Predicted Gram drift", ylim=(0, None))
     beside.spines[["top", "right"]].set_visible(False)
+    handles, count = ax.get_legend_handles_labels()[0], len(readings)
+    _legend(ax, handles=handles[:count], bbox_to_anchor=(-0.1, 1))
+    _legend(beside, handles=handles[count:], loc="lower right", bbox_to_anchor=(1, 1))
     for axes in (ax, beside):
         axes.yaxis.set_major_formatter(percent())
-    handles, readings = ax.get_legend_handles_labels()[0], named.reading.nunique()
-    ax.legend(handles=handles[:readings], loc="lower left", bbox_to_anchor=(-0.1, 1), **_LEGEND)
-    beside.legend(handles=handles[readings:], loc="lower right", bbox_to_anchor=(1, 1), **_LEGEND)
 
 
-def _make_room(ax: Axes) -> Axes:
+def _make_room(ax: "Axes") -> "Axes":
     """Narrow `ax`, and return small axes in the room that it gave up."""
     cell = ax.get_subplotspec()
     if cell is None:
@@ -78,62 +78,62 @@ def _make_room(ax: Axes) -> Axes:
     return ax.figure.add_subplot(grid[1])
 
 
-def _mark_stated(ax: Axes, kernel: str) -> None:
-    style: dict[str, Any] = {
-        "color": COLOURS[4],
-        "mec": "black",
-        "mew": 0.5,
-        "ls": "",
-        "zorder": 5,
-    }
-    if kernel != LINEAR:
-        ax.plot(0, 0, marker="*", ms=10, label="paper: 0%, level", **style)
-        ax.axhline(0, color=COLOURS[4], ls=":")
-        return
-    ax.plot(0, STATED_ERROR, marker="*", ms=10, label=f"paper: {STATED_ERROR:.2%}", **style)
-    heights = [STATED_ERROR] * len(STATED_DIPS)
-    ax.plot(STATED_DIPS, heights, marker="v", label="paper: below this", ms=7, **style)
-    ax.axvline(STATED_PEAK, color=COLOURS[4], ls=":", label="paper: the peak")
+def _mark_stated(ax: "Axes", kernel: str) -> None:
+    def mark(levels: tuple[float, ...], error: float, marker: str, size: int, label: str) -> None:
+        errors = [error] * len(levels)
+        ax.plot(levels, errors, marker, ms=size, label=label, c=PURPLE, mec="k", mew=0.5, zorder=5)
+
+    if kernel == LINEAR:
+        mark((0,), STATED_ERROR, "*", 10, f"paper: {STATED_ERROR:.2%}")
+        mark(STATED_DIPS, STATED_ERROR, "v", 7, "paper: below this")
+        ax.axvline(STATED_PEAK, color=PURPLE, ls=":", label="paper: the peak")
+    else:
+        mark((0,), 0, "*", 10, "paper: 0%, level")
+        ax.axhline(0, color=PURPLE, ls=":")
 
 
-def plot_search(ax: Axes, frame: pd.DataFrame, column: str, ylabel: str) -> None:
+def search(ax: "Axes", rows: list[Mistakes], y: str, ylabel: str) -> None:
     """Rows wrong against σ, for each C."""
-    _lines(ax, frame.assign(C=frame.C.map("C = {:g}".format)), "C", "sigma", column)
+    frame = to_frame(rows)
+    _lines(ax, frame, frame.C.map("C = {:g}".format), "sigma", y)
     ax.axvline(SIGMA, color=GREY, ls=":", label=f"the paper's σ = {SIGMA}")
     ax.set(xlabel="σ", ylabel=ylabel)
     ax.locator_params(axis="y", integer=True)
-    _legend(ax, columns=3)
+    _legend(ax, ncols=3)
 
 
-def plot_violations(ax: Axes, frame: pd.DataFrame) -> None:
+def violations(ax: "Axes", rows: list[Mistakes]) -> None:
     """The linear model's errors and margin violations against C, with no noise."""
     names = {
         "violations": "inside the margin or wrong",
         "held_out_wrong": "wrong when held out",
         "wrong": "wrong when fitted",
     }
-    _lines(
-        ax, frame.rename(columns=names).melt("C", list(names.values())), "variable", "C", "value"
-    )
+    frame = to_frame(rows).melt("C", list(names))
+    _lines(ax, frame, frame.variable.map(names), "C", "value")
     ax.axhline(STATED_WRONG, color=GREY, ls=":", label=f"the paper's {STATED_WRONG}")
     ax.set(xscale="log", xlabel="C", ylabel=f"Rows, of {STATED_ROWS}", ylim=(0, None))
-    _legend(ax)
+    _legend(ax, ncols=2)
 
 
-def plot_columns(ax: Axes, frame: pd.DataFrame, names: dict[str, str], ylabel: str) -> None:
-    """Some columns against the noise, under the given names."""
-    long = frame.rename(columns=names).melt("s", list(names.values()))
-    plot_series(ax, long, by="variable", y="value", ylabel=ylabel)
+def _against_noise(
+    ax: "Axes", frame: pd.DataFrame, labels: pd.Series, y: str, ylabel: str, legend_columns: int
+) -> None:
+    _lines(ax, frame, labels, "s", y)
+    ax.set(xlabel="Noise s (the features run from 1 to 10)", ylabel=ylabel)
+    ax.yaxis.set_major_formatter(percent())
+    _legend(ax, ncols=legend_columns)
 
 
-def _lines(ax: Axes, frame: pd.DataFrame, by: str, x: str, y: str) -> None:
-    groups = frame.groupby(by, sort=False)
-    for (name, line), colour, marker in zip(groups, cycle(COLOURS), cycle(MARKERS)):
-        ax.plot(line[x], line[y], marker=marker, color=colour, label=name, **_LINE)
+def _lines(ax: "Axes", frame: pd.DataFrame, labels: pd.Series, x: str, y: str) -> None:
+    groups = frame.groupby(labels, sort=False)
+    for (label, line), colour, marker in zip(groups, cycle(COLOURS), cycle(MARKERS)):
+        ax.plot(line[x], line[y], marker=marker, color=colour, label=label, ms=3.5, lw=1.3)
         if y == "error":
             ax.fill_between(line[x], line.low, line.high, color=colour, alpha=0.15, linewidth=0)
 
 
-def _legend(ax: Axes, columns: int = 2) -> None:
+def _legend(ax: "Axes", **options: Any) -> None:
     """Above the axes, where it can cover no line."""
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, **_LEGEND)
+    options = {"loc": "lower left", "bbox_to_anchor": (0, 1), **options}
+    ax.legend(frameon=False, fontsize="small", columnspacing=1.0, **options)

@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -22,6 +21,7 @@ from perturb.error.trial import ScoringSet, Trial, count_unconverged
 from perturb.models.refit import Fit, Refitter, refitter_for
 from perturb.models.splitting import Fold, make_folds
 from perturb.noise import NoisyRows
+from perturb.paper.records import Plan, Point, Sweep
 
 LINEAR_C = 10.0
 SIGMA = 7.5  # of the Gaussian kernel exp(-r²/σ²)
@@ -46,36 +46,9 @@ HELD_OUT = {
 }
 READINGS = SAME_ROWS | HELD_OUT
 
-
-@dataclass(frozen=True)
-class Sweep:
-    """Noise levels, and the draws at each."""
-
-    levels: tuple[float, ...]
-    draws: int
-
-
-@dataclass(frozen=True)
-class PaperPlan:
-    """The grids of one run."""
-
-    curves: Sweep  # the paper's two kernels, under every reading
-    side: Sweep  # other values of C, other kernels and the diagnostics
-    retuned: Sweep  # the Gaussian SVM with σ and C chosen anew in every fit
-    retuning: dict[str, tuple[float, ...]]  # the values of "sigma" and "C" that it may choose
-    predicted: tuple[float, ...]  # levels at which the curves are predicted
-    predicted_held_out: tuple[float, ...]
-    sigmas: tuple[float, ...]
-    gaussian_Cs: tuple[float, ...]
-    linear_Cs: tuple[float, ...]
-    step_limits: tuple[int, ...]
-    shuffles: int  # of the rows into folds, for held-out errors with no noise
-    edit_protocol: dict[str, Any]  # options of compare_edits
-
-
 _PAPER = Sweep(tuple(step / 2 for step in range(21)), 100)
 _COARSE = (0.0, 1.0, 2.0, 3.0, 4.5, 6.0, 7.0, 8.5, 10.0)
-_STANDARD = PaperPlan(
+_STANDARD = Plan(
     curves=_PAPER,
     side=Sweep(_COARSE, 16),
     retuned=Sweep((0.0, 3.0, STATED_PEAK, 10.0), 16),
@@ -90,7 +63,7 @@ _STANDARD = PaperPlan(
     edit_protocol={"repeats": 3, "copies": 3},
 )
 _PLANS = {
-    "quick": PaperPlan(
+    "quick": Plan(
         curves=Sweep((0.0, 3.0, 6.0, 7.0, 8.5), 4),
         side=Sweep((0.0, 7.0), 3),
         retuned=Sweep((0.0, STATED_PEAK), 2),
@@ -123,7 +96,7 @@ _PLANS = {
 }
 
 
-def make_plan(size: str, draws: int | None) -> PaperPlan:
+def make_plan(size: str, draws: int | None) -> Plan:
     """Return the grids for `size`. `draws` replaces the curves' own, and caps the others."""
     if size not in _PLANS:
         raise ValueError(f"size must be one of {', '.join(_PLANS)}, not {size!r}")
@@ -179,9 +152,9 @@ class Experiment:
         return make_folds(None, self.X, self.y) if held_out else [(everything, everything)]
 
 
-def linear_svm(C: float = LINEAR_C, **options: Any) -> SVC:
+def linear_svm(C: float = LINEAR_C, max_iter: int = -1) -> SVC:
     """The paper's linear model."""
-    return SVC(kernel="linear", C=C, **options)
+    return SVC(kernel="linear", C=C, max_iter=max_iter)
 
 
 def gaussian_svm(C: float, sigma: float = SIGMA) -> SVC:
@@ -215,7 +188,7 @@ class RetunedSVM(ClassifierMixin, BaseEstimator):
         return self.fit_.predict(X)[0]
 
 
-def quickest_refitter(model: Any, X: Array, y: Array) -> Refitter:
+def quickest_refitter(model: BaseEstimator, X: Array, y: Array) -> Refitter:
     """The refitter for rows like `X`, in a run that makes thousands of fits."""
     return refitter_for(model).tuned_to(X, y, _PAPER.draws)
 
@@ -232,9 +205,9 @@ def margins(fit: Fit, X: Array, y: Array) -> Array:
 
 
 def error_curves(
-    experiment: Experiment, model: Any, sweep: Sweep, *, held_out: bool
-) -> list[dict[str, Any]]:
-    """Return a record for each level and each reading that does, or does not, hold rows out."""
+    experiment: Experiment, name: str, model: BaseEstimator, sweep: Sweep, *, held_out: bool
+) -> list[Point]:
+    """A point for each level and each reading that does, or does not, hold rows out."""
     X, y, folds = experiment.X, experiment.y, experiment.folds(held_out)
     with one_blas_thread():
         refitter = quickest_refitter(model, X, y)
@@ -249,27 +222,26 @@ def error_curves(
     clean = trial.clean_scores()
     by_level = {0.0: (clean, count_unconverged(clean_fits))}
     by_level |= {s: (r.scores, r.unconverged) for s, r in zip(levels, noisy, strict=True)}
-    return [
-        {"reading": reading, "s": s, "C": getattr(model, "C", None)}
-        | _summary(scores[reading].totals, clean[reading].totals.item())
-        | {
-            "support_share": scores["support"].totals.mean() if reading == "fitted" else None,
-            "unconverged": unconverged,
-        }
-        for s, (scores, unconverged) in by_level.items()
-        for reading in readings
-    ]
-
-
-def _summary(errors: Array, clean: float) -> dict[str, float]:
-    low, high = np.quantile(errors, [0.05, 0.95])
-    return {
-        "draws": len(errors),
-        "error": errors.mean(),
-        "stderr": errors.std(ddof=1) / math.sqrt(len(errors)) if len(errors) > 1 else 0.0,
-        "low": low,
-        "high": high,
-        "clean_error": clean,
-        "beat_clean": np.mean(errors < clean),
-        "beat_stated": np.mean(errors < STATED_ERROR),
-    }
+    points = []
+    for s, (scores, unconverged) in by_level.items():
+        for reading in readings:
+            errors, clean_error = scores[reading].totals, clean[reading].totals.item()
+            low, high = np.quantile(errors, [0.05, 0.95])
+            point = Point(
+                kernel=name,
+                reading=reading,
+                s=s,
+                C=getattr(model, "C", None),
+                draws=len(errors),
+                error=errors.mean(),
+                stderr=errors.std(ddof=1) / math.sqrt(len(errors)) if s else 0.0,
+                low=low,
+                high=high,
+                clean_error=clean_error,
+                beat_clean=(errors < clean_error).mean(),
+                beat_stated=(errors < STATED_ERROR).mean(),
+                support_share=scores["support"].totals.mean() if reading == "fitted" else None,
+                unconverged=unconverged,
+            )
+            points.append(point)
+    return points

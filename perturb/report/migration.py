@@ -44,6 +44,8 @@ def _comparison(edits: Json) -> None:
 
 
 def _paper(results: Json) -> None:
+    results.setdefault("retuned", [])
+    results["plan"] = {"retuned": {"levels": [], "draws": 0}, "retuning": {}} | results["plan"]
     for case, edits in results["edits"].items():
         edits.setdefault("rows", 351 if case.startswith("Ionosphere") else 683)
         _comparison(edits)

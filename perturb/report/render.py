@@ -103,6 +103,11 @@ class Page:
         return template(self._template).render(macros | self._context, contents=contents), contents
 
 
+def sentence(template: str, **context: object) -> str:
+    """The plain text of a short template, for results that are stored in words."""
+    return Markup(_environment().from_string(template).render(context)).striptags()
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(

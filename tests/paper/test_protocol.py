@@ -12,11 +12,11 @@ from perturb.paper.protocol import (
     SAME_ROWS,
     Experiment,
     RetunedSVM,
-    Sweep,
     error_curves,
     gaussian_svm,
     linear_svm,
 )
+from perturb.paper.records import Sweep
 
 
 @pytest.mark.parametrize("held_out", [False, True])
@@ -35,15 +35,17 @@ def test_each_reading_matches_a_plain_loop_on_the_same_draws(model, held_out):
             supports.append(len(fit.support_))
     errors = wrong / len(y)
 
-    records = error_curves(experiment, model, Sweep((0.0, 4.0), draws), held_out=held_out)[3:]
-    assert [record["reading"] for record in records] == list(HELD_OUT if held_out else SAME_ROWS)
+    records = error_curves(experiment, "SVM", model, Sweep((0.0, 4.0), draws), held_out=held_out)[
+        3:
+    ]
+    assert [record.reading for record in records] == list(HELD_OUT if held_out else SAME_ROWS)
     # Solvers that stop within their tolerance may differ on a row or two in all.
     slack = 2 / (draws * len(y))
-    assert [record["error"] for record in records] == pytest.approx(errors.mean(axis=0), abs=slack)
+    assert [record.error for record in records] == pytest.approx(errors.mean(axis=0), abs=slack)
     stderr = errors.std(axis=0, ddof=1) / draws**0.5
-    assert [record["stderr"] for record in records] == pytest.approx(stderr, abs=slack)
+    assert [record.stderr for record in records] == pytest.approx(stderr, abs=slack)
     if not held_out:
-        assert records[0]["support_share"] == pytest.approx(np.mean(supports) / len(y), abs=0.005)
+        assert records[0].support_share == pytest.approx(np.mean(supports) / len(y), abs=0.005)
 
 
 def test_noise_has_the_stated_size_and_is_independent_between_levels():
@@ -57,13 +59,13 @@ def test_the_algebra_agrees_with_arithmetic():
     x, y, e, f = np.array([(1, 2), (3, 1), (1, 0), (0, 1)])
     gap, slip = np.linalg.norm(x - y), np.linalg.norm(e - f)
     found = check_algebra()
-    assert found["linear"]["right_value"] == (x + e) @ (y + f)
-    assert found["linear"]["printed_value"] == x @ y + e @ y + x @ f + e @ e
-    assert found["distance"]["right_value"] == pytest.approx(np.sum((x + e - y - f) ** 2))
-    assert found["distance"]["printed_value"] == pytest.approx((gap + slip) ** 2)
-    assert found["linear_holds_if_equal"]
-    assert found["distance_is_upper_bound"]
-    assert found["difference_variance"] == 2
+    assert found.linear.right_value == (x + e) @ (y + f)
+    assert found.linear.printed_value == x @ y + e @ y + x @ f + e @ e
+    assert found.distance.right_value == pytest.approx(np.sum((x + e - y - f) ** 2))
+    assert found.distance.printed_value == pytest.approx((gap + slip) ** 2)
+    assert found.linear_holds_if_equal
+    assert found.distance_is_upper_bound
+    assert found.difference_variance == 2
 
 
 def test_retuning_chooses_as_a_grid_search_does():

@@ -1,6 +1,5 @@
 """One quick run, and the rules fed with other numbers. In one file, so the run is made once."""
 
-import copy
 import json
 
 import numpy as np
@@ -8,15 +7,18 @@ import pytest
 
 from perturb import RBF, Linear, gram_drift, load_dataset
 from perturb._plotting import new_axes
+from perturb._records import decode, encode
+from perturb.output import possible_files
 from perturb.paper.claims import judge_claims
-from perturb.paper.page import paper_page
 from perturb.paper.protocol import READINGS, make_plan
+from perturb.paper.records import Measurements
 from perturb.paper.rerun import rerun_paper
-from perturb.paper.verdicts import NAMED_READING, NOT_REPRODUCED, NOT_TESTABLE, REPRODUCED
-from perturb.report.page import Plot, Table
+from perturb.saved import new_results
 from perturb.studies.run import Run
 
 pytestmark = pytest.mark.slow
+REPRODUCED, NAMED_READING = "reproduced", "reproduced only under a named reading"
+NOT_REPRODUCED, NOT_TESTABLE = "not reproduced", "not testable"
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +29,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture
 def results(run):
-    return copy.deepcopy(run[0])
+    return encode(run[0])
 
 
 def change(records, values, **where):
@@ -40,8 +42,16 @@ def level(record):
     return {"error": record["clean_error"], "stderr": 1e-4}
 
 
+def judged(results):
+    return encode(judge_claims(decode(Measurements, results)))
+
+
+def saved(results):
+    return new_results("paper", results, command="perturb paper", settings={"seed": 0})
+
+
 def verdict(results, number):
-    return judge_claims(results)[number - 1]["verdict"]
+    return judged(results)[number - 1]["verdict"]
 
 
 def test_the_run_finds_what_scikit_learn_finds_with_no_noise(results):
@@ -53,17 +63,17 @@ def test_the_run_finds_what_scikit_learn_finds_with_no_noise(results):
 
 
 def test_every_claim_has_values_that_can_be_saved(results):
-    saved = json.loads(json.dumps(results, allow_nan=False))
-    assert [claim["number"] for claim in saved["claims"]] == list(range(1, 11))
-    assert all(c[key] for c in saved["claims"] for key in ("paper", "ours", "uncertainty", "rule"))
-    assert {row["reading"] for row in saved["curves"]} == set(READINGS)
+    stored = json.loads(json.dumps(results, allow_nan=False))
+    assert [claim["number"] for claim in stored["claims"]] == list(range(1, 11))
+    assert all(c[key] for c in stored["claims"] for key in ("paper", "ours", "uncertainty", "rule"))
+    assert {row["reading"] for row in stored["curves"]} == set(READINGS)
 
 
 def test_a_resumed_run_gives_the_same_results(run):
     results, folder = run
     (offsets,) = (part for part in folder.iterdir() if b'"drift"' in part.read_bytes())
     offsets.unlink()
-    assert rerun_paper(Run(folder=folder), size="quick") == results
+    assert encode(rerun_paper(Run(folder=folder), size="quick")) == encode(results)
 
 
 def test_a_shared_offset_moves_only_the_linear_matrix(results):
@@ -92,11 +102,11 @@ def test_the_expansions(results, number, name):
 
 def test_the_reason(results):
     change(results["drift"], lambda row: {"gaussian": row["linear_centred"] * 1.1, "linear": 9})
-    assert judge_claims(results)[2]["readings"] == ["one offset shared by all rows"]
+    assert judged(results)[2]["readings"] == ["one offset shared by all rows"]
     change(results["drift"], {"linear_centred": 9, "linear": 0.01})
     change(results["drift"], {"linear_centred": 0.01}, s=3)  # "may": one level does not refute it
     assert verdict(results, 3) == REPRODUCED
-    assert "less at 3 of 4 levels" in judge_claims(results)[2]["remark"]
+    assert "less at 3 of 4 levels" in judged(results)[2]["remark"]
     results["algebra"]["only_difference_enters"] = False
     assert verdict(results, 3) == NOT_REPRODUCED
 
@@ -122,7 +132,7 @@ def test_the_forty_errors(results):
 
 
 def test_the_perfect_gaussian(results):
-    assert judge_claims(results)[4]["readings"] == ["scored on the fitted rows, with C = 30"]
+    assert judged(results)[4]["readings"] == ["scored on the fitted rows, with C = 30"]
     change(results["sigma_search"], {"wrong": 1})
     assert verdict(results, 5) == NOT_REPRODUCED
     change(results["sigma_search"], {"wrong": 0, "held_out_wrong": 0})
@@ -145,13 +155,13 @@ def test_the_fall(results):
     change(results["curves"], {"error": 0.01, "stderr": 1e-3}, s=7)
     assert verdict(results, 7) == NOT_REPRODUCED
     change(results["curves"], {"error": 0.01, "stderr": 1e-3}, s=8.5, reading="noisy_train")
-    assert judge_claims(results)[6]["readings"] == [READINGS["noisy_train"]]
+    assert judged(results)[6]["readings"] == [READINGS["noisy_train"]]
     change(results["curves"], {"stderr": 0.01}, s=8.5, reading="noisy_train")
     assert verdict(results, 7) == NOT_TESTABLE
 
 
 def test_the_level_gaussian_curve(results):
-    assert judge_claims(results)[7]["readings"] == [READINGS["fitted"]]
+    assert judged(results)[7]["readings"] == [READINGS["fitted"]]
     change(results["curves"] + results["cost_sweep"], {"error": 0.3}, kernel="Gaussian", s=7)
     assert verdict(results, 8) == NOT_REPRODUCED
     change(results["cost_sweep"], level, kernel="Gaussian")
@@ -170,9 +180,9 @@ def test_retuned_the_gaussian_svm_is_as_robust_as_the_linear_one(results):
     # One draw's error has a standard deviation of 1.3 points, and these are means of 2 and 4.
     assert errors["Gaussian, retuned"] == pytest.approx(errors["linear"], abs=0.03)
     assert errors["Gaussian"] > errors["Gaussian, retuned"] + 0.1
-    assert "level with the linear kernel" in judge_claims(results)[7]["remark"]
+    assert "level with the linear kernel" in judged(results)[7]["remark"]
     change(results["retuned"], {"error": 0.3, "stderr": 1e-3})
-    assert "30.0%, worse than the linear kernel" in judge_claims(results)[7]["remark"]
+    assert "30.0%, worse than the linear kernel" in judged(results)[7]["remark"]
 
 
 def test_one_kernel_refutes_the_claim_for_all(results):
@@ -189,27 +199,25 @@ def test_the_edits(results):
         change(table, {"verdict": "better"}, edit="NoiseAwareSVC")
     assert verdict(results, 10) == NOT_REPRODUCED
     change(tables[0], {"verdict": "better"}, edit="Ridge")
-    assert judge_claims(results)[9]["readings"] == ["linear kernel and clean rows"]
+    assert judged(results)[9]["readings"] == ["linear kernel and clean rows"]
     change(tables[3], {"verdict": "better"}, edit="ExpectedGram")
-    assert judge_claims(results)[9]["readings"][1].startswith("Ionosphere")
+    assert judged(results)[9]["readings"][1].startswith("Ionosphere")
     change(tables[3], {"error": 0.001}, edit="Intercept refit")
-    assert "the best simple control, Intercept refit, 0.1%" in judge_claims(results)[9]["remark"]
+    assert "the best simple control, Intercept refit, 0.1%" in judged(results)[9]["remark"]
 
 
-def test_the_page_draws_every_plot_under_a_name_of_its_own(results):
-    page = paper_page(results)
-    for kind in (Plot, Table):
-        names = [block.name for block in page.blocks(kind)]
-        assert len(set(names)) == len(names) > 10
-    for plot in page.blocks(Plot):
-        plot.draw(ax := new_axes())
-        assert len(ax.lines) > 0
+def test_the_page_draws_every_plot_and_writes_only_the_files_that_were_checked(results):
+    page = saved(results)
+    names = {f"{name}.png" for name in page.plots} | {f"{name}.csv" for name in page.tables}
+    assert names | {"results.json", "report.html"} == possible_files("paper")
+    for name in page.plots:
+        assert page.plot(name, new_axes()).lines
     assert "Claim 7. The linear error then falls" in page.findings[7]
 
 
 def test_a_guess_is_offered_only_when_the_numbers_support_it(results):
     def text():
-        return " ".join(paper_page(results).blocks(str))
+        return " ".join(saved(results)._page.html.split())
 
     guesses = ["counted rows with slack", "scored the rows that it had fitted"]
     assert all(guess in text() for guess in guesses)
