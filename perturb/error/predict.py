@@ -17,7 +17,7 @@ from perturb._parallel import one_blas_thread
 from perturb._plotting import draw
 from perturb._results import Tabular
 from perturb.error.cavity.binary import CommonRandomNumbers
-from perturb.error.cavity.diagnostics import reasons_to_doubt
+from perturb.error.cavity.diagnostics import failed_diagnostics
 from perturb.error.cavity.equations import Sites
 from perturb.error.cavity.fold import CavityFold
 from perturb.error.cavity.options import CavityOptions
@@ -268,7 +268,7 @@ class Predictor:
             spread, rise = noisy.spread / (2 * noisy.error + 1e-300), 0.0
         else:
             spread, rise = noisy.spread, noisy.error - clean.error
-        reasons = reasons_to_doubt(pairs, folds[0].inputs, spread, rise, self._options)
+        reasons = failed_diagnostics(pairs, self.folds, folds[0].inputs, spread, rise)
         if self._model.preprocessing:
             reasons += self._model.preprocessing.doubts(problem.train[self.folds[0].listed])
         if method == "mean-gram" and not (problem.train.is_clean and problem.test.is_clean):
@@ -331,7 +331,7 @@ class Predictor:
     def _is_at_optimum(self, problem: Problem) -> bool:
         # SVR's tolerance is in the units of y. The other regressors are solved exactly.
         unit = problem.y.std() if problem.is_regression and self._model.loss.saturates else 1.0
-        is_tight = self._model.tol <= self._options.loosest_solver_tolerance * unit
+        is_tight = self._model.tol <= 0.1 * unit
         return is_tight and all(fold.machine.converged for fold in self.folds)
 
 

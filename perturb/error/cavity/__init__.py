@@ -1,16 +1,17 @@
 """The cavity method: a kernel machine's error over noise draws, with no refits.
 
-Read the files in this order. docs/prediction-method.md explains the method, and
-docs/architecture.md has a table from its symbols to the names here.
+Read the files in this order. docs/prediction-method.md explains the method, and has a table from
+its symbols to the names here.
 
-fold.py         one fold: solves each pair of classes, and counts the votes
-wild_rows.py    rows whose error bars are so large that the fold is averaged over draws of them
-binary.py       one pair of classes as a problem, and the random numbers that all pairs share
-solve.py        chooses the features for a pair, solves it, and corrects the solution
-equations.py    the cavity equations, and their iteration to a fixed point
-tails.py        the correction for features that are not Gaussian
-residual.py     the correction for the kernel outside the Nyström basis
-scores.py       the distribution of a solved pair's scores on test rows
-diagnostics.py  reasons not to trust a prediction
-options.py      every constant that was tuned
+predictor.py      the clean fits, and the folds' predictions added up
+fold.py           one fold: solves each pair of classes, and counts the votes
+high_variance.py  rows whose error bars are so large that the fold is averaged over draws of them
+binary.py         one pair of classes as a problem, and the random numbers that all pairs share
+solve.py          chooses the features for a pair, solves it, and corrects the solution
+equations.py      the cavity equations, and their iteration to a fixed point
+tails.py          the correction for features that are not Gaussian
+residual.py       the correction for the kernel outside the Nyström basis
+scores.py         the distribution of a solved pair's scores on test rows
+diagnostics.py    when a prediction is unreliable
+options.py        settings that turn parts of the method down
 """

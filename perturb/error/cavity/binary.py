@@ -1,7 +1,8 @@
 """One pair of classes as a problem, and the common random numbers that tie the pairs together.
 
 In a real refit all folds and pairs of classes see the same noisy rows, so their scores move
-together. The prediction imagines such refits, with fixed numbers indexed by the problem's rows.
+together. Posterior samples of the weights stand in for such refits, and keep that link through
+fixed numbers that are indexed by the problem's rows.
 """
 
 from dataclasses import dataclass
@@ -19,12 +20,13 @@ from perturb.models.description import KernelModel
 from perturb.noise import NoisyRows
 from perturb.noise.designs import latin_hypercube
 
+MAX_COPY_VALUES = 1 << 24  # in all the noisy copies of the rows that are held at once
 _ROOT = 0
 _QUANTILES = ndtri((np.arange(256) + 0.5) / 256)  # a random byte is far cheaper than a normal value
 
 
 class CommonRandomNumbers:
-    """The numbers behind `draws` imagined refits, and behind `train_copies` copies of each row."""
+    """The numbers behind `draws` posterior samples, and `train_copies` copies of each row."""
 
     def __init__(self, problem: Problem, n_classes: int, width: int) -> None:
         self.is_shared = n_classes > 2 or len(problem.folds) > 1
@@ -32,7 +34,7 @@ class CommonRandomNumbers:
         self.draws = 1024 if n_classes > 2 and len(problem.test) <= 500 else 256
         self._n_train, self.n_test = len(problem.train), len(problem.test)
         self._d = problem.train.X.shape[1]
-        # After preprocessing. At a draw of wild rows, PCA may keep more components than expected.
+        # After preprocessing. At a draw of high-variance rows, PCA may keep more components.
         self._width = width if problem.train.is_common else max(width, self._d)
         self.train_copies = int(np.clip(1200 // self._n_train, 2, 8))
 
@@ -58,7 +60,7 @@ class CommonRandomNumbers:
         """Uniform values, shape (training rows,): a subsample takes the rows with the least."""
         return stream(_ROOT, 6).random(self._n_train)
 
-    def wild_noise(self, index: Array, count: int) -> Array:
+    def stratified_noise(self, index: Array, count: int) -> Array:
         """Standard normal values for the training rows `index`, shape (count, rows, d).
 
         Their sizes form a Latin hypercube, since it is the size that swings a scaler.

@@ -23,7 +23,12 @@ from perturb.error.cavity.binary import BinaryProblem
 from perturb.expectations.nystrom import FeatureMoments
 from perturb.models.losses import DualMoments, Loss
 
-_MOST_BALANCING_STEPS = 60
+MAX_BALANCING_STEPS = 60
+BALANCE_TOLERANCE = 3e-3  # of the intercept, in standard deviations of a score
+# As noise vanishes a row on the margin becomes a hard constraint, and the equations stop being
+# smooth. A cap on the gain, which leaves the mean's fixed point alone, and a least sd avoid that.
+MAX_GAIN = 100.0
+MIN_FIELD_SD = 0.003  # as a share of the scores' scale
 
 
 class Sites(NamedTuple):
@@ -87,7 +92,7 @@ def solve_cavity(
     equations, mixer = _Equations(problem, features), AndersonMixer()
     best = latest = equations.update(sites)
     state = np.array(sites)
-    for _ in range(problem.options.most_rounds - 1):
+    for _ in range(problem.options.max_rounds - 1):
         if latest.mismatch <= tolerance:
             break
         extrapolated, damped = mixer.propose(state, np.array(latest.sites))
@@ -102,7 +107,7 @@ class _Equations:
     def __init__(self, problem: BinaryProblem, features: FeatureMoments) -> None:
         self._problem, self._features = problem, features
         self._has_free_intercept = problem.model.intercept_penalty == 0
-        # Centring keeps digits, and only a free intercept can absorb it.
+        # Centring avoids cancellation, and only a free intercept can absorb it.
         self._centre = features.mean.mean(axis=0) * self._has_free_intercept
         # μ_i is a column here, so that sums over few features run along whole lines.
         self._means = np.ones((len(self._centre) + 1, len(problem.signs)))
@@ -111,7 +116,7 @@ class _Equations:
 
     def update(self, sites: Sites) -> CavitySolution:
         """One round: the distribution of θ under these sites, and the sites that it implies."""
-        problem, features, options = self._problem, self._features, self._problem.options
+        problem, features = self._problem, self._features
 
         # The distribution of θ.
         curvature = self._sum(sites.precision, sites.slope)
@@ -127,7 +132,7 @@ class _Equations:
         kept = np.maximum(1 - sites.precision * leverage, 1e-9)
         cavity_leverage = leverage / kept
         variance = self._quadratic_forms(covariance) - leverage**2 * sites.shift_variance
-        variance = np.maximum(variance, 0) / kept**2 + (options.blur * scale) ** 2
+        variance = np.maximum(variance, 0) / kept**2 + (MIN_FIELD_SD * scale) ** 2
         own_variance = np.abs(features.traces(covariance[:-1, :-1] + w[:, None] * w))
         sd = np.sqrt(variance + own_variance)
         susceptibility = cavity_leverage + features.traces(inverse[:-1, :-1]) + features.missed
@@ -142,8 +147,8 @@ class _Equations:
         else:
             slope, alpha, square = field.dual_moments(problem.model.loss, problem.costs)
         cavity_margins = problem.aims - field.shortfall
-        gain = 1 / np.maximum(1 - slope * cavity_leverage, 1 / options.largest_gain)
-        precision = (gain - 1) / (cavity_leverage + 1e-300)
+        gain = 1 / np.maximum(1 - slope * cavity_leverage, 1 / MAX_GAIN)
+        precision = ratio(gain - 1, cavity_leverage)
         shift_variance = gain**2 * np.maximum(square - alpha**2 - slope**2 * variance, 0)
         shift = alpha * gain + precision * cavity_margins
 
@@ -179,12 +184,12 @@ class _Equations:
 def balance_classes(field: CavityField, problem: BinaryProblem) -> tuple[CavityField, DualMoments]:
     """Move the intercept until Σ y E α = 0, by Newton's method inside a growing bracket."""
     move, low, high, reach = 0.0, -np.inf, np.inf, problem.unit
-    for _ in range(_MOST_BALANCING_STEPS):
+    for _ in range(MAX_BALANCING_STEPS):
         moved = replace(field, shortfall=field.shortfall - problem.signs * move)
         duals = moved.dual_moments(problem.model.loss, problem.costs)
         excess = float(problem.signs @ duals.mean)
         size = min(float(duals.slope @ field.sd), float(np.abs(duals.mean).sum()))
-        if abs(excess) <= problem.options.balance_tolerance * size:
+        if abs(excess) <= BALANCE_TOLERANCE * size:
             break
         low, high = (move, high) if excess > 0 else (low, move)
         move += excess / max(float(duals.slope.sum()), abs(excess) / reach)
@@ -194,8 +199,14 @@ def balance_classes(field: CavityField, problem: BinaryProblem) -> tuple[CavityF
     return moved, duals
 
 
+def ratio(numerator: Array | float, denominator: Array | float) -> Array:
+    """The quotient, or 0 where the denominator is 0."""
+    return np.asarray(numerator / np.where(denominator == 0, np.inf, denominator))
+
+
 def _relative_change(old: Array, new: Array) -> float:
-    return np.abs(new - old).sum() / (new.sum() + 1e-300)
+    change, total = float(np.abs(new - old).sum()), float(new.sum())
+    return change / total if total else float(change > 0)
 
 
 def relative_size(change: Array, scores: Array) -> float:
@@ -243,7 +254,7 @@ class AndersonMixer:
             else:
                 past -= now
                 normal = past @ past.T
-                normal.flat[:: held + 1] += 1e-8 * normal.trace() + 1e-300
+                normal.flat[:: held + 1] += 1e-8 * normal.trace()  # if that is 0, so are the shares
                 shares = lapack.dposv(normal, past @ now)[1]
                 moves = (self._targets[:held] - damped).reshape(held, -1)
                 extrapolated = damped - (shares @ moves).reshape(step.shape)

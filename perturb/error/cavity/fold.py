@@ -7,9 +7,10 @@ import numpy as np
 from scipy.special import ndtr
 
 from perturb._checks import Array
-from perturb.error.cavity.binary import BinaryProblem, CommonRandomNumbers
+from perturb.error.cavity.binary import MAX_COPY_VALUES, BinaryProblem, CommonRandomNumbers
 from perturb.error.cavity.diagnostics import PairDiagnostics
-from perturb.error.cavity.equations import Sites, first_sites
+from perturb.error.cavity.equations import Sites, first_sites, ratio
+from perturb.error.cavity.high_variance import average_draws, conditioned_rows
 from perturb.error.cavity.options import CavityOptions
 from perturb.error.cavity.scores import (
     RandomDecisionFunction,
@@ -17,13 +18,16 @@ from perturb.error.cavity.scores import (
     ScoredPoints,
     clean_model_scores,
 )
-from perturb.error.cavity.solve import SolvedPair, solve_pair
-from perturb.error.cavity.wild_rows import average_draws, draw_wild_rows
+from perturb.error.cavity.solve import MAX_LINEAR_FEATURES, SolvedPair, solve_pair
 from perturb.error.folds import CleanFold, FoldPrediction
 from perturb.models.description import KernelInputs
 from perturb.models.machine import class_pairs
 from perturb.noise import NoisyRows
 
+TEST_COPIES = 8192  # of all scored rows together
+# Noise under this share of every feature's spread moves the scores less than the solver's own
+# tolerance does, so from there down the answer fades into the clean fit's.
+FAINT_NOISE = 1e-3
 _BLOCK_POINTS = 4096
 _SURE = 4.0  # a score this many standard deviations from 0 keeps its sign in every draw
 
@@ -46,20 +50,20 @@ class CavityFold:
     test: NoisyRows  # the fold's, in the user's units
     common: CommonRandomNumbers
     options: CavityOptions
-    keeps_values: bool = False  # whether a classifier's imagined decision values are wanted
+    keeps_values: bool = False  # whether a classifier's sampled decision values are wanted
 
     def predict(self, start: list[Sites]) -> CavityOutcome:
         """Predict the fold, starting from an earlier outcome's sites if there are any."""
-        draws = draw_wild_rows(self.clean, self.train, self.common, self.options)
+        share = self.options.high_variance_share
+        draws = conditioned_rows(self.clean, self.train, self.common, share)
         folds = (replace(self, inputs=self.clean.inputs(rows)) for rows in draws)
-        outcomes = [fold._predict_tame(start) for fold in folds]
+        outcomes = [fold._predict_gaussian(start) for fold in folds]
         if not outcomes:
-            return self._predict_tame(start)
-        average, stderr = average_draws([outcome.prediction for outcome in outcomes], self.clean)
-        pairs = [pair for outcome in outcomes for pair in outcome.diagnostics]
-        return CavityOutcome(average, [], [replace(pair, wild_stderr=stderr) for pair in pairs])
+            return self._predict_gaussian(start)
+        average = average_draws([outcome.prediction for outcome in outcomes])
+        return CavityOutcome(average, [], [pair for each in outcomes for pair in each.diagnostics])
 
-    def _predict_tame(self, start: list[Sites]) -> CavityOutcome:
+    def _predict_gaussian(self, start: list[Sites]) -> CavityOutcome:
         """The prediction with the scaler and gamma at their expected values."""
         clean, points = self.clean, self._scored_points()
         step = _BLOCK_POINTS // min(len(points.copies), 64)
@@ -85,7 +89,7 @@ class CavityFold:
                     scores = clean_scores(block)[pair].towards(scores, weight)
                 votes.add(pair, block, scores)
             sites.append(solved.solution.sites)
-            diagnostics.append(PairDiagnostics.of(solved, weight, clean))
+            diagnostics.append(PairDiagnostics.of(solved, weight))
             del solved, function  # or two pairs' features would be held at once
         return CavityOutcome(votes.result(), sites, diagnostics)
 
@@ -128,33 +132,33 @@ class CavityFold:
 
     def _scored_points(self) -> ScoredPoints:
         """Where to read the scores. Only one linear score is Gaussian in a test row's noise."""
-        test, options, common = self.test, self.options, self.common
+        test, common = self.test, self.common
         if test.is_clean:
             return ScoredPoints(test.X[None])
         is_fixed, is_linear = self.inputs.rows.is_clean, self.inputs.expectations.is_linear
-        needs_no_basis = is_fixed or self.inputs.rows.X.shape[1] <= options.most_linear_features
+        needs_no_basis = is_fixed or self.inputs.rows.X.shape[1] <= MAX_LINEAR_FEATURES
         if is_linear and needs_no_basis and self.clean.machine.n_classes == 2:
             return ScoredPoints(test.X[None], test)
         # The total's sampling error goes by the copies of all scored rows, and a row's by its own.
         # A fixed or a linear score is cheap to read, and gets more of both.
-        total = options.test_copies * (8 if is_fixed or is_linear else 1)
+        total = TEST_COPIES * (8 if is_fixed or is_linear else 1)
         wanted = max(total // common.n_test, 64 if is_fixed else 16)
-        count = max(min(wanted, common.draws, options.most_copy_values // test.X.size), 2)
+        count = max(min(wanted, common.draws, MAX_COPY_VALUES // test.X.size), 2)
         white = common.test_noise(self.clean.test, 1 << int(np.log2(count)))
         return ScoredPoints(test.copies(white))
 
     def _noise_weight(self) -> float:
         """1 for noise that the solver can resolve, falling to 0 with the noise's variance."""
         rows = self.inputs.rows
-        faint = self.options.faint_noise * np.where(rows.spread > 0, rows.spread, rows.spread.max())
-        return float((rows.var / (faint**2 + 1e-300).clip(rows.var)).max())
+        faint = FAINT_NOISE * np.where(rows.spread > 0, rows.spread, rows.spread.max())
+        return float(ratio(rows.var, np.maximum(faint**2, rows.var)).max())
 
 
 class _VoteCounter:
-    """The one-against-one votes of the imagined refits on a fold's test rows.
+    """The one-against-one votes of the posterior samples on a fold's test rows.
 
     Counting votes has a sampling error. Most of it is the error in how often a row loses to its
-    most dangerous rival, whose exact chance is known and serves as a control variate. With two
+    strongest rival, whose exact chance is known and serves as a control variate. With two
     classes nothing is left of it.
     """
 
@@ -165,12 +169,13 @@ class _VoteCounter:
         n_classes, n = len(self._names), len(fold.test)
         self._pairs = class_pairs(n_classes)
         self._votes = np.zeros((n_classes, n, common.draws), dtype=np.min_scalar_type(n_classes))
-        self._danger, self._correction = np.full(n, -1.0), np.zeros(n)
+        self._worst_chance, self._correction = np.full(n, -1.0), np.zeros(n)
 
     def add(self, pair: int, block: slice, scores: ScoreDistribution) -> None:
         """Count the votes of one pair of classes on a block of the rows."""
         first, second = self._pairs[pair]
-        z = scores.mean / (np.sqrt(scores.variance) + 1e-150)
+        certain = np.where(scores.mean > 0, np.inf, -np.inf)
+        z = np.divide(scores.mean, np.sqrt(scores.variance), out=certain, where=scores.variance > 0)
         wins = np.repeat(z[0, :, None] > 0, self._common.draws, axis=1)
         unsure = np.flatnonzero((z.min(axis=0) < _SURE) & (z.max(axis=0) > -_SURE))
         names = self._names[[first, second]]
@@ -178,12 +183,12 @@ class _VoteCounter:
         self._votes[first, block] += wins
         self._votes[second, block] += ~wins
 
-        exact = np.where(scores.variance > 0, ndtr(z), scores.mean > 0).mean(axis=0)
-        gap, truth = exact - _shares(wins), self._truth[block]
+        exact = ndtr(z).mean(axis=0)
+        error, truth = exact - _shares(wins), self._truth[block]
         losing = np.where(truth == first, 1 - exact, np.where(truth == second, exact, -1))
-        worst = losing > self._danger[block]
-        self._danger[block][worst] = losing[worst]
-        self._correction[block][worst] = np.where(truth == first, -gap, gap)[worst]
+        worst = losing > self._worst_chance[block]
+        self._worst_chance[block][worst] = losing[worst]
+        self._correction[block][worst] = np.where(truth == first, -error, error)[worst]
 
     def result(self) -> FoldPrediction:
         winner, most = np.zeros_like(self._votes[0]), self._votes[0].copy()
@@ -196,7 +201,7 @@ class _VoteCounter:
     def _draws(
         self, z: Array, scores: ScoreDistribution, rows: Array, index: Array, names: Array
     ) -> Array:
-        """Some rows' standardised scores in each imagined refit, shape (rows, draws)."""
+        """Some rows' standardised scores in each posterior sample, shape (rows, draws)."""
         z = z.T[rows]
         if z.shape[1] > 1:
             z = np.take_along_axis(z, self._common.test_orders[index] % z.shape[1], axis=1)
@@ -208,7 +213,7 @@ class _VoteCounter:
 
 
 class _ValueCollector:
-    """The scores of one function in the imagined refits: a regressor's, or that of two classes.
+    """The scores of one function in the posterior samples: a regressor's, or that of two classes.
 
     A regressor's expected loss on a row is (mean − y)² + variance.
     """

@@ -12,11 +12,15 @@ from scipy.sparse.linalg import LinearOperator, gmres
 
 from perturb._checks import Array
 from perturb.error.cavity.binary import BinaryProblem
-from perturb.error.cavity.equations import CavitySolution, relative_size
+from perturb.error.cavity.equations import CavitySolution, ratio, relative_size
 from perturb.expectations.base import Expectations
 from perturb.expectations.nystrom import NystromFeatures
 from perturb.models.machine import row_blocks
 from perturb.noise import NoisyRows
+
+CURVATURE_PROBES = 192
+MAX_HELD_ROWS = 7000  # their mean Gram matrix takes 400 MB
+ANTITHETIC_PAIRS = 2  # of copies, where each row has a covariance of its own
 
 
 class ResidualCurvature(NamedTuple):
@@ -30,7 +34,7 @@ def residual_curvature(
     problem: BinaryProblem, features: NystromFeatures, solution: CavitySolution
 ) -> ResidualCurvature:
     """Estimate the curvature as tr A² / tr A for each sum A, from two noisy copies of some rows."""
-    slope, count = solution.sites.slope, problem.options.curvature_probes
+    slope, count = solution.sites.slope, CURVATURE_PROBES
     cumulative = np.cumsum(slope)
     picks = np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1])
     probes, repeats = np.unique(picks, return_counts=True)
@@ -39,10 +43,10 @@ def residual_curvature(
     phi, n = features.at(points), len(probes)
     outside = problem.expectations.value(points, points[:n]) - phi @ phi[:n].T
     outside = outside.reshape(2, n, n) * (1 - np.eye(n))
-    trace = float(slope @ features.missed) + 1e-300
+    trace = slope @ features.missed
     by_noise = weights @ (outside[0] - outside[1]) ** 2 @ weights / 2
     total = weights @ (outside**2).mean(axis=0) @ weights
-    return ResidualCurvature(by_noise / trace, total / trace)
+    return ResidualCurvature(float(ratio(by_noise, trace)), float(ratio(total, trace)))
 
 
 class NystromResidual:
@@ -76,14 +80,14 @@ class NystromResidual:
         self._expectations, self._rows = problem.expectations, rows[active]
         self.curvature, shrink = curvature.total, 1 / (1 + curvature.by_noise)
 
-        most_held = problem.options.most_held_rows
+        is_held = len(active) <= MAX_HELD_ROWS
         mean = features.mean[active] if rows is problem.rows else features.mean_of(self._rows)
         precision = precision[active]
         design, own = solution.design(mean), np.vecdot(mean, mean)
-        if rows.is_correlated and not rows.is_common and len(active) <= most_held:
+        if rows.is_correlated and not rows.is_common and is_held:
             sampled = _sampled_residual(problem, features, self._rows, mean).dot
         else:
-            sampled, gram = None, mean_gram_product(self._expectations, self._rows, most_held)
+            sampled, gram = None, mean_gram_product(self._expectations, self._rows, MAX_HELD_ROWS)
 
         def residual_scores(beta: Array) -> Array:
             if sampled:
@@ -96,7 +100,7 @@ class NystromResidual:
             return beta + force - relief
 
         system = LinearOperator((len(active),) * 2, with_answer, dtype=float)
-        steps = 20 if len(active) <= most_held else 2
+        steps = 20 if is_held else 2
         signed_duals = (problem.signs * alpha)[active]
         beta, _ = gmres(system, signed_duals, rtol=0.01, restart=steps, maxiter=1)
         outside = residual_scores(beta)
@@ -115,13 +119,11 @@ class NystromResidual:
 def _sampled_residual(
     problem: BinaryProblem, features: NystromFeatures, rows: NoisyRows, mean: Array
 ) -> Array:
-    """R between the rows, less its diagonal, with one side averaged over a few mirrored copies.
+    """R between the rows, less its diagonal, with one side averaged over antithetic copies.
 
     With a covariance for each row, the exact mean would take a factorisation for each pair.
     """
-    white = np.random.default_rng(0).standard_normal(
-        (problem.options.residual_pairs, *rows.X.shape)
-    )
+    white = np.random.default_rng(0).standard_normal((ANTITHETIC_PAIRS, *rows.X.shape))
     points = np.concatenate(rows.copies(np.concatenate([white, -white])))
     whole = problem.expectations.pairs(rows, NoisyRows.clean(points)).mean
     outside = (whole - mean @ features.at(points).T).reshape(len(rows), -1, len(rows)).mean(axis=1)
@@ -130,10 +132,10 @@ def _sampled_residual(
 
 
 def mean_gram_product(
-    expectations: Expectations, rows: NoisyRows, most_held: int
+    expectations: Expectations, rows: NoisyRows, max_held: int
 ) -> Callable[[Array], Array]:
     """The product with E k(x_i′, x_j′), less its diagonal. A large matrix is never held."""
-    if len(rows) <= most_held:
+    if len(rows) <= max_held:
         gram = expectations.pairs(rows, rows).mean
         np.fill_diagonal(gram, 0)
         return gram.dot

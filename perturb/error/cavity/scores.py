@@ -1,8 +1,8 @@
 """The distribution of a pair's scores: at a point with features φ, N(φᵀθ, φᵀVφ).
 
 That gives each row's chance of being wrong. The error's spread also needs to know how scores move
-together, across rows, pairs of classes and folds. That comes from imagined refits: the first-order
-forces on θ of a few fixed copies of each training row, added up with common random signs.
+together, across rows, pairs of classes and folds. That comes from posterior samples of θ: the
+first-order forces of a few fixed copies of each training row, added up with common random signs.
 """
 
 from dataclasses import dataclass, replace
@@ -10,10 +10,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from perturb._checks import Array
-from perturb.error.cavity.equations import CavitySolution
+from perturb.error.cavity.equations import CavitySolution, ratio
 from perturb.error.cavity.solve import SolvedPair
 from perturb.models.machine import KernelMachine
 from perturb.noise import AffineMap, NoisyRows
+
+MAX_FORCES = 4096  # copies of training rows that shape the posterior samples
+MAX_PROBES = 768  # those of them that gauge the variance outside the basis
+SLIGHT_RESIDUAL = 0.03  # it then varies too little to be read at every copy of a row
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class ScoredPoints:
 
 @dataclass(frozen=True)
 class SharedFactors:
-    """The part of the rows' scores that moves with θ over the imagined refits."""
+    """The part of the rows' scores that moves with θ over the posterior samples."""
 
     share: Array  # (n,): of a score's variance, from 0 to 1
     loadings: Array  # (n, k)
@@ -49,8 +53,8 @@ class SharedFactors:
     def draws(self, rows: Array) -> Array:
         """That part of some rows' standardised scores, shape (rows, draws)."""
         shared = self.loadings[rows] @ self.factors
-        variance = np.vecdot(shared, shared) / shared.shape[1] + 1e-300
-        shared *= np.sqrt(self.share[rows] / variance)[:, None]
+        variance = np.vecdot(shared, shared) / shared.shape[1]
+        shared *= ratio(np.sqrt(self.share[rows]), np.sqrt(variance))[:, None]
         return shared
 
 
@@ -75,7 +79,7 @@ class ScoreDistribution:
         variance = self.variance + weight * (other.variance - self.variance)
         if other.shared is None:
             return ScoreDistribution(mean, variance)
-        share = weight * other.variance.mean(axis=0) / (variance.mean(axis=0) + 1e-300)
+        share = ratio(weight * other.variance.mean(axis=0), variance.mean(axis=0))
         shared = replace(other.shared, share=other.shared.share * share)
         return ScoreDistribution(mean, variance, shared)
 
@@ -101,19 +105,19 @@ class RandomDecisionFunction:
         count, square = len(problem.copies), solution.sites.dual_square
         active = np.flatnonzero(square >= 1e-3 * square.mean())
         ranked = active[np.argsort(common.train_ranks[problem.index[active]])]
-        chosen = ranked[: problem.options.most_forces // count]
+        chosen = ranked[: MAX_FORCES // count]
         copies, index = problem.copies[:, chosen], problem.index[chosen]
         phi = solved.features.at(np.concatenate(copies)).reshape(count, len(chosen), -1)
         forces = _forces(solved, chosen, phi)
         flips = np.concatenate(common.train_signs[:, index]).astype(float)
         self._theta_moves = solution.inverse_hessian @ (np.concatenate(forces).T @ flips)
         if solved.residual is not None:
-            few = slice(problem.options.most_witnesses // count)
+            few = slice(MAX_PROBES // count)
             scale = np.sqrt(square.sum() / (square[chosen[few]].sum() * (count - 1)))
-            self._witnesses, self._witness_features = copies[:, few], phi[:, few]
+            self._probes, self._probe_features = copies[:, few], phi[:, few]
             alpha = _typical_forces(solved)[chosen[few], None]
-            self._witness_duals = scale * alpha / (1 + solved.residual.curvature)
-            self._witness_moves = scale * forces[:, few] @ solution.inverse_hessian
+            self._probe_duals = scale * alpha / (1 + solved.residual.curvature)
+            self._probe_moves = scale * forces[:, few] @ solution.inverse_hessian
 
     def scores(self, points: ScoredPoints) -> ScoreDistribution:
         """The distribution of the scores at `points`, which have been preprocessed."""
@@ -128,29 +132,29 @@ class RandomDecisionFunction:
             w = solution.theta[:-1]
             variance += points.noise.traces(covariance[:-1, :-1] + np.outer(w, w))
         if residual is not None:
-            is_slight = residual.size < self._solved.problem.options.slight_residual
+            is_slight = residual.size < SLIGHT_RESIDUAL
             read, few = slice(min(count, 4) * n if is_slight else None), slice(min(count, 2) * n)
             outside = residual.mean(X[read], phi[read]).reshape(-1, n)
             mean += outside if len(outside) == count else outside.mean(axis=0)
             extra = self._variance_outside(X[few], phi[few], design[few])
             variance = np.maximum(variance + extra.reshape(-1, n).mean(axis=0), variance / 2)
         loadings = design.reshape(count, n, -1).mean(axis=0)
-        share = np.vecdot(loadings @ covariance, loadings) / (variance.mean(axis=0) + 1e-300)
+        share = ratio(np.vecdot(loadings @ covariance, loadings), variance.mean(axis=0))
         factors = self._theta_moves - self._theta_moves.mean(axis=1, keepdims=True)
         return ScoreDistribution(mean, variance, SharedFactors(share.clip(0, 1), loadings, factors))
 
     def _variance_outside(self, X: Array, phi: Array, design: Array) -> Array:
         """What the kernel outside the basis adds to the variance, covariance included."""
-        values = self._solved.problem.expectations.value(np.concatenate(self._witnesses), X)
-        outside = values.reshape(len(self._witnesses), -1, len(X)) - self._witness_features @ phi.T
-        outside = (outside - outside.mean(axis=0)) * self._witness_duals
-        return (outside * (outside + 2 * self._witness_moves @ design.T)).sum(axis=(0, 1))
+        values = self._solved.problem.expectations.value(np.concatenate(self._probes), X)
+        outside = values.reshape(len(self._probes), -1, len(X)) - self._probe_features @ phi.T
+        outside = (outside - outside.mean(axis=0)) * self._probe_duals
+        return (outside * (outside + 2 * self._probe_moves @ design.T)).sum(axis=(0, 1))
 
 
 def _draw_theta(solution: CavitySolution, normals: Array) -> Array:
     """Draws of θ about its mean, for a model whose noise no other fold or pair of classes feels."""
-    std = np.sqrt(solution.covariance.diagonal().clip(1e-300))
-    values, vectors = np.linalg.eigh(solution.covariance / np.outer(std, std))
+    std = np.sqrt(solution.covariance.diagonal().clip(0))
+    values, vectors = np.linalg.eigh(ratio(solution.covariance, np.outer(std, std)))
     # They turn with θ, so that swapping the two labels changes no draw.
     turn = np.copysign(1, solution.theta[np.abs(solution.theta).argmax()])
     root = (std[:, None] * vectors * np.sqrt(values.clip(0))) @ vectors.T

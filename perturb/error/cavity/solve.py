@@ -16,6 +16,21 @@ from perturb.expectations.nystrom import (
     choose_basis,
 )
 
+MAX_LINEAR_FEATURES = 600  # past this, a linear kernel too is cheaper in a basis
+LINEAR_TOLERANCE = 0.01
+NYSTROM_TOLERANCE = 0.03  # a basis converges faster, and errs more itself
+
+POINTS_FOR_SUPPORT = 14.0  # in the basis, times the root of the number of support vectors
+POINTS_FOR_NOISE = 160  # if noise displaces the rows' features all the way
+MAX_FEATURE_VALUES = 12_000_000  # rows times basis points
+MIN_IMPORTANCE = 0.02  # of a row far from the margin, as a basis point
+MEAN_SHIFT = 0.8  # of basis points towards their neighbours, with many features
+SAVING_BY_SHIFT = 0.3  # the share of the points that a whole shift makes needless
+# The basis doubles while the curvature outside it is over rows / ROWS_PER_CURVATURE, kept within
+# these bounds. Many rows steady the fit, so that the same flaw costs fewer points.
+ROWS_PER_CURVATURE = 2500
+ALLOWED_CURVATURE = (0.2, 1.5)
+
 
 @dataclass(frozen=True)
 class SolvedPair:
@@ -26,17 +41,15 @@ class SolvedPair:
     solution: CavitySolution
     residual: NystromResidual | None = None
     tail_correction: float = 0.0  # as a share of the scores' spread
-    is_heavy_tailed: bool = False
-    movement: float = 0.0  # of the features by noise, from 0 to 1
+    displacement: float = 0.0  # of the features by noise, from 0 to 1
 
 
 def solve_pair(problem: BinaryProblem, sites: Sites) -> SolvedPair:
     """Solve a pair's cavity equations, starting from `sites`."""
-    options = problem.options
-    if problem.expectations.is_linear and problem.rows.X.shape[1] <= options.most_linear_features:
+    if problem.expectations.is_linear and problem.rows.X.shape[1] <= MAX_LINEAR_FEATURES:
         features = LinearFeatures(problem.rows)
         problem = _unsaturated(problem, features)
-        solution = solve_cavity(problem, features, sites, options.linear_tolerance)
+        solution = solve_cavity(problem, features, sites, LINEAR_TOLERANCE)
         return SolvedPair(problem, features, solution)
     return _solve_in_basis(problem, sites)
 
@@ -44,32 +57,29 @@ def solve_pair(problem: BinaryProblem, sites: Sites) -> SolvedPair:
 def _solve_in_basis(problem: BinaryProblem, sites: Sites) -> SolvedPair:
     """Double the basis until the directions outside it are flat enough, then correct for them."""
     n, options = len(problem.rows), problem.options
-    largest = int(np.clip(options.most_feature_values // n, 16, options.largest_basis))
-    allowed = np.clip(n / options.rows_per_curvature, *options.allowed_curvature)
-    moved = _feature_movement(problem, sites)
+    largest = int(np.clip(MAX_FEATURE_VALUES // n, 16, options.max_basis))
+    allowed = np.clip(n / ROWS_PER_CURVATURE, *ALLOWED_CURVATURE)
+    moved = _displacement(problem, sites)
     size = min(_first_size(problem, sites, moved), largest)
     while True:
         features = _nystrom_features(problem, sites, size)
         problem = _unsaturated(problem, features)
-        solution = solve_cavity(problem, features, sites, options.nystrom_tolerance)
+        solution = solve_cavity(problem, features, sites, NYSTROM_TOLERANCE)
         curvature = residual_curvature(problem, features, solution)
         if curvature.total <= allowed or size == largest or len(solution.centre) < size:
             break
         size, sites = min(2 * size, largest), solution.sites
         del features  # or two of them would be held at once
 
-    is_heavy_tailed = has_heavy_tails(problem, solution)
     tails = TailCorrection(solution, problem.rows, size=0.0)
     can_skew = not problem.expectations.is_linear
-    if is_heavy_tailed or (can_skew and moved > options.gaussian_movement):
+    if has_heavy_tails(problem, solution) or (can_skew and moved > options.gaussian_displacement):
         tails = correct_tails(problem, features, solution)
     residual = NystromResidual(problem, features, tails.solution, curvature, tails.rows)
-    return SolvedPair(
-        problem, features, residual.solution, residual, tails.size, is_heavy_tailed, moved
-    )
+    return SolvedPair(problem, features, residual.solution, residual, tails.size, moved)
 
 
-def _feature_movement(problem: BinaryProblem, sites: Sites) -> float:
+def _displacement(problem: BinaryProblem, sites: Sites) -> float:
     """How far noise moves the support vectors' features: 0 is not at all, and 1 all the way."""
     some = np.argsort(-sites.dual_square, kind="stable")[:64]
     both = np.vstack([problem.rows.X[some], problem.copies[0, some]])
@@ -79,11 +89,11 @@ def _feature_movement(problem: BinaryProblem, sites: Sites) -> float:
 
 def _first_size(problem: BinaryProblem, sites: Sites, moved: float) -> int:
     """A size that grows with the support vectors, and with how far noise moves their features."""
-    options, alpha = problem.options, np.sqrt(sites.dual_square)
+    alpha = np.sqrt(sites.dual_square)
     support = alpha.sum() ** 2 / (alpha @ alpha)
-    wanted = options.points_for_support * np.sqrt(support) + options.points_for_noise * moved
-    least, most = options.first_basis
-    wanted = min(wanted, most) * (1 - options.saving_by_shift * _mean_shift(problem))
+    wanted = POINTS_FOR_SUPPORT * np.sqrt(support) + POINTS_FOR_NOISE * moved
+    least, most = problem.options.first_basis
+    wanted = min(wanted, most) * (1 - SAVING_BY_SHIFT * _mean_shift(problem))
     return int(max(wanted, least)) // 16 * 16
 
 
@@ -95,7 +105,7 @@ def _mean_shift(problem: BinaryProblem) -> float:
     """
     if not problem.expectations.is_gaussian_mixture:
         return 0.0
-    return problem.options.mean_shift * max(1 - 2 / problem.rows.X.shape[1], 0)
+    return MEAN_SHIFT * max(1 - 2 / problem.rows.X.shape[1], 0)
 
 
 def _nystrom_features(problem: BinaryProblem, sites: Sites, size: int) -> NystromFeatures:
@@ -103,7 +113,7 @@ def _nystrom_features(problem: BinaryProblem, sites: Sites, size: int) -> Nystro
     candidates = np.vstack([problem.rows.X, problem.copies[0]])
     force = np.sqrt(sites.dual_square) + sites.slope / 4
     importance = np.minimum(force / np.average(force, weights=force), 1)
-    importance = np.tile(importance + problem.options.least_importance, 2)
+    importance = np.tile(importance + MIN_IMPORTANCE, 2)
     basis = choose_basis(
         problem.expectations,
         candidates,
@@ -133,7 +143,7 @@ def _unsaturated(problem: BinaryProblem, features: FeatureMoments) -> BinaryProb
     own = costs * (features.traces(np.eye(len(w))) + features.missed)
     sd = np.sqrt(features.traces(np.outer(w, w)))
     scores = features.mean @ w + signs * own + sd * problem.fields
-    # The two outermost rows of each class, since the intercept's own wobble brings in the second.
+    # The two outermost rows of each class, since the intercept's variance brings in the second.
     span = sum(np.sort(side * scores[:, signs == side])[:, -2:].mean() for side in (1, -1))
     if not 0 < span < 2:
         return problem

@@ -12,16 +12,22 @@ from typing import NamedTuple
 import numpy as np
 
 from perturb._checks import Array
-from perturb.error.cavity.binary import BinaryProblem
-from perturb.error.cavity.equations import CavitySolution, inverse_hessian, relative_size
+from perturb.error.cavity.binary import MAX_COPY_VALUES, BinaryProblem
+from perturb.error.cavity.equations import CavitySolution, inverse_hessian, ratio, relative_size
 from perturb.expectations.nystrom import NystromFeatures, single_precision
 from perturb.models.losses import DualMoments
 from perturb.noise import NoisyRows
 from perturb.noise.designs import latin_hypercube
 
+MOSTLY_FREE_DUALS = 0.6  # E α² / (C E α), which is 1 for a dual that is always 0 or C
+MIN_COPIES, MAX_COPIES = 8, 32  # of each row
+TOTAL_COPIES = 4096  # of all rows together, unless the tails are heavy
+BOUNDED_STEPS, UNBOUNDED_STEPS = 3, 2  # where features have no bound, a third step can diverge
+MAX_CORRECTION = 0.3  # past this it is not first-order, and is not made
+
 
 class TailCorrection(NamedTuple):
-    """A corrected solution, or the first one if the correction ran away."""
+    """A corrected solution, or the first one if the correction diverged."""
 
     solution: CavitySolution
     rows: NoisyRows  # each moved to E[α x′] / E α, which is where it pulls from
@@ -29,13 +35,12 @@ class TailCorrection(NamedTuple):
 
 
 def has_heavy_tails(problem: BinaryProblem, solution: CavitySolution) -> bool:
-    """Whether a row's force on θ is tamed neither by a bounded kernel nor by its dual's bound."""
+    """Whether a row's force on θ is limited neither by a bounded kernel nor by its dual's bound."""
     if problem.expectations.is_gaussian_mixture:
         if problem.model.loss.is_regression:
             return False
         if_all_bounded = solution.alpha @ problem.costs
-        free = problem.options.mostly_free_duals
-        return bool(solution.sites.dual_square.sum() < free * if_all_bounded)
+        return bool(solution.sites.dual_square.sum() < MOSTLY_FREE_DUALS * if_all_bounded)
     return not problem.expectations.is_linear
 
 
@@ -50,12 +55,11 @@ def correct_tails(
     # linear in that score, are known without the copies.
     w = theta[:-1]
     sampled = np.mean(copies.along(w) ** 2, axis=0)
-    stretch = np.sqrt(features.traces(np.outer(w, w)) / (sampled + 1e-300)).clip(0.5, 2)
+    stretch = ratio(np.sqrt(features.traces(np.outer(w, w))), np.sqrt(sampled)).clip(0.5, 2)
     stiffness = np.eye(len(w)) + features.weighted_covariance(slope)
 
-    shortfall, options = solution.field.shortfall, problem.options
-    is_bounded = problem.expectations.is_gaussian_mixture
-    for _ in range(options.tail_steps if is_bounded else options.unbounded_tail_steps):
+    shortfall, is_bounded = solution.field.shortfall, problem.expectations.is_gaussian_mixture
+    for _ in range(BOUNDED_STEPS if is_bounded else UNBOUNDED_STEPS):
         own = signs * stretch * copies.along(theta[:-1])
         duals = problem.model.loss.dual_moments(shortfall - own, sd, susceptibility, problem.costs)
         force = (signs * duals.mean.mean(axis=0)) @ design
@@ -64,7 +68,7 @@ def correct_tails(
         step = solution.inverse_hessian @ force
         theta, shortfall = theta + step, shortfall - signs * solution.gain * (design @ step)
     size = relative_size(design @ (theta - solution.theta), design @ solution.theta)
-    if size > options.runaway_correction:
+    if size > MAX_CORRECTION:
         return TailCorrection(solution, problem.rows, size)
 
     alpha = duals.mean.mean(axis=0)
@@ -72,7 +76,7 @@ def correct_tails(
     corrected = replace(solution, theta=theta, alpha=alpha, covariance=covariance)
     if problem.model.loss.is_regression:  # α takes either sign, so it cannot weigh the copies
         return TailCorrection(corrected, problem.rows, size)
-    shares = (duals.mean - alpha) / (len(duals.mean) * alpha + 1e-300)
+    shares = ratio(duals.mean - alpha, len(duals.mean) * alpha)
     moves = np.einsum("kn,knd->nd", shares, copies.points - problem.rows.X)
     return TailCorrection(corrected, problem.rows.around(problem.rows.X + moves), size)
 
@@ -90,10 +94,9 @@ class _Copies:
     def of(
         cls, problem: BinaryProblem, features: NystromFeatures, solution: CavitySolution
     ) -> "_Copies":
-        (n, m), d, options = features.mean.shape, problem.rows.X.shape[1], problem.options
-        fewest, most = options.tail_copies
-        wanted = most if has_heavy_tails(problem, solution) else options.all_tail_copies // n
-        count = np.clip(min(wanted, options.most_copy_values // (n * max(d, m))), fewest, most)
+        (n, m), d = features.mean.shape, problem.rows.X.shape[1]
+        wanted = MAX_COPIES if has_heavy_tails(problem, solution) else TOTAL_COPIES // n
+        count = np.clip(min(wanted, MAX_COPY_VALUES // (n * max(d, m))), MIN_COPIES, MAX_COPIES)
         white = latin_hypercube(count // 2 * 2, np.random.default_rng(0).random((n, d)))
         points = problem.rows.copies(white)
         deviations, missed = np.empty((len(points), n, m), np.float32), np.empty(points.shape[:2])
@@ -135,7 +138,7 @@ class _Copies:
 
 def _normalised(values: Array) -> tuple[Array, np.float64]:
     """The values over their greatest size, in single precision, and that size."""
-    size = np.abs(values).max() + np.float64(1e-300)
+    size = np.float64(np.abs(values).max() or 1.0)
     return single_precision(values / size), size
 
 
@@ -177,7 +180,7 @@ def _covariance(
     by_slope, by_alpha, by_square = map(copies.mean, duals)
     sites, gain, others = solution.sites, solution.gain, solution.cavity_variance
 
-    held_gain = (sites.precision / (sites.slope + 1e-300)).clip(1, gain)  # less where it was capped
+    held_gain = ratio(sites.precision, sites.slope).clip(1, gain)  # less where it was capped
     crossed = np.sqrt(held_gain)[:, None] * by_slope
     curvature = assemble(held_gain * slope, crossed, copies.second_moment(duals.slope))
     inverse = inverse_hessian(problem, curvature, square)
