@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,12 +14,8 @@ from perturb._plotting import draw
 from perturb._results import Tabular
 from perturb.error.plots import plot_draws
 from perturb.error.problem import Problem, make_problem
+from perturb.error.response import RefittedResponse, mean_and_spread
 from perturb.error.trial import (
-    ScoringSet,
-    Trial,
-    count_unconverged,
-    fit_clean,
-    mean_gamma,
     warn_of_unconverged,
 )
 from perturb.noise import NoiseLike
@@ -176,48 +171,29 @@ def measure_problem(
     model: Any, problem: Problem, *, draws: int, rng: Seed, n_jobs: int | None = None
 ) -> MeasuredError:
     """`measure_error` for arguments that have been checked."""
-    draws = as_count(draws, "draws")
-    source = partial(problem.draw, root_seed(rng))
-    refitter, clean_fits = fit_clean(model, problem, n_jobs)
-    scoring = ScoringSet(noisy_fit=not problem.train.is_clean)
-    trial = Trial(problem, refitter, clean_fits, {"error": scoring})
-    clean = trial.clean_scores()["error"]
-    if problem.scorer.needs_values and np.isnan(clean.scores).any():
-        raise ValueError(
-            "scoring ranks the rows, but the model has no decision_function or predict_proba"
-        )
-    (refits,) = trial.run([source], draws, n_jobs)
-    noisy = refits.scores["error"]
-
-    unconverged = refits.unconverged + count_unconverged(clean_fits)
+    response = RefittedResponse.of(model, problem, as_count(draws, "draws"), root_seed(rng), n_jobs)
+    clean, noisy = response.clean, response.stated
+    assert noisy.refits is not None
+    unconverged = response.unconverged(noisy)
     warn_of_unconverged(unconverged)
-    error, spread = _mean_and_spread(noisy.totals)
-    score, score_spread = _mean_and_spread(noisy.scores)
-    clean_gammas = [fit.gamma for fit in clean_fits]
     return MeasuredError(
-        error=error,
-        stderr=spread / math.sqrt(draws),
-        spread=spread,
-        clean_error=clean.totals.item(),
-        score=score,
-        clean_score=clean.scores.item(),
-        score_stderr=score_spread / math.sqrt(draws),
-        flip_rate=math.nan if problem.is_regression else float(noisy.flip_rates.mean()),
-        angle=float(noisy.angles.mean()),
-        gamma=mean_gamma(refits.gammas or clean_gammas),
-        clean_gamma=mean_gamma(clean_gammas),
-        solver=refits.solver,
+        error=noisy.error,
+        stderr=noisy.spread / math.sqrt(draws),
+        spread=noisy.spread,
+        clean_error=clean.error,
+        score=noisy.score,
+        clean_score=clean.score,
+        score_stderr=mean_and_spread(noisy.scores.scores)[1] / math.sqrt(draws),
+        flip_rate=response.flip_rate(noisy) if problem.metric.has_classes else math.nan,
+        angle=float(noisy.scores.angles.mean()),
+        gamma=noisy.gamma,
+        clean_gamma=clean.gamma,
+        solver=noisy.refits.solver,
         unconverged=unconverged,
-        draw_errors=noisy.totals,
-        draw_scores=noisy.scores,
-        per_sample=problem.by_row(noisy.summed_losses / draws),
-        clean_per_sample=problem.by_row(clean.summed_losses),
+        draw_errors=noisy.scores.totals,
+        draw_scores=noisy.scores.scores,
+        per_sample=noisy.per_sample,
+        clean_per_sample=clean.per_sample,
         labels=problem.y_test.copy(),
         _is_regression=problem.is_regression,
     )
-
-
-def _mean_and_spread(by_draw: Array) -> tuple[float, float]:
-    changes = by_draw - by_draw[0]  # so that equal figures have a spread of exactly 0
-    spread = float(changes.std(ddof=1)) if len(changes) > 1 else math.nan
-    return float(by_draw[0] + changes.mean()), spread

@@ -1,7 +1,7 @@
 """The question that measuring and predicting both answer: which rows, noise, folds and metric."""
 
 import warnings
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -129,12 +129,6 @@ class Problem:
         """Multiply the noise's standard deviation by a number, or by one a feature."""
         return replace(
             self, train=self.train.scale_noise(factor), test=self.test.scale_noise(factor)
-        )
-
-    def given(self, normals: Mapping[int, Array], rng: np.random.Generator) -> "Problem":
-        """The Gaussian problem that is left once the other terms have moved the rows."""
-        return replace(
-            self, train=self.train.given(normals, rng), test=self.test.given(normals, rng)
         )
 
     def draw(self, root: int, numbers: range) -> Draws:

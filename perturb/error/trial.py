@@ -163,9 +163,12 @@ class Trial:
         )
 
 
-def fit_clean(model: Any, problem: Problem, n_jobs: int | None) -> tuple[Refitter, list[Fit]]:
+def fit_clean(
+    model: Any, problem: Problem, n_jobs: int | None, *, decision_values: bool = True
+) -> tuple[Refitter, list[Fit]]:
     """The refitter that suits a problem, and its fit on the clean rows of each fold."""
-    refitter = refitter_for(model, problem.layout, plain=problem.scorer.needs_estimator)
+    plain = problem.scorer.needs_estimator
+    refitter = refitter_for(model, problem.layout, plain=plain, decision_values=decision_values)
     folds = [(problem.train.X[rows], *problem.labels_of(rows)) for rows, _ in problem.folds]
     fits: list[Fit] = run_tasks(refitter.fit, folds, n_jobs=n_jobs)
     warn_of_offset(fits)

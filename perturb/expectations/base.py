@@ -84,6 +84,7 @@ class Expectations(ABC):
     tolerance: float | None = None
     is_linear = False  # k = x·y, so the features are the rows themselves
     is_gaussian_mixture = False  # a sum or an average of RBF kernels, so bounded and local
+    is_per_feature = False  # its moments take a one-dimensional expectation for each feature
     has_white = False  # whether `value(X, X)`, given one array twice, adds to its diagonal
 
     @property

@@ -123,6 +123,7 @@ class LaplacianExpectations(Expectations):
 
     rates: float | Array
 
+    is_per_feature = True
     is_gaussian_mixture = True  # each feature's factor is an average of Gaussians
 
     @property

@@ -137,6 +137,7 @@ class SumExpectations(Expectations):
         self.has_white = any(term.is_white for term in terms)
         self._kernels = [kernel for term in terms for kernel in term.kernels]
         self._is_known = all(map(Factors.of, self._kernels))
+        self.is_per_feature = any(kernel.is_per_feature for kernel in self._kernels)
         self.is_gaussian_mixture = all(kernel.is_gaussian_mixture for kernel in self._kernels)
 
     @property

@@ -16,7 +16,7 @@ from perturb._checks import Array
 from perturb._parallel import root_seed, run_tasks, stream
 from perturb.data.dataset import load_dataset
 from perturb.edits import Clip, EntryNoise, ExpectedGram, NoiseDraw, Ridge
-from perturb.error.predict import Predictor
+from perturb.error.cavity.response import PredictedResponse
 from perturb.error.problem import make_problem
 from perturb.kernels.base import Kernel
 from perturb.kernels.linear import Linear
@@ -244,12 +244,12 @@ def _predict(
     X, y = experiment.X, experiment.y
     scored = {} if reading in HELD_OUT else {"X_test": X, "y_test": y}
     problem = make_problem(X, y, **dict.fromkeys(_NOISY_SIDES[reading], s), **scored)
-    predictor = Predictor(model, problem)
-    found = predictor.predict(problem, remember=True)
+    response = PredictedResponse(model, problem)
+    found = response.stated
     errors = {reading: found.error}
     if reading == "noisy_train":  # the same solution, so the same diagnostics
-        errors["fitted"] = predictor.fitted_error(problem)
-    return [Prediction(name, each, s, error, found.reliable) for each, error in errors.items()]
+        errors["fitted"] = response.fitted_error()
+    return [Prediction(name, each, s, error, not found.reasons) for each, error in errors.items()]
 
 
 # The paper's closing idea, that what noise does to a Gram matrix can be done on purpose

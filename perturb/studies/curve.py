@@ -1,10 +1,10 @@
 """The link, level by level: Gram drift, measured error and predicted error."""
 
-import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,12 +15,12 @@ from perturb._checks import as_count, as_floats
 from perturb._parallel import Seed, count_jobs, root_seed, run_tasks
 from perturb._plotting import draw
 from perturb._results import Tabular
-from perturb.error.folds import MOST_MEAN_GRAM_ROWS
+from perturb.error.choice import Choice, check_method, why_not_predicted
 from perturb.error.measure import measure_problem
-from perturb.error.predict import describe_predictable, predict_problem
+from perturb.error.predict import METHODS
 from perturb.error.problem import Problem, make_problem
-from perturb.models.adapters import describe
-from perturb.models.preprocessing import UnsupportedModel
+from perturb.error.response import Outcome, check_draws, check_level
+from perturb.models.description import KernelModel
 from perturb.moments.drift import GramDrift, cross_drift_of, drift_of, sampled_drift_of
 from perturb.noise import NoiseLike, NoisyRows
 from perturb.studies.plots import ERROR_METRICS, plot_change_against_drift, plot_errors
@@ -30,19 +30,17 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+MAX_LEVELS = 1000
+DRIFT_DRAWS = 32
 _DRAWS_A_TASK = 50  # the most that `measure_problem` gives to one job
-_MOST_DRAWS = 10_000_000
-_DRIFT_DRAWS = 32
-_MOST_LEVELS = 1000
 _PREDICTING = 0.4  # of the progress bar
-_LOUDEST = 1e6  # noise this many times the rows' spread leaves the solvers no digits of them
 _COLUMNS = [
     *("level", "drift", "bias", "fluctuation", "clean_error"),
     *("measured", "stderr", "spread", "low", "high", "flip_rate", "angle", "gamma", "unconverged"),
     *("predicted", "gap", "predicted_spread", "reliable", "reasons"),
     *("mean_gram", "from_mean_drift", "from_fluctuation"),
     *("clean_score", "measured_score", "score_stderr", "score_low", "score_high"),
-    "predicted_score",
+    *("predicted_score", "method", "why_not_predicted"),
 ]
 
 
@@ -97,8 +95,9 @@ class NoiseCurve(Tabular):
             Under noise that is not all `GaussianNoise` they are estimated from 32 draws.
         clean_error, measured, stderr, spread, flip_rate, angle, gamma, unconverged
             From `measure_error`. 90% of the draws' errors lie between low and high.
-        predicted, predicted_spread, reliable, reasons
-            From `predict_error`. gap is predicted minus measured.
+        predicted, predicted_spread, reliable, reasons, method, why_not_predicted
+            From `predict_error`. gap is predicted minus measured. Where method is "refit" there is
+            no prediction to hold to the measurement, so gap is NaN and the plots show none.
         mean_gram, from_mean_drift, from_fluctuation
             The error of one SVM on the expected Gram matrix. It splits the predicted change in
             two: mean_gram minus clean_error, and predicted minus mean_gram. It needs a whole
@@ -119,9 +118,9 @@ class NoiseCurve(Tabular):
         return draw(plot_change_against_drift, ax, {"": self._table}, metric=self.metric)
 
     def __repr__(self) -> str:
-        shown = ["level", "drift", "measured", "stderr", "predicted", "gap", "reliable"]
+        shown = ["level", "drift", "measured", "stderr", "predicted", "gap", "method", "reliable"]
         if self.metric not in ERROR_METRICS:
-            shown[2:-1] = ["measured_score", "score_stderr", "predicted_score"]
+            shown[2:-2] = ["measured_score", "score_stderr", "predicted_score"]
         title = "NoiseCurve" if self.metric == "error" else f"NoiseCurve of {self.metric}"
         table = self._table[shown]
         if self.why_not_predicted:
@@ -158,7 +157,8 @@ def noise_curve(
         Each multiplies the standard deviation of `train_noise` and `test_noise`, and any bias or
         custom draw. All levels rescale the same draws, so the curve is smooth.
     method : str
-        As in `predict_error`. A model that it does not take is only measured, with a warning.
+        As in `predict_error`, which chooses anew at each level. A model that it does not take is
+        only measured, with a warning.
     draws, rng, n_jobs
         As in `measure_error`. Each level is refitted on that many draws.
 
@@ -168,8 +168,6 @@ def noise_curve(
         The Gram drift, and the measured and the predicted error, at each level.
     """
     factors = read_levels(levels)
-    if not isinstance(method, str) or method not in ("auto", "cavity", "mean-gram"):
-        raise ValueError(f"method must be 'auto', 'cavity' or 'mean-gram', not {method!r}")
     if train_noise is None and test_noise is None:
         raise ValueError("levels multiply the noise, so give train_noise, test_noise or both")
     problem = make_problem(
@@ -184,20 +182,15 @@ def noise_curve(
         groups=groups,
         scoring=scoring,
     )
+    check_method(method, problem, METHODS)
     check_sweep(problem, factors, as_count(draws, "draws"))
     obstacle = why_not_predicted(model, problem.scale_noise(max(factors)))
     if obstacle:
         warnings.warn(f"the curve is measured but not predicted: {obstacle}", stacklevel=2)
     seed = int(rng) if isinstance(rng, int | np.integer) else root_seed(rng)  # one for all levels
-    table, _ = sweep_levels(
-        model,
-        problem,
-        factors,
-        Run(seed, n_jobs),
-        draws=draws,
-        method=None if obstacle else method,
-    )
-    return NoiseCurve(table, metric_name(problem, scoring), obstacle)
+    run, asked = Run(seed, n_jobs), None if obstacle else method
+    table, _ = sweep_levels(model, problem, factors, run, draws=draws, method=asked, refits=True)
+    return NoiseCurve(table, problem.leading.name, obstacle)
 
 
 def read_levels(levels: ArrayLike) -> list[float]:
@@ -205,50 +198,15 @@ def read_levels(levels: ArrayLike) -> list[float]:
     factors = np.atleast_1d(as_floats(levels, "levels"))
     if factors.ndim != 1 or factors.size == 0 or factors.min() < 0:
         raise ValueError("levels must be a list of numbers from 0 up, such as [0, 0.5, 1, 2]")
-    if factors.size > _MOST_LEVELS:
-        raise ValueError(f"levels may hold at most {_MOST_LEVELS:,} numbers, not {factors.size:,}")
+    if factors.size > MAX_LEVELS:
+        raise ValueError(f"levels may hold at most {MAX_LEVELS:,} numbers, not {factors.size:,}")
     return list(map(float, factors))
-
-
-def metric_name(problem: Problem, scoring: Any = None) -> str:
-    """What a user who gave `scoring` goes by: one of `ERROR_METRICS`, or a score."""
-    if scoring is None and not problem.scorer.is_chosen:
-        return problem.metric.name
-    return scoring if isinstance(scoring, str) else "score"
-
-
-def why_not_predicted(model: Any, problem: Problem) -> str | None:
-    """What keeps the model's error from being predicted, if anything does."""
-    try:
-        describe_predictable(model, problem)
-    except UnsupportedModel as error:
-        return str(error.args[0])
-    return None
 
 
 def check_sweep(problem: Problem, levels: Sequence[float], draws: int) -> None:
     """Refuse a sweep that would overflow or never finish."""
     check_draws(draws)
     check_level(problem, max(levels), "levels= (--levels)")
-
-
-def check_draws(draws: int) -> None:
-    """Refuse more draws than would ever finish."""
-    if draws > _MOST_DRAWS:
-        raise ValueError(f"draws must be at most {_MOST_DRAWS:,}, not {draws:,}")
-
-
-def check_level(problem: Problem, level: float, argument: str) -> None:
-    """Refuse a multiple of the noise, from `argument`, that would drown the rows' digits."""
-    sides = problem.train, problem.test
-    std = math.sqrt(max(side.typical_squares.mean(axis=0).max() for side in sides))
-    spread = float(problem.train.spread.max()) or 1.0
-    # With no noise at all, a huge level would still overflow when it is squared.
-    if level * std > _LOUDEST * spread or math.isinf(level * level):
-        raise ValueError(
-            f"at level {level:g} the noise is past the limit of {_LOUDEST:,.0f} times the widest "
-            f"feature's spread: lower {argument}, or check the noise's units"
-        )
 
 
 def sweep_levels(
@@ -259,12 +217,14 @@ def sweep_levels(
     *,
     draws: int,
     method: str | None = "auto",
+    refits: bool = False,
     title: str = "",
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The table of `NoiseCurve`, and each scored row's errors at level 1 if that is among them.
 
     The predictions are one part of `run`, and each level's refits another, named after `title`.
-    With no `method`, nothing is predicted.
+    With no `method`, nothing is predicted. Where "auto" chooses refits the measurement is the
+    answer, so the predicted columns are NaN, unless `predict_error`'s own `refits` are wanted too.
     """
     found: dict[float, dict[str, Any]] = {level: {"level": level} for level in levels}
     by_row: dict[str, Any] = {}
@@ -275,10 +235,10 @@ def sweep_levels(
             line.update(part)
 
     if method is not None:
-        tasks = [(model, problem, level, method) for level in found]
+        tasks = [(model, problem, level, method, refits) for level in found]
         predict = partial(run_tasks, _predict_level, tasks, n_jobs=run.n_jobs)
         collect(run.part(f"{title}: predicting {len(found)} levels", predict, _PREDICTING))
-    refits = {
+    measurements = {
         f"{title}: refitting at level {level!r}": partial(
             _measure_level, model, problem, level, draws, run.seed
         )
@@ -288,17 +248,15 @@ def sweep_levels(
     length = 1.0 if method is None else 1 - _PREDICTING
     noisy_levels = sum(level > 0 for level in found)
     if min(count_jobs(run.n_jobs), noisy_levels) > max(draws / _DRAWS_A_TASK, 2):
-        collect(run.parts_side_by_side(refits, length))
+        collect(run.parts_side_by_side(measurements, length))
     else:
-        each = length / len(refits)
-        collect(
-            [run.part(name, partial(refit, run.n_jobs), each) for name, refit in refits.items()]
-        )
+        each, parts = length / len(measurements), measurements.items()
+        collect([run.part(name, partial(measure, run.n_jobs), each) for name, measure in parts])
 
     table = pd.DataFrame([found[level] for level in levels], columns=_COLUMNS)
-    table["gap"] = table.predicted - table.measured
+    table["gap"] = (table.predicted - table.measured).where(table.method != "refit")
     table["from_mean_drift"] = table.mean_gram - table.clean_error
-    table["from_fluctuation"] = table.predicted - table.mean_gram
+    table["from_fluctuation"] = table.predicted.fillna(table.measured) - table.mean_gram
     return table, by_row
 
 
@@ -324,37 +282,50 @@ def _measure_level(
     }
 
 
-def _predict_level(model: Any, problem: Problem, level: float, method: str) -> dict[str, Any]:
+def _predict_level(
+    model: Any, problem: Problem, level: float, method: str, refits: bool
+) -> dict[str, Any]:
     """A level's columns that come from the kernel's moments."""
-    problem = problem.scale_noise(level)
-    predicted = predict_problem(model, problem, method=method)
-    drift = _gram_drift(model, problem)
-    has_room = not problem.train.var.any() or len(problem.train) <= MOST_MEAN_GRAM_ROWS
-    return {
+    choice = Choice(model, problem.scale_noise(level), method)
+    theory, drift = choice.predicted, _gram_drift(choice.predicted.model, choice.problem)
+    outcome: Outcome | None = None
+    why_not, mean_gram = None, np.nan
+    if method == "mean-gram" or (theory.has_mean_gram and theory.can_hold_mean_gram):
+        outcome = theory.by_mean_gram()
+        mean_gram = outcome.error
+    if method != "mean-gram":
+        outcome, why_not = (choice.answer if refits else choice.predict)(attrgetter("stated"))
+        method = "refit" if why_not else "cavity"
+    line = {
         "drift": drift.relative,
         "bias": drift.bias,
         "fluctuation": drift.fluctuation,
-        "predicted": predicted.error,
-        "predicted_spread": predicted.spread,
-        "predicted_score": predicted.score,
-        "reliable": predicted.reliable,
-        "reasons": " ".join(predicted.reasons),
-        "mean_gram": predicted.clean_error + predicted.drift_part if has_room else np.nan,
-        "by_row": {"predicted": predicted.per_sample.round(6)} if level == 1 else {},
+        "mean_gram": mean_gram,
+        "method": method,
+        "why_not_predicted": why_not,
+    }
+    if outcome is None:
+        return line | {"reliable": True, "reasons": "", "by_row": {}}
+    return line | {
+        "predicted": outcome.error,
+        "predicted_spread": outcome.spread,
+        "predicted_score": outcome.score,
+        "reliable": not outcome.reasons,
+        "reasons": " ".join(outcome.reasons),
+        "by_row": {"predicted": outcome.per_sample.round(6)} if level == 1 else {},
     }
 
 
-def _gram_drift(model: Any, problem: Problem) -> GramDrift:
+def _gram_drift(model: KernelModel, problem: Problem) -> GramDrift:
     """Of the training matrix, or of the test-by-training one if only the test rows are noisy."""
-    described = describe(model, problem.layout)
     if problem.is_gaussian:
-        inputs = described.inputs(problem.train)
+        inputs = model.inputs(problem.train)
         if not inputs.rows.is_clean:
             return drift_of(inputs.expectations, inputs.rows)
         return cross_drift_of(inputs.expectations, problem.test.mapped(inputs.affine), inputs.rows)
-    drawn = problem.draw(0, range(_DRIFT_DRAWS))
+    drawn = problem.draw(0, range(DRIFT_DRAWS))
     # The scaling and gamma in force are taken from a few of the draws, pooled.
-    inputs = described.inputs(NoisyRows.clean(np.concatenate(drawn.train[:4])))
+    inputs = model.inputs(NoisyRows.clean(np.concatenate(drawn.train[:4])))
     train, train_draws = inputs.affine(problem.train.X), inputs.affine(drawn.train)
     if not problem.train.is_clean:
         rows, draws = train, train_draws

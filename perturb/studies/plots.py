@@ -34,7 +34,8 @@ def plot_errors(ax: "Axes", frame: pd.DataFrame, metric: str = "error") -> None:
     is_predicted = frame.predicted.notna().any()
     ax.plot(level, frame.measured, "o" if is_predicted else "o-", color=BLUE, label="measured")
     if is_predicted:
-        ax.plot(level, frame.predicted, color=VERMILION, label="predicted")
+        marker = "_" if frame.predicted.isna().any() else ""  # or a lone level would not show
+        ax.plot(level, frame.predicted, marker=marker, ms=14, color=VERMILION, label="predicted")
         if metric == "error" and frame.mean_gram.notna().any():
             label = "one SVM on the expected Gram matrix"
             ax.plot(level, frame.mean_gram, "--", color=GREY, label=label)
@@ -76,6 +77,12 @@ def label_briefly(ax: "Axes", metric: str) -> None:
 
 def _in_metric(frame: pd.DataFrame, metric: str) -> pd.DataFrame:
     """A curve's table, with the score's columns in place of the error's if `metric` is a score."""
+    if "method" in frame:  # refits are no prediction, so they are not drawn as one
+        is_predicted = frame.method != "refit"
+        frame = frame.assign(
+            predicted=frame.predicted.where(is_predicted),
+            predicted_score=frame.predicted_score.where(is_predicted),
+        )
     if metric in ERROR_METRICS:
         return frame
     return frame.assign(

@@ -13,6 +13,7 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from perturb._progress import share
+from perturb.error.choice import why_not_predicted
 from perturb.error.problem import Problem, UnitsWarning
 from perturb.models.adapters import split_pipeline
 from perturb.models.names import describe_model, model_title, searched_settings
@@ -20,7 +21,7 @@ from perturb.models.refit import PlainRefitter
 from perturb.studies.arguments import PARTS, Settings
 from perturb.studies.budget import budget_problem
 from perturb.studies.check import check_kernel, kernel_inputs
-from perturb.studies.curve import sweep_levels, why_not_predicted
+from perturb.studies.curve import sweep_levels
 from perturb.studies.edits import short_comparison
 from perturb.studies.jackknife import score_errors
 from perturb.studies.noise_summary import RecordedNoise, shown_side

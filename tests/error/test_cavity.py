@@ -6,7 +6,6 @@ from sklearn.svm import SVC
 
 from perturb import RBF, GaussianNoise, predict_error
 from perturb.error.cavity.equations import AndersonMixer, CavityField, balance_classes
-from perturb.error.cavity.options import CavityOptions
 from perturb.error.cavity.residual import mean_gram_product
 from perturb.kernels.base import expectations_of
 from perturb.models import machine
@@ -20,9 +19,7 @@ def test_the_intercept_balances_the_classes_from_far_away(offset):
     signs, ones = np.where(np.arange(50) < 10, 1.0, -1.0), np.ones(50)
     field = CavityField(rng.normal(size=50) + offset * signs, 0.01 * ones, 0.1 * ones)
     model = SimpleNamespace(loss=Hinge())
-    problem = SimpleNamespace(
-        model=model, signs=signs, costs=ones, unit=1.0, options=CavityOptions()
-    )
+    problem = SimpleNamespace(model=model, signs=signs, costs=ones, unit=1.0)
     alpha = balance_classes(field, problem)[1].mean
     assert alpha.sum() > 1
     assert abs(signs @ alpha) < 3e-3 * alpha.sum()
@@ -39,9 +36,9 @@ def test_the_streamed_mean_gram_equals_the_held_one(monkeypatch):
     rng = np.random.default_rng(0)
     rows, expectations = noisy_rows(rng.standard_normal((50, 3)), 0.4), expectations_of(RBF())
     weights = rng.standard_normal(50)
-    held = mean_gram_product(expectations, rows, most_held=50)(weights)
+    held = mean_gram_product(expectations, rows, max_held=50)(weights)
     monkeypatch.setattr(machine, "_BLOCK_ENTRIES", 300)
-    np.testing.assert_allclose(mean_gram_product(expectations, rows, most_held=10)(weights), held)
+    np.testing.assert_allclose(mean_gram_product(expectations, rows, max_held=10)(weights), held)
 
 
 def test_a_covariance_for_each_row_predicts_as_its_diagonal_does_in_turned_axes():
@@ -54,7 +51,7 @@ def test_a_covariance_for_each_row_predicts_as_its_diagonal_does_in_turned_axes(
 
     def predict(X, noise):
         rows = {"X": X[:300], "y": y[:300], "X_test": X[300:], "y_test": y[300:]}
-        return predict_error(SVC(gamma=0.15), **rows, train_noise=noise)
+        return predict_error(SVC(gamma=0.15), **rows, train_noise=noise, method="cavity")
 
     exact, sampled = predict(X, GaussianNoise(std=std)), predict(X @ turn, GaussianNoise(cov=cov))
     change = np.abs(exact.per_sample - exact.clean_per_sample).mean()

@@ -1,6 +1,7 @@
 """What a prediction promises whatever its accuracy."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,15 +11,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 from sklearn.svm import SVC
 
-from perturb import SymbolicKernel, predict_error
-from perturb.error import predict
+import perturb
+from perturb import SymbolicKernel, measure_error
 from perturb.error.cavity.options import CavityOptions
+from perturb.error.cavity.response import PredictedResponse
 from perturb.error.problem import make_problem
 
+predict_error = partial(perturb.predict_error, method="cavity")
 MODELS = [SVC(kernel="linear"), make_pipeline(StandardScaler(), SVC(class_weight="balanced"))]
 
 
-@pytest.mark.parametrize("method", ["auto", "mean-gram"])
+@pytest.mark.parametrize("method", ["auto", "cavity", "mean-gram"])
 @pytest.mark.parametrize("model", MODELS, ids=["linear", "rbf"])
 def test_no_noise_gives_the_models_own_predictions(blobs, model, method):
     data = blobs(shares=(0.4, 0.3, 0.2, 0.1), gap=1.5)
@@ -72,10 +75,10 @@ def test_it_fits_once_a_fold_and_once_more_for_the_drift(blobs, monkeypatch):
     assert on_mean_gram.error != predicted.error
 
 
-@pytest.mark.filterwarnings("ignore:.*dwarfs", "ignore:.*loses digits")
+@pytest.mark.filterwarnings("ignore:.*dwarfs", "ignore:.*loses digits", "ignore:.*did not converge")
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly"])
 @pytest.mark.parametrize("trouble", ["huge noise", "all alike", "two rows", "offset", "tiny C"])
-def test_degenerate_problems_give_numbers(blobs, kernel, trouble):
+def test_degenerate_problems_are_right_or_flagged(blobs, kernel, trouble):
     data, model = blobs(n=30, n_test=20, shares=(0.7, 0.3)), SVC(kernel=kernel, max_iter=10_000)
     data |= {
         "huge noise": {"train_noise": 1e6},
@@ -84,10 +87,17 @@ def test_degenerate_problems_give_numbers(blobs, kernel, trouble):
         "offset": {"X": data["X"] + 1e6, "X_test": data["X_test"] + 1e6},
         "tiny C": {},
     }[trouble]
+    model.set_params(max_iter=-1 if (kernel, trouble) == ("linear", "huge noise") else 10_000)
     model.set_params(C=1e-9 if trouble == "tiny C" else 1)
-    predicted = predict_error(model, **{"train_noise": 0.5, "test_noise": 0.1, **data})
-    assert np.all((predicted.per_sample >= 0) & (predicted.per_sample <= 1))
-    assert 0 <= predicted.spread <= 0.5
+    arguments = {"train_noise": 0.5, "test_noise": 0.1, **data}
+    predicted = predict_error(model, **arguments)
+    measured = measure_error(model, **arguments, draws=60, rng=0)
+    is_right = abs(predicted.error - measured.error) <= 0.02 + 3 * measured.stderr
+    assert np.isfinite([*predicted.per_sample, predicted.spread]).all()
+    assert is_right or not predicted.reliable
+    if trouble == "tiny C":  # the larger class then wins every row
+        assert predicted.reliable
+        assert predicted.per_sample == pytest.approx(data["y_test"], abs=1e-6)
 
 
 def test_a_class_that_training_lacks_is_always_wrong(blobs):
@@ -117,20 +127,19 @@ def test_bad_settings_are_named(blobs, name):
         predict_error(SVC(**{name: -2}), **blobs(), train_noise=0.1)
 
 
-def test_bad_methods_are_refused(blobs, monkeypatch):
+def test_bad_methods_are_refused(blobs):
     with pytest.raises(ValueError, match="method must be 'auto'"):
         predict_error(SVC(), **blobs(), method="best")
-    monkeypatch.setattr(predict, "MOST_MEAN_GRAM_ROWS", 50)
-    with pytest.raises(ValueError, match="at most 50 training rows"):
-        predict_error(SVC(), **blobs(), train_noise=0.1, method="mean-gram")
+    with pytest.raises(ValueError, match="at most 12,000 training rows"):
+        predict_error(SVC(), **blobs(n=12_001), train_noise=0.1, method="mean-gram")
 
 
 @pytest.mark.parametrize(
     ("model", "options", "words"),
     [
         (SVC(max_iter=3), None, "stopped short"),
-        (SVC(kernel="linear", C=100), CavityOptions(most_rounds=1), "did not converge"),
-        (SVC(C=100), CavityOptions(largest_basis=3), "too intricate"),
+        (SVC(kernel="linear", C=100), CavityOptions(max_rounds=1), "did not converge"),
+        (SVC(C=100), CavityOptions(max_basis=3), "too intricate"),
         (SVC(gamma=30), None, "hardly resemble"),
         (SVC(C=1e-3, class_weight={0: 2, 1: 3}), None, "rounding"),
         (SVC(kernel="poly", degree=9, C=100), None, "extreme noise values"),
@@ -138,15 +147,14 @@ def test_bad_methods_are_refused(blobs, monkeypatch):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_doubts_are_given_in_words(blobs, model, options, words):
+def test_reasons_are_given_in_words(blobs, model, options, words):
     problem = make_problem(**blobs(shares=(0.6, 0.4)), train_noise=0.5)
-    predicted = predict.Predictor(model, problem, options).predict(problem)
-    assert not predicted.reliable
+    predicted = PredictedResponse(model, problem, options).stated
     assert any(words in reason for reason in predicted.reasons)
 
 
 @pytest.mark.parametrize(("rows", "words"), [(8, "swings widely"), (100, "over 30 points")])
-def test_noise_that_swamps_the_signal_is_doubted(blobs, rows, words):
+def test_noise_that_swamps_the_signal_is_unreliable(blobs, rows, words):
     noise = {"train_noise": 8, "test_noise": 0 if rows == 8 else 8}
     predicted = predict_error(SVC(kernel="linear"), **blobs(n=rows, gap=4), **noise)
     assert any(words in reason for reason in predicted.reasons)

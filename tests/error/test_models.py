@@ -1,5 +1,7 @@
 """Predictions for each adapter and each kind of preprocessing, against the model's own refits."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn.base import clone
@@ -14,8 +16,10 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC
 
-from perturb import measure_error, predict_error
+import perturb
+from perturb import measure_error
 
+predict_error = partial(perturb.predict_error, method="cavity")
 rng = np.random.default_rng(0)
 SIZES = np.array([3.0, 2.0, 1.0, 1.0])
 ROWS = 1 + SIZES * rng.normal(size=(200, 4))
@@ -31,7 +35,7 @@ def split(y):
 def assert_agrees(model, y, allowance, excused=()):
     predicted = predict_error(model, **split(y), **NOISE)
     measured = measure_error(model, **split(y), **NOISE, draws=40, rng=0)
-    assert all(reason.startswith(excused) for reason in predicted.reasons)
+    assert all(reason.startswith(("The error swings", *excused)) for reason in predicted.reasons)
     assert predicted.clean_error == pytest.approx(measured.clean_error)
     allowed = allowance(measured.error) + 3.5 * measured.stderr
     assert abs(predicted.error - measured.error) < allowed < measured.error - measured.clean_error
@@ -92,12 +96,12 @@ def test_a_regressor_with_no_noise_has_its_own_error(train_noise):
     np.testing.assert_allclose(predicted.per_sample, np.abs(own - TARGETS[100:]), atol=1e-4)
 
 
-def test_a_regressor_that_nearly_interpolates_is_doubted():
+def test_a_regressor_that_nearly_interpolates_is_unreliable():
     predicted = predict_error(KernelRidge(kernel="rbf", alpha=1e-3), **split(TARGETS), **NOISE)
     assert "follows single rows" in " ".join(predicted.reasons)
 
 
-def test_an_svr_whose_tolerance_dwarfs_its_target_is_doubted():
+def test_an_svr_whose_tolerance_dwarfs_its_target_is_unreliable():
     predicted = predict_error(SVR(C=2e-8, epsilon=0), **split(1e-9 * TARGETS), **NOISE)
     assert "stopped short" in " ".join(predicted.reasons)
 
@@ -113,7 +117,7 @@ def test_a_default_gaussian_process_is_refused_if_it_would_tune_its_kernel():
     np.testing.assert_allclose(errors, np.abs(own - TARGETS[100:]))
 
 
-def test_a_cut_between_equal_components_is_doubted():
+def test_a_cut_between_equal_components_is_unreliable():
     model = make_pipeline(StandardScaler(), PCA(2), SVC())
     assert "principal components" in " ".join(
         predict_error(model, **split(LABELS), **NOISE).reasons

@@ -65,7 +65,7 @@ def test_a_score_is_scikit_learns_on_the_same_draw(model, y, cv, scoring):
 @pytest.mark.parametrize(("model", "y", "cv", "scoring"), PREDICTABLE)
 def test_a_predicted_score_follows_the_refits(model, y, cv, scoring):
     question = {"cv": cv, "scoring": scoring, "train_noise": 0.3, "test_noise": 2.0}
-    predicted = predict_error(model, X, y, **question)
+    predicted = predict_error(model, X, y, **question, method="cavity")
     measured = measure_error(model, X, y, **question, draws=50, rng=0)
     assert predicted.clean_score == pytest.approx(measured.clean_score)
     allowed = 0.005 + 3.5 * measured.score_stderr

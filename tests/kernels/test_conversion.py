@@ -137,7 +137,7 @@ def test_the_error_functions_take_it(kernel):
     assert measured.clean_error == pytest.approx(
         1 - model.fit(X[:32], y[:32]).score(X[32:], y[32:])
     )
-    predicted = predict_error(model, X, y, **noise)
+    predicted = predict_error(model, X, y, **noise, method="cavity")
     assert predicted.error == pytest.approx(measured.error, abs=4 * measured.stderr)
 
 
@@ -162,7 +162,7 @@ def test_edits_are_compared_with_it(kernel):
 def test_regressors_take_them(model):
     targets = np.sin(2 * X[:, 0]) + X[:, 1]
     noise = {"train_noise": 0.2, "test_noise": 0.2, "cv": FOLD}
-    predicted = predict_error(model, X, targets, **noise)
+    predicted = predict_error(model, X, targets, **noise, method="cavity")
     fitted = model.fit(X[:32], targets[:32]).predict(X[32:])
     assert predicted.clean_error == pytest.approx(root_mean_squared_error(targets[32:], fitted))
     measured = measure_error(model, X, targets, draws=60, rng=0, **noise)

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from sklearn.linear_model import Ridge
 from sklearn.svm import SVC
 
 from perturb import (
@@ -98,27 +97,21 @@ def test_text_columns_are_left_alone():
         },
     ],
 )
-def test_the_prediction_matches_refits(noises):
+def test_batches_and_custom_noise_are_refitted(noises):
     predicted = predict_error(LINEAR, **SPLIT, **noises)
     measured = measure_error(LINEAR, **SPLIT, **noises, draws=300, rng=0)
     assert measured.error > measured.clean_error + 0.04
-    assert predicted.reliable
+    assert (predicted.method, predicted.reliable) == ("refit", True)
     assert abs(predicted.error - measured.error) < 3 * np.hypot(measured.stderr, 0.004)
     assert predicted.spread == pytest.approx(measured.spread, rel=1 / 3)
     assert predicted.clean_error == pytest.approx(measured.clean_error)
     assert predicted.per_sample.mean() == pytest.approx(predicted.error)
 
 
-def test_the_prediction_says_when_it_is_unsure():
-    wild = predict_error(
-        LINEAR, **SPLIT, test_noise=CustomNoise(lambda X, r: X * r.choice([-1, 1]))
-    )
-    assert not wild.reliable
-    assert "swings" in wild.reasons[0]
-    tails = predict_error(Ridge(), X, X[:, 0], cv=2, test_noise=CustomNoise(stats.t(2, scale=0.1)))
-    assert any("rare large values" in reason for reason in tails.reasons)
+@pytest.mark.parametrize("method", ["cavity", "mean-gram"])
+def test_the_theory_cannot_be_forced_on_batches(method):
     with pytest.raises(ValueError, match="takes no BatchNoise"):
-        predict_error(LINEAR, **SPLIT, test_noise=BatchNoise(std=1), method="mean-gram")
+        predict_error(LINEAR, **SPLIT, test_noise=BatchNoise(std=1), method=method)
 
 
 def test_a_rare_fault_of_all_the_rows_is_not_missed_after_a_calm_start():

@@ -46,7 +46,7 @@ def assert_near(predicted, draws):
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_costs_and_the_level_hold_against_refits(data, kernel):
     model = SVC(kernel=kernel)
-    budget = noise_budget(model, **data, **BOTH, tolerance=0.02)
+    budget = noise_budget(model, **data, **BOTH, tolerance=0.02, method="cavity")
 
     def measured(std):
         return measure_error(model, **data, train_noise=std, test_noise=std, draws=100, rng=0)
@@ -70,7 +70,7 @@ def test_costs_and_the_level_hold_against_refits(data, kernel):
 
 def test_negligible_noise_costs_nothing_and_slight_noise_next_to_nothing(data):
     std = [1.0, 0.4, 8e-6, 3e-3]
-    budget = noise_budget(SVC(C=10), **data, train_noise=std, test_noise=std)
+    budget = noise_budget(SVC(C=10), **data, train_noise=std, test_noise=std, method="cavity")
     assert budget.costs[2] == budget.alone[2] == 0
     assert abs(budget.costs[3]) < 1e-4
 
@@ -132,7 +132,7 @@ def test_a_regressors_specification_is_the_closed_form(plane, model):
 def test_a_groups_specification_holds_the_users_score(data):
     bands = {"signal": ["mass", 1], "rest": slice(2, None)}
     options = {"scoring": "recall", "tolerance": 0.03, "feature_groups": bands}
-    budget = noise_budget(LINEAR, **data, **BOTH, **options)
+    budget = noise_budget(LINEAR, **data, **BOTH, **options, method="cavity")
     signal = budget.specification(others=1).iloc[0]
     std = STD * [signal.largest_level, signal.largest_level, 1, 1]
     found = measure_error(LINEAR, **data, train_noise=std, test_noise=std, scoring="recall", rng=0)
@@ -194,8 +194,9 @@ def test_a_tolerance_that_no_noise_passes_gives_an_infinite_level(data):
     assert 0.4 < budget.level_error < 0.5
 
 
-def test_doubts_are_carried_along(data):
-    budget = noise_budget(SVC(kernel="linear", max_iter=3), **data, train_noise=STD)
+def test_reasons_are_carried_along(data):
+    model = SVC(kernel="linear", max_iter=3)
+    budget = noise_budget(model, **data, train_noise=STD, method="cavity")
     assert not budget.reliable
     assert any("stopped short" in reason for reason in budget.reasons)
     assert not budget.to_frame()["reliable"][:3].any()
@@ -242,7 +243,9 @@ def wide():
 @pytest.mark.slow
 def test_a_wide_budget_solves_the_features_that_matter_and_estimates_the_rest(wide):
     model = SVC(kernel="linear", C=0.02)
-    pooled, full = (noise_budget(model, **wide, solved_features=k) for k in (None, 70))
+    pooled, full = (
+        noise_budget(model, **wide, solved_features=k, method="cavity") for k in (None, 70)
+    )
     solved = pooled.solved
     assert full.solved.all()
     assert solved[[50, 9, 3]].all()

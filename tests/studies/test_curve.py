@@ -18,11 +18,13 @@ FOLDS = StratifiedKFold(2)
 
 
 def test_each_line_is_what_the_single_calls_give():
-    curve = noise_curve(MODEL, X, y, levels=[0, 2], train_noise=STD, cv=FOLDS, draws=8, rng=1)
+    curve = noise_curve(
+        MODEL, X, y, levels=[0, 2], train_noise=STD, cv=FOLDS, draws=8, rng=1, method="cavity"
+    )
     zero, line = (row for _, row in curve.to_frame().iterrows())
     options = {"train_noise": 2 * STD, "cv": FOLDS}
     measured = measure_error(MODEL, X, y, **options, draws=8, rng=1)
-    predicted = predict_error(MODEL, X, y, **options).error
+    predicted = predict_error(MODEL, X, y, **options, method="cavity").error
     by_mean_gram = predict_error(MODEL, X, y, **options, method="mean-gram").error
     clean = 1 - cross_val_score(MODEL, X, y, cv=FOLDS).mean()
     assert len({measured.error, predicted, by_mean_gram, clean}) == 4  # so a mix-up would show

@@ -3,7 +3,7 @@
 Read the files in this order. docs/prediction-method.md explains the method, and has a table from
 its symbols to the names here.
 
-predictor.py      the clean fits, and the folds' predictions added up
+response.py       the clean fits, and the folds' predictions added up
 fold.py           one fold: solves each pair of classes, and counts the votes
 high_variance.py  rows whose error bars are so large that the fold is averaged over draws of them
 binary.py         one pair of classes as a problem, and the random numbers that all pairs share

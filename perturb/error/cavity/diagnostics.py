@@ -53,9 +53,7 @@ _SMALL_CLASSES = (
 _INTERPOLATING = (
     "The regressor follows single rows so closely that its error hangs on where noise puts them."
 )
-_LARGE_RISE = (
-    "The noise costs over 30 points, and so large a change is only roughly known."
-)
+_LARGE_RISE = "The noise costs over 30 points, and so large a change is only roughly known."
 _INDEFINITE = "The kernel is not positive semidefinite on these rows, which the method assumes."
 UNVALIDATED_SIZE = "The prediction has not been held to refits on this many training rows."
 

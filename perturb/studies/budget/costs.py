@@ -5,6 +5,7 @@ import numbers
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,15 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_count, as_number
 from perturb._parallel import Seed, root_seed, run_tasks
+from perturb.error.choice import Choice, check_method, why_not_predicted
 from perturb.error.metrics import Metric
 from perturb.error.problem import Problem, make_problem
+from perturb.error.response import RefittedResponse, Response, check_draws
+from perturb.error.trial import warn_of_unconverged
 from perturb.noise import NoiseLike
-from perturb.studies.budget.lines import line_costs, make_pools
-from perturb.studies.budget.response import (
-    PredictedResponse,
-    RefittedResponse,
-    Response,
-    noise_std,
-)
+from perturb.studies.budget.levels import largest_level, noise_std
+from perturb.studies.budget.lines import alone_and_without, line_costs, make_pools
 from perturb.studies.budget.result import NoiseBudget
-from perturb.studies.curve import check_draws, metric_name, why_not_predicted
 
 
 def noise_budget(
@@ -68,14 +66,17 @@ def noise_budget(
         Features to cost together, such as a band of wavelengths: each group's features by name,
         position, slice or mask, or each feature's group. A feature in no group keeps its noise,
         and gets no line.
-    method : {"auto", "refit"}
-        "auto" predicts what `predict_error` takes, and refits the rest.
+    method : {"auto", "cavity", "refit"}
+        "auto" chooses as `predict_error` does, and refits the whole budget if any prediction in it
+        is unreliable or the model cannot be predicted. The others force one way.
     solved_features : int, optional
-        How many noisy features or groups get predictions of their own: those whose noise moves the
+        How many noisy features or groups get figures of their own: those whose noise moves the
         model's scores most. The other costs are estimates, shared out from two pools. By default
-        all of up to 64, and past that 5 of 100 and 13 of 1,000. Refits always solve them all.
+        all of up to 64, and past that 5 of 100 and 13 of 1,000. All are solved if `method` is
+        "refit" or the model cannot be predicted.
     draws, rng
         As in `measure_error`, for refits. Each noisy feature or group takes two rounds of draws.
+        Refits that stand in for predictions take more draws if they must, and are seeded.
     n_jobs : int, optional
         As in joblib. The result does not depend on it.
 
@@ -99,7 +100,6 @@ def noise_budget(
     return budget_problem(
         model,
         deepcopy(problem),  # a specification is computed later, from rows that must not change
-        scoring=scoring,
         tolerance=tolerance,
         feature_names=feature_names,
         feature_groups=feature_groups,
@@ -115,7 +115,6 @@ def budget_problem(
     model: Any,
     problem: Problem,
     *,
-    scoring: Any = None,
     tolerance: float | None = None,
     feature_names: Sequence[str] | None = None,
     feature_groups: Mapping[Any, Any] | Sequence[Any] | None = None,
@@ -125,12 +124,10 @@ def budget_problem(
     rng: Seed = None,
     n_jobs: int | None = None,
 ) -> NoiseBudget:
-    """`noise_budget` for a problem that has been checked, and the `scoring` that it was given."""
-    metric = metric_name(problem, scoring)
+    """`noise_budget` for a problem that has been checked."""
     names, members = _read_groups(feature_groups, problem.feature_names(feature_names), problem)
     tolerance = None if tolerance is None else read_tolerance(tolerance, problem.leading)
-    if not isinstance(method, str) or method not in ("auto", "refit"):
-        raise ValueError(f"method must be 'auto' or 'refit', not {method!r}")
+    check_method(method, problem, ("auto", "cavity", "refit"))
     if solved_features is not None:
         solved_features = as_count(solved_features, "solved_features")
     check_draws(as_count(draws, "draws", least=2))
@@ -138,50 +135,63 @@ def budget_problem(
         raise ValueError("there is no noise to budget: give train_noise, test_noise or both")
 
     obstacle = why_not_predicted(model, problem) if method == "auto" else None
-    response: Response
-    if method == "refit" or obstacle:
-        response = RefittedResponse(model, problem, metric, draws, root_seed(rng), n_jobs)
-    else:
-        response = PredictedResponse(model, problem, metric)
-    whole, clean = response.whole, response.clean
+    if obstacle or method == "refit":
+        method, solved_features = "refit", len(names)
+    seed = root_seed(0 if rng is None and method == "auto" else rng)
+    choice = Choice(model, problem, method, draws=draws, seed=seed, n_jobs=n_jobs)
+    budget, why_not = choice.answer(
+        lambda response: _budget(choice, response, names, members, tolerance, solved_features)
+    )
+    return replace(budget, why_not_predicted=obstacle or why_not)
 
-    pools = make_pools(response, members, solved_features)
+
+def _budget(
+    choice: Choice,
+    response: Response,
+    names: tuple[str, ...],
+    members: Array,
+    tolerance: float | None,
+    solved_features: int | None,
+) -> NoiseBudget:
+    """The budget that one of the choice's responses gives."""
+    problem, clean, whole = response.problem, response.clean, response.reference
+    pools = make_pools(choice.model, response, members, solved_features)
     tasks: list[tuple[Any, ...]] = [
-        (response.alone_and_without, members[pool.lines].any(axis=0)) for pool in pools
+        (alone_and_without, response, members[pool.lines].any(axis=0)) for pool in pools
     ]
     if tolerance is not None:  # the longest task goes first, so that no job waits for it
-        tasks.insert(0, (response.largest_level, tolerance, members[0] | True))
-    found = run_tasks(operator.call, tasks, n_jobs=n_jobs)
-    level, there = (None, None) if tolerance is None else found.pop(0)
+        tasks.insert(0, (largest_level, response, tolerance, np.ones(members.shape[1], bool)))
+    found = run_tasks(operator.call, tasks, n_jobs=choice.n_jobs)
+    level, there, uncertainty = (None, None, None) if tolerance is None else found.pop(0)
 
     k = len(names)
     costs, uncertainties = line_costs(response, pools, [(whole, rest) for _, rest in found], k)
     alone, alone_uncertainties = line_costs(response, pools, [(own, clean) for own, _ in found], k)
-    doubted, solved = np.zeros(k, dtype=bool), np.ones(k, dtype=bool)
+    reliable, solved = np.ones((2, k), dtype=bool)
     for (lines, _), (own, rest) in zip(pools, found, strict=True):
-        doubted[lines] = bool(whole.reasons or own.reasons or rest.reasons)
+        reliable[lines] = not (whole.reasons or own.reasons or rest.reasons)
         solved[lines] = len(lines) == 1
-    winner = clear_winner(costs, response.significant * uncertainties)
+    winner = clear_winner(costs, response.critical_value * uncertainties)
     outcomes = [whole, *(outcome for pair in found for outcome in pair), there or whole]
     reasons = tuple(dict.fromkeys(reason for outcome in outcomes for reason in outcome.reasons))
-    flip_rate = math.nan if problem.is_regression else response.flip_rate(there or whole)
+    if isinstance(response, RefittedResponse):
+        warn_of_unconverged(response.unconverged(whole))
+    flip_rate = response.flip_rate(there or whole) if problem.metric.has_classes else math.nan
     return NoiseBudget(
-        method="cavity" if response.draws is None else "refit",
+        method=response.method,
         draws=response.draws,
-        why_not_predicted=obstacle,
-        metric=metric,
+        why_not_predicted=None,
+        metric=problem.leading.name,
         error=whole.error,
         clean_error=clean.error,
         score=whole.score,
         clean_score=clean.score,
-        costliest=None
-        if winner is None or doubted[winner] or not solved[winner]
-        else names[winner],
+        costliest=names[winner] if winner is not None and (reliable & solved)[winner] else None,
         tolerance=tolerance,
         largest_level=level,
         level_error=None if there is None else there.error,
         level_score=None if there is None else there.score,
-        level_uncertainty=None if there is None else response.uncertainty(there, clean),
+        level_uncertainty=uncertainty,
         level_flip_rate=None if there is None else flip_rate,
         reliable=not reasons,
         reasons=reasons,
@@ -190,8 +200,9 @@ def budget_problem(
         uncertainties=uncertainties,
         alone=alone,
         alone_uncertainties=alone_uncertainties,
-        feature_reliable=~doubted,
+        feature_reliable=reliable,
         solved=solved,
+        _choice=choice,
         _response=response,
         _members=members,
         _at_level=there,

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from perturb._checks import Array, as_number
 from perturb._parallel import run_tasks
 from perturb._plotting import draw
 from perturb._results import Tabular
+from perturb.error.choice import Choice
+from perturb.error.response import Outcome, Response, check_level
+from perturb.studies.budget.levels import Limit, largest_level, noise_std
 from perturb.studies.budget.plots import plot_budget
-from perturb.studies.budget.response import Outcome, Response
-from perturb.studies.curve import check_level
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,7 +50,7 @@ class NoiseBudget(Tabular):
         The share of calls that differ from the clean ones at that level; NaN for a regressor.
         A prediction does not count a move from one wrong class to another.
     reliable, reasons : bool, tuple of str
-        Whether every prediction or refit behind these figures is reliable, and why not.
+        Whether every prediction behind these figures is reliable, and why not. Refits are.
     feature_names : tuple of str
         The k features, or the k `feature_groups`.
     costs, uncertainties : arrays of shape (k,)
@@ -58,7 +60,7 @@ class NoiseBudget(Tabular):
     alone, alone_uncertainties : arrays of shape (k,)
         How much worse than clean the metric is if only that feature is noisy.
     feature_reliable : array of shape (k,)
-        Whether the predictions or refits behind each feature's figures are reliable.
+        Whether the predictions behind each feature's figures are reliable.
     solved : array of shape (k,)
         False where a line's figures are its estimated share of a pool of lesser features.
     """
@@ -87,6 +89,7 @@ class NoiseBudget(Tabular):
     alone_uncertainties: Array = field(repr=False)
     feature_reliable: Array = field(repr=False)
     solved: Array = field(repr=False)
+    _choice: Choice = field(repr=False)
     _response: Response = field(repr=False)
     _members: Array = field(repr=False)  # (k, d): the features that each line stands for
     _at_level: Outcome | None = field(repr=False)
@@ -111,11 +114,11 @@ class NoiseBudget(Tabular):
     def by_class(self) -> pd.DataFrame:
         """Each class's scored rows, and its error: clean, as stated, and at the largest level."""
         response = self._response
-        if response.problem.is_regression:
+        if not response.problem.metric.has_classes:
             raise ValueError("a regressor has no classes: level_error gives its RMSE")
         errors = {
             "clean_error": response.clean.per_sample,
-            "error": response.whole.per_sample,
+            "error": response.reference.per_sample,
             "level_error": math.nan if self._at_level is None else self._at_level.per_sample,
         }
         rows = pd.DataFrame({"label": response.problem.y_test, **errors}).dropna(subset="error")
@@ -143,27 +146,29 @@ class NoiseBudget(Tabular):
             root-mean-square noise that this gives, in the units of X. Both are infinite if 16 times
             the spread stays within, and NaN if the line has no noise to multiply or the others'
             noise alone passes the tolerance. `error`, `score`, the metric's `uncertainty` and
-            `reliable` are those at that level.
+            `reliable` are those at that level. `method` says how the line was found: by default
+            one whose prediction is unreliable is refitted.
         """
         if self.tolerance is None:
             raise ValueError("a specification needs a tolerance: give noise_budget tolerance=")
         response, held = self._response, as_number(others, "others", least=0)
         check_level(response.problem, held, "others=")
-        tasks = [(self.tolerance, members, held) for members in self._members]
-        found = run_tasks(response.largest_level, tasks, n_jobs=n_jobs)
+        std = noise_std(response.problem)
+        found = run_tasks(
+            self._limit, [(held, members) for members in self._members], n_jobs=n_jobs
+        )
         lines = [
             {
                 "feature": name,
-                "largest_level": level,
-                "largest_std": level * np.sqrt(np.mean(response.std[members] ** 2)),
-                "error": there.error,
-                "score": there.score,
-                "uncertainty": response.uncertainty(there, response.clean),
-                "reliable": not there.reasons,
+                "largest_level": limit.level,
+                "largest_std": limit.level * np.sqrt(np.mean(std[members] ** 2)),
+                "error": limit.outcome.error,
+                "score": limit.outcome.score,
+                "uncertainty": limit.uncertainty,
+                "reliable": not limit.reasons,
+                "method": "cavity" if limit.outcome.refits is None else "refit",
             }
-            for name, members, (level, there) in zip(
-                self.feature_names, self._members, found, strict=True
-            )
+            for name, members, limit in zip(self.feature_names, self._members, found, strict=True)
         ]
         return pd.DataFrame(lines)
 
@@ -176,12 +181,19 @@ class NoiseBudget(Tabular):
         options = {"metric": self.metric, "is_predicted": self.draws is None, "ranked": ranked}
         return draw(plot_budget, ax, self.to_frame(), **options)
 
+    def _limit(self, others: float, members: Array) -> Limit:
+        assert self.tolerance is not None
+        question = partial(largest_level, tolerance=self.tolerance, members=members, others=others)
+        if self.method == "refit":
+            return question(self._response)
+        return self._choice.answer(question)[0]
+
 
 def saved_budget(budget: NoiseBudget) -> dict[str, Any]:
     """What results.json holds of a budget. Features with no noise are left out."""
     response = budget._response
     return {
-        "costs": budget.to_frame()[budget._members @ (response.std > 0)],
-        "classes": None if response.problem.is_regression else budget.by_class(),
+        "costs": budget.to_frame()[budget._members @ (noise_std(response.problem) > 0)],
+        "classes": budget.by_class() if response.problem.metric.has_classes else None,
         **{each.name: getattr(budget, each.name) for each in fields(budget) if each.repr},
     }

@@ -1,4 +1,4 @@
-"""Reasons to doubt a simulated gain, each as a sentence."""
+"""When a simulated gain is unreliable. Each diagnostic gives its reasons as sentences."""
 
 from collections.abc import Sequence
 
@@ -11,11 +11,11 @@ from perturb.data.names import listed
 from perturb.noise.rows import NoisyRows, split_covariance
 from perturb.studies.upgrade.simulation import Simulation
 
-_SIGNIFICANCE = 0.01
-_DOMINANCE = 1.25  # a feature's median error bar over its true spread
-_STANDARD_ERRORS = 3.0
-_LARGEST_GAP, _LARGEST_RELATIVE_GAP = 0.03, 0.5  # between two estimates; it must pass both
-_LARGEST_CORRECTION = 1.5
+SIGNIFICANCE = 0.01
+MAX_NOISE_RATIO = 1.25  # a feature's median error bar over its true spread
+MAX_Z = 3.0
+MAX_DIFFERENCE, MAX_RELATIVE_DIFFERENCE = 0.03, 0.5  # between two estimates; it must pass both
+MAX_RELIABLE_CORRECTION = 1.5
 
 
 def overstated_error_bars(rows: NoisyRows, y: Array | None, names: Sequence[str]) -> list[str]:
@@ -35,7 +35,7 @@ def overstated_error_bars(rows: NoisyRows, y: Array | None, names: Sequence[str]
 
     tested = np.flatnonzero(freedom > 0)
     chances = chdtr(freedom[tested], (scores[:, tested] ** 2).sum(axis=0))
-    where = listed((names[feature] for feature in tested[chances < _SIGNIFICANCE]), 5)
+    where = listed((names[feature] for feature in tested[chances < SIGNIFICANCE]), 5)
     if not where and _is_too_thin(scores, rows, len(y) - len(means)):
         where = "a combination of features"
     if not where:
@@ -53,7 +53,7 @@ def _is_too_thin(scores: Array, rows: NoisyRows, freedom: int) -> bool:
     exp(−t²/2).
     """
     full = (rows.var > 0).all(axis=0)
-    least = np.sqrt(freedom) - np.sqrt(full.sum()) - np.sqrt(-2 * np.log(_SIGNIFICANCE))
+    least = np.sqrt(freedom) - np.sqrt(full.sum()) - np.sqrt(-2 * np.log(SIGNIFICANCE))
     if least <= 0 or not full.any():
         return False
     correlation = np.eye(full.sum())
@@ -66,10 +66,10 @@ def _is_too_thin(scores: Array, rows: NoisyRows, freedom: int) -> bool:
 def dominant_noise(simulation: Simulation, upgraded: Array, names: Sequence[str]) -> list[str]:
     """Where noise hides the true values, the gain rests on the prior's guess at them."""
     typical = np.sqrt(np.median(simulation.rows.var, axis=0))
-    drowned = np.flatnonzero(upgraded & (typical > _DOMINANCE * simulation.true_rows.spread))
-    if not drowned.size:
+    dominated = np.flatnonzero(upgraded & (typical > MAX_NOISE_RATIO * simulation.true_rows.spread))
+    if not dominated.size:
         return []
-    where = listed((names[feature] for feature in drowned.tolist()), 5)
+    where = listed((names[feature] for feature in dominated.tolist()), 5)
     return [
         f"Noise dominates {where}: the error bars are larger than the spread of the true values, "
         "so the gain rests on a guess at how those are distributed."
@@ -81,30 +81,31 @@ def disagreements(simulation: Simulation, scale: Array) -> list[str]:
     found = []
     changes = simulation.changes(scale)
     shared, own = changes[0::2], changes[1::2]
-    luck = np.sqrt((shared.var(ddof=1) + own.var(ddof=1)) / len(own))
-    largest_gap = _LARGEST_GAP * simulation.unit
-    allowed = max(largest_gap, _LARGEST_RELATIVE_GAP * abs(changes.mean()))
+    stderr = np.sqrt((shared.var(ddof=1) + own.var(ddof=1)) / len(own))
+    max_difference = MAX_DIFFERENCE * simulation.unit
+    allowed = max(max_difference, MAX_RELATIVE_DIFFERENCE * abs(changes.mean()))
+
+    metric = simulation.metric
 
     def change(size: float) -> str:
-        return f"{100 * size:.1f} points" if simulation.is_share else f"{size:.3g}"
+        return f"{100 * size:.1f} points" if simulation.shortfall.is_share else f"{size:.3g}"
 
     def level(error: float) -> str:
-        if simulation.best_score is not None:
-            return f"a score of {simulation.best_score - error:.3g}"
-        return f"an error of {error:{'.1%' if simulation.is_share else '.3g'}}"
+        value = metric.format(simulation.best + metric.sign * error, decimals=1)
+        return f"a score of {value}" if metric.is_score else f"an error of {value}"
 
-    if abs(shared.mean() - own.mean()) > max(allowed, _STANDARD_ERRORS * luck):
+    if abs(shared.mean() - own.mean()) > max(allowed, MAX_Z * stderr):
         found.append(
             f"the gain is {change(shared.mean())} if the true rows have one Gaussian shape, and "
             f"{change(own.mean())} if they are a mixture"
         )
     errors, recorded = simulation.simulated(1.0), simulation.recorded_error
-    if abs(errors.mean() - recorded) > max(largest_gap, _STANDARD_ERRORS * errors.std(ddof=1)):
+    if abs(errors.mean() - recorded) > max(max_difference, MAX_Z * errors.std(ddof=1)):
         found.append(
             f"with today's error bars the simulation gives {level(errors.mean())}, and the table "
             f"{level(recorded)}"
         )
-    if not 1 / _LARGEST_CORRECTION <= simulation.correction <= _LARGEST_CORRECTION:
+    if not 1 / MAX_RELIABLE_CORRECTION <= simulation.correction <= MAX_RELIABLE_CORRECTION:
         real, simulated = simulation.slopes
         found.append(
             f"added noise costs {change(simulated)} in the simulation, and {change(real)} on the "

@@ -15,7 +15,6 @@ from perturb._results import Tabular
 from perturb.error.problem import Problem, make_problem
 from perturb.error.trial import warn_of_unconverged
 from perturb.noise import NoiseLike
-from perturb.studies.curve import metric_name
 from perturb.studies.plots import ERROR_METRICS
 from perturb.studies.upgrade import diagnostics
 from perturb.studies.upgrade.plots import plot_upgrade
@@ -24,8 +23,8 @@ from perturb.studies.upgrade.simulation import CHECK_DRAWS, CHECK_SCALES, DRAWS,
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LARGEST_SCALE = 1e6
-_DRAWS_FOR_FEATURES, _FEWEST_FEATURE_DRAWS = 96, 4  # in all, and for each
+MAX_SCALE = 1e6
+FEATURE_DRAWS, MIN_FEATURE_DRAWS = 96, 4  # in all, and for each
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +47,7 @@ class UpgradeGain(Tabular):
         What the gains are in: "error", "RMSE", or the name of `scoring` ("score" for a scorer).
     interval : tuple of float
         The low and high ends of a 90% interval for the true gain. It is approximate, takes
-        the error bars as right, and is widened for the luck that `error` holds.
+        the error bars as right, and is widened for the sampling error in `error`.
     reliable, reasons : bool, tuple of str
         False, with sentences that say why, if noise dominates an upgraded feature, the estimators
         disagree, or the error bars exceed the spread that the data show.
@@ -163,7 +162,6 @@ def upgrade_gain(
         model,
         problem.with_recorded(recorded),
         scale=scale,
-        scoring=scoring,
         by_feature=by_feature,
         feature_names=feature_names,
         rng=rng,
@@ -176,7 +174,6 @@ def upgrade_problem(
     problem: Problem,
     *,
     scale: ArrayLike = 0.5,
-    scoring: Any = None,
     by_feature: bool = True,
     feature_names: Sequence[str] | None = None,
     rng: Seed = None,
@@ -184,15 +181,14 @@ def upgrade_problem(
 ) -> UpgradeGain:
     """`upgrade_gain` for a problem whose training rows come with the noise that they hold."""
     names, scales = problem.feature_names(feature_names), _as_scales(scale, problem)
-    metric = metric_name(problem, scoring)
     of_error = Simulation(model, problem, root_seed(rng), n_jobs)
     of_score = of_error.of_score()
-    simulation = of_error if metric in ERROR_METRICS else of_score
+    simulation = of_score if problem.leading.is_score else of_error
     noisy = problem.train.var.any(axis=0)
     changed = noisy & (scales != 1)
 
     (whole,) = simulation.gains([scales])
-    labels = None if problem.is_regression else problem.y
+    labels = problem.y if problem.metric.has_classes else None
     reasons = diagnostics.overstated_error_bars(problem.train, labels, names)
     if not whole.measured:
         reasons += diagnostics.dominant_noise(simulation, changed, names)
@@ -201,22 +197,20 @@ def upgrade_problem(
     if by_feature:
         gains, stderr = _feature_gains(simulation, scales, changed)
     curve, shortfalls = (_curve(each, np.unique(scales[noisy])) for each in (of_error, of_score))
-    scores = of_score.best_score - shortfalls[["error", "high", "low"]].to_numpy()
+    scores = of_score.best - shortfalls[["error", "high", "low"]].to_numpy()
     curve[["score", "score_low", "score_high"]] = scores
     warn_of_unconverged(simulation.unconverged)
 
-    upgraded_error = of_error.recorded_error - of_error.gains([scales])[0].value
-    score = of_score.recorded_score
+    error, score = of_error.recorded.error, of_error.recorded.score
+    upgraded_error = error - of_error.gains([scales])[0].value
     upgraded_score = score + of_score.gains([scales])[0].value
     return UpgradeGain(
-        error=of_error.recorded_error,
+        error=error,
         upgraded_error=upgraded_error,
         score=score,
         upgraded_score=upgraded_score,
-        metric=metric,
-        gain=upgraded_score - score
-        if simulation is of_score
-        else of_error.recorded_error - upgraded_error,
+        metric=problem.leading.name,
+        gain=upgraded_score - score if simulation is of_score else error - upgraded_error,
         interval=simulation.interval(scales),
         reliable=not reasons,
         reasons=tuple(reasons),
@@ -239,17 +233,17 @@ def _as_scales(scale: ArrayLike, problem: Problem) -> Array:
             f"scale must be one number, or have shape ({d},) with one for each feature, not "
             f"{scales.shape}"
         )
-    if not 0 <= scales.min() <= scales.max() <= _LARGEST_SCALE:
+    if not 0 <= scales.min() <= scales.max() <= MAX_SCALE:
         raise ValueError(
             f"scale is the new error bars over the old, so it must be from 0 (a perfect "
-            f"instrument) to {_LARGEST_SCALE:g}: 0.5 halves them"
+            f"instrument) to {MAX_SCALE:g}: 0.5 halves them"
         )
     return np.broadcast_to(scales, d).copy()
 
 
 def _feature_gains(simulation: Simulation, scales: Array, changed: Array) -> tuple[Array, Array]:
-    pairs = _DRAWS_FOR_FEATURES // 2 // max(changed.sum(), 1)  # of draws, one from each prior
-    draws = int(np.clip(2 * pairs, _FEWEST_FEATURE_DRAWS, DRAWS))
+    pairs = FEATURE_DRAWS // 2 // max(changed.sum(), 1)  # of draws, one from each prior
+    draws = int(np.clip(2 * pairs, MIN_FEATURE_DRAWS, DRAWS))
     alone = np.where(np.eye(len(scales), dtype=bool), scales, 1.0)
     values, stderr, _ = np.array(simulation.gains(list(alone), draws)).T
     if draws < DRAWS:  # a few draws can understate their spread, so none gets under the median

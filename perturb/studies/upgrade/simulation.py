@@ -8,29 +8,27 @@ s < 1. That is SIMEX (Cook and Stefanski) with the simulation as the curve to ex
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from perturb._checks import Array
-from perturb._parallel import one_blas_thread, run_tasks, stream
-from perturb.error.problem import Draws, Problem
-from perturb.error.trial import Scores, ScoringSet, Trial, count_unconverged
-from perturb.models.refit import Fit, refitter_for
-from perturb.noise import NoisyRows
+from perturb._parallel import one_blas_thread, stream
+from perturb.error.metrics import Metric, Unit
+from perturb.error.problem import Problem
+from perturb.error.response import Outcome, SimulatedResponse
+from perturb.error.trial import fit_clean
 from perturb.recorded.true_rows import draw_true_rows, draw_true_rows_given_target
 
 Z_90 = float(ndtri(0.95))
 DRAWS, CHECK_DRAWS = 20, 12
-CHECK_SCALES = (1.25, 1.75)  # not from 1, where the error holds most of this recording's luck
-_DAMPING = 0.04  # k: slopes much smaller than this are mostly luck, and leave c near 1
-_LARGEST_CORRECTION = 2.0
-_MODEL_ERROR = 0.12  # of a gain, for what no draw shows: the priors themselves may be wrong
-_TABLE_SHARE = 0.6  # an estimate varies between tables by about this share of the draws' variance
-_TRUE_ROWS, _NOISE = 0, 1
+CHECK_SCALES = (1.25, 1.75)  # not from 1, where the error holds most of this recording's own noise
+DAMPING = 0.04  # k: slopes much smaller than this are mostly sampling error, and leave c near 1
+MAX_CORRECTION = 2.0
+MODEL_ERROR = 0.12  # of a gain, for what no draw shows: the priors themselves may be wrong
+TABLE_SHARE = 0.6  # an estimate varies between tables by about this share of the draws' variance
 
 
 class Gain(NamedTuple):
@@ -41,23 +39,6 @@ class Gain(NamedTuple):
     measured: bool  # on the real rows, by adding noise
 
 
-@dataclass(frozen=True)
-class _Recordings:
-    """Noisy draws about fixed tables. Draw i has the same white noise at every scale."""
-
-    tables: Array  # (draws, n, d), or (1, n, d) for all draws
-    noise: NoisyRows
-    factors: Array  # (d,), on the noise
-    root: int
-
-    def __call__(self, numbers: range) -> Draws:
-        shape = self.noise.X.shape
-        white = np.stack([stream(self.root, _NOISE, i).standard_normal(shape) for i in numbers])
-        tables = self.tables[np.array(numbers) % len(self.tables)]
-        rows = tables + self.factors * self.noise.colour(white)
-        return Draws(rows, rows)
-
-
 class Simulation:
     """A model's errors on one table under other error bars. Each is refitted once, on first use.
 
@@ -65,57 +46,48 @@ class Simulation:
     number, or one a feature. Constants that are points of error count in `unit`s.
     """
 
-    def __init__(self, model: Any, problem: Problem, root: int, n_jobs: int | None) -> None:
-        self.rows, self.y = problem.train, problem.y
-        self._root, self._n_jobs = root, n_jobs
-        self._problem, scorer = problem, problem.scorer
-        refitter = refitter_for(
-            model, problem.layout, plain=scorer.needs_estimator, decision_values=scorer.needs_values
-        )
-        folds = [(self.rows.X[rows], *problem.labels_of(rows)) for rows, _ in problem.folds]
-        fits: list[Fit] = run_tasks(refitter.fit, folds, n_jobs=n_jobs)
-        self._trial = Trial(problem, refitter, fits, {"error": ScoringSet()})
-        self._refits: dict[tuple[bool, bytes], Scores] = {}
-        self._recorded = self._trial.clean_scores()["error"]
-        self.recorded_score: float = self._recorded.scores.item()
-        if scorer.needs_values and np.isnan(self.recorded_score):
-            raise ValueError(
-                "scoring ranks the rows, but the model has no decision_function or predict_proba"
-            )
-        self.best_score: float | None = None  # if errors are shortfalls from it
-        self._unconverged = [count_unconverged(fits)]
-        draw = draw_true_rows_given_target if problem.is_regression else draw_true_rows
+    def __init__(self, model: Any, problem: Problem, seed: int, n_jobs: int | None) -> None:
+        self.rows, self._problem, self._n_jobs = problem.train, problem, n_jobs
+        fits = fit_clean(model, problem, n_jobs, decision_values=problem.scorer.needs_values)
+        self._real = SimulatedResponse(problem, *fits, DRAWS, seed, tables=self.rows.X[None])
+        self.recorded = self._real.clean
+        draw = draw_true_rows if problem.metric.has_classes else draw_true_rows_given_target
         with one_blas_thread():
-            self.true_rows = draw(self.rows, self.y, DRAWS, stream(root, _TRUE_ROWS))
+            self.true_rows = draw(self.rows, problem.y, DRAWS, stream(seed, 0))
+        self._simulated = replace(self._real, tables=self.true_rows.draws)
+        self._outcomes: dict[tuple[bool, bytes], Outcome] = {}
+        self.metric: Metric = problem.metric
+        self.best = 0.0  # an error is how far the metric falls short of this
 
     def of_score(self) -> "Simulation":
         """The same refits, where an error is how far the score falls short of the best there is."""
-        other, scorer, y = copy(self), self._problem.scorer, self.y
-        recorded = self.recorded_score
+        other, scorer, y = copy(self), self._problem.scorer, self._problem.y
+        other.metric, recorded = scorer, self.recorded.score
         if scorer.needs_estimator:  # a negated loss, or a score up to 1, or one with no known end
-            other.best_score = 0.0 if recorded < 0 else 1.0 if recorded <= 1 else 2 * recorded
+            other.best = 0.0 if recorded < 0 else 1.0 if recorded <= 1 else 2 * recorded
         else:
             perfect = scorer.score(y, y, np.unique(y, return_inverse=True)[1])
-            other.best_score = float(np.fmax(perfect, recorded))
+            other.best = float(np.fmax(perfect, recorded))
         return other
 
     @property
     def recorded_error(self) -> float:
-        return float(self._errors_of(self._recorded).item())
+        return float(self.metric.cost(self.best, self.recorded.value(self.metric)))
 
     @property
     def unconverged(self) -> int:
-        return sum(self._unconverged)
+        return self._real.unconverged(*self._outcomes.values())
 
     @property
-    def is_share(self) -> bool:
-        """Whether errors lie between 0 and 1, as a classifier's usually do."""
-        return not self._problem.is_regression and self.best_score in (None, 1)
+    def shortfall(self) -> Metric:
+        """The meaning of the errors: a share, as a classifier's usually are, or else a loss."""
+        is_share = self._problem.metric.has_classes and (self.metric.is_share or self.best == 1)
+        return replace(self.metric.plain, sign=1, unit=Unit.SHARE if is_share else Unit.LOSS)
 
     @property
     def unit(self) -> float:
-        """What stands for 100 points. As in `predict_error`, 4% of an RMSE is as much as 2."""
-        return 1.0 if self.is_share else 2 * self.recorded_error or 1.0
+        """What stands for 100 points."""
+        return self.shortfall.scale(self.recorded_error) or 1.0
 
     def gains(self, scales: Sequence[float | Array], draws: int = DRAWS) -> list[Gain]:
         """The gain at each scale. It is measured if adding noise can reach that scale."""
@@ -129,7 +101,7 @@ class Simulation:
         """A 90% interval for the gain.
 
         The simulation should give back the recorded error at scale 1. Its miss is this recording's
-        luck or a fault of the priors, and counts in full once any error bar is halved.
+        own noise or a fault of the priors, and counts in full once any error bar is halved.
         """
         (gain,) = self.gains([scale], draws)
         miss = 0.0 if gain.measured else self.simulated(1.0).mean() - self.recorded_error
@@ -161,8 +133,8 @@ class Simulation:
     @property
     def correction(self) -> float:
         """c, the factor on every simulated gain."""
-        real, simulated = (max(slope, 0.0) + _DAMPING * self.unit for slope in self.slopes)
-        return float(np.clip(real / simulated, 1 / _LARGEST_CORRECTION, _LARGEST_CORRECTION))
+        real, simulated = (max(slope, 0.0) + DAMPING * self.unit for slope in self.slopes)
+        return float(np.clip(real / simulated, 1 / MAX_CORRECTION, MAX_CORRECTION))
 
     def _gain(self, scale: Array, draws: int) -> Gain:
         if (scale == 1).all():
@@ -173,14 +145,14 @@ class Simulation:
         else:
             changes = self.changes(scale, draws)
             value = min(self.correction * changes.mean(), self._largest_gain(scale, draws))
-            variance = _TABLE_SHARE * changes.var(ddof=1)
-            variance += (_MODEL_ERROR * value) ** 2 + (value - changes.mean()) ** 2
+            variance = TABLE_SHARE * changes.var(ddof=1)
+            variance += (MODEL_ERROR * value) ** 2 + (value - changes.mean()) ** 2
         # One row's worth is added, since a few draws of a small error can all agree by chance.
-        variance += changes.var(ddof=1) / draws + (self.unit / len(self.y)) ** 2
+        variance += changes.var(ddof=1) / draws + (self.unit / len(self.rows)) ** 2
         return Gain(float(value), float(np.sqrt(variance)), measured)
 
     def _largest_gain(self, scale: Array, draws: int) -> float:
-        """Subtracting from a lucky error could leave none, so half the simulated share stays."""
+        """The recorded error may be low by chance, so half the simulated share of it stays."""
         before, after = self.simulated(1.0, draws).mean(), self.simulated(scale, draws).mean()
         share_left = min(after / before, 1.0) if before > 0 else 1.0
         return float(self.recorded_error * (1 - share_left / 2))
@@ -195,20 +167,17 @@ class Simulation:
         return bool(scale.min() >= 1 and (is_uniform or not self.rows.is_correlated))
 
     def _refit(self, scales: list[Array], draws: int, *, added: bool) -> list[Array]:
-        keys = [(added, scale.tobytes()) for scale in scales]
+        """Each draw's error at each scale: with noise `added` to the real rows, or simulated."""
+        keys, known = [(added, scale.tobytes()) for scale in scales], self._outcomes
         wanted = {
             key: np.sqrt(scale**2 - 1) if added else scale
             for key, scale in zip(keys, scales, strict=True)
-            if key not in self._refits or len(self._refits[key].totals) < draws
+            if key not in known or len(known[key].scores.totals) < draws
         }
         if wanted:
-            tables = self.rows.X[None] if added else self.true_rows.draws
-            source = partial(_Recordings, tables, self.rows, root=self._root)
-            refits = self._trial.run(list(map(source, wanted.values())), draws, self._n_jobs)
-            for key, found in zip(wanted, refits, strict=True):
-                self._refits[key] = found.scores["error"]
-                self._unconverged.append(found.unconverged)
-        return [self._errors_of(self._refits[key])[:draws] for key in keys]
-
-    def _errors_of(self, found: Scores) -> Array:
-        return found.totals if self.best_score is None else self.best_score - found.scores
+            response = replace(self._real if added else self._simulated, draws=draws)
+            found = response.at_each(list(wanted.values()), self._n_jobs)
+            known.update(zip(wanted, found, strict=True))
+        return [
+            self.metric.cost(self.best, known[key].by_draw(self.metric)[:draws]) for key in keys
+        ]

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn import datasets
@@ -5,20 +7,22 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
 from sklearn.svm import SVC
 
-from perturb import measure_error, predict_error
+import perturb
+from perturb import measure_error
 from perturb.error.cavity.options import CavityOptions
-from perturb.error.predict import Predictor
+from perturb.error.cavity.response import PredictedResponse
 from perturb.error.problem import make_problem
 
+predict_error = partial(perturb.predict_error, method="cavity")
 y = np.arange(320) % 2
 X = np.random.default_rng(0).standard_normal((320, 3)) + 1.3 * y[:, None]
 SPLIT = {"X": X[:60], "y": y[:60], "X_test": X[60:], "y_test": y[60:], "train_noise": 0.4}
 
 
-def test_a_nearly_hard_margin_is_doubted_and_a_soft_one_is_not():
-    assert "nearly hard" in " ".join(predict_error(SVC(C=1000), **SPLIT).reasons)
-    soft, measured = predict_error(SVC(C=3), **SPLIT), measure_error(SVC(C=3), **SPLIT, rng=0)
-    assert "nearly hard" not in " ".join(soft.reasons)
+def test_a_nearly_hard_margin_is_unreliable_and_a_soft_one_is_not():
+    assert "swings widely" in " ".join(predict_error(SVC(C=1000), **SPLIT).reasons)
+    soft, measured = predict_error(SVC(C=1), **SPLIT), measure_error(SVC(C=1), **SPLIT, rng=0)
+    assert soft.reliable
     assert abs(soft.error - measured.error) < 0.02
 
 
@@ -34,7 +38,7 @@ def split(X, y, size, noise):
     }
 
 
-def rings_with_wild_rows(level):
+def rings_with_huge_bars(level):
     X, y = datasets.make_circles(200, noise=0.1, factor=0.5, random_state=0)
     std = np.tile(level * X.std(axis=0), (120, 1))
     std[:3] *= 50
@@ -57,11 +61,11 @@ def scaled(model):
 
 
 HARD_CASES = {
-    "wild rows": (scaled(SVC()), lambda: rings_with_wild_rows(0.3), "error bars"),
-    "wild rows, cubic": (
+    "huge error bars": (scaled(SVC()), lambda: rings_with_huge_bars(0.3), "swings widely"),
+    "huge error bars, cubic": (
         scaled(SVC(kernel="poly", coef0=1)),
-        lambda: rings_with_wild_rows(0.2),
-        "error bars",
+        lambda: rings_with_huge_bars(0.2),
+        "swings widely",
     ),
     "few digits": (
         SVC(),
@@ -69,43 +73,41 @@ HARD_CASES = {
         "so few rows",
     ),
     "ten small blobs": (SVC(), ten_blobs, "so few rows"),
-    "tuned on moons": (SVC(C=32, gamma=2), moons, "so few features"),
+    "tuned on moons": (SVC(C=32, gamma=2), moons, "swings widely"),
 }
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:train_noise dwarfs")  # the digits' nearly blank pixels
 @pytest.mark.parametrize("name", HARD_CASES)
-def test_a_hard_case_is_within_two_points_or_doubted(name):
+def test_a_hard_case_is_flagged_and_the_default_is_within_two_points(name):
     model, make, cause = HARD_CASES[name]
-    predicted = predict_error(model, **make())
-    if not predicted.reliable:
-        assert cause in " ".join(predicted.reasons)
-        return
-    measured = measure_error(model, **make(), draws=200, rng=0)
-    assert abs(predicted.error - measured.error) < 0.02
+    assert cause in " ".join(predict_error(model, **make()).reasons)
+    default = predict_error(model, **make(), method="auto")
+    measured = measure_error(model, **make(), draws=600, rng=1)
+    assert default.reliable
+    assert abs(default.error - measured.error) < min(0.02, 4 * np.hypot(0.004, measured.stderr))
 
 
 @pytest.mark.parametrize("model", [scaled(SVC()), SVC()], ids=["scaler", "gamma"])
-def test_averaging_over_wild_rows_finds_the_swings_that_they_cause(model):
-    arguments = rings_with_wild_rows(0.3)
+def test_averaging_over_high_variance_rows_finds_the_swings_that_they_cause(model):
+    arguments = rings_with_huge_bars(0.3)
     problem, measured = make_problem(**arguments), measure_error(model, **arguments, rng=0)
-    averaged = Predictor(model, problem).predict(problem)
-    control = Predictor(model, problem, CavityOptions(wild_share=1e9)).predict(problem)
+    averaged = PredictedResponse(model, problem).stated
+    control = PredictedResponse(model, problem, CavityOptions(high_variance_share=1e9)).stated
     assert abs(averaged.error - measured.error) < 0.01 + 3 * measured.stderr
     assert abs(averaged.spread - measured.spread) < abs(control.spread - measured.spread)
 
 
-def test_wild_rows_among_clean_ones_are_not_taken_for_no_noise():
-    arguments = rings_with_wild_rows(0.3)
+def test_high_variance_rows_among_clean_ones_are_not_taken_for_no_noise():
+    arguments = rings_with_huge_bars(0.3)
     arguments["train_noise"][3:] = 0
     predicted = predict_error(scaled(SVC()), **arguments)
     assert predicted.error > predicted.clean_error + 0.02
 
 
-def test_a_size_that_was_never_tested_is_doubted():
-    problem = make_problem(**SPLIT)
-    predicted = Predictor(SVC(), problem, CavityOptions(most_tested_rows=59)).predict(problem)
+def test_a_size_that_was_never_tested_is_unreliable(blobs):
+    predicted = predict_error(SVC(kernel="linear"), **blobs(n=5001), train_noise=0.3)
     assert "this many training rows" in " ".join(predicted.reasons)
 
 

@@ -1,0 +1,253 @@
+"""The predicted response: one clean fit a fold, and the rest from the kernel's moments."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr
+
+from perturb._checks import Array
+from perturb._parallel import one_blas_thread, stream
+from perturb.error.cavity.binary import CommonRandomNumbers
+from perturb.error.cavity.diagnostics import failed_diagnostics
+from perturb.error.cavity.equations import Sites
+from perturb.error.cavity.fold import CavityFold
+from perturb.error.cavity.options import CavityOptions
+from perturb.error.folds import (
+    MOST_MEAN_GRAM_ROWS,
+    CleanFold,
+    Figures,
+    clean_figures,
+    expected_figures,
+    fit_clean_fold,
+    predict_by_mean_gram,
+)
+from perturb.error.problem import Problem
+from perturb.error.response import Outcome, Response
+from perturb.error.trial import mean_gamma
+from perturb.models.adapters import describe
+from perturb.models.description import KernelModel
+from perturb.models.machine import vote
+from perturb.models.preprocessing import UnsupportedModel
+from perturb.models.refit import warn_of_offset
+from perturb.models.solvers.base import is_svm
+
+# A predicted cost misses by these shares of itself, and of its rows' changes added in quadrature.
+# experiments/benchmarks/prediction_budget.py holds them to refits.
+MISS_OF_COST, MISS_OF_ROWS = 0.05, 0.5
+BOOTSTRAP_DRAWS = 200
+MAX_SOLVER_TOLERANCE = 0.1
+_NO_FLUCTUATION = (
+    "One SVM on the expected Gram matrix sees the noise's mean drift and none of its fluctuation, "
+    "and often misses by several points: use method='auto'."
+)
+_UNFINISHED_FIT = (
+    "An ordinary fit stopped short of the optimum, and the prediction describes the optimum: scale "
+    "the features, lower C or tol, or raise max_iter."
+)
+
+
+class PredictedResponse(Response):
+    """By the cavity method, for independent Gaussian noise and a bias.
+
+    It raises `UnsupportedModel` at once for a model that it does not take, and fits on first use.
+    """
+
+    method, draws = "cavity", None
+
+    def __init__(self, model: Any, problem: Problem, options: CavityOptions | None = None) -> None:
+        self.problem, self.model = problem, describe_predictable(model, problem)
+        self._options = options or CavityOptions()
+
+    @cached_property
+    def clean(self) -> Outcome:
+        gammas = [fold.machine.gamma for fold in self._folds]
+        return self._outcome(clean_figures(self.problem, self._folds), gammas, [])
+
+    @property
+    def stated(self) -> Outcome:
+        return self._first[0]
+
+    @cached_property
+    def reference(self) -> Outcome:
+        """The iteration stops near where it starts, so this starts where every other scaling does.
+
+        Otherwise each cost would hold the difference between two starts.
+        """
+        return self.stated if self.problem.train.is_clean else self.at(1.0)
+
+    def at(self, factors: float | Array) -> Outcome:
+        return self._predict(factors, self._first[1])[0]
+
+    def uncertainty(self, first: Outcome, second: Outcome) -> float:
+        of_rows = self.row_changes(first, second) * self._metric_per_error
+        return math.hypot(MISS_OF_COST * self.cost(first, second), MISS_OF_ROWS * of_rows)
+
+    def flip_rate(self, outcome: Outcome) -> float:
+        """Of more than two classes, a move from one wrong class to another is not seen."""
+        return float(np.nanmean(np.abs(outcome.per_sample - self.clean.per_sample)))
+
+    def row_changes(self, first: Outcome, second: Outcome) -> float:
+        """√Σ (each row's part of the change in error)², which does not cancel as their sum can."""
+        changes = first.per_sample - second.per_sample
+        if not self.problem.metric.has_classes:  # a row's part of the RMSE goes by its square
+            changes *= (first.per_sample + second.per_sample) / (first.error + second.error or 1.0)
+        return float(np.sqrt(np.nansum(changes**2)) / np.isfinite(changes).sum())
+
+    @property
+    def has_mean_gram(self) -> bool:
+        """Whether one SVM on the expected Gram matrix stands for the model under this noise."""
+        return is_svm(self.model) and not self.problem.has_random_terms
+
+    @property
+    def can_hold_mean_gram(self) -> bool:
+        rows = max(len(train) for train, _ in self.problem.folds)
+        return rows <= MOST_MEAN_GRAM_ROWS or not self.problem.train.var.any()
+
+    def by_mean_gram(self) -> Outcome:
+        """The outcome of one SVM a fold on the expected Gram matrix of the stated noise."""
+        if not self.has_mean_gram:
+            raise ValueError("method='mean-gram' is for an SVC alone: use method='auto'")
+        if not self.can_hold_mean_gram:
+            raise ValueError(
+                "method='mean-gram', which also gives drift_part, holds a whole Gram matrix and "
+                f"takes at most {MOST_MEAN_GRAM_ROWS:,} training rows: use fewer rows, or the "
+                "error of method='auto' alone"
+            )
+        problem, folds = self._with_noise(1.0)
+        with one_blas_thread():
+            predictions = [predict_by_mean_gram(f.clean, f.inputs, f.test) for f in folds]
+        figures = expected_figures(problem, [fold.clean for fold in folds], predictions)
+        reasons = [] if problem.train.is_clean and problem.test.is_clean else [_NO_FLUCTUATION]
+        reasons += self._discrepancies(problem, [fold.clean for fold in folds])
+        return self._outcome(figures, [fold.inputs.gamma for fold in folds], reasons)
+
+    def fitted_error(self) -> float:
+        """The error on the very noisy rows that an SVM is fitted on, for one two-class fold."""
+        (fold,), (start,) = self._with_noise(1.0)[1], self._first[1]
+        if self.problem.train.is_clean:
+            return float(np.mean(vote(fold.clean.train_scores, 2) != fold.clean.targets.codes))
+        with one_blas_thread():
+            solved = fold.solve(0, *start)
+        # A fitted row is wrong if it falls short of 0 even with its dual at the bound.
+        cavity = solved.solution.field
+        beyond_help = cavity.shortfall - 1 - solved.problem.costs * cavity.susceptibility
+        return float(ndtr(beyond_help / cavity.sd).mean())
+
+    @cached_property
+    def _folds(self) -> list[CleanFold]:
+        return self._fit(self.problem)
+
+    @cached_property
+    def _first(self) -> tuple[Outcome, list[list[Sites]]]:
+        return self._predict(1.0, [[] for _ in self.problem.folds])
+
+    def _fit(self, problem: Problem) -> list[CleanFold]:
+        with one_blas_thread():
+            folds = [fit_clean_fold(self.model, problem, *fold) for fold in problem.folds]
+        warn_of_offset(fold.fit for fold in folds)
+        return folds
+
+    def _predict(
+        self, factors: float | Array, starts: list[list[Sites]]
+    ) -> tuple[Outcome, list[list[Sites]]]:
+        """The outcome, and each fold's sites, from which another prediction can start."""
+        problem, folds = self._with_noise(factors)
+        with one_blas_thread():
+            predictions, sites, diagnostics = zip(
+                *map(CavityFold.predict, folds, starts), strict=True
+            )
+        clean, metric = [fold.clean for fold in folds], problem.metric
+        noisy = expected_figures(problem, clean, predictions)
+        spread = metric.relative(noisy.spread, noisy.error)
+        rise = noisy.error - clean_figures(problem, clean).error if metric.is_share else 0.0
+        pairs = [pair for of_fold in diagnostics for pair in of_fold]
+        reasons = failed_diagnostics(pairs, clean, folds[0].inputs, spread, rise)
+        reasons += self._discrepancies(problem, clean)
+        return self._outcome(noisy, [fold.inputs.gamma for fold in folds], reasons), list(sites)
+
+    def _with_noise(self, factors: float | Array) -> tuple[Problem, list[CavityFold]]:
+        """The problem and its folds at a scaling. Rows that a bias moves are fitted anew."""
+        problem = self.problem.scale_noise(factors)
+        if problem.is_gaussian:
+            folds = self._folds
+        else:
+            problem = replace(problem, train=problem.train.shifted(), test=problem.test.shifted())
+            folds = self._fit(problem)
+        by_fold = [fold.inputs(problem.train) for fold in folds]
+        common = CommonRandomNumbers(
+            problem,
+            n_classes=max(fold.machine.n_classes for fold in folds),
+            width=max(inputs.rows.X.shape[1] for inputs in by_fold),
+        )
+        return problem, [
+            CavityFold(
+                clean=fold,
+                inputs=inputs,
+                train=problem.train,
+                test=problem.test[fold.test],
+                common=common,
+                options=self._options,
+                keeps_values=problem.scorer.needs_values,
+            )
+            for fold, inputs in zip(folds, by_fold, strict=True)
+        ]
+
+    def _discrepancies(self, problem: Problem, folds: list[CleanFold]) -> list[str]:
+        """The ways in which the user's estimator is not the model that is described."""
+        model, found = self.model, []
+        if model.preprocessing:
+            found += model.preprocessing.doubts(problem.train[folds[0].listed])
+        # SVR's tolerance is in the units of y. The other regressors are solved exactly.
+        unit = problem.y.std() if model.loss.is_regression and model.loss.saturates else 1.0
+        is_tight = model.tol <= MAX_SOLVER_TOLERANCE * unit
+        is_finished = is_tight and all(fold.machine.converged for fold in folds)
+        return found if is_finished or problem.train.is_clean else [*found, _UNFINISHED_FIT]
+
+    def _outcome(self, figures: Figures, gammas: list[float | None], reasons: list[str]) -> Outcome:
+        return Outcome(
+            error=figures.error,
+            spread=figures.spread,
+            score=figures.score,
+            per_sample=self.problem.by_row(figures.losses),
+            gamma=mean_gamma(gammas),
+            reasons=tuple(reasons),
+        )
+
+    @cached_property
+    def _metric_per_error(self) -> float:
+        """How much more the leading metric varies than the error, by a parametric bootstrap."""
+        problem, rng, y = self.problem, stream(0), self.problem.y_test
+        if not problem.leading.is_score:
+            return 1.0
+        errors, shape = np.nan_to_num(self.reference.per_sample), (BOOTSTRAP_DRAWS, len(y))
+        if problem.metric.has_classes:
+            classes, codes = np.unique(y, return_inverse=True)
+            values = (codes + (rng.random(shape) < errors.clip(0.01, 0.99))) % len(classes)
+            predicted = classes[values]
+        else:  # clipped, since some scores refuse a prediction of the wrong sign
+            values = predicted = (y + errors * rng.standard_normal(shape)).clip(y.min(), y.max())
+        by_fold = [
+            problem.scorer.score(y[rows], predicted[:, rows], values[:, rows])
+            for _, rows in problem.folds
+        ]
+        rows = problem.scored
+        losses = problem.metric.losses(y[rows], predicted[:, rows], values[:, rows])
+        error_spread = problem.metric.total(losses, y[rows]).std()
+        return float(np.mean(by_fold, axis=0).std() / (error_spread or 1.0))
+
+
+def describe_predictable(model: Any, problem: Problem) -> KernelModel:
+    """Describe a model whose error on `problem` can be predicted, or raise `UnsupportedModel`."""
+    described = describe(model, problem.layout)
+    if described.takes_two_classes and len(np.unique(problem.y)) > 2:
+        raise UnsupportedModel(
+            f"{type(described.estimator).__name__} is predicted for two classes only, as with more "
+            "it does not fit them a pair at a time. SVC(kernel='linear') does"
+        )
+    if problem.scorer.needs_estimator:
+        raise UnsupportedModel("scoring needs probabilities or a fitted estimator")
+    described.expected_map(problem.train.gaussian[problem.folds[0][0]])  # refuses the nonlinear
+    return described
