@@ -1,5 +1,6 @@
 """The figures of the rerun. Lines of errors get a band over the central 90% of draws."""
 
+from dataclasses import replace
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
 def by_kernel(ax: "Axes", points: list[Point], y: str = "error", ylabel: str = "Error") -> None:
     frame = to_frame(points)
     _against_noise(ax, frame, frame.kernel, y, ylabel, 3)
+
+
+def stopped(ax: "Axes", converged: list[Point], points: list[Point]) -> None:
+    by_kernel(ax, [replace(point, kernel="converged") for point in converged] + points)
 
 
 def by_cost(ax: "Axes", points: list[Point]) -> None:
@@ -121,6 +126,7 @@ def _against_noise(
 ) -> None:
     _lines(ax, frame, labels, "s", y)
     ax.set(xlabel="Noise s (the features run from 1 to 10)", ylabel=ylabel)
+    ax.set_ylim(bottom=-0.03 * ax.get_ylim()[1])
     ax.yaxis.set_major_formatter(percent())
     _legend(ax, ncols=legend_columns)
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from perturb._plotting import BLUE, GREY, percent
 from perturb.report.render import Page
-from perturb.report.statistics import binomial_error, expected_count, share_interval
+from perturb.report.statistics import expected_count, share_interval
 from perturb.studies.records import ClassifyRecord, Header
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ def classify_page(record: ClassifyRecord, header: Header) -> Page:
         data=record.data,
         model=record.model,
         validation=validation,
+        by_class=_with_intervals(validation.by_class),
         error=share_interval(validation.error, record.data.rows_used),
         # Class weights trade total error away, so it cannot judge such a model.
         is_weak=is_near_guessing and record.model.class_weight is None,
@@ -60,6 +61,21 @@ def _objects_frame(record: ClassifyRecord) -> pd.DataFrame:
     )
 
 
+def _with_intervals(by_class: pd.DataFrame) -> pd.DataFrame:
+    """The table of classes, with the ends of the intervals of its recalls and precisions."""
+    frame = by_class.copy()
+    # How often a class was named is not stored, but follows unless it never was rightly.
+    named = frame.recall * frame.rows / frame.precision
+    frame["recall_low"], frame["recall_high"] = _intervals(frame.recall, frame.rows)
+    frame["precision_low"], frame["precision_high"] = _intervals(frame.precision, named)
+    return frame
+
+
+def _intervals(shares: pd.Series, rows: pd.Series) -> tuple[list[float], list[float]]:
+    found = list(map(share_interval, shares, rows))
+    return [each.low for each in found], [each.high for each in found]
+
+
 def _plot_objects(ax: "Axes", frame: pd.DataFrame) -> None:
     ax.plot(frame.probability, frame.flip_probability, "o", color=BLUE, ms=4, mew=0, alpha=0.5)
     ax.axhline(MIN_FLIP_PROBABILITY, color=GREY, ls="--", lw=1)
@@ -69,10 +85,11 @@ def _plot_objects(ax: "Axes", frame: pd.DataFrame) -> None:
 
 
 def _plot_calibration(ax: "Axes", frame: pd.DataFrame) -> None:
-    bars = 2 * binomial_error(frame.stated, frame.rows)
+    low, high = _intervals(frame.right, frame.rows)
     ax.axline((1, 1), slope=1, color=GREY, ls="--", lw=1, label="perfect probabilities")
-    ax.errorbar(frame.stated, frame.right, bars, fmt="o", color=BLUE)
+    ax.vlines(frame.stated, low, high, color=BLUE)
+    ax.plot(frame.stated, frame.right, "o", color=BLUE)
     ax.set(xlabel="Stated probability of the class", ylabel="Share that were right")
     ax.xaxis.set_major_formatter(percent())
     ax.yaxis.set_major_formatter(percent())
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1))

@@ -144,3 +144,16 @@ def test_each_finding_is_told_once(file):
     text = Markup(results._page.html).striptags()
     for finding in results.findings:
         assert text.count(finding.removeprefix("Warning: ")) == 1, finding
+
+
+def test_each_classs_recall_and_precision_have_wilsons_interval():
+    data = json.loads((SAMPLES / "0.1.0-classify.json").read_text(encoding="utf-8"))
+    data["validation"]["by_class"] = [
+        {"class": "ill", "rows": 30, "recall": 26 / 30, "precision": 26 / 40},
+        {"class": "never named", "rows": 5, "recall": 0.0, "precision": None},
+    ]
+    ill, never = SavedResults(data).tables["by_class"].itertuples()
+    for ends, rows in ((ill[-4:-2], 30), (ill[-2:], 40)):
+        assert ends == pytest.approx(tuple(binomtest(26, rows).proportion_ci(method="wilson")))
+    assert never.recall_high > 0.4
+    assert np.isnan(never.precision_low)
