@@ -27,7 +27,7 @@ from sklearn.utils import resample
 from perturb import compare_edits, edits, load_dataset, read_table
 from perturb.report import style
 from perturb.studies.comparison.arms import FIXED, TUNED
-from perturb.studies.comparison.significance import across_data_sets
+from perturb.studies.comparison.result import across_data_sets
 
 sys.path.append(str(Path(__file__).parent / "benchmarks"))
 from recordings import record_rows

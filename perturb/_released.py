@@ -162,6 +162,7 @@ def _posterior_svc(state: State) -> State:
 
 def _conformal(state: State) -> State:
     first = vars(state.pop("first_"))
+    del state["signs_"]
     return state | {"coefficients_": first["coefficients"], "intercepts_": first["intercepts"]}
 
 

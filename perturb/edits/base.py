@@ -3,8 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import reduce
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -87,12 +86,13 @@ class Edit(Stored, BaseEstimator, ABC):
     what it learns on `self`. The matrices it receives are read-only.
     """
 
+    _is_repair: ClassVar[bool] = False  # whether it makes any matrix positive semidefinite
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        # A parent's shortcut does not hold for a method that has been replaced.
-        for method, shortcut in (("edit_train", "_leaves_valid"), ("edit_new", "_new_products")):
-            if method in vars(cls) and shortcut not in vars(cls):
-                setattr(cls, shortcut, getattr(Edit, shortcut))
+        if "edit_new" in vars(cls) and "_new_products" not in vars(cls):
+            # A parent's shortcut does not hold for a method that has been replaced.
+            cls._new_products = Edit._new_products  # type: ignore[method-assign]
 
     @abstractmethod
     def edit_train(self, K: Array, train: TrainingRows) -> Array:
@@ -127,10 +127,6 @@ class Edit(Stored, BaseEstimator, ABC):
         -------
         array of shape (m, n)
         """
-
-    def _leaves_valid(self, was_valid: bool) -> bool:
-        """Whether the edited matrix is positive semidefinite for sure, and so needs no test."""
-        return False
 
     def _new_products(self, K: Array, X: Array | None, columns: Array) -> Array:
         """``edit_new(K, X) @ columns``, which a linear edit can find with no new matrix."""
@@ -203,9 +199,6 @@ class Chain(Edit):
     def edit_new(self, K: Array, X: Array | None) -> Array:
         return _edit_new(self.steps_, K, X)
 
-    def _leaves_valid(self, was_valid: bool) -> bool:
-        return reduce(lambda valid, step: step._leaves_valid(valid), self.steps_, was_valid)
-
     def _new_products(self, K: Array, X: Array | None, columns: Array) -> Array:
         if not self.steps_ or type(self.steps_[-1])._new_products is Edit._new_products:
             return super()._new_products(K, X, columns)
@@ -254,7 +247,7 @@ def has_repair(edit: Edit) -> bool:
     """Whether some step makes any symmetric matrix positive semidefinite."""
     if isinstance(edit, Chain):
         return any(has_repair(as_edit(step)) for step in edit._listed())
-    return edit._leaves_valid(False)
+    return edit._is_repair
 
 
 def read_only(array: Array) -> Array:

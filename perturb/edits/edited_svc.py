@@ -161,6 +161,7 @@ class EditedSVC(KernelClassifier):
         require_room(len(kept), len(kept), matrices=3)
         self.kernel_: Kernel | None = None
         self._rows = noisy = None
+        names = self._feature_names()
         if is_precomputed(self.kernel):
             if noise_std is not None:
                 raise ValueError("noise_std needs input rows: pass them, with a kernel")
@@ -170,18 +171,16 @@ class EditedSVC(KernelClassifier):
             self.kernel_, self._rows = self._kernel_for(X), read_only(X[kept])
             K = expectations_of(self.kernel_).value(self._rows, self._rows)
             if noise_std is not None:
-                noisy = gaussian_rows(X, noise_std, "noise_std", columns=self._feature_names())[
-                    kept
-                ]
+                noisy = row_arrays(gaussian_rows(X, noise_std, "noise_std", columns=names)[kept])
         return K, TrainingRows(
             X=self._rows,
             y=read_only(y[kept]),
             weights=read_only(weights[kept]),
             kernel=self.kernel_,
             rng=generator_of(self.random_state),
-            _expected=row_arrays(noisy),
-            _carried=row_arrays(noisy),
-            _units=(0.0, 1.0, self._feature_names()),
+            _expected=noisy,
+            _carried=noisy,
+            _units=(0.0, 1.0, names),
         )
 
     def _pair_scores(self, X: ArrayLike) -> Array:
@@ -190,10 +189,11 @@ class EditedSVC(KernelClassifier):
             as_new_gram(X, "X", self.n_features_in_, type(self).__name__)
         return super()._pair_scores(X)
 
-    def _columns(self, X: Array) -> Array:
+    def _products(self, X: Array) -> Array:
         if self._rows is None:
-            return self.edit_.edit_new(X[:, self._kept], None)
-        return self.edit_.edit_new(expectations_of(self.kernel_).value(X, self._rows), X)
+            return self.edit_._new_products(X[:, self._kept], None, self._coefficients)
+        K = expectations_of(self.kernel_).value(X, self._rows)
+        return self.edit_._new_products(K, X, self._coefficients)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -211,21 +211,16 @@ class EditedGram:
     repaired: bool
 
 
-def edit_gram(
-    edit: Edit, K: Array, train: TrainingRows, *, repair: bool, is_valid: bool = False
-) -> EditedGram:
+def edit_gram(edit: Edit, K: Array, train: TrainingRows, *, repair: bool) -> EditedGram:
     """Apply a clone of `edit`. With `repair`, `Clip` joins the chain if it is needed.
 
-    The empty chain is never repaired: no edit must mean the matrix as it is. `is_valid` says that
-    `K` is known to be positive semidefinite.
+    The empty chain is never repaired: no edit must mean the matrix as it is.
     """
     if not np.isfinite(K).all():
         raise NotApplicable(f"{train.kernel!r} overflows on these rows: scale the features")
     chain = Chain(edit.steps if type(edit) is Chain else [edit])
     K = chain.edit_train(K, train)
-    found = (
-        0.0 if chain._leaves_valid(is_valid) or has_cholesky(K) else negativity(train.eigh(K)[0])
-    )
+    found = 0.0 if has_cholesky(K) else negativity(train.eigh(K)[0])
     repaired = bool(repair and found and chain.steps_)
     if repaired:
         chain.steps_.append(Clip())

@@ -17,28 +17,24 @@ from scipy.special import ndtr
 
 from perturb._checks import Array
 from perturb.expectations.base import Expectations
+from perturb.expectations.memory import require_room
 from perturb.expectations.nystrom import Basis, NystromFeatures, choose_basis
+from perturb.kernels.base import Kernel, expectations_of
 from perturb.kernels.rbf import RBFExpectations
+from perturb.models.classifier import fit_to_gram, needing_moments
 from perturb.models.gram import is_indefinite
 from perturb.models.machine import KernelMachine, class_pairs
 from perturb.noise import AffineMap, NoisyRows
 
 BASIS_SIZE = 192
 TOLERANCE = 1e-4
-MOST_STEPS = 200
+MAX_STEPS = 200
 
-# Each score gets this much spread of its own, in units of the margin, so that the loss stays
-# smooth where the noise is small. The larger values lead Newton's method to the last.
+# Each score gets this standard deviation too, in units of the margin, so that the loss stays
+# smooth where the noise is small. The larger values are a continuation path to the last.
 SMOOTHING = (1.0, 0.3, 0.1, 0.03, 0.01)
 _ROUGH_TOLERANCE = 3e-2  # for all but the last of them
-_HALVINGS = 40
-
-
-def require_feature_space(expectations: Expectations, X: Array, most_rows: int) -> None:
-    """Refuse a kernel that is indefinite on an even sample of the rows."""
-    some = X[:: -(-len(X) // most_rows)]
-    if is_indefinite(expectations.value(some, some)):
-        raise ValueError("it is indefinite, so has no feature space; EditedSVC can repair it")
+_MAX_HALVINGS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +50,7 @@ class Span:
 
     @classmethod
     def around(cls, expectations: Expectations, rows: NoisyRows) -> "Span":
-        """The span for rows with this noise. The median keeps it sharp past a few wild errors."""
+        """The span for rows with this noise. The median is robust to a few huge error bars."""
         gamma = expectations.gamma if isinstance(expectations, RBFExpectations) else 0.0
         return cls(2 * gamma * np.median(rows.var, axis=0))
 
@@ -82,34 +78,52 @@ class Span:
 
 
 class NoiseAwareProblem:
-    """The one-against-one problems of some noisy rows, ready to be solved for any costs."""
+    """The one-against-one problems of some noisy rows, ready to be solved for any C.
 
-    def __init__(
-        self, expectations: Expectations, rows: NoisyRows, codes: Array, basis_size: int
-    ) -> None:
-        require_feature_space(expectations, rows.X, basis_size)
-        self.span = Span.around(expectations, rows)
+    A solution has a coefficient for the function of `span` at each of `points`.
+    """
+
+    def __init__(self, kernel: Kernel, rows: NoisyRows, codes: Array, basis_size: int) -> None:
+        expectations = expectations_of(kernel)
+        self.span, self.points, self._codes = Span.around(expectations, rows), rows.X, codes
+        self._gram: Array | None = None
+        with needing_moments("NoiseAwareSVC", kernel):
+            some = _even_sample(rows.X, basis_size)
+            if is_indefinite(expectations.value(some, some)):
+                raise ValueError(
+                    "it is indefinite, so has no feature space; EditedSVC can repair it"
+                )
+        if rows.is_clean:  # the loss is the plain hinge, which libsvm minimises exactly
+            require_room(len(rows), len(rows))
+            self._gram = expectations.value(rows.X, rows.X)
+            return
         self._masks = [np.isin(codes, pair) for pair in class_pairs(int(codes.max()) + 1)]
-        self._pairs = [
-            _Pair(expectations, self.span, rows[np.flatnonzero(mask)], codes[mask], basis_size)
-            for mask in self._masks
-        ]
+        with needing_moments("NoiseAwareSVC", kernel):
+            self._pairs = [
+                _Pair(expectations, self.span, rows[np.flatnonzero(mask)], codes[mask], basis_size)
+                for mask in self._masks
+            ]
         points = [pair.basis.points for pair in self._pairs]
         self.points, places = np.unique(np.concatenate(points), axis=0, return_inverse=True)
         self._places = np.split(places.ravel(), np.cumsum([len(part) for part in points])[:-1])
 
     def solve(
-        self, costs: Array, *, tol: float = TOLERANCE, max_iter: int = MOST_STEPS
+        self, C: float, weights: Array, *, tol: float = TOLERANCE, max_iter: int = MAX_STEPS
     ) -> KernelMachine:
-        """The machine that scores the `values` of `span` at `points`."""
+        if self._gram is not None:
+            return fit_to_gram(self._gram, self._codes, C, weights)
         coefficients = np.zeros((len(self.points), len(self._pairs)))
         intercepts, steps, converged = np.zeros(len(self._pairs)), 0, True
         for at, pair in enumerate(self._pairs):
-            theta, taken, done = pair.solve(costs[self._masks[at]], tol, max_iter)
+            theta, taken, done = pair.solve(C * weights[self._masks[at]], tol, max_iter)
             coefficients[self._places[at], at] = pair.basis.whitening @ theta[:-1]
             intercepts[at] = theta[-1] - pair.centre @ theta[:-1]
             steps, converged = max(steps, taken), converged and done
         return KernelMachine(coefficients, intercepts, converged, steps)
+
+
+def _even_sample(X: Array, max_rows: int) -> Array:
+    return X[:: -(-len(X) // max_rows)]
 
 
 class _Pair:
@@ -126,31 +140,31 @@ class _Pair:
         self.centre = means.mean(axis=0)
         self._signed = self._signs[:, None] * np.column_stack([means - self.centre, np.ones(n)])
         # Damping that ignored a kernel of tiny values would stall the steps, and pass for the end.
-        some = rows.X[:: -(-n // basis_size)]
+        some = _even_sample(rows.X, basis_size)
         size = min(float(expectations.value(some, some).max()), 1.0)
         self._damping = 1e-7 * np.append(np.full(means.shape[1], size), 1.0)
 
     def solve(self, costs: Array, tol: float, max_iter: int) -> tuple[Array, int, bool]:
         """θ, the number of steps, and whether the last would gain under `tol` of the objective."""
         theta = np.zeros(self._signed.shape[1])
-        pulls = np.zeros((len(costs), len(theta) - 1))  # S_i w, by row
+        cov_w = np.zeros((len(costs), len(theta) - 1))  # S_i w, by row
         level = 0
         for steps in range(1, max_iter + 1):
             w, floor = theta[:-1], SMOOTHING[level] ** 2
-            gaps, variances = 1 - self._signed @ theta, (pulls @ w).clip(0) + floor
-            gradient, hessian = self._derivatives(w, gaps, np.sqrt(variances), pulls, costs)
+            slacks, variances = 1 - self._signed @ theta, (cov_w @ w).clip(0) + floor
+            gradient, hessian = self._derivatives(w, slacks, np.sqrt(variances), cov_w, costs)
             try:
                 factor = cho_factor(hessian, check_finite=False)
             except LinAlgError:  # kernel values so large that rounding has swamped the curvature
                 break
             step = -cho_solve(factor, gradient, check_finite=False)
-            turns = self._features.products(step[:-1])
-            along = _line(
-                costs, w, step[:-1], gaps, -self._signed @ step, variances, floor, pulls, turns
+            cov_step = self._features.products(step[:-1])
+            along = _line_objective(
+                costs, w, step[:-1], slacks, -self._signed @ step, variances, floor, cov_w, cov_step
             )
             start, gain = along(0.0), -gradient @ step
             length = _backtrack(along, start, gain)
-            theta, pulls = theta + length * step, pulls + length * turns
+            theta, cov_w = theta + length * step, cov_w + length * cov_step
             if level == len(SMOOTHING) - 1:
                 if gain <= tol * start:
                     return theta, steps, True
@@ -159,22 +173,22 @@ class _Pair:
         return theta, steps, False
 
     def _derivatives(
-        self, w: Array, gaps: Array, spreads: Array, pulls: Array, costs: Array
+        self, w: Array, slacks: Array, stds: Array, cov_w: Array, costs: Array
     ) -> tuple[Array, Array]:
-        z = gaps / spreads
+        z = slacks / stds
         # Far from the margin the density is cut off, before it sinks into slow subnormal numbers.
-        curvature = np.where(np.abs(z) < 8, costs * _density(z) / spreads, 0.0)
+        curvature = np.where(np.abs(z) < 8, costs * _density(z) / stds, 0.0)
         gradient = -(costs * ndtr(z)) @ self._signed
-        gradient[:-1] += w + curvature @ pulls
+        gradient[:-1] += w + curvature @ cov_w
 
         near = curvature > 0
         roots = np.sqrt(curvature[near])[:, None]
-        widening = pulls[near] * (roots / spreads[near, None])  # ∇σ
-        turning = self._signed[near] * roots  # −σ∇z
-        turning[:, :-1] += z[near, None] * widening
-        hessian = turning.T @ turning
+        std_gradients = cov_w[near] * (roots / stds[near, None])  # ∇σ
+        z_gradients = self._signed[near] * roots  # −σ∇z
+        z_gradients[:, :-1] += z[near, None] * std_gradients
+        hessian = z_gradients.T @ z_gradients
         hessian[:-1, :-1] += self._features.weighted_covariance(curvature)
-        hessian[:-1, :-1] += np.eye(len(w)) - widening.T @ widening
+        hessian[:-1, :-1] += np.eye(len(w)) - std_gradients.T @ std_gradients
         # Whitening magnifies rounding, and b has no curvature when no row is near the margin.
         hessian.flat[:: len(hessian) + 1] += (
             self._damping * costs.sum() + 1e-12 * hessian.diagonal()
@@ -182,31 +196,31 @@ class _Pair:
         return gradient, hessian
 
 
-def _line(
+def _line_objective(
     costs: Array,
     w: Array,
     direction: Array,
-    gaps: Array,
-    gap_rates: Array,
+    slacks: Array,
+    slack_rates: Array,
     variances: Array,
     floor: float,
-    pulls: Array,
-    turns: Array,
+    cov_w: Array,
+    cov_step: Array,
 ) -> Callable[[float], float]:
     """The objective along a step. Variances are quadratic in its length, so this costs O(n)."""
-    linear, quadratic = 2 * pulls @ direction, turns @ direction
+    linear, quadratic = 2 * cov_w @ direction, cov_step @ direction
 
     def objective(length: float) -> float:
-        moved, u = w + length * direction, gaps + length * gap_rates
-        spreads = np.sqrt(np.maximum(variances + length * (linear + length * quadratic), floor))
-        z = u / spreads
-        return float(moved @ moved / 2 + costs @ (u * ndtr(z) + spreads * _density(z)))
+        moved, u = w + length * direction, slacks + length * slack_rates
+        stds = np.sqrt(np.maximum(variances + length * (linear + length * quadratic), floor))
+        z = u / stds
+        return float(moved @ moved / 2 + costs @ (u * ndtr(z) + stds * _density(z)))
 
     return objective
 
 
 def _backtrack(objective: Callable[[float], float], start: float, gain: float) -> float:
-    lengths = (0.5**halvings for halvings in range(_HALVINGS))
+    lengths = (0.5**halvings for halvings in range(_MAX_HALVINGS))
     return next((t for t in lengths if objective(t) <= start - 0.2 * t * gain), 0.0)
 
 

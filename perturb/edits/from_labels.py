@@ -4,9 +4,8 @@ import numpy as np
 
 from perturb._checks import Array, as_number
 from perturb.edits.base import Edit, TrainingRows
-from perturb.models.classifier import fit_to_gram, step_limit
+from perturb.models.classifier import class_margins, fit_to_gram, step_limit
 from perturb.models.gram import feature_variance
-from perturb.models.machine import pair_signs
 
 
 class Conformal(Edit):
@@ -33,9 +32,7 @@ class Conformal(Edit):
     def edit_train(self, K: Array, train: TrainingRows) -> Array:
         self.strength_ = as_number(self.strength, "Conformal's strength", least=0)
         C = as_number(self.C, "Conformal's C", above=0)
-        classes = _classes(self, train)
-        codes = np.searchsorted(classes, train.y)
-        self.signs_ = pair_signs(len(classes))
+        codes = np.searchsorted(_classes(self, train), train.y)
         first = fit_to_gram(K, codes, C, train.weights, max_iter=step_limit(len(K)))
         self.coefficients_, self.intercepts_ = first.coefficients, first.intercepts
         self.converged_ = first.converged
@@ -45,13 +42,9 @@ class Conformal(Edit):
     def edit_new(self, K: Array, X: Array | None) -> Array:
         return K * np.outer(self._factors(K), self.factors_)
 
-    def _leaves_valid(self, was_valid: bool) -> bool:
-        return was_valid
-
     def _factors(self, K: Array) -> Array:
-        scores = K @ self.coefficients_ + self.intercepts_
-        leads = [(scores[:, side != 0] * side[side != 0]).min(axis=1) for side in self.signs_.T]
-        return np.exp(-self.strength_ * np.max(leads, axis=0) ** 2)
+        margins = class_margins(K @ self.coefficients_ + self.intercepts_)
+        return np.exp(-self.strength_ * margins.max(axis=1) ** 2)
 
 
 class LabelMix(Edit):
@@ -88,9 +81,6 @@ class LabelMix(Edit):
 
     def edit_new(self, K: Array, X: Array | None) -> Array:
         return self._mix(K, K @ self.regression_)
-
-    def _leaves_valid(self, was_valid: bool) -> bool:
-        return was_valid
 
     def _mix(self, K: Array, labels: Array) -> Array:
         return (1 - self.weight_) * K + self.weight_ * labels @ self.labels_.T

@@ -84,7 +84,7 @@ class _DriftEdit(_NoiseEdit):
             mean = expectations.pairs(a, b).mean.copy()
             if a is b:
                 np.fill_diagonal(mean, expectations.diagonal(a).mean)
-        # In this order a mean far smaller than the clean value avoids cancellation.
+        # This order avoids cancellation where the mean is far smaller than the clean value.
         return (K - self._sign * expectations.value(a.X, b.X)) + self._sign * mean
 
 

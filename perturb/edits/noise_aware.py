@@ -6,22 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_count, as_number
-from perturb.edits.expected_hinge import (
-    BASIS_SIZE,
-    MOST_STEPS,
-    TOLERANCE,
-    NoiseAwareProblem,
-    Span,
-    require_feature_space,
-)
-from perturb.expectations.memory import require_room
+from perturb.edits.expected_hinge import BASIS_SIZE, MAX_STEPS, TOLERANCE, NoiseAwareProblem, Span
 from perturb.kernels.base import Kernel, expectations_of
-from perturb.models.classifier import (
-    KernelClassifier,
-    constructor_noise,
-    fit_to_gram,
-    needing_moments,
-)
+from perturb.models.classifier import KernelClassifier, constructor_noise
 from perturb.noise import NoiseLike, gaussian_rows
 
 
@@ -73,7 +60,7 @@ class NoiseAwareSVC(KernelClassifier):
         class_weight: Any = None,
         basis_size: int = BASIS_SIZE,
         tol: float = TOLERANCE,
-        max_iter: int = MOST_STEPS,
+        max_iter: int = MAX_STEPS,
     ) -> None:
         self.kernel = kernel
         self.noise = noise
@@ -111,27 +98,17 @@ class NoiseAwareSVC(KernelClassifier):
         if self.noise is not None and noise_std is not None:
             raise ValueError("noise and noise_std both state the noise: give only one")
         X, y, weights = self._read(X, y, sample_weight)
+        noise, name = noise_std, "noise_std"
         if noise_std is None:
-            rows = gaussian_rows(
-                X, constructor_noise(self.noise, self), columns=self._feature_names()
-            )
-        else:
-            rows = gaussian_rows(X, noise_std, "noise_std", columns=self._feature_names())
-        self.kernel_ = self._kernel_for(X)
-        expectations, kept = expectations_of(self.kernel_), np.flatnonzero(weights)
-        rows, codes, weights = rows[kept], np.searchsorted(self.classes_, y[kept]), weights[kept]
-        if rows.is_clean:
-            require_room(len(rows), len(rows))
-            with needing_moments(type(self).__name__, self.kernel_):
-                require_feature_space(expectations, rows.X, basis_size)
-            self._blur, self._points = np.zeros(X.shape[1]), rows.X
-            self._keep(fit_to_gram(expectations.value(rows.X, rows.X), codes, C, weights))
-            return self
-        with needing_moments(type(self).__name__, self.kernel_):
-            problem = NoiseAwareProblem(expectations, rows, codes, basis_size)
+            noise, name = constructor_noise(self.noise, self), "noise"
+        rows = gaussian_rows(X, noise, name, columns=self._feature_names())
+        self.kernel_, kept = self._kernel_for(X), np.flatnonzero(weights)
+        codes = np.searchsorted(self.classes_, y[kept])
+        problem = NoiseAwareProblem(self.kernel_, rows[kept], codes, basis_size)
         self._blur, self._points = problem.span.blur, problem.points
-        self._keep(problem.solve(C * weights, tol=tol, max_iter=max_iter))
+        self._keep(problem.solve(C, weights[kept], tol=tol, max_iter=max_iter))
         return self
 
-    def _columns(self, X: Array) -> Array:
-        return Span(self._blur).values(expectations_of(self.kernel_), X, self._points)
+    def _products(self, X: Array) -> Array:
+        values = Span(self._blur).values(expectations_of(self.kernel_), X, self._points)
+        return values @ self._coefficients

@@ -8,7 +8,7 @@ from perturb._checks import Array, as_count, as_number
 from perturb.edits.base import Edit, TrainingRows
 from perturb.models.gram import feature_variance
 
-_NULL = 1e-12  # eigenvalues below this share of the largest are rounding
+_RANK_TOLERANCE = 1e-12  # eigenvalues below this share of the largest are rounding
 
 
 class _DiagonalEdit(Edit):
@@ -24,9 +24,6 @@ class _DiagonalEdit(Edit):
 
     def edit_new(self, K: Array, X: Array | None) -> Array:
         return K
-
-    def _leaves_valid(self, was_valid: bool) -> bool:
-        return was_valid
 
 
 class Ridge(_DiagonalEdit):
@@ -53,14 +50,13 @@ class Ridge(_DiagonalEdit):
 class Shift(_DiagonalEdit):
     """K + |λ_min| I if the lowest eigenvalue is negative. New rows are unchanged."""
 
+    _is_repair = True
+
     def _amount(self, K: Array, train: TrainingRows) -> float:
         return max(-float(train.eigh(K)[0][0]), 0.0)
 
-    def _leaves_valid(self, was_valid: bool) -> bool:
-        return True
 
-
-class _Filter(Edit):
+class _SpectralFilter(Edit):
     """V diag(λ g) Vᵀ for gains g. New rows take the same linear map, K_new V diag(g) Vᵀ."""
 
     @abstractmethod
@@ -85,13 +81,10 @@ class _Filter(Edit):
         return self.base_ * K + (K @ self.vectors_ * self.excess_) @ self.vectors_.T
 
     def _new_products(self, K: Array, X: Array | None, columns: Array) -> Array:
-        return K @ _Filter.edit_new(self, columns.T, None).T  # the map is symmetric
-
-    def _leaves_valid(self, was_valid: bool) -> bool:
-        return was_valid
+        return K @ _SpectralFilter.edit_new(self, columns.T, None).T  # the map is symmetric
 
 
-class Truncate(_Filter):
+class Truncate(_SpectralFilter):
     """Keep the `rank` largest eigenvalues. New rows are projected onto their eigenvectors.
 
     Parameters
@@ -108,7 +101,7 @@ class Truncate(_Filter):
         return (np.arange(len(eigenvalues))[::-1] < rank).astype(float)
 
 
-class Power(_Filter):
+class Power(_SpectralFilter):
     """λ → sign(λ) |λ|^exponent. New rows take the linear map that does so to the training rows.
 
     Parameters
@@ -124,35 +117,36 @@ class Power(_Filter):
         exponent = as_number(self.exponent, "Power's exponent", above=0)
         sizes = np.abs(eigenvalues)
         return np.power(
-            sizes, exponent - 1, out=np.zeros(len(sizes)), where=sizes > _NULL * sizes.max()
+            sizes,
+            exponent - 1,
+            out=np.zeros(len(sizes)),
+            where=sizes > _RANK_TOLERANCE * sizes.max(),
         )
 
 
-class Clip(_Filter):
+class Clip(_SpectralFilter):
     """λ → max(λ, 0): the nearest valid Gram matrix. New rows lose the same directions.
 
     λ is each eigenvalue of the training rows' Gram matrix.
     """
 
+    _is_repair = True
+
     def _gains(self, eigenvalues: Array) -> Array:
         return np.where(_is_negative(eigenvalues), 0.0, 1.0)
 
-    def _leaves_valid(self, was_valid: bool) -> bool:
-        return True
 
-
-class Flip(_Filter):
+class Flip(_SpectralFilter):
     """λ → |λ|. New rows are reflected in the same directions.
 
     λ is each eigenvalue of the training rows' Gram matrix.
     """
 
+    _is_repair = True
+
     def _gains(self, eigenvalues: Array) -> Array:
         return np.where(_is_negative(eigenvalues), -1.0, 1.0)
 
-    def _leaves_valid(self, was_valid: bool) -> bool:
-        return True
-
 
 def _is_negative(eigenvalues: Array) -> Array:
-    return eigenvalues < -_NULL * np.abs(eigenvalues).max()
+    return eigenvalues < -_RANK_TOLERANCE * np.abs(eigenvalues).max()

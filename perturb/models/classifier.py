@@ -21,7 +21,7 @@ from perturb.kernels.conversion import svm_kernel
 from perturb.kernels.rbf import RBF
 from perturb.models.description import default_gamma, read_targets
 from perturb.models.gram import AS_FLOATS, check_fits_libsvm, masked_as_nan
-from perturb.models.machine import KernelMachine, class_scores, row_blocks, vote
+from perturb.models.machine import KernelMachine, class_pairs, class_scores, row_blocks, vote
 from perturb.models.solvers.libsvm import fit_libsvm
 from perturb.models.solvers.smo import fit_smo
 from perturb.noise import GaussianNoise, NoiseLike, NoisyRows, as_noise
@@ -89,8 +89,8 @@ class KernelClassifier(SupportVectorClassifier, ABC):
     """A one-against-one classifier on the columns of a kernel matrix."""
 
     @abstractmethod
-    def _columns(self, X: Array) -> Array:
-        """The matrix of new rows that the fitted machine scores."""
+    def _products(self, X: Array) -> Array:
+        """The matrix of new rows times the coefficients, shape (m, pairs)."""
 
     def decision_function(self, X: ArrayLike) -> Array:
         """Score rows as `SVC` does.
@@ -117,8 +117,20 @@ class KernelClassifier(SupportVectorClassifier, ABC):
         check_is_fitted(self)
         rows = as_floats(validate_data(self, masked_as_nan(X), reset=False, **AS_FLOATS), "X")
         blocks = (rows[block] for block in row_blocks(len(rows), len(self._coefficients)))
-        sums = [self._columns(block) @ self._coefficients for block in blocks]
-        return np.concatenate(sums) + self._intercepts
+        return np.concatenate(list(map(self._products, blocks))) + self._intercepts
+
+
+def class_margins(scores: Array) -> Array:
+    """Each class's score against its closest rival: (..., pairs) → (..., classes).
+
+    Only a class that beats every other has a positive margin.
+    """
+    n_classes = round((1 + np.sqrt(1 + 8 * scores.shape[-1])) / 2)
+    margins = np.full((*scores.shape[:-1], n_classes), np.inf)
+    for pair, (first, second) in enumerate(class_pairs(n_classes)):
+        margins[..., first] = np.minimum(margins[..., first], scores[..., pair])
+        margins[..., second] = np.minimum(margins[..., second], -scores[..., pair])
+    return margins
 
 
 def constructor_noise(

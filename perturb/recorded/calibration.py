@@ -9,8 +9,8 @@ from scipy.special import log_softmax
 from perturb._checks import Array
 
 # Normal priors on log a, log b, log κ and each class's log c. They matter only for small tables.
-_CENTRES = np.log([4.0, 1.0, 3.5, 1.0])
-_WIDTHS = np.array([1.5, 0.25, 1.0, 0.35])
+_PRIOR_MEANS = np.log([4.0, 1.0, 3.5, 1.0])
+_PRIOR_STDS = np.array([1.5, 0.25, 1.0, 0.35])
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,41 +25,47 @@ class Calibration:
     logs: Array  # of a, b, κ, and c for each class
 
     @classmethod
-    def fit(cls, margins: Array, wobbles: Array, codes: Array, weights: Array) -> "Calibration":
+    def fit(cls, margins: Array, margin_stds: Array, codes: Array, weights: Array) -> "Calibration":
         """The most probable parameters, from held-out rows: margins (n, classes), and s (n,)."""
         n_classes = margins.shape[1]
-        centres, widths = (np.repeat(part, [1, 1, 1, n_classes]) for part in (_CENTRES, _WIDTHS))
-        truth, gaps = np.eye(n_classes)[codes], _gaps(margins)
-        log_gaps = np.log(np.where(gaps > 0, gaps, 1.0))
+        means, stds = (
+            np.repeat(part, [1, 1, 1, n_classes]) for part in (_PRIOR_MEANS, _PRIOR_STDS)
+        )
+        truth, deficits = np.eye(n_classes)[codes], _deficits(margins)
+        log_deficits = np.log(np.where(deficits > 0, deficits, 1.0))
 
         def loss(logs: Array) -> tuple[float, Array]:
-            logits = cls(logs)._logits(margins, wobbles)
+            logits = cls(logs)._logits(margins, margin_stds)
             log_probabilities = log_softmax(logits, axis=1)
             by_class = weights[:, None] * (np.exp(log_probabilities) - truth) * logits
             by_row = by_class.sum(axis=1)
-            blur = np.exp(logs[2]) * wobbles**2
+            inflation = np.exp(logs[2]) * margin_stds**2
             gradient = np.r_[
                 by_row.sum(),
-                np.exp(logs[1]) * (by_class * log_gaps).sum(),
-                -by_row @ (blur / (1 + blur)) / 2,
+                np.exp(logs[1]) * (by_class * log_deficits).sum(),
+                -by_row @ (inflation / (1 + inflation)) / 2,
                 np.bincount(margins.argmax(axis=1), by_row, minlength=n_classes),
             ]
-            offsets = (logs - centres) / widths
+            offsets = (logs - means) / stds
             value = offsets @ offsets / 2 - weights @ (log_probabilities * truth).sum(axis=1)
-            return value, gradient + offsets / widths
+            return value, gradient + offsets / stds
 
-        bounds = np.column_stack([centres - 6 * widths, centres + 6 * widths])
-        return cls(minimize(loss, centres, jac=True, method="L-BFGS-B", bounds=bounds).x)
+        bounds = np.column_stack([means - 6 * stds, means + 6 * stds])
+        return cls(minimize(loss, means, jac=True, method="L-BFGS-B", bounds=bounds).x)
 
-    def log_probabilities(self, margins: Array, wobbles: Array) -> Array:
+    def log_probabilities(self, margins: Array, margin_stds: Array) -> Array:
         """Shape (n, classes)."""
-        return log_softmax(self._logits(margins, wobbles), axis=1)
+        return log_softmax(self._logits(margins, margin_stds), axis=1)
 
-    def _logits(self, margins: Array, wobbles: Array) -> Array:
-        slope, power, blur, *by_winner = np.exp(self.logs)
-        slopes = slope * np.take(by_winner, margins.argmax(axis=1)) / np.sqrt(1 + blur * wobbles**2)
-        return -slopes[:, None] * _gaps(margins) ** power
+    def _logits(self, margins: Array, margin_stds: Array) -> Array:
+        slope, power, inflation, *by_winner = np.exp(self.logs)
+        slopes = (
+            slope
+            * np.take(by_winner, margins.argmax(axis=1))
+            / np.sqrt(1 + inflation * margin_stds**2)
+        )
+        return -slopes[:, None] * _deficits(margins) ** power
 
 
-def _gaps(margins: Array) -> Array:
+def _deficits(margins: Array) -> Array:
     return (margins.max(axis=1, keepdims=True) - margins) / 2

@@ -23,7 +23,7 @@ from perturb.recorded.limits import LimitedRows, censored_moments, with_limits
 from perturb.recorded.mixture import Mixture, fit_mixture
 
 _SCORING_STEPS = 30
-_MOST_FEATURES = 2000  # each step of the fit factorises d × d matrices
+_MAX_FEATURES = 2000  # each step of the fit factorises d × d matrices
 
 
 def fit_prior(rows: NoisyRows, *, components: int | None = None, rng: Seed = 0) -> "Prior":
@@ -32,10 +32,10 @@ def fit_prior(rows: NoisyRows, *, components: int | None = None, rng: Seed = 0) 
     `components` is the number of Gaussians. By default, mixtures of 1, 2, 4, ... are averaged for
     as long as held-out rows favour it. A feature that never varies is taken to be constant.
     """
-    if rows.X.shape[1] > _MOST_FEATURES:
+    if rows.X.shape[1] > _MAX_FEATURES:
         raise ValueError(
             f"X has {rows.X.shape[1]:,} features, and deconvolution takes at most "
-            f"{_MOST_FEATURES:,}: select or bin them first"
+            f"{_MAX_FEATURES:,}: select or bin them first"
         )
     if components is not None and as_count(components, "n_components") > len(rows):
         raise ValueError(f"n_components must be at most the number of rows, {len(rows)}")

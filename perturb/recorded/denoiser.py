@@ -67,7 +67,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, DeconvolvingEstimator):
         given, ``>`` or -1 where it is over. For a data frame, what `read_table` takes, such as
         ``"l_{}"``. ``"stacked"`` means that X ends with a flag for each feature.
     noise : GaussianNoise, float or array of shape (d,), optional
-        Noise that all rows share, in place of `errors`. With neither, only gaps are filled.
+        Noise that all rows share, in place of `errors`. With neither, only missing values change.
     n_components : int, optional
         The number of Gaussians. By default held-out rows choose it; 1 is quickest.
     random_state : int, RandomState, Generator or None

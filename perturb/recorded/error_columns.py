@@ -62,7 +62,7 @@ class ErrorColumns:
             std = np.column_stack([self._std(X, column) for column in self.features])
             var = np.where(std <= LARGEST_STD, std, np.inf) ** 2
             values = np.where(np.isinf(var), np.nan, values)
-            rows = NoisyRows(values, var[:1] if (var == var[0]).all() else var)
+            rows = NoisyRows.with_variances(values, var)
         else:
             finite = np.where(np.isfinite(values), values, 0.0)
             rows = gaussian_rows(finite, self.noise, columns=self.names).around(values)

@@ -9,7 +9,7 @@ import numpy as np
 from perturb._checks import Array
 from perturb.noise import NoisyRows
 
-_NEGLIGIBLE = 1e-12  # a row's share in a component. In a mixture most are, and are skipped
+_MIN_RESPONSIBILITY = 1e-12  # in a mixture most rows are below it, and are skipped
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,8 +117,8 @@ class Marginal(ABC):
         prior = self.component
         offsets = white[:, 0, : prior.loadings.shape[1]] @ prior.loadings.T
         offsets += white[:, 1] * np.sqrt(prior.uniqueness)
-        surprise = self._residuals[rows] - offsets - noise
-        return prior.mean + offsets + prior.times(self._solve(surprise, rows))
+        innovation = self._residuals[rows] - offsets - noise
+        return prior.mean + offsets + prior.times(self._solve(innovation, rows))
 
 
 class _DenseMarginal(Marginal):
@@ -175,7 +175,7 @@ class _LowRankMarginal(Marginal):
         return left * uniqueness + left**2 * shared
 
     def _weighted_precision(self, weights: Array) -> Array:
-        used, d = weights > _NEGLIGIBLE, len(self.component.mean)
+        used, d = weights > _MIN_RESPONSIBILITY, len(self.component.mean)
         weighted = np.multiply(self.component.loadings.T, self._diagonal[used, None, :], order="C")
         solved = (weights[used, None, None] * self._factor_covariances[used]) @ weighted
         correction = weighted.reshape(-1, d).T @ solved.reshape(-1, d)

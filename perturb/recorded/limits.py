@@ -1,4 +1,4 @@
-"""Limits: values of which we know only that the truth lies on one side of a bound.
+"""Limits, or censored values: we know only that the truth lies on one side of a bound.
 
 Under one Gaussian, such a row's posterior is a truncated Gaussian. Expectation propagation
 replaces each limit by a Gaussian site, which acts as one more recorded value. The moments, the
@@ -15,10 +15,10 @@ from perturb._checks import Array
 from perturb.noise import NoisyRows
 from perturb.recorded.gaussian import Component, Marginal
 
-_SWEEPS = 4
-_FARTHEST = 1e3  # standard deviations from a bound, past which its moments lose their digits
-_LEAST_SHRINKAGE = 1e-12
-_CENSORED_STEPS = 100
+_EP_SWEEPS = 4
+_MAX_Z = 1e3  # standard deviations from a bound, past which the moments suffer cancellation
+_MIN_SHRINKAGE = 1e-12
+_EM_STEPS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +51,9 @@ def _truncation(mean: Array, variance: Array, bounds: Array, sides: Array) -> tu
 
     Truncation moves the mean by λ of them, and takes the share λ(λ + z) of the variance.
     """
-    z = (sides * (bounds - mean) / np.sqrt(variance)).clip(-_FARTHEST, _FARTHEST)
+    z = (sides * (bounds - mean) / np.sqrt(variance)).clip(-_MAX_Z, _MAX_Z)
     hazard = np.sqrt(2 / np.pi) / erfcx(-z / np.sqrt(2))
-    return z, hazard, (hazard * (hazard + z)).clip(_LEAST_SHRINKAGE, 1 - _FARTHEST**-2)
+    return z, hazard, (hazard * (hazard + z)).clip(_MIN_SHRINKAGE, 1 - _MAX_Z**-2)
 
 
 def censored_moments(rows: LimitedRows, centre: Array, spread: Array) -> tuple[Array, Array]:
@@ -66,7 +66,7 @@ def censored_moments(rows: LimitedRows, centre: Array, spread: Array) -> tuple[A
     sides, is_measured = rows.sides[:, used], np.isfinite(values) & np.isfinite(var)
     values, var = np.where(is_measured, values, 0.0), np.where(is_measured, var, np.inf)
     mean, variance = np.zeros(used.sum()), np.ones(used.sum())
-    for _ in range(_CENSORED_STEPS):
+    for _ in range(_EM_STEPS):
         _, hazard, shrinkage = _truncation(mean, variance, bounds, sides)
         gains = variance / (variance + var)
         shifts = np.where(sides, -sides * np.sqrt(variance) * hazard, gains * (values - mean))
@@ -110,7 +110,7 @@ class _LimitedMarginal(Marginal):
         precisions, shifts = np.zeros(mean.shape), np.zeros(mean.shape)
         self._cavity_means, self._cavity_variances = mean.copy(), np.ones(mean.shape)
         has_several = (np.count_nonzero(self._sides, axis=1) > 1).any()
-        for j in list(range(mean.shape[1])) * (_SWEEPS if has_several else 1):
+        for j in list(range(mean.shape[1])) * (_EP_SWEEPS if has_several else 1):
             column, side = covariance[:, :, j].copy(), self._sides[:, j]
             variance = 1 / (1 / column[:, j] - precisions[:, j])
             centre = variance * (mean[:, j] / column[:, j] - shifts[:, j])

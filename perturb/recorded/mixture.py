@@ -21,10 +21,10 @@ _BLOCK_ENTRIES = 1 << 22
 _SINGLE_RANK, _MIXTURE_RANK = 24, 8  # many Gaussians share the rows, so each affords fewer factors
 _POOLING = 10.0  # rows' worth of the pooled covariance in each component's own
 _SIZES = (2, 4, 8, 16)
-_ROWS_A_COMPONENT, _ROWS_A_FACTOR = 15, 15
-_SEARCH_ROWS = 4000  # the sizes are chosen on so many. The last steps use every row
+_MIN_ROWS_PER_COMPONENT, _ROWS_PER_FACTOR = 15, 15
+_MAX_SEARCH_ROWS = 4000  # the sizes are chosen on so many. The last steps use every row
 _STEPS, _SEARCH_STEPS, _LAST_STEPS = 30, 8, 2
-_LEAST_GAIN = 2.0  # in the held-out log-likelihood, for a larger mixture to be kept
+_MIN_GAIN = 2.0  # in the held-out log-likelihood, for a larger mixture to be kept
 _TOLERANCE = 1e-4  # in the log-likelihood of a row
 
 
@@ -62,15 +62,15 @@ class Mixture:
 def fit_mixture(rows: NoisyRows, size: int | None, rng: np.random.Generator) -> Mixture:
     """A mixture of `size` Gaussians, or with None an average of mixtures of growing size."""
     shrinkage = _shrinkage(rows)
-    sample = rows[rng.permutation(len(rows))[:_SEARCH_ROWS]]
-    if size is None and len(sample) >= 2 * _SIZES[0] * _ROWS_A_COMPONENT:
+    sample = rows[rng.permutation(len(rows))[:_MAX_SEARCH_ROWS]]
+    if size is None and len(sample) >= 2 * _SIZES[0] * _MIN_ROWS_PER_COMPONENT:
         members, shares = _search(sample, shrinkage, rng)
     else:
-        fitted = _single(sample, shrinkage)
+        fitted = _single_gaussian(sample, shrinkage)
         if size is not None and size > 1:
-            fitted = _improve(_split(fitted, sample, size, rng), sample, shrinkage, _STEPS)
+            fitted = _em_steps(_kmeans_start(fitted, sample, size, rng), sample, shrinkage, _STEPS)
         members, shares = [fitted], np.ones(1)
-    members = [_improve(member, rows, shrinkage, _LAST_STEPS) for member in members]
+    members = [_em_steps(member, rows, shrinkage, _LAST_STEPS) for member in members]
     weights = [share * member.weights for share, member in zip(shares, members, strict=True)]
     components = (component for member in members for component in member.components)
     return Mixture(np.concatenate(weights), tuple(components))
@@ -81,23 +81,25 @@ def _search(
 ) -> tuple[list[Mixture], Array]:
     """Mixtures of growing size, and the shares that serve a held-out quarter of the rows best."""
     held_out, rows = rows[: len(rows) // 4], rows[len(rows) // 4 :]
-    members = [_single(rows, shrinkage)]
+    members = [_single_gaussian(rows, shrinkage)]
     scores = [members[0].log_likelihood(held_out)]
     shares, best, failures = np.ones(1), scores[0].sum(), 0
     for size in _SIZES:
-        if size * _ROWS_A_COMPONENT > len(rows) or failures == 2:
+        if size * _MIN_ROWS_PER_COMPONENT > len(rows) or failures == 2:
             break
-        member = _improve(_split(members[0], rows, size, rng), rows, shrinkage, _SEARCH_STEPS)
+        member = _em_steps(
+            _kmeans_start(members[0], rows, size, rng), rows, shrinkage, _SEARCH_STEPS
+        )
         score = member.log_likelihood(held_out)
-        tried, total = _stack(np.column_stack([*scores, score]))
-        if total > best + _LEAST_GAIN:
+        tried, total = _stacking_weights(np.column_stack([*scores, score]))
+        if total > best + _MIN_GAIN:
             members, scores, shares, best = [*members, member], [*scores, score], tried, total
         else:
             failures += 1
     return members, shares
 
 
-def _stack(scores: Array) -> tuple[Array, float]:
+def _stacking_weights(scores: Array) -> tuple[Array, float]:
     """The shares s that maximise Σᵢ log Σⱼ sⱼ exp(scoreᵢⱼ), with a row more each; and that sum."""
     shares = np.full(scores.shape[1], 1 / scores.shape[1])
     for _ in range(_STEPS):
@@ -134,16 +136,16 @@ def _rank(rows: NoisyRows) -> int:
     lengths = np.linalg.norm(values, axis=0)
     spectrum = np.linalg.svd(values / np.where(lengths > 0, lengths, 1.0), compute_uv=False)
     clear = np.count_nonzero(spectrum > 1 + np.sqrt(d / n))
-    return int(min(max(clear + 1, n // _ROWS_A_FACTOR), _SINGLE_RANK, d))
+    return int(min(max(clear + 1, n // _ROWS_PER_FACTOR), _SINGLE_RANK, d))
 
 
-def _single(rows: NoisyRows, shrinkage: float) -> Mixture:
+def _single_gaussian(rows: NoisyRows, shrinkage: float) -> Mixture:
     d = rows.X.shape[1]
     start = Component(np.zeros(d), np.zeros((d, _rank(rows))), np.ones(d))
-    return _improve(Mixture(np.ones(1), (start,)), rows, shrinkage, _STEPS)
+    return _em_steps(Mixture(np.ones(1), (start,)), rows, shrinkage, _STEPS)
 
 
-def _split(single: Mixture, rows: NoisyRows, size: int, rng: np.random.Generator) -> Mixture:
+def _kmeans_start(single: Mixture, rows: NoisyRows, size: int, rng: np.random.Generator) -> Mixture:
     """A start for EM: k-means of the rows' posterior means, each with the single covariance."""
     points = np.concatenate([only.posterior_means() for _, (only,), _ in single.blocks(rows)])
     centres, _ = kmeans_plusplus(points, size, random_state=rng.integers(2**31))
@@ -161,11 +163,11 @@ def _split(single: Mixture, rows: NoisyRows, size: int, rng: np.random.Generator
     return Mixture(np.full(size, 1 / size), tuple(components))
 
 
-def _improve(mixture: Mixture, rows: NoisyRows, shrinkage: float, steps: int) -> Mixture:
+def _em_steps(mixture: Mixture, rows: NoisyRows, shrinkage: float, steps: int) -> Mixture:
     """Steps of EM. Covariances are shrunk to the pooled one, and that to the identity."""
     identity, before = np.eye(rows.X.shape[1]), -np.inf
     for _ in range(steps):
-        counts, means, scatters, likelihood = _expected_moments(mixture, rows)
+        counts, means, scatters, likelihood = _e_step(mixture, rows)
         pooled = (scatters.sum(axis=0) + shrinkage * identity) / (len(rows) + shrinkage)
         covariances = pooled[None]
         if len(counts) > 1:
@@ -178,7 +180,7 @@ def _improve(mixture: Mixture, rows: NoisyRows, shrinkage: float, steps: int) ->
     return mixture
 
 
-def _expected_moments(mixture: Mixture, rows: NoisyRows) -> tuple[Array, Array, Array, float]:
+def _e_step(mixture: Mixture, rows: NoisyRows) -> tuple[Array, Array, Array, float]:
     """The true rows' count, mean and scatter in each component, and the mean log-likelihood.
 
     With responsibilities q, the scatter about the old mean is Σ q (V + V (u uᵀ − P) V).

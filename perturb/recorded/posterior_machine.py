@@ -15,15 +15,15 @@ from numpy.polynomial.hermite_e import hermegauss
 from perturb._checks import Array
 from perturb.expectations.memory import require_room
 from perturb.kernels.base import Kernel, expectations_of
-from perturb.models.classifier import fit_to_gram
-from perturb.models.machine import KernelMachine, class_pairs, row_blocks
+from perturb.models.classifier import class_margins, fit_to_gram
+from perturb.models.machine import KernelMachine, row_blocks
 from perturb.noise import NoisyRows
 from perturb.recorded.calibration import Calibration
 from perturb.recorded.deconvolution import Prior, fixed_draws
 
-_WOBBLE_DRAWS, _FLIP_DRAWS = 32, 256
-_REPEAT_NODES = 6
-_CALIBRATION_ROWS = 2000
+_MARGIN_DRAWS, _FLIP_DRAWS = 32, 256
+_HERMITE_NODES = 6
+_MAX_CALIBRATION_ROWS = 2000
 _MANY_FOLDS, _FEW_FOLDS = 10, 3  # a small table's machine changes more when it loses rows
 
 
@@ -43,16 +43,9 @@ class LabelledPosteriors:
 
     @cached_property
     def costs(self) -> Array:
-        """Each row's weight over (1 + 4v)², for its mean posterior variance v in standard units.
-
-        Every class keeps its total, so that one which is measured worse does not lose ground.
-        """
-        varying = self.prior.spread > 0
-        variance = self.prior.posterior(self.rows).variance
-        relative = variance[:, varying] / self.prior.spread[varying] ** 2
-        precisions = (1 + 4 * relative.sum(axis=1) / max(varying.sum(), 1)) ** -2
-        means = np.bincount(self.codes, precisions) / np.bincount(self.codes)
-        return self.weights * precisions / means[self.codes]
+        """Each row's bound on its dual variable, over C."""
+        variances = self.prior.posterior(self.rows).variance
+        return precision_weights(self.prior, variances, self.codes, self.weights)
 
     def gram(self, kernel: Kernel) -> Array:
         """Shape (n, n)."""
@@ -72,24 +65,23 @@ class LabelledPosteriors:
             yield replace(machine, coefficients=coefficients)
 
 
+def precision_weights(prior: Prior, variances: Array, codes: Array, weights: Array) -> Array:
+    """Each row's weight over (1 + 4v)², for its mean posterior variance v in standard units.
+
+    Every class keeps its total, so that one which is measured worse does not lose ground.
+    """
+    varying = prior.spread > 0
+    relative = variances[:, varying] / prior.spread[varying] ** 2
+    precisions = (1 + 4 * relative.sum(axis=1) / max(varying.sum(), 1)) ** -2
+    means = np.bincount(codes, precisions) / np.bincount(codes)
+    return weights * precisions / means[codes]
+
+
 def class_folds(codes: Array, count: int, rng: np.random.Generator) -> list[Array]:
     """Up to `count` stratified folds. A class's only row is in none, so every fit has it."""
     order = np.lexsort((rng.random(len(codes)), codes))
     order = order[np.bincount(codes)[codes[order]] > 1]
     return [order[start::count] for start in range(min(count, len(order)))]
-
-
-def class_margins(scores: Array) -> Array:
-    """Each class's score against its closest rival: (..., pairs) → (..., classes).
-
-    Only a class that beats every other has a positive margin.
-    """
-    n_classes = round((1 + np.sqrt(1 + 8 * scores.shape[-1])) / 2)
-    margins = np.full((*scores.shape[:-1], n_classes), np.inf)
-    for pair, (first, second) in enumerate(class_pairs(n_classes)):
-        margins[..., first] = np.minimum(margins[..., first], scores[..., pair])
-        margins[..., second] = np.minimum(margins[..., second], -scores[..., pair])
-    return margins
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,11 +109,13 @@ class PosteriorMachine:
             return cls(train.prior, machine.on_rows(train.points, expectations_of(kernel), None))
 
         whole = on_support(fit_to_gram(K, train.codes, C, train.costs, max_iter=max_iter))
-        folds = class_folds(train.codes, _MANY_FOLDS if n <= _CALIBRATION_ROWS else _FEW_FOLDS, rng)
+        folds = class_folds(
+            train.codes, _MANY_FOLDS if n <= _MAX_CALIBRATION_ROWS else _FEW_FOLDS, rng
+        )
         machines = map(on_support, train.held_out_machines(K, folds, C, max_iter))
-        chosen = rng.permutation(n) < _CALIBRATION_ROWS
-        draws = fixed_draws(train.prior.posterior(train.rows[chosen]), _WOBBLE_DRAWS)
-        margins, wobbles = np.zeros((n, train.codes.max() + 1)), np.zeros(n)
+        chosen = rng.permutation(n) < _MAX_CALIBRATION_ROWS
+        draws = fixed_draws(train.prior.posterior(train.rows[chosen]), _MARGIN_DRAWS)
+        margins, margin_stds = np.zeros((n, train.codes.max() + 1)), np.zeros(n)
         weights, places = np.zeros(n), chosen.cumsum() - 1
         for fold, machine in zip(folds, machines, strict=True):
             fold = fold[chosen[fold]]
@@ -129,9 +123,11 @@ class PosteriorMachine:
                 continue
             means = train.prior.centre + train.prior.spread * train.points[fold]
             margins[fold] = machine._margins_at(means)
-            wobbles[fold] = machine._wobbles(margins[fold], draws[:, places[fold]])
+            margin_stds[fold] = machine._margin_stds(margins[fold], draws[:, places[fold]])
             weights[fold] = train.weights[fold] / train.weights.mean()
-        return replace(whole, calibration=Calibration.fit(margins, wobbles, train.codes, weights))
+        return replace(
+            whole, calibration=Calibration.fit(margins, margin_stds, train.codes, weights)
+        )
 
     def margins(self, rows: NoisyRows) -> Array:
         """The `class_margins` at each row's posterior mean, shape (n, classes)."""
@@ -142,8 +138,8 @@ class PosteriorMachine:
         assert self.calibration is not None
         return np.concatenate(
             [
-                self.calibration.log_probabilities(margins, self._wobbles(margins, draws))
-                for margins, draws in self._margins_and_draws(rows, _WOBBLE_DRAWS)
+                self.calibration.log_probabilities(margins, self._margin_stds(margins, draws))
+                for margins, draws in self._margins_and_draws(rows, _MARGIN_DRAWS)
             ]
         )
 
@@ -164,22 +160,22 @@ class PosteriorMachine:
         (n, d), is an approximation for ranking a row's values.
         """
         assert self.calibration is not None
-        nodes, weights = hermegauss(_REPEAT_NODES)
+        nodes, weights = hermegauss(_HERMITE_NODES)
         d, effects = rows.X.shape[1], []
-        for block in _blocks(rows, _REPEAT_NODES * d):
+        for block in _blocks(rows, _HERMITE_NODES * d):
             posterior = self.prior.posterior(block)
             std = np.sqrt(np.einsum("nii->ni", posterior.covariance))
             moves = posterior.covariance / np.where(std > 0, std, np.inf)[:, :, None]
             before = self._margins_at(posterior.mean)
             after = self._margins_at(posterior.mean[:, None] + np.multiply.outer(nodes, moves))
             winners = before.argmax(axis=1)
-            now = self._sharp_probabilities(before, winners)
-            then = self._sharp_probabilities(after, winners[:, None])
+            now = self._exact_row_probabilities(before, winners)
+            then = self._exact_row_probabilities(after, winners[:, None])
             changes = np.tensordot(weights / weights.sum(), np.abs(then - now[:, None]), 1)
             effects.append(np.where(std > 0, changes, 0.0))
         return np.concatenate(effects)
 
-    def _sharp_probabilities(self, margins: Array, classes: Array) -> Array:
+    def _exact_row_probabilities(self, margins: Array, classes: Array) -> Array:
         """The probabilities of `classes` for exact rows with these margins."""
         assert self.calibration is not None
         flat = margins.reshape(-1, margins.shape[-1])
@@ -192,7 +188,7 @@ class PosteriorMachine:
             posterior = self.prior.posterior(block)
             yield self._margins_at(posterior.mean), fixed_draws(posterior, count)
 
-    def _wobbles(self, margins: Array, draws: Array) -> Array:
+    def _margin_stds(self, margins: Array, draws: Array) -> Array:
         """The root-mean-square change of the winner's margin over the draws, shape (n,)."""
         squares = ((self._margins_at(draws) - margins) ** 2).mean(axis=0)
         return np.sqrt(squares[np.arange(len(margins)), margins.argmax(axis=1)])

@@ -13,7 +13,7 @@ from perturb._checks import Array
 from perturb.noise import NoisyRows
 from perturb.recorded.deconvolution import fit_prior
 
-_FEWEST_FOR_OWN_PRIOR = 20  # a smaller class cannot show a shape of its own
+_MIN_ROWS_FOR_OWN_PRIOR = 20  # a smaller class cannot show a shape of its own
 _SEPARATIONS = np.logspace(-1, 6, 22)
 _JITTER = 1e-9  # exact features may be collinear
 
@@ -43,7 +43,7 @@ def draw_true_rows(rows: NoisyRows, y: Array, count: int, rng: np.random.Generat
     residuals = rows.around(rows.X - centres)
     draws = centres + fit_prior(residuals, components=1).posterior(residuals).sample(rng, count)
     for index, prior in zip(members, priors, strict=True):
-        if len(index) >= _FEWEST_FOR_OWN_PRIOR:
+        if len(index) >= _MIN_ROWS_FOR_OWN_PRIOR:
             draws[1::2, index] = prior.posterior(rows[index]).sample(rng, count // 2)
     varies = rows.spread > 0
     if varies.any():

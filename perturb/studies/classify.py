@@ -13,7 +13,7 @@ from perturb._parallel import one_blas_thread, run_tasks, stream
 from perturb.data.dataset import class_counts, values_and_sides
 from perturb.data.objects import TrainingAndNew
 from perturb.kernels.rbf import RBF
-from perturb.models.classifier import default_kernel, step_limit
+from perturb.models.classifier import class_margins, default_kernel, step_limit
 from perturb.models.description import read_targets
 from perturb.models.solvers.libsvm import MOST_LIBSVM_STEPS
 from perturb.noise import GaussianNoise, NoisyRows, gaussian_rows
@@ -23,7 +23,6 @@ from perturb.recorded.posterior_machine import (
     LabelledPosteriors,
     PosteriorMachine,
     class_folds,
-    class_margins,
 )
 from perturb.studies.records import (
     ClassifierSettings,

@@ -67,7 +67,7 @@ def test_repeating_the_named_measurement_does_most_good(fitted):
     classes = model.predict(new.X)
 
     def probability(X):
-        return model._machine()._sharp_probabilities(
+        return model._machine()._exact_row_probabilities(
             model._machine().margins(model._rows(X)), classes
         )
 
@@ -151,9 +151,9 @@ def test_a_search_fits_one_mixture_a_fold(record, tmp_path):
 
 def test_calibration_recovers_the_law_that_made_the_labels(monkeypatch):
     rng, n = np.random.default_rng(0), 8000
-    margins, wobbles = rng.normal(size=(n, 3)), rng.exponential(0.5, n)
+    margins, margin_stds = rng.normal(size=(n, 3)), rng.exponential(0.5, n)
     law = Calibration(np.log([2.5, 1.3, 6.0, 1.4, 1.0, 0.7]))
-    truth = np.exp(law.log_probabilities(margins, wobbles))
+    truth = np.exp(law.log_probabilities(margins, margin_stds))
     codes = (rng.random((n, 1)) > truth.cumsum(axis=1)).sum(axis=1)
     minimize = calibration.minimize
 
@@ -163,7 +163,9 @@ def test_calibration_recovers_the_law_that_made_the_labels(monkeypatch):
         return minimize(loss, start, **options)
 
     monkeypatch.setattr(calibration, "minimize", checked)
-    found = Calibration.fit(margins, wobbles, codes, np.ones(n)).log_probabilities(margins, wobbles)
+    found = Calibration.fit(margins, margin_stds, codes, np.ones(n)).log_probabilities(
+        margins, margin_stds
+    )
     assert np.abs(np.exp(found) - truth).mean() < np.sqrt(6 / n) / 2  # six parameters from n labels
 
 

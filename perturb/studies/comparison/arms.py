@@ -1,10 +1,11 @@
-"""Which methods are compared, and which settings each may try."""
+"""The methods that are compared: how each trains, and which settings it may try."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from math import isqrt
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from sklearn.base import clone
@@ -12,31 +13,41 @@ from sklearn.model_selection import ParameterGrid
 
 from perturb import edits
 from perturb._checks import Array
-from perturb.edits.base import Chain, Edit, as_edit, has_repair
-from perturb.studies.comparison.error_bars import (
-    ClippedValues,
-    MeanEmbedding,
-    OnEstimates,
-    PrecisionWeighted,
-    posteriors,
-    shrunk_values,
-)
-from perturb.studies.comparison.methods import (
-    Edited,
-    Method,
-    NoiseAware,
-    NoisyCopies,
-    RefittedIntercept,
-)
+from perturb.edits.base import Chain, Edit, as_edit
+from perturb.edits.edited_svc import edit_gram
+from perturb.edits.expected_hinge import NoiseAwareProblem
+from perturb.kernels.base import expectations_of
+from perturb.models.classifier import fit_many_to_gram, needing_moments
+from perturb.models.machine import KernelMachine, pair_signs
+from perturb.noise import NoisyRows
+from perturb.recorded.posterior_machine import precision_weights
+from perturb.studies.comparison.splits import Estimate, Split, Workspace
 
 FIXED, TUNED = "Clean, fixed", "Clean, tuned"
 INTERCEPT, COPIES, NOISE_AWARE = "Intercept refit", "Noisy copies", "NoiseAwareSVC"
-REPAIRS = ("Clip", "Flip", "Shift", "Truncate", "Ridge")  # the arms that mend a noisy matrix
+
+_BASIS_SIZE = 128  # under half the time of NoiseAwareSVC's default, for nearly the same error
+_INTERCEPT_DRAWS = 5
+_REPAIRS = (edits.Clip, edits.Flip, edits.Shift, edits.Truncate, edits.Ridge)  # of a noisy matrix
 
 
-class Variant(NamedTuple):
+class ScoredFit(NamedTuple):
+    """One fit, scored."""
+
+    error: float
+    converged: bool
+    indefinite: bool = False
+    repaired: bool = False
+
+
+# Fits the training rows at each C, and scores. What does not depend on C is done once.
+Method: TypeAlias = Callable[[Workspace, Sequence[float]], list[ScoredFit]]
+
+
+class Setting(NamedTuple):
     values: dict[str, Any]
     method: Method
+    edit: Edit | None = None  # the one that the method applies, if it is the arm's subject
 
 
 class Candidate(NamedTuple):
@@ -51,8 +62,24 @@ class Arm:
 
     name: str
     kind: str
-    settings: list[Variant]
-    is_users: bool = False
+    settings: list[Setting]
+    is_required: bool = False  # whether failing to run is an error, and not just a note
+    is_tuned: bool = True
+    is_repair: bool = False
+    is_noise_aware: bool = False
+
+
+@dataclass
+class ArmRecord:
+    """What became of one arm in one outer fold. The counts include the inner fits."""
+
+    error: float = np.nan
+    chosen: Candidate | None = None
+    fits: int = 0
+    unconverged: int = 0
+    indefinite: int = 0
+    repaired: bool = False
+    refusals: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -71,49 +98,53 @@ class Situation:
         return [0.5, 1.0, 0.25] if self.noisy_train else [1.0]
 
 
-def make_arms(wanted: Any, situation: Situation, copies: int) -> list[Arm]:
-    """The baselines, the controls, and the `wanted` edits or else all that apply."""
-    clean = [Variant({}, Edited(Chain([])))]
+# Which arms
+
+
+def make_arms(users: list[Arm] | None, situation: Situation, copies: int) -> list[Arm]:
+    """The baselines, the controls, and the user's arms or else all the edits that apply."""
+
+    def by_scale(method: Callable[..., list[ScoredFit]]) -> list[Setting]:
+        return [Setting({"scale": s}, partial(method, scale=s)) for s in situation.scales]
+
     arms = [
-        Arm(FIXED, "control", clean),
-        Arm(TUNED, "control", clean),
-        Arm(INTERCEPT, "control", [Variant({}, RefittedIntercept())]),
+        Arm(FIXED, "control", [Setting({}, _edited)], is_required=True, is_tuned=False),
+        Arm(TUNED, "control", [Setting({}, _edited)], is_required=True),
+        Arm(INTERCEPT, "control", [Setting({}, _refitted_intercept)]),
     ]
     if situation.noisy_train or situation.noisy_test:
-        settings = [Variant({"scale": s}, NoisyCopies(copies, s)) for s in situation.scales]
-        arms.append(Arm(COPIES, "control", settings))
+        arms.append(Arm(COPIES, "control", by_scale(partial(_noisy_copies, copies=copies))))
     if situation.noisy_test:
-        settings = [Variant({"scale": s}, NoiseAware(s)) for s in situation.scales]
-        arms.append(Arm(NOISE_AWARE, "edit", settings))
+        arms.append(Arm(NOISE_AWARE, "edit", by_scale(_noise_aware), is_noise_aware=True))
     if situation.recorded:
         arms += _recorded_arms()
-    if wanted is None:
+    if users is None:
         arms += [_edit_arm(edit, _short_name) for edit in _applicable_edits(situation)]
     else:
-        arms += [replace(arm, is_users=True) for arm in _users_arms(wanted)]
+        arms += [replace(arm, is_required=True) for arm in users]
     return _with_distinct_names(arms)
 
 
-def names_a_repair(wanted: Any) -> bool:
-    """Whether the user's own edits show that they expect an indefinite matrix."""
-    arms = [] if wanted is None else _users_arms(wanted)
-    methods = (setting.method for arm in arms for setting in arm.settings)
-    return any(isinstance(method, Edited) and has_repair(method.edit) for method in methods)
-
-
 def _recorded_arms() -> list[Arm]:
-    plain = Edited(Chain([]))
-    clipped = [Variant({"tail": t}, OnEstimates(ClippedValues(t), plain)) for t in (0.1, 0.03)]
+    """None of these lets a label change a row."""
+
+    def on(estimate: Estimate, **options: Any) -> Method:
+        return partial(_on_estimates, estimate=estimate, **options)
+
+    clipped = [
+        Setting({"tail": tail}, on(partial(_winsorised, tail=tail), deconvolved=False))
+        for tail in (0.1, 0.03)
+    ]
     methods: dict[str, Method] = {
-        "Posterior Gram": OnEstimates(posteriors, Edited(edits.ExpectedGram())),
-        "Posterior means": OnEstimates(posteriors, plain),
-        "PosteriorSVC": PrecisionWeighted(),
-        "Support measure machine": MeanEmbedding(),
+        "Posterior Gram": on(_posteriors, edit=edits.ExpectedGram()),
+        "Posterior means": on(_posteriors),
+        "PosteriorSVC": _precision_weighted,
+        "Support measure machine": _mean_embedding,
     }
     return [
         Arm("Clipped values", "control", clipped),
-        Arm("Shrunk values", "control", [Variant({}, OnEstimates(shrunk_values, plain))]),
-        *(Arm(name, "edit", [Variant({}, method)]) for name, method in methods.items()),
+        Arm("Shrunk values", "control", [Setting({}, on(_shrunk))]),
+        *(Arm(name, "edit", [Setting({}, method)]) for name, method in methods.items()),
     ]
 
 
@@ -143,7 +174,8 @@ def _applicable_edits(situation: Situation) -> list[Any]:
     ]
 
 
-def _users_arms(wanted: Any) -> list[Arm]:
+def read_arms(wanted: Any) -> list[Arm]:
+    """The arms of a user's `edits` argument."""
     if isinstance(wanted, Mapping):
         return [replace(_edit_arm(wanted[name], repr), name=str(name)) for name in wanted]
     if isinstance(wanted, Edit) or _has_grid(wanted):
@@ -162,11 +194,13 @@ def _has_grid(item: Any) -> bool:
 def _edit_arm(item: Any, name_of: Callable[[Edit], str]) -> Arm:
     given, grid = item if _has_grid(item) else (item, {})
     edit = as_edit(given, "each of edits")
-    settings = [
-        Variant(values, Edited(clone(edit).set_params(**values))) for values in ParameterGrid(grid)
-    ]
+    settings = []
+    for values in ParameterGrid(grid):
+        varied = clone(edit).set_params(**values)
+        settings.append(Setting(values, partial(_edited, edit=varied), varied))
     steps = edit.steps if isinstance(edit, Chain) else [edit]
-    return Arm(" + ".join(map(name_of, steps)) or "No edit", "edit", settings)
+    name = " + ".join(map(name_of, steps)) or "No edit"
+    return Arm(name, "edit", settings, is_repair=isinstance(edit, _REPAIRS))
 
 
 def _short_name(edit: Edit) -> str:
@@ -195,17 +229,17 @@ def candidates(arm: Arm, C: float, budget: int, *, tune_gamma: bool) -> list[Can
     Every arm has the same grid of C and gamma. An arm's own settings take turns along the grid's
     diagonals, so having settings buys it no more tries than the tuned baseline has.
     """
-    if arm.name == FIXED:
+    if not arm.is_tuned:
         return [Candidate(1.0, C, 0)]
     count = len(arm.settings)
-    if arm.is_users and count > budget:
+    if arm.is_required and count > budget:
         raise ValueError(
             f"edits gives {arm.name} {count} settings, but budget allows each arm {budget} tries: "
             f"raise budget to {count} or more, or shorten the grid"
         )
     widths = max(k for k in range(1, isqrt(budget) + 1) if budget % k == 0) if tune_gamma else 1
-    gammas = 4.0 ** _ladder(widths, below=2 / 3)
-    Cs = C * 10.0 ** _ladder(budget // widths, below=1 / 3 if tune_gamma else 3 / 4)
+    gammas = 4.0 ** _log_grid(widths, below=2 / 3)
+    Cs = C * 10.0 ** _log_grid(budget // widths, below=1 / 3 if tune_gamma else 3 / 4)
     stride = 1 if count <= len(Cs) else len(Cs)
     return [
         Candidate(float(gamma), float(cost), (i * stride + j) % count)
@@ -214,7 +248,142 @@ def candidates(arm: Arm, C: float, budget: int, *, tune_gamma: bool) -> list[Can
     ]
 
 
-def _ladder(count: int, *, below: float) -> Array:
+def _log_grid(count: int, *, below: float) -> Array:
     """Evenly spaced exponents that span 5 at most, with 0 first and that share of them below it."""
-    rungs = np.arange(count) - round(below * (count - 1))
-    return rungs[np.argsort(np.abs(rungs), kind="stable")] * min(1.0, 5 / max(count - 1, 1))
+    steps = np.arange(count) - round(below * (count - 1))
+    return steps[np.argsort(np.abs(steps), kind="stable")] * min(1.0, 5 / max(count - 1, 1))
+
+
+# How each trains
+
+
+def _edited(space: Workspace, Cs: Sequence[float], edit: Edit | None = None) -> list[ScoredFit]:
+    train = space.training_rows()
+    edited = edit_gram(as_edit(edit), space.K, train, repair=True)
+    machines = fit_many_to_gram(edited.K, space.codes, Cs, space.weights)
+    columns = np.hstack([machine.coefficients for machine in machines])
+    X = None if train.X is None else space.X_scored
+    sums = np.hsplit(edited.chain._new_products(space.K_scored, X, columns), len(machines))
+    return [
+        ScoredFit(
+            space.error(scores + machine.intercepts),
+            machine.converged and edited.chain.converged_,
+            edited.negativity > 0,
+            edited.repaired,
+        )
+        for machine, scores in zip(machines, sums, strict=True)
+    ]
+
+
+def _scored(
+    space: Workspace, machines: list[KernelMachine], K_scored: Array, K: Array | None = None
+) -> list[ScoredFit]:
+    """Score machines that were fitted with no repair, to `K` if it might be indefinite."""
+    indefinite = K is not None and space.is_indefinite(K)
+    return [ScoredFit(space.error(m.scores(K_scored)), m.converged, indefinite) for m in machines]
+
+
+def _refitted_intercept(space: Workspace, Cs: Sequence[float]) -> list[ScoredFit]:
+    """The clean SVM, with the intercepts that err least on its rows under the test noise."""
+    K, draws = space.K, 1
+    if not space.lacking.is_clean:
+        draws = _INTERCEPT_DRAWS
+        K = space.against_training(np.concatenate(space.lacking.sample(space.generator(), draws)))
+    signs = np.tile(pair_signs(len(space.classes))[:, space.codes], draws)
+    signed_weights = signs * np.tile(space.weights, draws)
+    machines = []
+    for machine in fit_many_to_gram(space.K, space.codes, Cs, space.weights):
+        shifts = list(map(best_threshold, machine.scores(K).T, signed_weights))
+        machines.append(replace(machine, intercepts=machine.intercepts - shifts))
+    return _scored(space, machines, space.K_scored, space.K)
+
+
+def best_threshold(scores: Array, signed_weights: Array) -> float:
+    """The cut with the least weight on its wrong side, and of those the nearest to 0.
+
+    A row of positive weight belongs above the cut, and one of negative weight below.
+    """
+    used = signed_weights != 0
+    levels, places = np.unique(scores[used], return_inverse=True)
+    losses = np.cumsum([0.0, *np.bincount(places, signed_weights[used])])
+    edges = np.concatenate([[-np.inf], levels, [np.inf]])
+    best = np.flatnonzero(losses <= losses.min() + 1e-9 * np.abs(signed_weights).max())
+    if ((edges[best] < 0) & (edges[best + 1] > 0)).any():
+        return 0.0
+    edges[[0, -1]] = levels[0] - 1, levels[-1] + 1
+    cuts = (edges[best] + edges[best + 1]) / 2
+    return float(cuts[np.abs(cuts).argmin()])
+
+
+def _noisy_copies(
+    space: Workspace, Cs: Sequence[float], *, copies: int, scale: float
+) -> list[ScoredFit]:
+    """The clean kernel on noisy copies of the training rows, which share each row's C."""
+    X = np.concatenate(space.expected.scale_noise(scale).sample(space.generator(), copies))
+    value = expectations_of(space.kernel).value
+    K, codes, weights = value(X, X), np.tile(space.codes, copies), np.tile(space.weights, copies)
+    machines = fit_many_to_gram(K, codes, [C / copies for C in Cs], weights)
+    return _scored(space, machines, value(space.X_scored, X), K)
+
+
+def _noise_aware(space: Workspace, Cs: Sequence[float], *, scale: float) -> list[ScoredFit]:
+    assert space.kernel is not None  # since the rows have noise
+    rows = space.expected.scale_noise(scale)
+    problem = NoiseAwareProblem(space.kernel, rows, space.codes, _BASIS_SIZE)
+    K_scored = problem.span.values(expectations_of(space.kernel), space.X_scored, problem.points)
+    return _scored(space, [problem.solve(C, space.weights) for C in Cs], K_scored)
+
+
+def _mean_embedding(space: Workspace, Cs: Sequence[float]) -> list[ScoredFit]:
+    """E k(x + ε, x′ + ε′) with ε and ε′ independent, even on the diagonal.
+
+    That is the inner product of two Gaussians' mean embeddings, which is the kernel of the support
+    measure machine. `ExpectedGram` differs on the diagonal, where it holds one draw twice.
+    """
+    pairs = expectations_of(space.kernel).pairs
+    with needing_moments("the support measure machine", space.kernel):
+        K, K_scored = (pairs(rows, space.carried).mean for rows in (space.carried, space.scored))
+    return _scored(space, fit_many_to_gram(K, space.codes, Cs, space.weights), K_scored, K)
+
+
+def _precision_weighted(space: Workspace, Cs: Sequence[float]) -> list[ScoredFit]:
+    means, prior = space.on(_posteriors), space.split.prior
+    assert prior is not None
+    weights = precision_weights(prior, means.split.train.carried.var, means.codes, means.weights)
+    machines = fit_many_to_gram(means.K, means.codes, Cs, weights)
+    return _scored(means, machines, means.K_scored, means.K)
+
+
+def _on_estimates(
+    space: Workspace,
+    Cs: Sequence[float],
+    *,
+    estimate: Estimate,
+    edit: Edit | None = None,
+    deconvolved: bool = True,
+) -> list[ScoredFit]:
+    return _edited(space.on(estimate, deconvolved=deconvolved), Cs, edit)
+
+
+def _posteriors(split: Split, rows: NoisyRows) -> NoisyRows:
+    """Each row's posterior mean and variances.
+
+    Correlations within a posterior are dropped: keeping them costs a d × d eigendecomposition for
+    every entry of an expected Gram matrix.
+    """
+    assert split.prior is not None
+    return split.prior.posterior(rows).as_rows(correlated=False)
+
+
+def _shrunk(split: Split, rows: NoisyRows) -> NoisyRows:
+    """m + (w − m) s² / (s² + σ²), for each feature's true mean m and variance s²."""
+    assert split.prior is not None
+    total = split.prior.spread**2 + rows.var
+    noise_share = rows.var / np.where(total > 0, total, 1.0)
+    return NoisyRows.clean(rows.X - noise_share * (rows.X - split.prior.centre))
+
+
+def _winsorised(split: Split, rows: NoisyRows, *, tail: float) -> NoisyRows:
+    """Values held within the training rows' quantiles. It is blind to the error bars."""
+    low, high = np.quantile(split.train.carried.X, [tail, 1 - tail], axis=0)
+    return NoisyRows.clean(rows.X.clip(low, high))

@@ -1,6 +1,7 @@
-"""The comparison's arguments, checked and turned into a plan."""
+"""Nested cross-validation: choose each arm's settings on inner folds, then score it once."""
 
-from dataclasses import replace
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,27 +9,58 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_count, as_number, as_rows
-from perturb._parallel import Seed, root_seed, run_tasks
+from perturb._parallel import Seed, root_seed, run_tasks, stream
 from perturb.data.names import named
+from perturb.edits.base import as_edit, has_repair
 from perturb.error.problem import Problem, make_problem, warn_of_units
 from perturb.kernels.base import Kernel
 from perturb.kernels.conversion import svm_kernel
-from perturb.models.classifier import is_precomputed
+from perturb.models.classifier import NotApplicable, is_precomputed
 from perturb.models.description import read_targets
 from perturb.models.gram import as_gram, is_indefinite
 from perturb.models.solvers.smo import compiled_loops
-from perturb.models.splitting import make_folds
+from perturb.models.splitting import Fold, make_folds
 from perturb.noise import NoiseLike, NoisyRows, gaussian_rows
-from perturb.studies.comparison.arms import Situation, candidates, make_arms, names_a_repair
-from perturb.studies.comparison.estimated_entries import read_entry_noise
-from perturb.studies.comparison.nested import ComparisonPlan, inner_splits, run_fold
+from perturb.recorded.deconvolution import fit_prior
+from perturb.studies.comparison.arms import (
+    Arm,
+    ArmRecord,
+    Candidate,
+    Situation,
+    candidates,
+    make_arms,
+    read_arms,
+)
 from perturb.studies.comparison.result import EditComparison, collect
-from perturb.studies.comparison.splits import ComparedSVM
+from perturb.studies.comparison.splits import (
+    ComparedSVM,
+    EstimatedEntries,
+    MeasuredRows,
+    Split,
+    Workspace,
+    measure_sample,
+    read_entry_noise,
+)
 from perturb.studies.records import Protocol
 
-MOST_ROWS = 3000  # every arm holds dense matrices, and several decompose them
-_MOST_COPIED_ROWS = 15_000
+MAX_ROWS = 3000  # every arm holds dense matrices, and several decompose them
+_MAX_COPIED_ROWS = 15_000
 _REPEATS = 4
+
+
+@dataclass(frozen=True)
+class ComparisonPlan:
+    """Everything that is the same in each outer fold."""
+
+    problem: Problem
+    recorded: NoisyRows | None  # the rows with the noise that they already hold, if any
+    model: ComparedSVM
+    arms: list[Arm]
+    candidates: list[list[Candidate]]  # for each arm
+    inner_folds: int
+    draws: int
+    seed: int
+    entries: EstimatedEntries | None = None  # the noise on a precomputed matrix, if any
 
 
 def compare_edits(
@@ -119,8 +151,10 @@ def compare_edits(
     EditComparison
         With `summary`, `to_frame()` and `plot()`.
     """
+    users_arms = None if edits is None else read_arms(edits)
     if is_precomputed(kernel):
-        X = as_gram(X, "X", is_repaired=names_a_repair(edits))
+        named_edits = (setting.edit for arm in users_arms or [] for setting in arm.settings)
+        X = as_gram(X, "X", is_repaired=any(has_repair(as_edit(edit)) for edit in named_edits))
     elif isinstance(X, pd.DataFrame):
         X = _as_numbers(X)
     problem = _repeated_problem(X, y, train_noise, test_noise, cv, groups, repeats)
@@ -134,9 +168,9 @@ def compare_edits(
     inner_folds = as_count(inner_folds, "inner_folds", least=2)
     _check_folds(problem, inner_folds)
     budget, draws = as_count(budget, "budget", least=2), as_count(draws, "draws")
-    if as_count(copies, "copies") * len(problem.y) > _MOST_COPIED_ROWS:
+    if as_count(copies, "copies") * len(problem.y) > _MAX_COPIED_ROWS:
         raise ValueError(
-            f"copies={copies} of {len(problem.y):,} rows is over {_MOST_COPIED_ROWS:,} rows: "
+            f"copies={copies} of {len(problem.y):,} rows is over {_MAX_COPIED_ROWS:,} rows: "
             "use fewer copies"
         )
     noisy = not problem.train.is_clean, not problem.test.is_clean
@@ -145,28 +179,28 @@ def compare_edits(
         situation = Situation(*noisy, indefinite, noisy_entries=entries is not None)
     else:
         situation = Situation(True, True, indefinite, recorded=True)
-    arms = make_arms(edits, situation, copies)
+    arms = make_arms(users_arms, situation, copies)
     tries = [candidates(arm, model.C, budget, tune_gamma=model.has_width) for arm in arms]
     plan = ComparisonPlan(
         problem, recorded, model, arms, tries, inner_folds, draws, root_seed(rng), entries
     )
     tasks = [(plan, number) for number in range(len(problem.folds))]
-    protocol: dict[str, Any] = {
-        "outer_folds": len(tasks),
-        "inner_folds": inner_folds,
-        "budget": budget,
-        "C": sorted({tried.C for arm in tries for tried in arm}),
-        "gamma_factor": sorted({tried.gamma_factor for arm in tries for tried in arm}),
-        "noisy_train": noisy[0],
-        "noisy_test": noisy[1],
-        "recorded": situation.recorded,
-        "noisy_entries": situation.noisy_entries,
-        "copies": copies,
-        "draws": draws,
-        "margin": float(margin),
-    }
+    protocol = Protocol(
+        outer_folds=len(tasks),
+        inner_folds=inner_folds,
+        budget=budget,
+        C=sorted({tried.C for arm in tries for tried in arm}),
+        gamma_factor=sorted({tried.gamma_factor for arm in tries for tried in arm}),
+        noisy_train=noisy[0],
+        noisy_test=noisy[1],
+        recorded=situation.recorded,
+        noisy_entries=situation.noisy_entries,
+        copies=copies,
+        draws=draws,
+        margin=float(margin),
+    )
     compiled_loops()  # here, so that the workers find them compiled
-    return collect(plan, run_tasks(run_fold, tasks, n_jobs=n_jobs), Protocol(**protocol))
+    return collect(arms, run_tasks(_run_fold, tasks, n_jobs=n_jobs), problem, model, protocol)
 
 
 def _as_numbers(X: pd.DataFrame) -> pd.DataFrame:
@@ -192,9 +226,9 @@ def _repeated_problem(
     problem = make_problem(
         X, y, train_noise=train_noise, test_noise=test_noise, cv=cv, groups=groups
     ).require_gaussian()
-    if len(problem.y) > MOST_ROWS:
+    if len(problem.y) > MAX_ROWS:
         raise ValueError(
-            f"X has {len(problem.y):,} rows, and compare_edits takes at most {MOST_ROWS:,}: pass a "
+            f"X has {len(problem.y):,} rows, and compare_edits takes at most {MAX_ROWS:,}: pass a "
             "stratified sample, as from sklearn.utils.resample(X, y, replace=False, stratify=y)"
         )
     if cv is not None and not np.isscalar(cv):
@@ -248,7 +282,7 @@ def _check_folds(problem: Problem, inner_folds: int) -> None:
             )
         if problem.groups is not None:
             try:
-                inner_splits(problem, number, inner_folds)
+                _inner_splits(problem, number, inner_folds)
             except ValueError as error:
                 raise ValueError(
                     f"groups leaves an outer fold too few groups for inner_folds={inner_folds} "
@@ -280,3 +314,80 @@ def _has_indefinite_kernel(model: ComparedSVM, X: Array) -> bool:
     X = model.scaling(X)(X)
     K = X if is_precomputed(model.kernel) else as_rows(model.kernel(X), "the kernel's matrix")
     return is_indefinite(K)
+
+
+def _run_fold(plan: ComparisonPlan, number: int) -> list[ArmRecord]:
+    """Each arm's record for the outer fold of this number."""
+    rng = stream(plan.seed, number)
+    outer = _outer_split(plan, number, root_seed(rng))
+    records = [ArmRecord() for _ in plan.arms]
+
+    totals = [np.zeros(len(tried)) for tried in plan.candidates]
+    # The loss is a sum over rows, so the fewer rows of an inner fit need a larger C to behave as
+    # the outer fit will. Without this the tuned baseline picks badly, and edits win falsely.
+    boost = plan.inner_folds / (plan.inner_folds - 1)
+    searched = [
+        [one._replace(C=one.C * boost) for one in tried] if len(tried) > 1 else []
+        for tried in plan.candidates
+    ]
+    for fitted, held in _inner_splits(plan.problem, number, plan.inner_folds):
+        inner = outer.inner(fitted, held, root_seed(rng))
+        for total, errors in zip(totals, _errors(plan, inner, searched, records), strict=True):
+            total[: len(errors)] += errors
+
+    # Rounded, so that equal errors tie whatever order they were added in.
+    best = [[c[total.round(12).argmin()]] for c, total in zip(plan.candidates, totals, strict=True)]
+    final = _errors(plan, outer, best, records)
+    for record, (chosen,), (error,) in zip(records, best, final, strict=True):
+        record.chosen, record.error = chosen, float(error)
+    return records
+
+
+def _inner_splits(problem: Problem, number: int, count: int) -> list[Fold]:
+    """Folds of one outer fold's training rows, which keep each group together."""
+    train = problem.folds[number][0]
+    return make_folds(count, train, *problem.labels_of(train), seed=number)
+
+
+def _outer_split(plan: ComparisonPlan, number: int, seed: int) -> Split:
+    problem, rng = plan.problem, stream(plan.seed, number, 0)
+    train, test = problem.folds[number]
+    if plan.entries is not None:
+        rows = NoisyRows.clean(plan.entries.training_rows(train, rng))
+        scored = np.tile(test, plan.draws)
+        new_rows = NoisyRows.clean(plan.entries.new_rows(scored, rng))
+        sample = MeasuredRows.as_recorded(rows, problem.y[train], train)
+        return Split(sample, new_rows, problem.y[scored], seed)
+    if plan.recorded is None:
+        sample = measure_sample(problem.train, problem.test, problem.y, train, rng)
+        return Split.draw(sample, problem.test[test], problem.y[test], plan.draws, seed)
+    sample = MeasuredRows.as_recorded(plan.recorded[train], problem.y[train], train)
+    # The inner folds share this prior. It has seen no label, and no row that the fold scores.
+    prior = fit_prior(sample.carried, rng=rng)
+    return Split(sample, plan.recorded[test], problem.y[test], seed, prior)
+
+
+def _errors(
+    plan: ComparisonPlan, split: Split, candidates: list[list[Candidate]], records: list[ArmRecord]
+) -> list[Array]:
+    """The error of each arm's candidates on `split`; infinite where the kernel refuses one."""
+    errors = [np.full(len(tried), np.inf) for tried in candidates]
+    groups: dict[float, dict[tuple[int, int], list[int]]] = defaultdict(lambda: defaultdict(list))
+    for arm, tried in enumerate(candidates):
+        for place, candidate in enumerate(tried):
+            groups[candidate.gamma_factor][arm, candidate.setting].append(place)
+    for gamma_factor, group in groups.items():
+        space = Workspace(split, plan.model, gamma_factor)
+        for (arm, setting), places in group.items():
+            method, record = plan.arms[arm].settings[setting].method, records[arm]
+            try:
+                outcomes = method(space, [candidates[arm][at].C for at in places])
+            except NotApplicable as refusal:
+                record.refusals.append(str(refusal))
+                continue
+            errors[arm][places] = [outcome.error for outcome in outcomes]
+            record.fits += len(outcomes)
+            record.unconverged += sum(not outcome.converged for outcome in outcomes)
+            record.indefinite += sum(outcome.indefinite for outcome in outcomes)
+            record.repaired |= any(outcome.repaired for outcome in outcomes)
+    return errors

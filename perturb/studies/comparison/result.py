@@ -1,23 +1,27 @@
-"""The table of a comparison, and what it means in a sentence."""
+"""The verdicts of a comparison: its table, its summary, and the tests behind them."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtr, stdtrit
 
+from perturb._checks import Array
 from perturb._plotting import draw
 from perturb._results import Tabular
 from perturb.data.names import counted
+from perturb.error.problem import Problem
 from perturb.models.splitting import Fold
-from perturb.studies.comparison.arms import FIXED, NOISE_AWARE, REPAIRS, TUNED, Arm
-from perturb.studies.comparison.nested import ArmRecord, ComparisonPlan
+from perturb.studies.comparison.arms import FIXED, TUNED, Arm, ArmRecord
 from perturb.studies.comparison.plots import plot_forest
-from perturb.studies.comparison.significance import LEVEL, corrected_t_test, holm, verdict
+from perturb.studies.comparison.splits import ComparedSVM
 from perturb.studies.records import Comparison, Protocol
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+LEVEL = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,51 +88,61 @@ def saved_comparison(result: EditComparison) -> Comparison:
 
 
 def collect(
-    plan: ComparisonPlan, by_fold: list[list[ArmRecord]], protocol: Protocol
+    arms: list[Arm],
+    by_fold: list[list[ArmRecord]],
+    problem: Problem,
+    model: ComparedSVM,
+    protocol: Protocol,
 ) -> EditComparison:
     """Turn each fold's records into the result."""
     assert protocol.margin is not None
-    by_arm = list(zip(plan.arms, zip(*by_fold, strict=True), strict=True))
+    by_arm = list(zip(arms, zip(*by_fold, strict=True), strict=True))
     kept, notes = [], []
     for arm, records in by_arm:
         refusal = next((text for record in records for text in record.refusals), None)
         if all(np.isfinite(record.error) for record in records):
             kept.append((arm, records))
             notes += [f"{arm.name} passed over some settings: {refusal}."] if refusal else []
-        elif arm.is_users or arm.name in (FIXED, TUNED):
+        elif arm.is_required:
             raise ValueError(f"{arm.name} could not be run: {refusal}")
         else:
             notes.append(f"{arm.name} was left out: {refusal}.")
     errors = pd.DataFrame({arm.name: [r.error for r in records] for arm, records in kept})
-    table = judge(errors, [arm.kind for arm, _ in kept], plan.problem.folds)
+    table = judge(errors, [arm.kind for arm, _ in kept], problem.folds)
     for count in ("fits", "unconverged", "indefinite"):
         table[count] = [sum(getattr(r, count) for r in records) for _, records in kept]
-    table = table.join(equivalence(errors, plan.problem.folds, protocol.margin))
+    table = table.join(equivalence(errors, problem.folds, protocol.margin))
     choices = pd.DataFrame(
         _choice(arm, fold, record) for arm, records in kept for fold, record in enumerate(records)
     )
     winners = table[(table.kind == "edit") & (table.verdict == "better")].sort_values("error")
-    is_weighted = plan.model.class_weight is not None
-    summary = summarise(table, errors, plan.problem.folds, is_weighted=is_weighted)
+    is_weighted = model.class_weight is not None
+    summary = summarise(
+        table,
+        errors,
+        problem.folds,
+        is_weighted=is_weighted,
+        has_noise_aware=any(arm.is_noise_aware for arm, _ in kept),
+    )
     if is_weighted:
         notes.append("Errors are weighted by class, as the fits are.")
     if len(winners):
         summary += edge_caution(choices[choices.edit == TUNED], protocol)
-    if plan.entries is not None:
-        summary += _repair_sentence(table)
+    if protocol.noisy_entries:
+        summary += _repair_sentence(table[[arm.is_repair for arm, _ in kept]])
     summary += equivalence_sentence(table, protocol.margin)
     repaired = [arm.name for arm, records in kept if any(r.repaired for r in records)]
     notes += _fit_notes(table, repaired)
-    if plan.model.has_width and len(protocol.gamma_factor) == 1:
+    if model.has_width and len(protocol.gamma_factor) == 1:
         notes.append(
             f"Only C was tuned, as budget={protocol.budget} makes no grid with gamma. An edit "
             "may win by standing in for a better gamma: use a budget such as 9, 12 or 16."
         )
     record = Comparison(
-        rows=len(plan.problem.y),
+        rows=len(problem.y),
         summary=summary,
         winners=list(winners.edit),
-        beats_controls=beats_controls(table, errors, plan.problem.folds),
+        beats_controls=beats_controls(table, errors, problem.folds),
         notes=notes,
         protocol=protocol,
         table=table,
@@ -203,23 +217,27 @@ def equivalence_sentence(table: pd.DataFrame, margin: float) -> str:
 def margin_in_points(margin: float) -> str:
     """Such as "1 point"."""
     points = f"{100 * margin:.3g}"
-    return f"{points} point{'s' * (points != '1')}"
+    return "1 point" if points == "1" else f"{points} points"
 
 
 def summarise(
-    table: pd.DataFrame, errors: pd.DataFrame, folds: list[Fold], *, is_weighted: bool = False
+    table: pd.DataFrame,
+    errors: pd.DataFrame,
+    folds: list[Fold],
+    *,
+    is_weighted: bool = False,
+    has_noise_aware: bool = False,
 ) -> str:
     """Say whether any edit won, and whether a simple control did as well."""
     ranked = table.sort_values("error", kind="stable")
     edits = ranked[ranked.kind == "edit"]
     controls = ranked[(ranked.kind == "control") & (ranked.edit != TUNED)]
-    baseline = (
-        f"the tuned clean matrix ({errors[TUNED].mean():.1%} {'weighted ' * is_weighted}error)"
-    )
+    metric = "weighted error" if is_weighted else "error"
+    baseline = f"the tuned clean matrix ({errors[TUNED].mean():.1%} {metric})"
     winners = edits[edits.verdict == "better"]
     if winners.empty:
-        is_aware = (edits.edit == NOISE_AWARE).any()
-        text = f"No edit{', nor noise-aware training,' * bool(is_aware)} beat {baseline}"
+        losers = "No edit, nor noise-aware training," if has_noise_aware else "No edit"
+        text = f"{losers} beat {baseline}"
         if not edits.empty:
             ahead = edits.diff_vs_tuned.iloc[0] < 0
             standing = "is ahead by no more than chance allows" if ahead else "is not ahead of it"
@@ -254,9 +272,9 @@ def beats_controls(table: pd.DataFrame, errors: pd.DataFrame, folds: list[Fold])
     return bool(difference.mean() < 0 and p < LEVEL)
 
 
-def _repair_sentence(table: pd.DataFrame) -> str:
+def _repair_sentence(repairs: pd.DataFrame) -> str:
     text = " The clean matrix here is the noisy estimate, with no repair."
-    repairs = table[table.edit.isin(REPAIRS)].sort_values("error", kind="stable")
+    repairs = repairs.sort_values("error", kind="stable")
     if repairs.empty:
         return text
     standing = "beats" if repairs.verdict.iloc[0] == "better" else "is not shown to beat"
@@ -295,3 +313,82 @@ def _fit_notes(table: pd.DataFrame, repaired: list[str]) -> list[str]:
             "limit, and were scored as they stood. A large C or unscaled features cause that."
         )
     return notes
+
+
+# The tests
+
+
+class MeanDifferences(NamedTuple):
+    """Mean differences, with their 95% intervals and two-sided p-values, one at a time."""
+
+    mean: Array
+    low: Array
+    high: Array
+    p: Array
+    least_margin: Array  # two one-sided tests find equivalence within any margin above this
+
+
+def corrected_t_test(differences: Array, folds: list[Fold]) -> MeanDifferences:
+    """Nadeau and Bengio's corrected resampled t-test, for each row of shape (arms, folds).
+
+    Folds share training rows, so the variance of the mean is (1/k + n_test/n_train) s², not s²/k.
+    """
+    n_train, n_test = np.mean([(len(train), len(test)) for train, test in folds], axis=0)
+    mean, variance = differences.mean(axis=1), differences.var(axis=1, ddof=1)
+    # Errors are counts, so a few folds can agree exactly by luck. That is not certainty: allow
+    # the variance of rounding to a whole row.
+    lucky = (np.ptp(differences, axis=1) < 1e-12) & (mean != 0)
+    rounding = 1 / (12 * n_test**2)
+    variance[lucky] = rounding
+    factor, freedom = 1 / len(folds) + n_test / n_train, len(folds) - 1
+    found = _t_test(mean, np.sqrt(factor * variance), freedom)
+    # Nor do arms that agree on a few rows show that they would agree on more.
+    cautious = _t_test(mean, np.sqrt(factor * variance.clip(rounding)), freedom)
+    return found._replace(least_margin=cautious.least_margin)
+
+
+def across_data_sets(differences: pd.DataFrame) -> pd.DataFrame:
+    """Student's t-test of each column of mean differences, of shape (data sets, arms).
+
+    Data sets are independent, so the variance needs no correction. The result has a row for each
+    arm, and Holm's adjustment allows for their number.
+    """
+    values, count = differences.to_numpy(), len(differences)
+    if count < 2 or not np.isfinite(values).all():
+        raise ValueError("differences must hold every arm on two data sets or more")
+    found = _t_test(values.mean(axis=0), values.std(axis=0, ddof=1) / np.sqrt(count), count - 1)
+    adjusted = holm(found.p)
+    columns = {
+        "difference": found.mean,
+        "ci_low": found.low,
+        "ci_high": found.high,
+        "p_adjusted": adjusted,
+        "verdict": list(map(verdict, found.mean, adjusted)),
+        "least_margin": found.least_margin,
+        "sets_ahead": (values < 0).sum(axis=0),
+        "sets": count,
+    }
+    return pd.DataFrame(columns, index=differences.columns)
+
+
+def _t_test(mean: Array, stderr: Array, freedom: int) -> MeanDifferences:
+    t = np.divide(mean, stderr, out=np.zeros(len(mean)), where=stderr > 0)
+    half_width = stdtrit(freedom, 1 - LEVEL / 2) * stderr
+    # Both one-sided tests reject at 5% just when the 90% interval lies inside the margin.
+    least_margin = np.abs(mean) + stdtrit(freedom, 1 - LEVEL) * stderr
+    p = 2 * stdtr(freedom, -np.abs(t))
+    return MeanDifferences(mean, mean - half_width, mean + half_width, p, least_margin)
+
+
+def holm(p: Array) -> Array:
+    """Holm's adjusted p-values, which bound the chance of any false verdict in the family."""
+    order = np.argsort(p)
+    adjusted = np.empty(len(p))
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)
+    return adjusted
+
+
+def verdict(difference: float, p_adjusted: float) -> str:
+    if p_adjusted >= LEVEL:
+        return "inconclusive"
+    return "better" if difference < 0 else "worse"

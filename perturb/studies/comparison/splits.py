@@ -1,13 +1,14 @@
 """The rows that a fit may see and the rows it is scored on, with the noise already drawn."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from perturb._checks import Array
+from perturb._checks import Array, as_count, as_floats
 from perturb._parallel import stream
 from perturb.edits.base import TrainingRows, read_only, row_arrays
 from perturb.error.metrics import WeightedErrorRate
@@ -23,6 +24,7 @@ from perturb.noise import AffineMap, NoisyRows
 from perturb.recorded.deconvolution import Prior
 
 _VALIDATION_DRAWS = 2
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +86,54 @@ def measure_sample(
 
 
 @dataclass(frozen=True, eq=False)
+class EstimatedEntries:
+    """K′ = K + std · N(0, 1), or Binomial(shots, K) / shots, independently for each entry."""
+
+    K: Array
+    std: Array | None = None  # (n, n)
+    shots: int | None = None
+
+    def training_rows(self, train: Array, rng: np.random.Generator) -> Array:
+        """The rows `train` of one estimate, in which each pair of them is measured once."""
+        rows = self.new_rows(train, rng)
+        upper = np.triu(rows[:, train])
+        rows[:, train] = upper + np.triu(upper, 1).T
+        return rows
+
+    def new_rows(self, index: Array, rng: np.random.Generator) -> Array:
+        """An estimate of the rows `index`, which may repeat, against all rows."""
+        if self.shots is not None:
+            return rng.binomial(self.shots, self.K[index].clip(0, 1)) / self.shots
+        assert self.std is not None
+        return rng.normal(self.K[index], self.std[index])
+
+
+def read_entry_noise(entry_noise: Any, K: Array) -> EstimatedEntries:
+    """Check a user's `entry_noise` against the exact matrix `K`."""
+    if isinstance(entry_noise, Mapping):
+        if list(entry_noise) != ["shots"]:
+            raise ValueError(f"entry_noise takes only {{'shots': count}}, not {entry_noise!r}")
+        if K.min() < -_ROUNDING or K.max() > 1 + _ROUNDING:
+            raise ValueError(
+                f"shots estimate probabilities, but X runs from {K.min():.3g} to {K.max():.3g}: "
+                "give entry_noise as a standard deviation"
+            )
+        return EstimatedEntries(K, shots=as_count(entry_noise["shots"], "entry_noise's shots"))
+    if isinstance(entry_noise, numbers.Integral) and int(entry_noise) > np.abs(K).max():
+        raise ValueError(
+            f"entry_noise={entry_noise} is a standard deviation larger than every entry: for a "
+            f"number of shots, pass entry_noise={{'shots': {entry_noise}}}"
+        )
+    std = as_floats(entry_noise, "entry_noise")
+    if std.shape not in ((), K.shape) or std.min() < 0 or not np.allclose(std, std.T, atol=0):
+        raise ValueError(
+            "entry_noise must be a standard deviation from 0 up, a symmetric matrix of them of "
+            f"shape {K.shape}, or {{'shots': count}}"
+        )
+    return EstimatedEntries(K, std=np.broadcast_to(std, K.shape))
+
+
+@dataclass(frozen=True, eq=False)
 class Split:
     """Training rows, and scored rows with one block for each draw of their noise."""
 
@@ -92,7 +142,6 @@ class Split:
     y_scored: Array
     seed: int
     prior: Prior | None = None  # under recorded noise, of the outer fold's training rows
-    deconvolved: bool = False  # whether the rows are estimates that rest on the prior
     _estimates: dict[Any, "Split"] = field(default_factory=dict)
 
     @classmethod
@@ -111,18 +160,17 @@ class Split:
             return Split(train, scored.carried, scored.y, seed, self.prior)
         return Split.draw(train, scored.lacking, scored.y, _VALIDATION_DRAWS, seed)
 
-    def with_rows(
-        self, change: Callable[[NoisyRows], NoisyRows], *, deconvolved: bool = True
-    ) -> "Split":
-        """This split of recorded rows, with the same change to both of its sides."""
-        train = MeasuredRows.as_recorded(change(self.train.carried), self.train.y, self.train.index)
-        return Split(train, change(self.scored), self.y_scored, self.seed, self.prior, deconvolved)
-
-    def estimated(self, estimate: Callable[["Split"], "Split"]) -> "Split":
-        """``estimate(self)``, computed once for all arms and widths."""
+    def estimated(self, estimate: "Estimate") -> "Split":
+        """This split of recorded rows with both sides replaced, once for all arms and widths."""
         if estimate not in self._estimates:
-            self._estimates[estimate] = estimate(self)
+            rows, scored = (estimate(self, side) for side in (self.train.carried, self.scored))
+            train = MeasuredRows.as_recorded(rows, self.train.y, self.train.index)
+            self._estimates[estimate] = Split(train, scored, self.y_scored, self.seed, self.prior)
         return self._estimates[estimate]
+
+
+# Estimates of the true values behind one side of a split, from what its training side shows.
+Estimate: TypeAlias = Callable[[Split, NoisyRows], NoisyRows]
 
 
 @dataclass(eq=False)
@@ -136,15 +184,14 @@ class Workspace:
     split: Split
     model: ComparedSVM
     gamma_factor: float
-    _spectra: list[tuple[Array, Array, Array]] = field(default_factory=list)
-    _entry_stds: dict[float, Array] = field(default_factory=dict)
+    deconvolved: bool = False  # whether the rows are estimates that rest on the prior
 
     def __post_init__(self) -> None:
         train, model = self.split.train, self.model
         self.classes, self.codes, weights = read_targets(train.y, model.class_weight)
         self.weights = read_only(weights)
         # Scaling shrunk values by their own spread would blow the noisiest features up again.
-        prior = self.split.prior if self.split.deconvolved else None
+        prior = self.split.prior if self.deconvolved else None
         scaling = model.scaling(train.carried.X, prior)
         self.kernel: Kernel | None = None
         if not is_precomputed(model.kernel):
@@ -159,9 +206,9 @@ class Workspace:
         self.scored = self.split.scored.mapped(self.units)
         self.X, self.X_scored = read_only(self.carried.X), self.scored.X
 
-    def on(self, estimate: Callable[[Split], Split]) -> "Workspace":
+    def on(self, estimate: Estimate, *, deconvolved: bool = True) -> "Workspace":
         """The workspace of other rows, with the scaling and the default gamma learnt afresh."""
-        return Workspace(self.split.estimated(estimate), self.model, self.gamma_factor)
+        return Workspace(self.split.estimated(estimate), self.model, self.gamma_factor, deconvolved)
 
     def against_training(self, X: Array) -> Array:
         """The clean matrix of rows in this workspace's units against the training rows."""
@@ -177,20 +224,20 @@ class Workspace:
     def K_scored(self) -> Array:
         return self.against_training(self.X_scored)
 
-    @property
-    def is_valid(self) -> bool:
-        """Whether the kernel is known to be positive semidefinite, with no factorising."""
-        return isinstance(self.kernel, RBF | Linear)
-
     def is_indefinite(self, K: Array) -> bool:
-        """Whether a matrix of this kernel's values is."""
-        return not self.is_valid and is_indefinite(K)
+        """Whether a matrix of this kernel's values is. Noisy copies make it costly to factorise."""
+        return not isinstance(self.kernel, RBF | Linear) and is_indefinite(K)
 
     def generator(self) -> np.random.Generator:
         """A fresh generator that gives every arm, at every setting, the same draws."""
         return stream(self.split.seed, 1)
 
     def training_rows(self) -> TrainingRows:
+        """What an edit gets, with a fresh generator. All edits share its caches."""
+        return replace(self._training_rows, rng=self.generator())
+
+    @cached_property
+    def _training_rows(self) -> TrainingRows:
         # Error bars are still known when all that fall in this split are 0.
         is_recorded = self.split.prior is not None
         expected, carried = (
@@ -207,8 +254,6 @@ class Workspace:
             _carried=carried,
             _new=row_arrays(self.scored if is_recorded else None),
             _units=(self.units.centre, self.units.scale, self.model.columns),
-            _spectra=self._spectra,
-            _entry_stds=self._entry_stds,
         )
 
     def error(self, scores: Array) -> float:

@@ -3,7 +3,7 @@ import pytest
 
 from perturb import RBF, EditedSVC, compare_edits
 from perturb.edits import Clip, ExpectedGram, LabelMix, Ridge
-from perturb.studies.comparison.estimated_entries import read_entry_noise
+from perturb.studies.comparison.splits import read_entry_noise
 
 y = np.arange(60) % 2
 X = np.random.default_rng(0).normal(size=(60, 2)) + 3 * y[:, None]

@@ -7,26 +7,27 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from perturb.noise import GaussianNoise, noisy_rows
-from perturb.studies.comparison.arms import Arm, candidates
-from perturb.studies.comparison.methods import best_threshold
+from perturb.studies.comparison.arms import Arm, best_threshold, candidates
 from perturb.studies.comparison.result import (
+    across_data_sets,
+    corrected_t_test,
     edge_caution,
     equivalence,
     equivalence_sentence,
+    holm,
     judge,
     summarise,
 )
-from perturb.studies.comparison.significance import across_data_sets, corrected_t_test, holm
 from perturb.studies.comparison.splits import measure_sample
 
 FOLDS = [(range(80), range(20))] * 20
 
 
 def test_with_no_overlap_to_correct_it_is_the_paired_t_test():
-    gaps = np.random.default_rng(0).normal(0.3, size=(3, 12))
+    differences = np.random.default_rng(0).normal(0.3, size=(3, 12))
     found, plain = (
-        corrected_t_test(gaps, [(range(10**12), range(1))] * 12),
-        stats.ttest_1samp(gaps.T, 0),
+        corrected_t_test(differences, [(range(10**12), range(1))] * 12),
+        stats.ttest_1samp(differences.T, 0),
     )
     assert_allclose(found.p, plain.pvalue)
     assert_allclose([found.low, found.high], plain.confidence_interval())
@@ -34,8 +35,8 @@ def test_with_no_overlap_to_correct_it_is_the_paired_t_test():
 
 def test_the_correction_holds_its_level_when_folds_are_correlated_as_it_assumes():
     rng, tables = np.random.default_rng(0), 20_000
-    gaps = 0.2**0.5 * rng.normal(size=(tables, 1)) + 0.8**0.5 * rng.normal(size=(tables, 20))
-    rate = np.mean(corrected_t_test(gaps, FOLDS).p < 0.05)
+    differences = 0.2**0.5 * rng.normal(size=(tables, 1)) + 0.8**0.5 * rng.normal(size=(tables, 20))
+    rate = np.mean(corrected_t_test(differences, FOLDS).p < 0.05)
     assert abs(rate - 0.05) < 4 * np.sqrt(0.05 * 0.95 / tables)
 
 
@@ -46,9 +47,9 @@ def test_folds_that_agree_by_luck_are_not_certainty():
 
 
 def test_the_least_margin_is_where_two_one_sided_tests_begin_to_reject():
-    gaps = np.random.default_rng(0).normal([[0.3], [-0.2], [0]], size=(3, 12))
-    found = corrected_t_test(gaps, [(range(10**12), range(100))] * 12)
-    for row, margin in zip(gaps, found.least_margin, strict=True):
+    differences = np.random.default_rng(0).normal([[0.3], [-0.2], [0]], size=(3, 12))
+    found = corrected_t_test(differences, [(range(10**12), range(100))] * 12)
+    for row, margin in zip(differences, found.least_margin, strict=True):
         above = stats.ttest_1samp(row, -margin, alternative="greater").pvalue
         below = stats.ttest_1samp(row, margin, alternative="less").pvalue
         assert max(above, below) == pytest.approx(0.05)
@@ -56,8 +57,8 @@ def test_the_least_margin_is_where_two_one_sided_tests_begin_to_reject():
 
 def test_an_arm_at_the_margin_is_seldom_called_equivalent():
     rng, tables = np.random.default_rng(1), 20_000
-    gaps = 0.2**0.5 * rng.normal(size=(tables, 1)) + 0.8**0.5 * rng.normal(size=(tables, 20))
-    rate = np.mean(corrected_t_test(3 + gaps, FOLDS).least_margin < 3)
+    differences = 0.2**0.5 * rng.normal(size=(tables, 1)) + 0.8**0.5 * rng.normal(size=(tables, 20))
+    rate = np.mean(corrected_t_test(3 + differences, FOLDS).least_margin < 3)
     assert abs(rate - 0.05) < 4 * np.sqrt(0.05 * 0.95 / tables)
 
 
@@ -69,8 +70,8 @@ def test_equal_errors_show_equivalence_only_on_enough_rows(scored, shown):
 
 
 def test_the_summary_counts_equivalent_and_undecided_edits():
-    wobble = np.resize([1, -1], 20)
-    arms = {"near": 0.2 + 0.001 * wobble, "unsure": 0.2 + 0.1 * wobble, "far": 0.4}
+    zigzag = np.resize([1, -1], 20)
+    arms = {"near": 0.2 + 0.001 * zigzag, "unsure": 0.2 + 0.1 * zigzag, "far": 0.4}
     errors = pd.DataFrame({"Clean, fixed": 0.2, "Clean, tuned": 0.2, **arms})
     table = judge(errors, ["control"] * 2 + ["edit"] * 3, FOLDS)
     assert equivalence_sentence(table.join(equivalence(errors, FOLDS, 0.02)), 0.02) == (
@@ -80,9 +81,9 @@ def test_the_summary_counts_equivalent_and_undecided_edits():
 
 
 def test_across_data_sets_is_students_test_with_holms_adjustment():
-    gaps = np.random.default_rng(0).normal([-3, 0, 3], size=(8, 3))
-    found = across_data_sets(pd.DataFrame(gaps, columns=["good", "idle", "bad"]))
-    plain = stats.ttest_1samp(gaps, 0)
+    differences = np.random.default_rng(0).normal([-3, 0, 3], size=(8, 3))
+    found = across_data_sets(pd.DataFrame(differences, columns=["good", "idle", "bad"]))
+    plain = stats.ttest_1samp(differences, 0)
     assert_allclose(found.p_adjusted, holm(plain.pvalue))
     assert_allclose([found.ci_low, found.ci_high], plain.confidence_interval())
     assert found.verdict.to_dict() == {"good": "better", "idle": "inconclusive", "bad": "worse"}
@@ -107,13 +108,13 @@ def test_holm_steps_down_and_keeps_the_order():
     ],
 )
 def test_the_summary_follows_the_numbers(edit, control, sentence):
-    wobble = 0.01 * np.resize([1, -1], 20)
+    zigzag = 0.01 * np.resize([1, -1], 20)
     errors = pd.DataFrame(
         {
             "Clean, fixed": 0.3,
             "Clean, tuned": 0.2,
-            "simple": control - wobble,
-            "mine": edit + wobble,
+            "simple": control - zigzag,
+            "mine": edit + zigzag,
         }
     )
     table = judge(errors, ["control"] * 3 + ["edit"], FOLDS)

@@ -8,7 +8,7 @@ from sklearn.svm import SVC
 
 import perturb
 from perturb import RBF, GaussianNoise, Linear, PosteriorSVC, compare_edits, edits
-from perturb.studies.comparison import nested
+from perturb.studies.comparison import compare
 
 FOLDS = StratifiedKFold(3, shuffle=True, random_state=0)
 GAMMA = 0.3
@@ -32,7 +32,7 @@ def mean_rbf(gamma, A, A_var, B, B_var):
 def run():
     """A comparison, its rows, and every prior that it fitted with the rows that it was shown."""
     X, bars, y = record(240)
-    fit_prior, priors = nested.fit_prior, []
+    fit_prior, priors = compare.fit_prior, []
 
     def spy(rows, **options):
         priors.append((rows, fit_prior(rows, **options)))
@@ -41,7 +41,7 @@ def run():
     options = {"cv": 3, "repeats": 1, "inner_folds": 2, "budget": 4, "copies": 1, "rng": 0}
     options |= {"kernel": RBF(gamma=GAMMA), "edits": [edits.ExpectedGram()], "standardise": True}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(nested, "fit_prior", spy)
+        patch.setattr(compare, "fit_prior", spy)
         return compare_edits(X, y, recorded_noise=bars, **options), X, bars, y, priors
 
 
@@ -100,7 +100,7 @@ def test_the_posterior_svc_arm_is_that_estimator(run, monkeypatch):
     for choice, (train, test), (_, prior) in zip(
         chosen.itertuples(), FOLDS.split(X, y), priors, strict=True
     ):
-        monkeypatch.setattr("perturb.recorded.posterior_svc.fit_prior", lambda *_, p=prior, **__: p)
+        monkeypatch.setattr("perturb.recorded.denoiser.fit_prior", lambda *_, p=prior, **__: p)
         kernel = RBF(gamma=GAMMA * choice.gamma_factor)
         model = PosteriorSVC(errors="stacked", kernel=kernel, C=choice.C)
         score = model.fit(table[train], y[train]).score(table[test], y[test])
