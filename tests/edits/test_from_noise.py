@@ -141,7 +141,7 @@ def test_for_other_kernels_debias_leaves_a_bias_of_fourth_order(edited):
     nodes, weights = np.polynomial.hermite_e.hermegauss(20)
 
     def biases(std):
-        # Only the gap between two rows matters, so quadrature over it is the whole expectation.
+        # Only the difference of two rows matters, so quadrature over it is the whole expectation.
         rows = np.append(0.0, 0.5 + std * 2**0.5 * nodes)[:, None]
         K = edited(edits.Debias(noise=std), kernel(rows), X=rows, kernel=kernel)[0]
         means = np.array([K[0, 1:], kernel(rows)[0, 1:]]) @ weights / weights.sum()

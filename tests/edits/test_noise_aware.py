@@ -60,9 +60,9 @@ def test_the_rbf_model_minimises_the_gaussian_loss_with_moments_from_quadrature(
 
     def objective(theta):
         a, scores = theta[:-1], columns @ theta[:-1] + theta[-1]
-        gap = 1 - signs * (scores @ weights)
+        slack = 1 - signs * (scores @ weights)
         spread = np.sqrt(scores**2 @ weights - (scores @ weights) ** 2 + 0.01**2)
-        loss = gap * norm.cdf(gap / spread) + spread * norm.pdf(gap / spread)
+        loss = slack * norm.cdf(slack / spread) + spread * norm.pdf(slack / spread)
         return a @ gram @ a / 2 + 3 * loss.sum()
 
     best = minimize(objective, np.append(signs, 0.0)).x
@@ -109,8 +109,8 @@ def test_on_few_rows_it_errs_as_an_svm_on_many_copies_does():
     scored = noise.sample(np.tile(X_test, (200, 1)), rng=1), np.tile(y_test, 200)
     aware = NoiseAwareSVC(kernel=kernel, noise=noise).fit(X, y).predict(scored[0]) != scored[1]
     copied = SVC(gamma=1 / 13, C=1 / 40).fit(*copies).predict(scored[0]) != scored[1]
-    gaps = 1.0 * aware - copied
-    assert gaps.mean() < 0.005 + 2 * gaps.std() / np.sqrt(len(gaps))
+    differences = 1.0 * aware - copied
+    assert differences.mean() < 0.005 + 2 * differences.std() / np.sqrt(len(differences))
 
 
 def test_a_weight_of_two_is_a_repeated_row_and_zero_is_none(blobs):

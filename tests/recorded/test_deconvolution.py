@@ -169,7 +169,7 @@ def test_exact_missing_and_constant_values(d):
         assert_array_equal(values[:, 2], 7.0)
     assert not posterior.variance[exact].any() and not posterior.covariance[exact].any()
 
-    rows.X[1, 1], rows.var[1, 1] = 1e12, 1e26  # a wild error bar is as good as none
+    rows.X[1, 1], rows.var[1, 1] = 1e12, 1e26  # a huge error bar is as good as none
     assert_allclose(fit_prior(rows).posterior(rows).mean, posterior.mean, atol=1e-6)
 
 

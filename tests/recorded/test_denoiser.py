@@ -85,10 +85,10 @@ def test_shared_noise_is_the_same_as_columns_of_it(record, kind):
 
 def test_with_no_noise_only_gaps_change(record):
     truth = record(300).truth
-    gaps = np.random.default_rng(1).random(truth.shape) < 0.1
-    filled = Denoiser().fit_transform(np.where(gaps, np.nan, truth))
-    assert_array_equal(filled[~gaps], truth[~gaps])
-    assert np.mean((filled - truth)[gaps] ** 2) < truth.var() / 4
+    missing = np.random.default_rng(1).random(truth.shape) < 0.1
+    filled = Denoiser().fit_transform(np.where(missing, np.nan, truth))
+    assert_array_equal(filled[~missing], truth[~missing])
+    assert np.mean((filled - truth)[missing] ** 2) < truth.var() / 4
 
 
 def test_a_value_without_a_finite_error_bar_is_missing(record):

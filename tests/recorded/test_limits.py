@@ -29,11 +29,11 @@ def test_several_limits_are_close_to_rejection_sampling(correlated):
 
     posterior = prior.posterior(with_limits(free, bounds, sides))
     # Beyond chance, expectation propagation is allowed 1% of a spread, and 3% of a variance.
-    gaps = np.abs(posterior.mean[0] - truth.mean(axis=0))
-    assert (gaps < 4.5 * stats.sem(truth) + 0.01 * truth.std(axis=0)).all()
+    misses = np.abs(posterior.mean[0] - truth.mean(axis=0))
+    assert (misses < 4.5 * stats.sem(truth) + 0.01 * truth.std(axis=0)).all()
     squares = (truth - truth.mean(axis=0)) ** 2
-    gaps = np.abs(posterior.variance[0] - squares.mean(axis=0))
-    assert (gaps < 4.5 * stats.sem(squares) + 0.03 * squares.mean(axis=0)).all()
+    misses = np.abs(posterior.variance[0] - squares.mean(axis=0))
+    assert (misses < 4.5 * stats.sem(squares) + 0.03 * squares.mean(axis=0)).all()
     assert (sides * (posterior.sample(rng, 1000)[:, 0] - bounds) <= 1e-9).all()
 
 

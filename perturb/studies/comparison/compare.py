@@ -17,7 +17,7 @@ from perturb.kernels.base import Kernel
 from perturb.kernels.conversion import svm_kernel
 from perturb.models.classifier import NotApplicable, is_precomputed
 from perturb.models.description import read_targets
-from perturb.models.gram import as_gram, is_indefinite
+from perturb.models.gram import as_entries, as_gram, is_indefinite
 from perturb.models.solvers.smo import compiled_loops
 from perturb.models.splitting import Fold, make_folds
 from perturb.noise import NoiseLike, NoisyRows, gaussian_rows
@@ -153,12 +153,14 @@ def compare_edits(
     """
     users_arms = None if edits is None else read_arms(edits)
     if is_precomputed(kernel):
-        named_edits = (setting.edit for arm in users_arms or [] for setting in arm.settings)
-        X = as_gram(X, "X", is_repaired=any(has_repair(as_edit(edit)) for edit in named_edits))
+        X = as_entries(X, "X")
     elif isinstance(X, pd.DataFrame):
         X = _as_numbers(X)
     problem = _repeated_problem(X, y, train_noise, test_noise, cv, groups, repeats)
     recorded = _recorded_rows(problem, recorded_noise, kernel)
+    if is_precomputed(kernel):
+        named_edits = (setting.edit for arm in users_arms or [] for setting in arm.settings)
+        as_gram(X, "X", is_repaired=any(has_repair(as_edit(edit)) for edit in named_edits))
     model = _model(problem, kernel, C, class_weight, standardise)
     if entry_noise is not None and not is_precomputed(kernel):
         raise ValueError("entry_noise falls on a Gram matrix: pass one, with kernel='precomputed'")

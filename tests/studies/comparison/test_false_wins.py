@@ -46,10 +46,10 @@ def test_an_edit_that_only_retunes_c_does_not_win(rows, quick):
     assert row.verdict == "inconclusive"
 
 
-def test_a_gap_that_passes_a_plain_paired_t_test_is_inconclusive():
-    gaps = -0.01 + 0.02 * np.resize([1, -1], 50)
-    errors = pd.DataFrame({"Clean, fixed": 0.3, "Clean, tuned": 0.2, "edit": 0.2 + gaps})
-    assert stats.ttest_1samp(gaps, 0).pvalue < 0.002
+def test_a_difference_that_passes_a_plain_paired_t_test_is_inconclusive():
+    differences = -0.01 + 0.02 * np.resize([1, -1], 50)
+    errors = pd.DataFrame({"Clean, fixed": 0.3, "Clean, tuned": 0.2, "edit": 0.2 + differences})
+    assert stats.ttest_1samp(differences, 0).pvalue < 0.002
     table = judge(errors, ["control", "control", "edit"], [(range(80), range(20))] * 50)
     assert list(table.verdict) == ["worse", "inconclusive", "inconclusive"]
 
