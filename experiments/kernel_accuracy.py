@@ -36,7 +36,8 @@ def column_misses(d, std):
     rng = np.random.default_rng(0)
     rows, Z = noisy_rows(rng.normal(size=(500, d)), std), rng.normal(size=(100, d))
     expectations = expectations_of(RBF(gamma=1 / d))
-    both = SampledPsi(expectations, rows, Z), expectations.psi_statistics(rows, Z)
+    exact = expectations.psi_statistics(rows, Z)
+    both = SampledPsi(expectations.value, exact.mean, rows, Z, is_stationary=True), exact
     sums = [columns.weighted_covariance(np.ones(len(rows))) for columns in both]
     whitening = np.linalg.pinv(expectations.value(Z, Z), rtol=1e-7, hermitian=True)
     traces = [columns.traces(whitening) for columns in both]

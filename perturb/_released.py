@@ -70,8 +70,8 @@ _CLASSES = {
 
 # Users hold these too, though they never name them: their modules today.
 _UNLISTED = {
-    "Sum": "perturb.kernels.combination",
-    "Product": "perturb.kernels.combination",
+    "Sum": "perturb.kernels.base",
+    "Product": "perturb.kernels.base",
     "FunctionKernel": "perturb.kernels.conversion",
     "NoiseSum": "perturb.noise.base",
 }

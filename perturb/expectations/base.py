@@ -1,91 +1,45 @@
-"""What the expectations of a kernel under Gaussian noise must give, and what they may need."""
+"""A kernel's values and its moments under Gaussian noise.
+
+A kernel needs to give only its values: every moment is then sampled. A family replaces what it can
+by closed forms or quadrature, and says which in `method`.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
+from functools import cached_property, reduce
+from operator import mul
 
 import numpy as np
 
 from perturb._checks import Array
-from perturb.expectations.memory import fill
+from perturb.expectations.factors import Factors
+from perturb.expectations.moments import Moments
 from perturb.expectations.psi import CleanPsi, PsiStatistics, SampledPsi
+from perturb.expectations.quadratic_forms import QuadraticForms
+from perturb.expectations.sampler import Sampler
 from perturb.noise import NoisyRows
+from perturb.noise.designs import cubature
 
 ORDER = 4  # small-noise series keep powers of sigma, and so derivatives, up to this one
-
-
-class EntryMoments(Protocol):
-    """Moments of some noisy kernel values. Each may be computed when first asked for."""
-
-    @property
-    def mean(self) -> Array: ...
-    @property
-    def variance(self) -> Array: ...
-    @property
-    def drift(self) -> Array:
-        """Mean minus clean value, with its digits under tiny noise."""
-
-
-@dataclass(frozen=True)
-class ComputedMoments:
-    """`EntryMoments` that are already computed."""
-
-    mean: Array
-    variance: Array
-    drift: Array
-    mean_error: float | Array = 0.0
-    variance_error: float | Array = 0.0
-
-
-@dataclass
-class TiledMoments:
-    """`EntryMoments` of an (n, m) matrix, each assembled from tiles when first asked for."""
-
-    tile: Callable[[slice, slice], EntryMoments]
-    n: int
-    m: int
-    tile_entries: int
-    symmetric: bool
-
-    def _assemble(self, moment: str) -> Array:
-        def block(rows: slice, columns: slice) -> Array:
-            return getattr(self.tile(rows, columns), moment)
-
-        return fill(block, self.n, self.m, self.tile_entries, symmetric=self.symmetric)
-
-    @cached_property
-    def mean(self) -> Array:
-        return self._assemble("mean")
-
-    @cached_property
-    def variance(self) -> Array:
-        return self._assemble("variance")
-
-    @cached_property
-    def drift(self) -> Array:
-        return self._assemble("drift")
-
-    @cached_property
-    def mean_error(self) -> Array:
-        return self._assemble("mean_error")
-
-    @cached_property
-    def variance_error(self) -> Array:
-        return self._assemble("variance_error")
+_ROUNDING = 1e-13  # of a kernel's value
 
 
 class Expectations(ABC):
     """A kernel with checked parameters: its values and its moments. Inputs are already checked."""
 
-    # The relative accuracy promised where moments are not exact. With None, their
-    # `EntryMoments` estimate it instead, as `mean_error` and `variance_error`.
+    # The relative accuracy promised where moments are not exact. With None, their `Moments`
+    # estimate it instead, as `mean_error` and `variance_error`.
     tolerance: float | None = None
     is_linear = False  # k = x·y, so the features are the rows themselves
     is_gaussian_mixture = False  # a sum or an average of RBF kernels, so bounded and local
-    is_per_feature = False  # its moments take a one-dimensional expectation for each feature
+    is_per_feature = False  # its moments take a pass over the features for each entry
     has_white = False  # whether `value(X, X)`, given one array twice, adds to its diagonal
+
+    @abstractmethod
+    def value(self, X: Array, Y: Array) -> Array:
+        """k(x_i, y_j), shape (n, m)."""
+
+    # The kernel's form
 
     @property
     def is_radial(self) -> bool:
@@ -97,49 +51,94 @@ class Expectations(ABC):
         """Whether the kernel depends on x − y alone."""
         return self.is_radial
 
-    def has_fixed_diagonal(self, rows: NoisyRows) -> bool:
-        """Whether noise leaves k(x, x) as it is for these rows."""
-        return self.is_stationary
-
     @property
     def polynomial_degree(self) -> int | None:
         """The kernel's degree in the squared distance or the inner product, if it has one."""
         return None
 
-    @abstractmethod
+    @property
+    def factors(self) -> Factors | None:
+        """The kernel as a product of standard factors, which keeps its sums and products exact."""
+        return None
+
+    def summands(self) -> list["Term"]:
+        """The kernel as a sum."""
+        return [Term(1.0, (self,))]
+
+    def has_fixed_diagonal(self, rows: NoisyRows) -> bool:
+        """Whether noise leaves k(x, x) as it is for these rows."""
+        if self.is_stationary or self.has_means(rows):
+            return self.is_stationary
+        diagonal = self.diagonal(rows)
+        return bool((np.sqrt(diagonal.variance) <= _ROUNDING * np.abs(diagonal.mean)).all())
+
+    # Its moments
+
     def method(self, a: NoisyRows, b: NoisyRows) -> str:
         """How the moments of these rows are computed: "exact", "quadrature" or "monte-carlo"."""
+        return "monte-carlo"
 
-    def cannot_overflow(self, a: NoisyRows, b: NoisyRows) -> bool:
-        """Whether the moments are surely finite, which saves a pass over a large matrix."""
-        return False
+    def has_means(self, *rows: NoisyRows) -> bool:
+        """Whether the means between any of these rows need no sampling, even if variances do."""
+        return all(self.method(side, side) != "monte-carlo" for side in rows)
 
-    @abstractmethod
-    def value(self, X: Array, Y: Array) -> Array:
-        """k(x_i, y_j), shape (n, m)."""
-
-    @abstractmethod
-    def pairs(self, a: NoisyRows, b: NoisyRows) -> EntryMoments:
+    def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
         """Moments of k(a_i, b_j) with every draw independent, shape (n, m)."""
+        return Moments.tiled(
+            lambda i, j: Sampler(self.value, a[i], b[j], common=True).moments, a, b
+        )
 
-    @abstractmethod
-    def diagonal(self, a: NoisyRows) -> EntryMoments:
+    def diagonal(self, a: NoisyRows) -> Moments:
         """Moments of k(a_i, a_i), which holds one draw twice, shape (n,)."""
+        if self.is_stationary:  # the draw cancels itself
+            row = a.X[:1]
+            return Moments.constant(self.value(row, row).ravel().repeat(len(a)))
+        return Sampler(self.value, a, a, common=True).diagonal()
 
-    @abstractmethod
+    def of_dots(self, dots: QuadraticForms) -> Moments | None:
+        """The moments at a list of noisy inner products, if the kernel depends on those alone."""
+        return None
+
     def shared_covariance(self, shared: NoisyRows, a: NoisyRows, b: NoisyRows) -> float:
         """Cov[k(shared, a), k(shared, b)] for three single rows with independent noise."""
+        return 0.0 if shared.is_clean else self._covariance(shared, a, b)
 
-    @abstractmethod
     def diagonal_covariance(self, shared: NoisyRows, a: NoisyRows) -> float:
         """Cov[k(shared, shared), k(shared, a)] for two single rows with independent noise."""
+        return 0.0 if shared.is_clean or self.is_stationary else self._covariance(shared, None, a)
+
+    def _covariance(self, shared: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
+        """Either of those, with None for the shared row itself.
+
+        Given the shared row the entries are independent, so their conditional means are averaged
+        over that row alone, by cubature.
+        """
+        white, weights = cubature(shared.X.shape[1])
+        points, weights = NoisyRows.clean(shared.copies(white)), weights / weights.sum()
+
+        def against(rows: NoisyRows, other: NoisyRows | None) -> Moments:
+            return self.diagonal(rows) if other is None else self.pairs(rows, other)
+
+        def deviations(other: NoisyRows | None) -> Array:
+            # A finite average proves nothing, so a variance that is refused takes this with it.
+            variance = against(shared, other).variance.item()
+            means = against(points, other).mean.ravel()
+            means = means - weights @ means
+            if (other is None or other.is_clean) and means.any():
+                # The shared row gives all of the variance. Matching it keeps a matrix of these
+                # covariances semidefinite, with the variances on its diagonal.
+                means *= np.sqrt(variance / (weights @ means**2))
+            return means
+
+        return float(weights @ (deviations(a) * deviations(b)))
 
     def psi_statistics(self, rows: NoisyRows, Z: Array) -> PsiStatistics:
         """The moments of k(Z, x_i + ε_i). The mean is exact, and `.exact` tells of the rest."""
         return CleanPsi(self.value(rows.X, Z)) if rows.is_clean else self._noisy_psi(rows, Z)
 
     def _noisy_psi(self, rows: NoisyRows, Z: Array) -> PsiStatistics:
-        return SampledPsi(self, rows, Z)
+        mean = self.pairs(rows, NoisyRows.clean(Z)).mean
+        return SampledPsi(self.value, mean, rows, Z, is_stationary=self.is_stationary)
 
     def psi2(self, rows: NoisyRows, Z: Array) -> Array | None:
         """Σ_i E[k(Z, x_i') k(x_i', Z)], shape (m, m), or None if it has no closed form."""
@@ -149,34 +148,31 @@ class Expectations(ABC):
         return psi.mean.T @ psi.mean + psi.weighted_covariance(np.ones(len(rows)))
 
 
-class Profile(Protocol):
-    """A kernel as a function f of one statistic q, real and free of poles. `str` gives its text."""
+@dataclass(frozen=True, eq=False)
+class Term:
+    """weight · Π kernels. A white term counts only on the diagonal of the rows' own Gram matrix."""
+
+    weight: float
+    kernels: tuple[Expectations, ...] = ()
+    is_white: bool = False
+
+    def __mul__(self, other: "Term") -> "Term":
+        is_white = self.is_white or other.is_white
+        return Term(self.weight * other.weight, self.kernels + other.kernels, is_white)
 
     @property
-    def statistic(self) -> object:
-        """What messages call q."""
+    def is_standard(self) -> bool:
+        """Whether `factors` holds all of its kernels."""
+        return all(kernel.factors for kernel in self.kernels)
 
-    @property
-    def is_radial(self) -> bool:
-        """Whether q is the squared distance. If not, it is the inner product."""
+    @cached_property
+    def factors(self) -> Factors:
+        return reduce(mul, filter(None, (kernel.factors for kernel in self.kernels)), Factors())
 
-    @property
-    def at_zero(self) -> float:
-        """f(0), or its limit."""
-
-    @property
-    def has_kinks(self) -> bool:
-        """Whether f or its slope may jump."""
-
-    @property
-    def turns(self) -> tuple[Array, Array]:
-        """The places and heights of the peaks and troughs that stand out most."""
-
-    def __call__(self, points: Array) -> Array:
-        """f at these values of q."""
-
-    def slopes(self, points: Array) -> Array:
-        """Derivatives 1 to `ORDER`, shape (ORDER, n). They are NaN where they cannot be had."""
-
-    def growth(self, direction: int) -> float:
-        """The a in |f| ~ exp(a |q|) far out on one side: 0 if slower, and infinite if faster."""
+    def value(self, X: Array, Y: Array) -> Array:
+        if not self.kernels:
+            return np.full((len(X), len(Y)), self.weight)
+        total = self.kernels[0].value(X, Y)
+        for kernel in self.kernels[1:]:
+            total *= kernel.value(X, Y)
+        return total if self.weight == 1 else np.multiply(total, self.weight, out=total)

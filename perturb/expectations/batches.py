@@ -5,66 +5,63 @@ product is still a quadratic form. In a product of the two kinds, the stationary
 joint noise, as in `products`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement, product
 
 import numpy as np
 
 from perturb._checks import Array
-from perturb.expectations.base import EntryMoments, Expectations
+from perturb.expectations.base import Expectations
+from perturb.expectations.cumulants import Series
+from perturb.expectations.factors import Factors
 from perturb.expectations.laplacian import AbsoluteDifferences
-from perturb.expectations.linear import LinearExpectations
-from perturb.expectations.polynomial import PolynomialExpectations
-from perturb.expectations.products import Factors, ProductTile
-from perturb.expectations.profile import ProfileExpectations
+from perturb.expectations.moments import Moments
+from perturb.expectations.products import ProductTile
 from perturb.expectations.quadratic_forms import QuadraticForms
 from perturb.expectations.scale_mixture import PROMISED_ACCURACY
-from perturb.expectations.sums import SumExpectations, terms_of
-from perturb.expectations.tilted import joint_means
+from perturb.expectations.sums import pairs_of_terms, sum_joint_means
 from perturb.noise import NoisyRows
 from perturb.noise.pairs import RowPairs, offset_loadings
 
 
-def has_batch_rule(kernel: Expectations) -> bool:
-    """Whether `batch_moments` takes a kernel whose moments need no sampling otherwise."""
-    if kernel.is_stationary or not isinstance(kernel, SumExpectations):
-        return True
-    products = [first * second for _, first, second in _pairs_of_terms(kernel)]
-    return all(p.is_within_reach(correlated=p.degree > 0) for p in products)
-
-
-def batch_moments(kernel: Expectations, pairs: RowPairs) -> EntryMoments:
-    """The moments at each pair, shape (pairs, 1). The drift is from the biased rows' value."""
+def batch_moments(kernel: Expectations, pairs: RowPairs) -> Moments | None:
+    """The moments at each pair, if a rule reaches them. The drift is from the biased rows."""
     if kernel.is_stationary:
         return kernel.pairs(pairs.difference, _origin(pairs))
-    if isinstance(kernel, SumExpectations):
-        return _BatchSumMoments(kernel, _BatchProducts(pairs))
-    form = _JointRows.of(pairs).dot_form()
-    if isinstance(kernel, ProfileExpectations):
-        return kernel.moments(form, (len(form.clean), 1))
-    polynomial = (
-        PolynomialExpectations([0, 1]) if isinstance(kernel, LinearExpectations) else kernel
+    if moments := kernel.of_dots(_JointRows.of(pairs).dot_form()):
+        return moments
+    terms = [term for term in kernel.summands() if not term.is_white]
+    crossed = [(weight, s.factors, t.factors) for weight, s, t in pairs_of_terms(terms)]
+    products = [first * second for _, first, second in crossed]
+    is_standard = all(term.is_standard for term in terms)
+    if not (is_standard and all(p.is_within_reach(correlated=p.degree > 0) for p in products)):
+        return None
+    tile, zeros = _BatchProducts(pairs), np.zeros((len(pairs.a), 1))
+
+    def each(moment: Callable[[Factors], Array]) -> Array:
+        return np.array([zeros, *(term.weight * moment(term.factors) for term in terms)])
+
+    return Moments.of(
+        mean=lambda: each(tile.mean).sum(axis=0),
+        drift=lambda: each(tile.drift).sum(axis=0),
+        variance=lambda: tile.covariances(crossed, zeros).clip(0),
+        mean_error=lambda: PROMISED_ACCURACY * np.abs(each(tile.mean)).sum(axis=0),
+        variance_error=lambda: PROMISED_ACCURACY * tile.covariances(crossed, zeros).clip(0),
     )
-    assert isinstance(polynomial, PolynomialExpectations)
-    return polynomial.of_form(form)
 
 
 def batch_covariance(
     kernel: Expectations, rows: list[NoisyRows], entries: list[tuple[int, int]]
 ) -> float | None:
     """The covariance of two entries of some single rows, for RBF and polynomial factors alone."""
-    terms = [term for term in terms_of(kernel) if term.kernels]
-    for factors in (Factors.of(part) for term in terms for part in term.kernels):
-        if factors is None or factors.mixtures or factors.has_laplacian:
-            return None
-    shifted, offsets, total = [row.shifted() for row in rows], offset_loadings(rows), 0.0
-    for s, t in product(*([t for t in terms if i == j or not t.is_white] for i, j in entries)):
-        rates = [s.factors.gaussian, t.factors.gaussian]
-        polynomials = [s.factors.in_dot(), t.factors.in_dot()]
-        joint, apart = joint_means(shifted, entries, rates, polynomials, offsets)
-        total += s.weight * t.weight * (joint - apart)
-    return float(total)
+    terms = [term for term in kernel.summands() if term.kernels]
+    if not all(term.is_standard and term.factors.keeps_noise_gaussian for term in terms):
+        return None
+    firsts, seconds = ([t for t in terms if i == j or not t.is_white] for i, j in entries)
+    shifted = [row.shifted() for row in rows]
+    joint, apart = sum_joint_means(firsts, seconds, shifted, entries, offset_loadings(rows))
+    return joint - apart
 
 
 def _origin(pairs: RowPairs) -> NoisyRows:
@@ -110,17 +107,17 @@ class _JointRows:
             b_squared = ((self.y[:, None] @ left + self.x[:, None] @ right) @ axes)[:, 0] ** 2
         return QuadraticForms(np.vecdot(self.x, self.y), eigenvalues.T, b_squared.T, 1, False)
 
-    def tilted_series(self, rates: float | Array, order: int) -> dict[int, Array]:
+    def tilted_series(self, rates: float | Array, order: int) -> Series:
         """The series of x'·y' − x·y, with exp(−Σ rates (x' − y')²) as a weight."""
-        left, right, gap = self.xx - self.xy, self.xy - self.yy, self.x - self.y
+        left, right, delta = self.xx - self.xy, self.xy - self.yy, self.x - self.y
         if self.xy.ndim == 2:
             gain = 2 * rates / (1 + 2 * rates * (left - right))
-            dx, dy = -left * gain * gap, -right * gain * gap
+            dx, dy = -left * gain * delta, -right * gain * delta
             lost = left * gain * left, right * gain * right, left * gain * right
         else:
-            twice = np.diag(np.full(gap.shape[1], 2.0) * rates)
+            twice = np.diag(np.full(delta.shape[1], 2.0) * rates)
             gain = np.linalg.solve(np.eye(len(twice)) + twice @ (left - right), twice[None])
-            dx, dy = (-(side @ gain @ gap[..., None])[..., 0] for side in (left, right))
+            dx, dy = (-(side @ gain @ delta[..., None])[..., 0] for side in (left, right))
             lost = left @ gain @ left, right @ gain @ right, left @ gain @ right
         kept = map(np.subtract, (self.xx, self.yy, self.xy), lost)
         series = _JointRows(self.x + dx, self.y + dy, *kept).dot_form().series(order)
@@ -141,47 +138,6 @@ class _BatchProducts(ProductTile):
     def _dots(self) -> Array:
         return np.vecdot(self._joint.x, self._joint.y)[:, None]
 
-    def _dot_series(
-        self, factors: Factors, absolute: AbsoluteDifferences | None
-    ) -> dict[int, Array]:
+    def _dot_series(self, factors: Factors, absolute: AbsoluteDifferences | None) -> Series:
         series = self._joint.tilted_series(factors.gaussian, factors.degree)
         return {order: term[:, None] for order, term in series.items()}
-
-
-def _pairs_of_terms(kernel: SumExpectations) -> list[tuple[float, Factors, Factors]]:
-    varying = [term for term in kernel.between_rows if term.kernels]
-    return [
-        (s.weight * t.weight * (1 if s is t else 2), s.factors, t.factors)
-        for s, t in combinations_with_replacement(varying, 2)
-    ]
-
-
-@dataclass
-class _BatchSumMoments:
-    kernel: SumExpectations
-    products: _BatchProducts
-
-    def _terms(self, moment: str) -> Array:
-        of = getattr(self.products, moment)
-        return np.array([term.weight * of(term.factors) for term in self.kernel.between_rows])
-
-    @property
-    def mean(self) -> Array:
-        return self._terms("mean").sum(axis=0)
-
-    @property
-    def drift(self) -> Array:
-        return self._terms("drift").sum(axis=0)
-
-    @property
-    def variance(self) -> Array:
-        nothing = np.zeros_like(self.products._dots)
-        return self.products.covariances(_pairs_of_terms(self.kernel), nothing).clip(0)
-
-    @property
-    def mean_error(self) -> Array:
-        return PROMISED_ACCURACY * np.abs(self._terms("mean")).sum(axis=0)
-
-    @property
-    def variance_error(self) -> Array:
-        return PROMISED_ACCURACY * self.variance

@@ -15,10 +15,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from perturb._checks import Array
-from perturb.expectations.memory import TILE
 from perturb.noise import NoisyRows
 
-_MOST_MONOMIAL_FEATURES = 64  # past this, a tile's d²/2 monomials take too much memory
 ALL = slice(None)
 # |x|² − 2x·y + |y|² is trusted while it keeps this share of its terms, about 12 digits.
 _TRUSTED = 1e-4
@@ -28,7 +26,7 @@ _EPS = np.finfo(float).eps
 class SquaredDistances:
     """Σ_k w_k ((x_i − y_j)·axis_k)², prepared once and read a tile at a time.
 
-    A matrix product gives them, and entries that lose their digits there are done again by
+    A matrix product gives them, and entries that suffer cancellation there are done again by
     subtraction. `axes` has shape (d, d), an axis a column. Without it, the axes are the features.
     """
 
@@ -47,7 +45,7 @@ class SquaredDistances:
         """The squared components of some pairs' differences, shape (pairs, d)."""
         return self._turn(self._X[i] - self._Y[j]) ** 2
 
-    def factors(self, rows: slice, columns: slice, weights: Array) -> tuple[Array, Array, Array]:
+    def _factors(self, rows: slice, columns: slice, weights: Array) -> tuple[Array, Array, Array]:
         """Two matrices whose product is the distances, and the least that each row can trust."""
         left, right = self._left[rows], self._right[columns]
         if len(weights) == 1:
@@ -69,7 +67,7 @@ class SquaredDistances:
 
     @cached_property
     def _plain_factors(self) -> tuple[Array, Array, Array]:
-        return self.factors(ALL, ALL, np.ones((1, self._X.shape[1])))
+        return self._factors(ALL, ALL, np.ones((1, self._X.shape[1])))
 
     def __call__(
         self, rows: slice = ALL, columns: slice = ALL, weights: Array | None = None
@@ -79,53 +77,21 @@ class SquaredDistances:
             first, second, least = self._plain_factors
             first, second, least = first[rows], second[columns], least[rows]
         else:
-            first, second, least = self.factors(rows, columns, weights)
+            first, second, least = self._factors(rows, columns, weights)
         squares = first @ second.T
         if squares.min() > least.max():
             return squares
-        doubtful = np.flatnonzero(~(squares > least))
-        if weights is None and doubtful.size > squares.size / 8:
+        cancelled = np.flatnonzero(~(squares > least))
+        if weights is None and cancelled.size > squares.size / 8:
             return cdist(self._X[rows], self._Y[columns], "sqeuclidean")
         step = 2**16 // self._X.shape[1] + 1
-        for start in range(0, doubtful.size, step):
-            i, j = np.divmod(doubtful[start : start + step], len(second))
+        for start in range(0, cancelled.size, step):
+            i, j = np.divmod(cancelled[start : start + step], len(second))
             parts = self.components(i + (rows.start or 0), j + (columns.start or 0))
             if weights is not None:
                 parts *= weights[i % len(weights)]
             squares[i, j] = np.einsum("pk->p", parts)
         return squares
-
-
-class RowAxesDistances:
-    """The same sums, where each row of X has axes of its own, shape (n, d, d).
-
-    A sum is then a quadratic form in y, so a matrix product with y's monomials gives it.
-    """
-
-    def __init__(self, X: Array, Y: Array, axes: Array) -> None:
-        self._X, self._Y, self._axes = X, Y, axes
-        centre = Y.mean(axis=0)
-        self._left, self._right = X - centre, Y - centre
-
-    def components(self, i: Array, j: Array) -> Array:
-        """The squared components of some pairs' differences, shape (pairs, d)."""
-        return np.asarray((self._X[i] - self._Y[j])[:, None] @ self._axes[i])[:, 0] ** 2
-
-    def __call__(self, rows: slice, columns: slice, weights: Array | None = None) -> Array:
-        if weights is None:
-            return squared_distances(self._X[rows], self._Y[columns])
-        left, right, axes = self._left[rows], self._right[columns].T.copy(), self._axes[rows]
-        forms = (axes * weights[:, None]) @ axes.mT
-        pulls = np.vecdot(forms, left[:, None])
-        k, m = np.triu_indices(len(right))
-        first = np.hstack([forms[:, k, m] * (2 - (k == m)), -2 * pulls])
-        squares = first @ np.vstack([right[k] * right[m], right]) + np.vecdot(pulls, left)[:, None]
-        lengths = np.vecdot(left, left)[:, None] + np.vecdot(right.T, right.T)
-        doubtful = ~(squares > _TRUSTED * weights.max(axis=1, keepdims=True) * lengths)
-        for i in np.flatnonzero(doubtful.any(axis=1)):
-            turned = (self._X[rows][i] - self._Y[columns][doubtful[i]]) @ axes[i]
-            squares[i, doubtful[i]] = turned**2 @ weights[i]
-        return np.asarray(squares)
 
 
 def squared_distances(X: Array, Y: Array) -> Array:
@@ -177,7 +143,7 @@ class IsotropicDifferences:
 class SharedAxesDifferences:
     """The axes and the variances depend on the row alone: sums are matrix products."""
 
-    distances: SquaredDistances | RowAxesDistances
+    distances: SquaredDistances
     rows: slice
     columns: slice
     variances: Array  # (1 or rows, d)
@@ -247,18 +213,10 @@ def principal_axes(cov: Array) -> tuple[Array, Array]:
     return variances, axes
 
 
-def common_axes(a: NoisyRows, b: NoisyRows) -> tuple[Array, Array | None]:
-    """The variances (1, d) of a − b under common noise, and its axes unless they are features."""
-    if not (a.is_correlated or b.is_correlated):
-        return a.var + b.var, None
-    variances, (axes,) = principal_axes(a.covariances() + b.covariances())
-    return variances, axes
-
-
 def tiled_differences(
     a: NoisyRows, b: NoisyRows
-) -> tuple[Callable[[slice, slice], Differences], int]:
-    """A function from a tile to its differences, and the number of entries a tile should have."""
+) -> tuple[Callable[[slice, slice], Differences], float]:
+    """A function from a tile to its differences, and the numbers that it holds for each entry."""
     d = a.X.shape[1]
     uncorrelated = not (a.is_correlated or b.is_correlated)
 
@@ -271,32 +229,29 @@ def tiled_differences(
 
     if a.is_isotropic and b.is_isotropic:
         distances = SquaredDistances(a.X, b.X)
-        return isotropic, TILE
+        return isotropic, 1
     if uncorrelated and b.is_common:
         distances = SquaredDistances(a.X, b.X)
-        return lambda i, j: SharedAxesDifferences(distances, i, j, a[i].var + b.var), TILE
+        return lambda i, j: SharedAxesDifferences(distances, i, j, a[i].var + b.var), 1
     if uncorrelated and a.is_common:
         distances = SquaredDistances(b.X, a.X)
         return lambda i, j: SharedAxesDifferences(
             distances, j, i, b[j].var + a.var, transposed=True
-        ), TILE
+        ), 1
     if a.is_common and b.is_common:
-        variances, axes = common_axes(a, b)
+        variances, (axes,) = principal_axes(a.covariances() + b.covariances())
         distances = SquaredDistances(a.X, b.X, axes)
-        return lambda i, j: SharedAxesDifferences(distances, i, j, variances), TILE
-    if uncorrelated:
-        return explicit, TILE // d + 1
-    if b.is_common and d <= _MOST_MONOMIAL_FEATURES:
-        by_row, axes = principal_axes(a.covariances() + b.covariances())
-        forms = RowAxesDistances(a.X, b.X, axes)
-        return lambda i, j: SharedAxesDifferences(forms, i, j, by_row[i]), 4 * TILE
-    return explicit, correlated_tile_entries(a, b)
+        return lambda i, j: SharedAxesDifferences(distances, i, j, variances), 1
+    return explicit, held_by_pair(a, b)
 
 
-def correlated_tile_entries(a: NoisyRows, b: NoisyRows) -> int:
-    """The entries in a tile that holds a vector for each pair, or a matrix if both sides vary."""
+def held_by_pair(a: NoisyRows, b: NoisyRows) -> float:
+    """The numbers in a vector for each pair of rows, or in a matrix if each pair needs its own."""
     d = a.X.shape[1]
-    return 16 * TILE // (d if a.is_common or b.is_common else d * d) + 1
+    if not (a.is_correlated or b.is_correlated):
+        return d
+    # Decompositions are shared along a tile's sides, so larger tiles pay.
+    return (d if a.is_common or b.is_common else d * d) / 16
 
 
 def all_differences(a: NoisyRows, b: NoisyRows) -> Differences:

@@ -4,28 +4,15 @@ Along an axis with noise variance s and clean difference δ, put u = 2gs. Then
 log E exp(−g r²) = −½ log(1 + u) − g δ²/(1 + u), and the axes add up.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from perturb._checks import Array
-from perturb.expectations.base import EntryMoments
-from perturb.expectations.differences import (
-    ALL,
-    Differences,
-    SquaredDistances,
-    all_differences,
-    common_axes,
-    principal_axes,
-)
-from perturb.expectations.memory import TILE, fill
+from perturb.expectations.differences import Differences, all_differences, principal_axes
 from perturb.noise import NoisyRows
 
 _TINY = 1e-5  # up to this u, three terms give log(1 + u) to rounding
-_LARGEST_DOUBT = 0.1  # an exponent is then right to about 1e-13, in absolute terms
 
 
 def log_mean(differences: Differences, rate: float | Array) -> Array:
@@ -55,7 +42,7 @@ def _log_deficit(differences: Differences, g: float | Array, h: float | Array) -
 
 
 def exp_difference(first: Array, second: Array, excess: Array) -> Array:
-    """exp(first) − exp(second), given first − second with its own digits."""
+    """exp(first) − exp(second), given first − second free of cancellation."""
     return np.copysign(np.exp(np.maximum(first, second)) * np.expm1(-np.abs(excess)), excess)
 
 
@@ -132,7 +119,8 @@ class _Whitened(NamedTuple):
 def _whiten(shared: NoisyRows, other: NoisyRows, rates: Array) -> _Whitened:
     (own,), (own_axes,) = principal_axes(shared.covariances())
     (variances,), (axes,) = principal_axes(other.covariances())
-    scaled = axes.T / np.sqrt(0.5 / rates.clip(1e-300)[:, None] + variances)[..., None]
+    twice = 2 * rates[:, None]
+    scaled = axes.T * np.sqrt(twice / (1 + twice * variances))[..., None]
     turn, tangents, sources = np.linalg.svd(scaled @ own_axes * np.sqrt(own))
     cos = 1 / np.hypot(1, tangents[..., None])
     difference = cos * (turn.mT @ scaled @ (shared.X - other.X).T)
@@ -161,78 +149,3 @@ def _excess(first: _Whitened, second: _Whitened) -> Array:
             (first.difference**2).sum() - (surprise**2).sum(axis=(1, 2))
         ) / 2 - log_det
     return excess
-
-
-# A quicker route for one rate and common noise
-
-
-@dataclass(frozen=True)
-class _Exponent:
-    """−constant − Σ_k w_k δ_k², as the product of two matrices."""
-
-    first: Array
-    second: Array
-
-    def __call__(self, rows: slice, columns: slice) -> Array:
-        return self.first[rows] @ self.second[columns].T
-
-
-def common_noise_pairs(
-    gamma: float, a: NoisyRows, b: NoisyRows, general: Callable[[], EntryMoments]
-) -> EntryMoments:
-    """The moments of exp(−gamma r²) when each side's rows share their noise.
-
-    Each exponent is then a constant plus a weighted squared distance, which is one matrix product.
-    One test up front shows that no entry can lose its digits, so tiles need no test and no repair.
-    Rows that fail it get the moments that `general` gives.
-    """
-    variances, axes = common_axes(a, b)
-    distances = SquaredDistances(a.X, b.X, axes)
-    u = 2 * gamma * variances
-    exponents = []
-    for terms, weights, relative in (
-        (u, gamma / (1 + u), False),  # log E k
-        (2 * u, 2 * gamma / (1 + 2 * u), False),  # log E k²
-        (u * (u / (1 + 2 * u)), 2 * gamma / (1 + u) * (u / (1 + 2 * u)), True),  # log (E k)²/E k²
-    ):
-        constant = np.log1p(terms).sum() / 2
-        first, second, least = distances.factors(ALL, ALL, weights)
-        if not least.max() < (constant if relative else _LARGEST_DOUBT):
-            return general()
-        first[:, u.size] += constant  # this column meets a column of ones
-        exponents.append(_Exponent(-first, second))
-    return _CommonNoiseMoments(a is b, general, *exponents)
-
-
-@dataclass
-class _CommonNoiseMoments:
-    symmetric: bool
-    general: Callable[[], EntryMoments]
-    log_mean: _Exponent
-    log_square: _Exponent
-    log_deficit: _Exponent
-
-    def _fill(self, tile: Callable[[slice, slice], Array]) -> Array:
-        n, m = len(self.log_mean.first), len(self.log_mean.second)
-        return fill(tile, n, m, TILE, symmetric=self.symmetric)
-
-    @cached_property
-    def mean(self) -> Array:
-        def tile(rows: slice, columns: slice) -> Array:
-            exponent = self.log_mean(rows, columns)
-            return np.exp(exponent, out=exponent)
-
-        return self._fill(tile)
-
-    @cached_property
-    def variance(self) -> Array:
-        def tile(rows: slice, columns: slice) -> Array:
-            square, share = self.log_square(rows, columns), self.log_deficit(rows, columns)
-            np.multiply(np.exp(square, out=square), np.expm1(share, out=share), out=share)
-            return np.abs(share, out=share)
-
-        return self._fill(tile)
-
-    @cached_property
-    def drift(self) -> Array:
-        return self.general().drift

@@ -9,12 +9,12 @@ until two rules agree, and their difference is the error estimate.
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Protocol
 
 import numpy as np
 from scipy.fft import dct
 
 from perturb._checks import Array
-from perturb.expectations.base import Profile
 from perturb.expectations.quadratic_forms import QuadraticForms
 
 _TAIL = 30.0
@@ -27,6 +27,39 @@ _CLEARANCES, _TAPERS = (1e-7, 0.03), (0, 2, None)
 _TOLERANCE = 1e-7  # at first. It is eased as rules grow, which bounds the cost of a rough profile
 _CAUTION = 4  # two rules can be closer to each other than to the truth
 ROUNDING = 32 * np.finfo(float).eps
+
+
+class Profile(Protocol):
+    """A kernel as a function f of one statistic q, real and free of poles. `str` gives its text."""
+
+    @property
+    def statistic(self) -> object:
+        """What messages call q."""
+
+    @property
+    def is_radial(self) -> bool:
+        """Whether q is the squared distance. If not, it is the inner product."""
+
+    @property
+    def at_zero(self) -> float:
+        """f(0), or its limit."""
+
+    @property
+    def has_kinks(self) -> bool:
+        """Whether f or its slope may jump."""
+
+    @property
+    def turns(self) -> tuple[Array, Array]:
+        """The places and heights of the peaks and troughs that stand out most."""
+
+    def __call__(self, points: Array) -> Array:
+        """f at these values of q."""
+
+    def slopes(self, points: Array) -> Array:
+        """Derivatives 1 to `ORDER`, shape (ORDER, n). They are NaN where they cannot be had."""
+
+    def growth(self, direction: int) -> float:
+        """The a in |f| ~ exp(a |q|) far out on one side: 0 if slower, and infinite if faster."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +165,7 @@ def _refine(profile: Profile, window: _Window, moments: int) -> Array:
         spread = np.sqrt(value[1])
         tolerance = _TOLERANCE * (size / _SIZES[0]) ** 1.5 * np.array([spread, spread**2]) + floor
         unsettled = (error > tolerance)[:moments].any(axis=0)
-        error[1] += 2 * error[0] * np.maximum(spread, 1e-300)  # the first change is infinite
+        error[1] += 2 * spread * np.where(spread > 0, error[0], 0)  # at first, errors are infinite
         outcome[:, :, active] = value, _CAUTION * error + floor, rounding
         active, window = active[unsettled], window[unsettled]
         cosines, bound = cosines[unsettled], bound[unsettled]

@@ -18,11 +18,11 @@ from scipy.spatial.distance import cdist
 from scipy.special import erfcx
 
 from perturb._checks import Array
-from perturb.expectations.base import ComputedMoments, EntryMoments, Expectations, TiledMoments
+from perturb.expectations.base import Expectations
+from perturb.expectations.factors import Factors
 from perturb.expectations.gaussian import exp_difference
-from perturb.expectations.memory import TILE
+from perturb.expectations.moments import Moments
 from perturb.expectations.rescaled import require_one_a_feature
-from perturb.expectations.sampled import SampledExpectations
 from perturb.noise import NoisyRows
 
 _SMALL = 1e-3  # up to this b, two terms of a series beat the difference that it stands for
@@ -130,6 +130,10 @@ class LaplacianExpectations(Expectations):
     def is_stationary(self) -> bool:
         return True
 
+    @property
+    def factors(self) -> Factors:
+        return Factors(laplacian=self.rates)
+
     def method(self, a: NoisyRows, b: NoisyRows) -> str:
         require_one_a_feature(self.rates, "gamma", a.X)
         return "monte-carlo" if a.is_correlated or b.is_correlated else "exact"
@@ -139,23 +143,22 @@ class LaplacianExpectations(Expectations):
         distances = cdist(X, Y, "cityblock", w=np.full(X.shape[1], self.rates))
         return np.exp(np.negative(distances, out=distances), out=distances)
 
-    def pairs(self, a: NoisyRows, b: NoisyRows) -> EntryMoments:
+    def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
         if self.method(a, b) != "exact":
-            return SampledExpectations(self.value).pairs(a, b)
+            return super().pairs(a, b)
 
-        def tile(rows: slice, columns: slice) -> EntryMoments:
+        def tile(rows: slice, columns: slice) -> Moments:
             x, y = a[rows], b[columns]
             gaps, variances = x.X[:, None] - y.X, x.var[:, None] + y.var
-            return _LaplacianMoments(AbsoluteDifferences(gaps, variances, self.rates))
+            found = _LaplacianMoments(AbsoluteDifferences(gaps, variances, self.rates))
+            return Moments(lambda name: getattr(found, name))
 
-        return TiledMoments(tile, len(a), len(b), TILE // a.X.shape[1] + 1, symmetric=a is b)
+        return Moments.tiled(tile, a, b, a.X.shape[1])
 
-    def diagonal(self, a: NoisyRows) -> EntryMoments:
-        return ComputedMoments(np.ones(len(a)), np.zeros(len(a)), np.zeros(len(a)))
-
-    def shared_covariance(self, shared: NoisyRows, a: NoisyRows, b: NoisyRows) -> float:
+    def _covariance(self, shared: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
+        assert a is not None
         if any(row.is_correlated for row in (shared, a, b)):
-            return SampledExpectations(self.value).shared_covariance(shared, a, b)
+            return super()._covariance(shared, a, b)
         # Given the shared row's draw the entries are independent, and so are their features.
         steps, weights = _rule_around_kinks(shared, a, b)
         log_product, changes = 0.0, []
@@ -168,9 +171,6 @@ class LaplacianExpectations(Expectations):
         relative = (weights * changes[0] * changes[1]).sum(axis=0).clip(-1 + 1e-15)
         excess = np.log1p(relative).sum()
         return float(exp_difference(log_product + excess, np.array(log_product), excess))
-
-    def diagonal_covariance(self, shared: NoisyRows, a: NoisyRows) -> float:
-        return 0.0
 
 
 def _rule_around_kinks(shared: NoisyRows, *others: NoisyRows) -> tuple[Array, Array]:

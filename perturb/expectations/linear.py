@@ -1,13 +1,13 @@
 """The moments of the inner product itself, which are exact."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from perturb._checks import Array
-from perturb.expectations.base import ComputedMoments, EntryMoments, Expectations, TiledMoments
-from perturb.expectations.memory import TILE
+from perturb.expectations.base import Expectations
+from perturb.expectations.factors import DotPolynomial, Factors
+from perturb.expectations.moments import Moments
 from perturb.expectations.psi import PsiStatistics
 from perturb.noise import NoisyRows
 
@@ -22,54 +22,39 @@ class LinearExpectations(Expectations):
     def polynomial_degree(self) -> int:
         return 1
 
+    @property
+    def factors(self) -> Factors:
+        return Factors(polynomials=(DotPolynomial(np.array([0.0, 1.0])),))
+
     def method(self, a: NoisyRows, b: NoisyRows) -> str:
         return "exact"
 
     def value(self, X: Array, Y: Array) -> Array:
         return X @ Y.T
 
-    def pairs(self, a: NoisyRows, b: NoisyRows) -> EntryMoments:
-        def tile(rows: slice, columns: slice) -> EntryMoments:
-            return _LinearMoments(a[rows], b[columns])
+    def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
+        def tile(rows: slice, columns: slice) -> Moments:
+            x, y = a[rows], b[columns]
+            return Moments.of(
+                mean=lambda: x.X @ y.X.T,
+                variance=lambda: x.quadratic_forms(y.X) + x.overlaps(y) + y.quadratic_forms(x.X).T,
+                drift=np.zeros(()),
+            )
 
-        return TiledMoments(tile, len(a), len(b), 4 * TILE, symmetric=a is b)
+        return Moments.tiled(tile, a, b, held=1 / 4)  # large products are the quickest
 
-    def diagonal(self, a: NoisyRows) -> EntryMoments:
+    def diagonal(self, a: NoisyRows) -> Moments:
         drift = a.var.sum(axis=1) + np.zeros(len(a))
         overlap = np.square(a.covariances() if a.is_correlated else a.var[:, None]).sum(axis=(1, 2))
         form = np.einsum("ik,ik->i", a.X, a.products(a.X)).clip(0)
-        return ComputedMoments(
-            np.einsum("ik,ik->i", a.X, a.X) + drift, 4 * form + 2 * overlap, drift
-        )
+        mean = np.einsum("ik,ik->i", a.X, a.X) + drift
+        return Moments.of(mean=mean, variance=4 * form + 2 * overlap, drift=drift)
 
-    def shared_covariance(self, shared: NoisyRows, a: NoisyRows, b: NoisyRows) -> float:
-        return float(np.vdot(a.X, shared.products(b.X)))
-
-    def diagonal_covariance(self, shared: NoisyRows, a: NoisyRows) -> float:
-        return 2 * self.shared_covariance(shared, shared, a)
+    def _covariance(self, shared: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
+        return float(np.vdot(2 * shared.X if a is None else a.X, shared.products(b.X)))
 
     def _noisy_psi(self, rows: NoisyRows, Z: Array) -> PsiStatistics:
         return _LinearPsi(rows, Z)
-
-
-@dataclass
-class _LinearMoments:
-    a: NoisyRows
-    b: NoisyRows
-
-    @cached_property
-    def mean(self) -> Array:
-        return self.a.X @ self.b.X.T
-
-    @cached_property
-    def variance(self) -> Array:
-        variance = self.a.quadratic_forms(self.b.X) + self.b.quadratic_forms(self.a.X).T
-        variance += self.a.overlaps(self.b)
-        return variance
-
-    @cached_property
-    def drift(self) -> Array:
-        return np.zeros((len(self.a), len(self.b)))
 
 
 class _LinearPsi:

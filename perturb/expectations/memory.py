@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from pathlib import Path
 from typing import TypeVar
 
@@ -71,15 +71,18 @@ def tiles(n: int, m: int, entries: int, *, upper: bool = False) -> Iterator[tupl
             yield slice(top, top + height), slice(left, left + width)
 
 
-def fill(
-    tile: Callable[[slice, slice], Array], n: int, m: int, entries: int, *, symmetric: bool
-) -> Array:
-    """Assemble an (n, m) matrix. A symmetric one is computed once and mirrored."""
+def tile_entries(held: float) -> int:
+    """The entries in a tile whose working arrays hold so many numbers for each."""
+    return int(TILE / held) + 1
+
+
+def fill(tile: Callable[[slice, slice], Array], a: Sized, b: Sized, held: float = 1) -> Array:
+    """Assemble the matrix of rows `a` against rows `b`. If `b` is `a`, half of it is mirrored."""
     # Once glibc has seen a large block freed, it keeps working arrays of that size for the next
     # tile, and no longer returns them to the system. That is up to five times faster.
     np.empty(32 * TILE)
-    matrix = np.empty((n, m))
-    for rows, columns in tiles(n, m, entries, upper=symmetric):
+    matrix, symmetric = np.empty((len(a), len(b))), a is b
+    for rows, columns in tiles(len(a), len(b), tile_entries(held), upper=symmetric):
         block = tile(rows, columns)
         if symmetric and rows == columns:
             np.maximum(block, block.T, out=matrix[rows, columns])  # they differ by rounding

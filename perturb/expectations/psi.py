@@ -5,9 +5,9 @@ would fill an (n, m, m) array, so only sums, products and traces of them are giv
 closed form keeps it beside its other expectations. The classes here serve every kernel.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -15,12 +15,10 @@ from perturb._checks import Array
 from perturb.noise import NoisyRows
 from perturb.noise.designs import spherical_radial
 
-if TYPE_CHECKING:
-    from perturb.expectations.base import Expectations
 POINTS = 16
 _PAIRS = POINTS // 2
 _BLOCK_ROWS = 32  # their 16 points each stay in the cache
-_SHORTEST_STEP = 1e-11  # relative to the row: a shorter step is mostly rounding
+_MIN_STEP = 1e-11  # relative to the row: a shorter step is mostly rounding
 
 
 class PsiStatistics(Protocol):
@@ -67,24 +65,25 @@ class SampledPsi:
 
     exact = False
 
-    def __init__(self, expectations: "Expectations", rows: NoisyRows, Z: Array) -> None:
-        self._moments = expectations.pairs(rows, NoisyRows.clean(Z))
-        origin = np.median(Z, axis=0) if expectations.is_stationary else 0.0
-        self._expectations, self._Z = expectations, Z - origin
-        self._rows = rows.around(rows.X - origin)
-
-    @property
-    def mean(self) -> Array:
-        return self._moments.mean
+    def __init__(
+        self,
+        gram: Callable[[Array, Array], Array],
+        mean: Array,
+        rows: NoisyRows,
+        Z: Array,
+        *,
+        is_stationary: bool,
+    ) -> None:
+        origin = np.median(Z, axis=0) if is_stationary else 0.0
+        self._gram, self.mean = gram, mean
+        self._rows, self._Z = rows.around(rows.X - origin), Z - origin
 
     @cached_property
     def _stretch(self) -> Array:
         """How much to lengthen each row's steps so that they survive being added to it."""
         size = np.maximum(np.abs(self._rows.X), np.median(np.abs(self._Z), axis=0))
         std = np.sqrt(self._rows.var)
-        wanted = np.divide(
-            _SHORTEST_STEP * size, std, out=np.full_like(size, np.inf), where=std > 0
-        )
+        wanted = np.divide(_MIN_STEP * size, std, out=np.full_like(size, np.inf), where=std > 0)
         least = wanted.min(axis=1, keepdims=True)
         return np.where(np.isfinite(least), least.clip(1), 1.0)
 
@@ -99,7 +98,7 @@ class SampledPsi:
             block = slice(start, start + _BLOCK_ROWS)
             X, step, stretch = self._rows.X[block], steps[:, block], self._stretch[block]
             points = (X + step).reshape(-1, d)
-            values = self._expectations.value(points, self._Z).reshape(POINTS, len(X), -1)
+            values = self._gram(points, self._Z).reshape(POINTS, len(X), -1)
             up, down = values[::2], values[1::2]
             deviations = np.empty((POINTS, *up.shape[1:]))
             odd, even = np.subtract(up, down, out=deviations[:_PAIRS]), deviations[_PAIRS:]

@@ -3,23 +3,19 @@
 In suitable axes each statistic is q' = q + Σ (λ z² + b z), with q its clean value and the z
 independent standard normal values. That gives its generating function, and so its cumulants, for
 any shape of noise. Two statistics that share a row have no such axes in common, and keep their
-matrices. A "series" holds the Taylor coefficients of log E exp(t (q' − q)): cumulant r over r!.
+matrices.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
-from math import comb, factorial
-from typing import Any, Self
+from math import factorial
+from typing import Self
 
 import numpy as np
 
 from perturb._checks import Array
-from perturb.expectations.differences import (
-    ALL,
-    ExplicitDifferences,
-    squared_distances,
-)
+from perturb.expectations.cumulants import Series, moments_from_cumulants
+from perturb.expectations.differences import ALL, ExplicitDifferences, squared_distances
 from perturb.noise import NoisyRows
 
 
@@ -43,11 +39,10 @@ class QuadraticForms:
 
     def diverges(self, rate: float) -> bool:
         """Whether E exp(rate q) is infinite for any entry."""
-        return rate != 0 and bool(
-            (np.sign(rate) * self.eigenvalues >= max(0.5 / abs(rate), 1e-300)).any()
-        )
+        steepest = (np.sign(rate) * self.eigenvalues).max(initial=0)
+        return bool(steepest > 0 and 2 * abs(rate) * steepest >= 1)
 
-    def log_generating(self, t: float | Array, order: int = 0) -> Array:
+    def log_generating(self, t: complex | Array, order: int = 0) -> Array:
         """log E exp(t (q' − q)), or a derivative of it. At t = 0 those are the cumulants."""
         u = 2 * self.eigenvalues * t
         w = 1 / (1 - u)
@@ -61,7 +56,7 @@ class QuadraticForms:
             terms *= float(factorial(order - 1)) * step ** (order - 2)
         return terms.sum(axis=0) / 2
 
-    def series(self, order: int) -> dict[int, Array]:
+    def series(self, order: int) -> Series:
         """Coefficients 1 to `order`, which are Σ (2λ)ʳ/2r + b² (2λ)ʳ⁻²/2 from the second on."""
         step = 2 * self.eigenvalues
         series, power = {1: self.log_generating(0.0, 1)}, np.ones(())
@@ -152,6 +147,13 @@ def dot_form(a: NoisyRows, b: NoisyRows) -> QuadraticForms:
     return _form(clean, eigenvalues, np.concatenate(halves, axis=-1), size, is_square=False)
 
 
+def rows_and_entries(
+    shared: NoisyRows, a: NoisyRows | None, b: NoisyRows
+) -> tuple[list[NoisyRows], list[tuple[int, int]]]:
+    """The rows of k(shared, a) and k(shared, b), and each entry's places among them."""
+    return ([shared, b], [(0, 0), (0, 1)]) if a is None else ([shared, a, b], [(0, 1), (0, 2)])
+
+
 @dataclass(frozen=True)
 class JointForms:
     """Two statistics q + zᵀAz + bᵀz of one standard normal z, in independent blocks."""
@@ -191,24 +193,29 @@ class JointForms:
             parts.append((np.vdot(x, y), (cross + cross.mT) / 2, left.mT @ y + right.mT @ x))
         return cls(*map(np.array, zip(*parts, strict=True)))
 
-    def _precision(self, rates: tuple[float, ...]) -> Array:
+    def _precision(self, rates: tuple[complex, ...]) -> Array:
         return np.eye(self.quadratic.shape[-1]) - 2 * np.tensordot(rates, self.quadratic, 1)
 
     def diverges(self, rates: tuple[float, float]) -> bool:
         """Whether E exp(rates · q') is infinite."""
         return bool(np.linalg.eigvalsh(self._precision(rates)).min() <= 0)
 
-    def tilted(self, rates: tuple[float, ...]) -> tuple[float, "JointForms"]:
+    def tilted(self, rates: tuple[complex, ...]) -> tuple[complex, "JointForms"]:
         """log E exp(rates · q'), and the statistics under that weight, which keeps z Gaussian."""
         A, b = self.quadratic, self.linear
-        triangle = np.linalg.cholesky(self._precision(rates))
-        root, slope = np.linalg.inv(triangle).mT, np.tensordot(rates, b, 1)
-        centre = root @ (root.mT @ slope)
+        precision, slope = self._precision(rates), np.tensordot(rates, b, 1)
+        triangle = np.linalg.cholesky(precision.real)
+        root = np.linalg.inv(triangle).mT
         log_det = 2 * np.log(np.diagonal(triangle, axis1=-2, axis2=-1)).sum()
-        log_scale = self.clean @ rates + (np.vdot(slope, centre) - log_det) / 2
+        if np.iscomplexobj(precision):  # along these axes it is 1 + i turns
+            turns, axes = np.linalg.eigh(root.mT @ precision.imag @ root)
+            root = root @ axes / np.sqrt(1 + 1j * turns)[..., None, :]
+            log_det += np.log(1 + 1j * turns).sum()
+        centre = root @ (root.mT @ slope)
+        log_scale = self.clean @ rates + ((slope * centre).sum() - log_det) / 2
         at_centre = self.clean + ((A @ centre + b) * centre).sum(axis=(1, 2, 3))
         tilted = JointForms(at_centre, root.mT @ A @ root, root.mT @ (b + 2 * A @ centre))
-        return float(log_scale), tilted
+        return log_scale, tilted
 
     def series(self, order: int, scale: float = 1.0) -> Array:
         """Coefficients of tⁱuʲ, shape (order + 1, order + 1), for `scale` times the statistics.
@@ -217,7 +224,7 @@ class JointForms:
         tr Bʳ / 2r + cᵀBʳ⁻²c / 2. Each power is held as its coefficients, by rising power of u.
         """
         B, c = 2 * scale * self.quadratic, scale * self.linear
-        series = np.zeros((order + 1, order + 1))
+        series = np.zeros((order + 1, order + 1), dtype=B.dtype)
         power, vector, form = B, c, np.zeros((2, 1, 1, 1))
         for r in range(1, 2 * order + 1):
             if r > 1:
@@ -242,23 +249,3 @@ def _times(pair: Array, coefficients: Array) -> Array:
     """(t pair[0] + u pair[1]) times a homogeneous polynomial with matrix coefficients."""
     by_t, by_u = pair[0] @ coefficients, pair[1] @ coefficients
     return np.concatenate([by_t[:1], by_t[1:] + by_u[:-1], by_u[-1:]])
-
-
-def moments_from_cumulants(
-    cumulant: Callable[[int, int], Any], first: int, second: int = 0, *, one: Any = 1
-) -> dict[tuple[int, int], Any]:
-    """Return E AⁱBʲ for i ≤ `first` and j ≤ `second`, given the joint cumulants of A and B.
-
-    This is Leibniz's rule applied to M' = K' M, where M = exp K generates the moments. It needs
-    only sums and whole multiples, so it serves arrays and SymPy's polynomials alike.
-    """
-    orders = list(product(range(first + 1), range(second + 1)))[1:]
-    kappa = {order: cumulant(*order) for order in orders}
-    moments = {(0, 0): one}
-    for i, j in orders:
-        di, dj = (1, 0) if i else (0, 1)
-        moments[i, j] = sum(
-            kappa[a, b] * moments[i - a, j - b] * (comb(i - di, a - di) * comb(j - dj, b - dj))
-            for a, b in product(range(di, i + 1), range(dj, j + 1))
-        )
-    return moments

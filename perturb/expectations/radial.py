@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement, product
 
@@ -10,13 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from perturb._checks import Array
-from perturb.expectations.base import ComputedMoments, EntryMoments, Expectations, TiledMoments
+from perturb.expectations.base import Expectations, Term
 from perturb.expectations.differences import (
     Differences,
     SquaredDistances,
     all_differences,
     tiled_differences,
 )
+from perturb.expectations.factors import Factors
 from perturb.expectations.gaussian import (
     gaussian_covariance,
     gaussian_drift,
@@ -24,15 +24,16 @@ from perturb.expectations.gaussian import (
     log_mean,
     shared_covariances,
 )
-from perturb.expectations.memory import TILE, fill
+from perturb.expectations.memory import fill
+from perturb.expectations.moments import Moments
 from perturb.expectations.psi import PsiStatistics
 from perturb.noise import NoisyRows
 
-_MOST_FACTORED_TERMS = 3  # factored Ψ statistics cost two products for each pair of terms
+_MAX_FACTORED_TERMS = 3  # factored Ψ statistics cost two products for each pair of terms
 
 
 class RadialExpectations(Expectations):
-    """k(x, y) = profile(|x − y|²). Entry (i, i) is constant, since one draw cancels itself."""
+    """k(x, y) = profile(|x − y|²)."""
 
     @property
     def is_radial(self) -> bool:
@@ -43,31 +44,16 @@ class RadialExpectations(Expectations):
         """The kernel at these squared distances."""
 
     @abstractmethod
-    def moments(self, differences: Differences) -> EntryMoments:
+    def moments(self, differences: Differences) -> Moments:
         """The moments of one tile."""
 
     def value(self, X: Array, Y: Array) -> Array:
         distances = SquaredDistances(X, Y)
+        return fill(lambda i, j: self.profile(distances(i, j)), X, Y)
 
-        def tile(rows: slice, columns: slice) -> Array:
-            return self.profile(distances(rows, columns))
-
-        return fill(tile, len(X), len(Y), TILE, symmetric=X is Y)
-
-    def pairs(self, a: NoisyRows, b: NoisyRows) -> EntryMoments:
-        differences, size = tiled_differences(a, b)
-
-        def tile(rows: slice, columns: slice) -> EntryMoments:
-            return self.moments(differences(rows, columns))
-
-        return TiledMoments(tile, len(a), len(b), size, symmetric=a is b)
-
-    def diagonal(self, a: NoisyRows) -> EntryMoments:
-        n = len(a)
-        return ComputedMoments(self.profile(np.zeros(1)).repeat(n), np.zeros(n), np.zeros(n))
-
-    def diagonal_covariance(self, shared: NoisyRows, a: NoisyRows) -> float:
-        return 0.0
+    def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
+        differences, held = tiled_differences(a, b)
+        return Moments.tiled(lambda i, j: self.moments(differences(i, j)), a, b, held)
 
 
 class MixtureExpectations(RadialExpectations):
@@ -79,6 +65,18 @@ class MixtureExpectations(RadialExpectations):
         self.weights, self.rates = np.array(weights, dtype=float), np.array(rates, dtype=float)
         self.terms = list(zip(self.weights.tolist(), self.rates.tolist(), strict=True))
 
+    @property
+    def factors(self) -> Factors | None:
+        return Factors(gaussian=self.terms[0][1]) if self.weights.tolist() == [1] else None
+
+    def summands(self) -> list[Term]:
+        if self.factors:
+            return super().summands()
+        return [
+            Term(weight, (MixtureExpectations([1.0], [rate]),) if rate else ())
+            for weight, rate in self.terms
+        ]
+
     def method(self, a: NoisyRows, b: NoisyRows) -> str:
         return "exact"
 
@@ -86,47 +84,40 @@ class MixtureExpectations(RadialExpectations):
         exponents = ((weight, np.asarray(-rate * squares)) for weight, rate in self.terms)
         return _weighted_sum((weight, np.exp(x, out=x)) for weight, x in exponents)
 
-    def moments(self, differences: Differences) -> EntryMoments:
-        return _MixtureMoments(differences, self.terms)
+    def moments(self, differences: Differences) -> Moments:
+        def mean() -> Array:
+            return _weighted_sum((w, gaussian_mean(differences, g)) for w, g in self.terms)
 
-    def shared_covariance(self, shared: NoisyRows, a: NoisyRows, b: NoisyRows) -> float:
+        def variance() -> Array:
+            pairs = combinations_with_replacement(enumerate(self.terms), 2)
+            total = _weighted_sum(
+                (v * w * (1 if i == j else 2), gaussian_covariance(differences, g, h))
+                for (i, (v, g)), (j, (w, h)) in pairs
+            )
+            # Terms of opposite sign can cancel to just below zero.
+            return total.clip(0) if self.weights.min() < 0 else total
+
+        def drift() -> Array:
+            squares = differences.squares()
+            return _weighted_sum(
+                (w, gaussian_drift(differences, g, squares)) for w, g in self.terms
+            )
+
+        return Moments.of(mean=mean, variance=variance, drift=drift)
+
+    def _covariance(self, shared: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
+        assert a is not None
         covariances = shared_covariances(shared, a, b, self.rates, self.rates)
         return float(self.weights @ covariances @ self.weights)
 
     def _noisy_psi(self, rows: NoisyRows, Z: Array) -> PsiStatistics:
-        if rows.is_common and len(self.terms) <= _MOST_FACTORED_TERMS:
+        if rows.is_common and len(self.terms) <= _MAX_FACTORED_TERMS:
             return _FactoredPsi(self, rows, Z)
         return super()._noisy_psi(rows, Z)
 
     def psi2(self, rows: NoisyRows, Z: Array) -> Array:
         groups = [rows] if rows.is_common else (rows[[i]] for i in range(len(rows)))
         return np.asarray(sum(_FactoredPsi(self, group, Z).psi2() for group in groups))
-
-
-@dataclass
-class _MixtureMoments:
-    differences: Differences
-    terms: list[tuple[float, float]]
-
-    @cached_property
-    def mean(self) -> Array:
-        return _weighted_sum((w, gaussian_mean(self.differences, rate)) for w, rate in self.terms)
-
-    @cached_property
-    def variance(self) -> Array:
-        variance = _weighted_sum(
-            (v * w * (1 if i == j else 2), gaussian_covariance(self.differences, g, h))
-            for (i, (v, g)), (j, (w, h)) in combinations_with_replacement(enumerate(self.terms), 2)
-        )
-        # Terms of opposite sign can cancel to just below zero.
-        return variance.clip(0) if min(self.terms)[0] < 0 else variance
-
-    @cached_property
-    def drift(self) -> Array:
-        squares = self.differences.squares()
-        return _weighted_sum(
-            (w, gaussian_drift(self.differences, g, squares)) for w, g in self.terms
-        )
 
 
 def _weighted_sum(terms: Iterable[tuple[float, Array]]) -> Array:
@@ -141,7 +132,7 @@ class _FactoredPsi:
     Along an axis with noise variance s, put t = 1 + 2(g + h)s. Then
     U_gh = t^(−1/4) exp(−g (x − z)²/t) and R_gh = exp(−2ghs (z − z')²/t). Neither exceeds 1.
     The covariance is U U' (R − 1) + (U U' − m m') with m the mean, and both differences are formed
-    from logarithms, so tiny noise keeps its digits.
+    from logarithms, which avoids cancellation under small noise.
     """
 
     exact = True

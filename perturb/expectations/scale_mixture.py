@@ -7,23 +7,22 @@ any size of noise each get the nodes they need.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from perturb._checks import Array
-from perturb.expectations.base import ComputedMoments, EntryMoments
 from perturb.expectations.differences import Differences, all_differences
+from perturb.expectations.factors import Factors, MixtureFactor, QuadratureRule
 from perturb.expectations.gaussian import (
     gaussian_covariance,
     gaussian_drift,
     gaussian_mean,
     shared_covariances,
 )
-from perturb.expectations.memory import TILE
+from perturb.expectations.memory import tile_entries
+from perturb.expectations.moments import Moments
 from perturb.expectations.radial import RadialExpectations
 from perturb.noise import NoisyRows
 
@@ -37,13 +36,6 @@ _STRIDE = 3  # nodes between checks of the remainder
 
 # Given a rate and the term there, a bound on how far the term can move at any rate beyond it.
 Bound: TypeAlias = Callable[[float, Array], Array]
-
-
-class QuadratureRule(NamedTuple):
-    """Rates in rising order, with weights that sum to 1."""
-
-    rates: Array
-    weights: Array
 
 
 def log_gamma_density(shape: float, y: Array) -> Array:
@@ -175,76 +167,70 @@ class ScaleMixtureExpectations(RadialExpectations):
     def squared_rule(self) -> QuadratureRule:
         """The quadrature rule for its square, whose rate is the sum of two independent rates."""
 
+    @property
+    def factors(self) -> Factors:
+        return Factors(mixtures=(MixtureFactor(self.rule, self.squared_rule),))
+
     def method(self, a: NoisyRows, b: NoisyRows) -> str:
         return "quadrature"
 
-    def moments(self, differences: Differences) -> EntryMoments:
-        if differences.variances.any():
-            return _ScaleMixtureMoments(self, differences)
-        clean = self.profile(differences.squares())
-        return ComputedMoments(clean, np.zeros_like(clean), np.zeros_like(clean))
+    def moments(self, differences: Differences) -> Moments:
+        if not differences.variances.any():
+            return Moments.constant(self.profile(differences.squares()))
+        return Moments.of(
+            mean=lambda: mixture_mean(self.rule(), differences),
+            variance=lambda: self._variance(differences),
+            drift=lambda: _drift(self.rule(), differences).total,
+        )
 
-    def shared_covariance(self, shared: NoisyRows, a: NoisyRows, b: NoisyRows) -> float:
+    def _covariance(self, shared: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
+        assert a is not None
         first, second = (
             _varying_nodes(self.rule(), all_differences(shared, row)) for row in (a, b)
         )
         covariances = shared_covariances(shared, a, b, first.rates, second.rates)
         return float(first.weights @ covariances @ second.weights)
 
-
-@dataclass
-class _ScaleMixtureMoments:
-    expectations: ScaleMixtureExpectations
-    differences: Differences
-
-    @cached_property
-    def mean(self) -> Array:
-        return mixture_mean(self.expectations.rule(), self.differences)
-
-    @cached_property
-    def drift(self) -> Array:
-        return _drift(self.expectations.rule(), self.differences).total
-
-    @cached_property
-    def variance(self) -> Array:
+    def _variance(self, differences: Differences) -> Array:
         """Three forms, each dearer than the last, and tried only where the last one cancels."""
-        second = mixture_mean(self.expectations.squared_rule(), self.differences)
-        variance = second - self.mean**2
-        doubtful = variance < _KEPT * second
-        if doubtful.mean() > 0.25:
-            better, cancelled = self._variance_from_drifts(self.differences)
-            variance[doubtful] = better[doubtful]
-            doubtful &= cancelled
+        second = mixture_mean(self.squared_rule(), differences)
+        variance = second - mixture_mean(self.rule(), differences) ** 2
+        cancelled = variance < _KEPT * second
+        if cancelled.mean() > 0.25:
+            better, cancelled_again = self._variance_from_drifts(differences)
+            variance[cancelled] = better[cancelled]
+            cancelled &= cancelled_again
         else:
-            for index in self._batches(doubtful, TILE):
-                variance[index], doubtful[index] = self._variance_from_drifts(
-                    self.differences.select(index)
-                )
-        for index in self._batches(doubtful, TILE // 16):
-            variance[index] = self._variance_from_covariances(self.differences.select(index))
+            for index, some in _selections(differences, cancelled, 1):
+                variance[index], cancelled[index] = self._variance_from_drifts(some)
+        for index, some in _selections(differences, cancelled, 16):
+            variance[index] = self._variance_from_covariances(some)
         return variance
-
-    def _batches(self, chosen: Array, numbers: int) -> list[tuple[Array, ...]]:
-        rows, columns = np.nonzero(chosen)
-        width = self.differences.select((rows[:0], columns[:0])).components.shape[-1]
-        step = numbers // width + 1
-        return [(rows[i : i + step], columns[i : i + step]) for i in range(0, len(rows), step)]
 
     def _variance_from_drifts(self, differences: Differences) -> tuple[Array, Array]:
         """drift(k²) − 2k drift(k) − drift(k)², and where it cancels. It suits small noise."""
-        first = _drift(self.expectations.rule(), differences).total
-        second = _drift(self.expectations.squared_rule(), differences)
-        variance = second.total - first * (
-            2 * self.expectations.profile(differences.squares()) + first
-        )
+        first = _drift(self.rule(), differences).total
+        second = _drift(self.squared_rule(), differences)
+        variance = second.total - first * (2 * self.profile(differences.squares()) + first)
         return variance, variance < _KEPT * second.size
 
     def _variance_from_covariances(self, differences: Differences) -> Array:
         """A double sum of terms that are all positive, for rows that all but coincide."""
-        rates, weights = _varying_nodes(self.expectations.rule(), differences)
+        rates, weights = _varying_nodes(self.rule(), differences)
         variance = np.zeros(())
         for i, rate in enumerate(rates):
             partners = np.r_[weights[i], 2 * weights[i + 1 :]]
             covariances = gaussian_covariance(differences, rate, rates[i:, None, None])
             variance = variance + weights[i] * (partners @ covariances)
         return variance
+
+
+def _selections(
+    differences: Differences, chosen: Array, held: int
+) -> Iterator[tuple[tuple[Array, Array], Differences]]:
+    """The chosen entries in flat lists, each with its index."""
+    rows, columns = np.nonzero(chosen)
+    step = tile_entries(held * differences.select((rows[:0], columns[:0])).components.shape[-1])
+    for start in range(0, len(rows), step):
+        index = rows[start : start + step], columns[start : start + step]
+        yield index, differences.select(index)

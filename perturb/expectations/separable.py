@@ -16,12 +16,11 @@ from numpy.polynomial import Polynomial
 from scipy.linalg import hankel, toeplitz
 
 from perturb._checks import Array
-from perturb.expectations.base import Expectations
-from perturb.expectations.memory import TILE, fill
+from perturb.expectations.base import Expectations, Term
+from perturb.expectations.factors import DotPolynomial
+from perturb.expectations.memory import fill
 from perturb.expectations.polynomial import PolynomialExpectations
-from perturb.expectations.products import Factors
 from perturb.expectations.scale_mixture import PROMISED_ACCURACY
-from perturb.expectations.sums import Term, terms_of
 from perturb.noise import NoisyRows
 from perturb.noise.distributions import SeparableRows
 
@@ -47,8 +46,8 @@ class SeparableRule(Protocol):
 
 def separable_rule(kernel: Expectations, *sides: SeparableRows) -> SeparableRule | None:
     """The rule for a polynomial or for a sum of RBF kernels, if it reaches these rows."""
-    terms = terms_of(kernel)
-    if not all(Factors.of(part) for term in terms for part in term.kernels):
+    terms = kernel.summands()
+    if not all(term.is_standard for term in terms):
         return None
     factors = [term.factors for term in terms]
     if all(f.is_polynomial for f in factors):
@@ -68,18 +67,18 @@ class _PolynomialRule:
     kernel: Expectations
     terms: list[Term]
 
-    def _polynomial(self, *, on_diagonal: bool) -> PolynomialExpectations:
+    def _polynomial(self, *, on_diagonal: bool) -> DotPolynomial:
         if isinstance(self.kernel, PolynomialExpectations):
-            return self.kernel
+            return self.kernel.polynomial
         parts = (t.weight * t.factors.in_dot() for t in self.terms if on_diagonal or not t.is_white)
-        return PolynomialExpectations(sum(parts, Polynomial([0])).coef)
+        return DotPolynomial(sum(parts, Polynomial([0])).coef)
 
     def centres(self, rows: SeparableRows) -> Array:
         return rows.moments(1)[0]
 
     def pairs(self, a: SeparableRows, b: SeparableRows, moment: str) -> Array:
         polynomial = self._polynomial(on_diagonal=False)
-        order = polynomial.polynomial_degree * (2 if "variance" in moment else 1)
+        order = polynomial.degree * (2 if "variance" in moment else 1)
         (x, ours), (y, theirs) = a.moments(order), b.moments(order)
         left = [np.array([x ** (p - j) * ours[j] for j in range(p + 1)]) for p in range(order + 1)]
         right = [_partner_terms(y, theirs, p) for p in range(order + 1)]
@@ -91,11 +90,11 @@ class _PolynomialRule:
             )
             return _from_series(polynomial.taylor(x[rows] @ y[columns].T), shares, moment)
 
-        return fill(tile, len(x), len(y), TILE // (order + 1), symmetric=a is b)
+        return fill(tile, a, b, order + 1)
 
     def diagonal(self, a: SeparableRows, moment: str) -> Array:
         polynomial = self._polynomial(on_diagonal=True)
-        order = polynomial.polynomial_degree * (2 if "variance" in moment else 1)
+        order = polynomial.degree * (2 if "variance" in moment else 1)
         x, central = a.moments(2 * order)
         series = [(_own_terms(x, p) * central[: 2 * p + 1]).sum(axis=0) for p in range(order + 1)]
         shares = np.moveaxis(np.array(series), -1, 0)
@@ -107,7 +106,7 @@ class _PolynomialRule:
         centre, tables, slopes = self.centres(x), [], []
         for other in (a, b):
             polynomial = self._polynomial(on_diagonal=other is None)
-            degree = polynomial.polynomial_degree
+            degree = polynomial.degree
             if other is None:
                 y, terms = centre, [_own_terms(centre, p) for p in range(degree + 1)]
             else:

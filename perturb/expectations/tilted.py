@@ -14,10 +14,13 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from perturb._checks import Array
+from perturb.expectations.cumulants import Series
 from perturb.expectations.differences import principal_axes
+from perturb.expectations.factors import Factors
 from perturb.expectations.laplacian import AbsoluteDifferences
 from perturb.expectations.quadratic_forms import JointForms
-from perturb.noise import AffineMap, NoisyRows
+from perturb.expectations.rescaled import rescaling
+from perturb.noise import NoisyRows
 
 
 @dataclass(frozen=True)
@@ -92,9 +95,7 @@ def _noise_and_tilt(a: NoisyRows, b: NoisyRows, rates: float | Array) -> list[_M
     return [_Matrices(part) for part in (A, B, T, np.eye(d)[None, None])]
 
 
-def tilted_dot_series(
-    a: NoisyRows, b: NoisyRows, rates: float | Array, order: int
-) -> dict[int, Array]:
+def tilted_dot_series(a: NoisyRows, b: NoisyRows, rates: float | Array, order: int) -> Series:
     """Cumulants 1 to `order` of a_i'·b_j' − a_i·b_j, each over its factorial, shape (n, m)."""
     A, B, T, identity = _noise_and_tilt(a, b, rates)
     AT, BT, d = A @ T, B @ T, a.X.shape[1]
@@ -124,7 +125,7 @@ def tilted_dot_series(
 
 def kinked_dot_series(
     a: NoisyRows, b: NoisyRows, rates: float | Array, absolute: AbsoluteDifferences, order: int
-) -> dict[int, Array]:
+) -> Series:
     """The same under uncorrelated noise, with a Laplacian kernel in the weight as well.
 
     `absolute` is that kernel under the Gaussian tilt. A feature's two values are linear in their
@@ -148,7 +149,7 @@ def kinked_dot_series(
         cumulants.append([terms[0] + (2 * rest) ** r / 2, *terms[1:]])
     given_z: list[list[Array]] = [[np.ones(())]]
     moments: list[Array] = [np.ones(())]
-    series: dict[int, Array] = {}
+    series: Series = {}
     powers_of_z = absolute.noise_moments(2 * order)
     for n in range(1, order + 1):
         given_z.append([np.zeros(())] * (2 * n + 1))
@@ -172,14 +173,13 @@ def multiply_series(first: Sequence[Array], second: Sequence[Array]) -> list[Arr
 def joint_means(
     rows: list[NoisyRows],
     entries: list[tuple[int, int]],
-    rates: list[float | Array],
-    polynomials: list[Polynomial],
+    factors: list[Factors],
     offsets: Array | None = None,
 ) -> tuple[float, float]:
     """E[k₁k₂] and E k₁ E k₂, for k = exp(−Σ rates δ²) · polynomial(x·y) at two entries of rows."""
     forms = [JointForms.of(rows, entries, radial=False, offsets=offsets)]
-    for entry, rate in zip(entries, rates, strict=True):
-        affine = AffineMap(rows[0].X[0], np.maximum(rate, 1e-300) ** -0.5)
+    for entry, factor in zip(entries, factors, strict=True):
+        affine = rescaling(factor.gaussian, rows[0].X)
         mapped = [row.mapped(affine) for row in rows]
         scaled = None if offsets is None else offsets / affine.scale
         forms.append(JointForms.of(mapped, [entry], radial=True, offsets=scaled))
@@ -189,10 +189,8 @@ def joint_means(
         log_scale, tilted = joined.tilted((0, 0, -1.0 * first, -1.0 * second))
         dots = JointForms(*(part[:2] for part in vars(tilted).values()))
         left, right = (
-            polynomial(Polynomial([centre, 1])).coef if used else [1.0]
-            for polynomial, centre, used in zip(
-                polynomials, dots.clean, (first, second), strict=True
-            )
+            factor.in_dot()(Polynomial([centre, 1])).coef if used else [1.0]
+            for factor, centre, used in zip(factors, dots.clean, (first, second), strict=True)
         )
         moments = dots.moments(len(left) - 1, len(right) - 1, centred=True)
         return np.exp(log_scale) * sum(left[i] * right[j] * m for (i, j), m in moments.items())

@@ -1,7 +1,9 @@
-"""What a kernel is to a user."""
+"""What a kernel is to a user, with the sums and products that `+` and `*` make."""
 
 import numbers
 from abc import ABC, abstractmethod
+from functools import singledispatch
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from perturb._checks import Array, as_floats, as_number, as_rows, columns_of, is_reordered
-from perturb.expectations.base import Expectations
+from perturb.expectations.base import Expectations, Term
 from perturb.expectations.memory import require_room, within_floats
+from perturb.expectations.sums import sum_of
 
 
 class Kernel(BaseEstimator, ABC):
@@ -21,6 +24,11 @@ class Kernel(BaseEstimator, ABC):
     """
 
     __array_ufunc__ = None  # so that a NumPy number times a kernel is a kernel
+
+    @property
+    def formula(self) -> str | None:
+        """Its definition, as `SymbolicKernel` reads it, in the names of its own parameters."""
+        return None
 
     @abstractmethod
     def _expectations(self) -> Expectations:
@@ -36,31 +44,59 @@ class Kernel(BaseEstimator, ABC):
             others = others.view()  # they are other rows, even if they are the same array
         return within_floats(lambda: expectations.value(rows, others), "the Gram matrix")
 
-    # Sums and products are kernels themselves, so their file imports this one.
-
     def __add__(self, other: Any) -> "Kernel":
-        from perturb.kernels.combination import Sum
-
         return Sum(self, other) if _is_operand(other) else NotImplemented
 
     def __radd__(self, other: Any) -> "Kernel":
-        from perturb.kernels.combination import Sum
-
         return Sum(other, self) if _is_operand(other) else NotImplemented
 
     def __mul__(self, other: Any) -> "Kernel":
-        from perturb.kernels.combination import Product
-
         return Product(self, other) if _is_operand(other) else NotImplemented
 
     def __rmul__(self, other: Any) -> "Kernel":
-        from perturb.kernels.combination import Product
-
         return Product(other, self) if _is_operand(other) else NotImplemented
 
 
 def _is_operand(other: Any) -> bool:
     return callable(other) or isinstance(other, numbers.Real)
+
+
+class Combination(Kernel):
+    """Two operands, each a kernel or a number that is not negative."""
+
+    def __init__(self, k1: Any, k2: Any) -> None:
+        self.k1 = k1
+        self.k2 = k2
+
+    def _operands(self) -> list[list[Term]]:
+        return [
+            [Term(as_number(operand, "a number in a sum or product of kernels", least=0))]
+            if isinstance(operand, numbers.Number)
+            else expectations_of(operand).summands()
+            for operand in (self.k1, self.k2)
+        ]
+
+
+class Sum(Combination):
+    """k(x, y) = k1(x, y) + k2(x, y)."""
+
+    def _expectations(self) -> Expectations:
+        first, second = self._operands()
+        return sum_of(first + second)
+
+    def __repr__(self) -> str:
+        return f"{self.k1!r} + {self.k2!r}"
+
+
+class Product(Combination):
+    """k(x, y) = k1(x, y) k2(x, y)."""
+
+    def _expectations(self) -> Expectations:
+        return sum_of([first * second for first, second in product(*self._operands())])
+
+    def __repr__(self) -> str:
+        texts = map(repr, (self.k1, self.k2))
+        return " * ".join(f"({text})" if " + " in text else text for text in texts)
 
 
 def as_widths(value: Any, name: str) -> float | Array:
@@ -90,10 +126,20 @@ def as_other_rows(Y: ArrayLike, X: ArrayLike, n_features: int) -> Array:
     return others
 
 
-def expectations_of(kernel: object) -> Expectations:
-    """Return the expectations of a user's `kernel` argument."""
-    if isinstance(kernel, Kernel):
-        return kernel._expectations()
-    from perturb.kernels.conversion import as_kernel  # which imports every family
+def no_kernel(value: Any) -> TypeError:
+    """The refusal of a `kernel` argument."""
+    return TypeError(
+        "kernel must be a perturb kernel, such as RBF(gamma=0.5) or Linear(), one of "
+        f"scikit-learn's Gaussian-process kernels, or a function k(X, Y), not {value!r}"
+    )
 
-    return as_kernel(kernel)._expectations()
+
+@singledispatch
+def expectations_of(kernel: Any) -> Expectations:
+    """Return the expectations of a user's `kernel` argument. `conversion` registers functions."""
+    raise no_kernel(kernel)
+
+
+@expectations_of.register
+def _(kernel: Kernel) -> Expectations:
+    return kernel._expectations()

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -11,30 +12,35 @@ from sklearn.base import clone
 from sklearn.gaussian_process import kernels as gp
 
 from perturb._checks import Array, as_floats, as_number
-from perturb.expectations.base import Expectations
-from perturb.expectations.sampled import SampledExpectations
-from perturb.expectations.sums import Term, sum_of
-from perturb.kernels.base import Kernel
-from perturb.kernels.combination import Combination, Product, Sum
+from perturb.expectations.base import Expectations, Term
+from perturb.expectations.sums import sum_of
+from perturb.kernels.base import Combination, Kernel, Product, Sum, expectations_of, no_kernel
 from perturb.kernels.matern import Matern
 from perturb.kernels.polynomial import Polynomial
 from perturb.kernels.rational_quadratic import RationalQuadratic
 from perturb.kernels.rbf import RBF
 
-_HIGHEST_POWER = 4  # a power is multiplied out up to here, and sampled beyond
+_MAX_POWER = 4  # a power is multiplied out up to here, and sampled beyond
 
 
 class FunctionKernel(Kernel):
-    """k(X, Y) = function(X, Y), a symmetric kernel whose moments are sampled."""
+    """k(X, Y) = function(X, Y), a symmetric kernel whose moments are sampled.
 
-    def __init__(self, function: Callable[[Array, Array], ArrayLike]) -> None:
+    With `with_white`, it is scikit-learn's and holds a `WhiteKernel`, so k(X) = function(X).
+    """
+
+    with_white = False  # for pickles that were made without it
+
+    def __init__(self, function: Callable[..., ArrayLike], *, with_white: bool = False) -> None:
         self.function = function
+        self.with_white = with_white
 
     def _expectations(self) -> Expectations:
-        return SampledExpectations(self._gram)
+        return _FunctionExpectations(self._gram, self.with_white)
 
     def _gram(self, X: Array, Y: Array) -> Array:
-        values = as_floats(self.function(X, Y), "the kernel's Gram matrix")
+        sides = (X,) if self.with_white and X is Y else (X, Y)
+        values = as_floats(self.function(*sides), "the kernel's Gram matrix")
         if values.shape != (len(X), len(Y)):
             raise ValueError(
                 f"kernel must take two tables of rows and return their Gram matrix, of shape "
@@ -44,6 +50,15 @@ class FunctionKernel(Kernel):
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", repr(self.function))
+
+
+@dataclass(eq=False)
+class _FunctionExpectations(Expectations):
+    gram: Callable[[Array, Array], Array]
+    has_white: bool
+
+    def value(self, X: Array, Y: Array) -> Array:
+        return self.gram(X, Y)
 
 
 class White(Kernel):
@@ -62,12 +77,14 @@ def as_kernel(kernel: Any, *, with_white: bool = True) -> Kernel:
     Without `with_white`, a `WhiteKernel` counts as 0. It does in `SVC`, which always calls k(X, Y).
     """
     if isinstance(kernel, numbers.Number | type) or not callable(kernel):
-        raise TypeError(
-            "kernel must be a perturb kernel, such as RBF(gamma=0.5) or Linear(), one of "
-            f"scikit-learn's Gaussian-process kernels, or a function k(X, Y), not {kernel!r}"
-        )
+        raise no_kernel(kernel)
     converted = _convert(kernel, with_white)
     return converted if isinstance(converted, Kernel) else Sum(converted, 0.0)
+
+
+@expectations_of.register(Callable)  # type: ignore[arg-type]
+def _(kernel: Callable[..., ArrayLike]) -> Expectations:
+    return as_kernel(kernel)._expectations()
 
 
 def svm_kernel(kernel: Any) -> Kernel:
@@ -85,6 +102,8 @@ def _convert(kernel: Any, with_white: bool) -> Any:
         return operator(_convert(kernel.k1, with_white), _convert(kernel.k2, with_white))
     if kind in (gp.WhiteKernel, White):
         return White(noise_level=kernel.noise_level) if with_white else 0.0
+    if kind is FunctionKernel:
+        return FunctionKernel(kernel.function, with_white=with_white and kernel.with_white)
     if isinstance(kernel, Kernel) or not callable(kernel):
         return kernel
     if kind is gp.ConstantKernel:
@@ -102,12 +121,11 @@ def _convert(kernel: Any, with_white: bool) -> Any:
         return Matern(nu=kernel.nu, length_scale=_length_scale(kernel))
     if kind is gp.RationalQuadratic:
         return RationalQuadratic(alpha=kernel.alpha, length_scale=_length_scale(kernel))
-    if kind is gp.Exponentiation and kernel.exponent in range(1, _HIGHEST_POWER + 1):
+    if kind is gp.Exponentiation and kernel.exponent in range(1, _MAX_POWER + 1):
         return reduce(Product, [_convert(kernel.kernel, with_white)] * int(kernel.exponent))
     parts = kernel.get_params().values() if isinstance(kernel, gp.Kernel) else ()
-    if with_white and any(isinstance(part, gp.WhiteKernel) for part in parts):
-        raise ValueError(f"kernel {kernel} holds a WhiteKernel that cannot be read: add it outside")
-    return FunctionKernel(kernel)
+    has_white = any(isinstance(part, gp.WhiteKernel) for part in parts)
+    return FunctionKernel(kernel, with_white=with_white and has_white)
 
 
 def _length_scale(kernel: Any) -> Any:

@@ -19,6 +19,8 @@ class Laplacian(Kernel):
         Greater than 0.
     """
 
+    formula = "exp(-sum(gamma*abs(x - y)))"
+
     def __init__(self, *, gamma: ArrayLike = 1.0) -> None:
         self.gamma = gamma
 

@@ -8,5 +8,7 @@ from perturb.kernels.base import Kernel
 class Linear(Kernel):
     """k(x, y) = x·y. Its moments are exact, and depend on where the origin is."""
 
+    formula = "dot"
+
     def _expectations(self) -> Expectations:
         return LinearExpectations()

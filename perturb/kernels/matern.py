@@ -12,9 +12,9 @@ from scipy.special import gammaln, kve, logsumexp
 from perturb._checks import Array, as_number
 from perturb.expectations.base import Expectations
 from perturb.expectations.differences import IsotropicDifferences
+from perturb.expectations.factors import QuadratureRule
 from perturb.expectations.scale_mixture import (
     CONSTANT_SHAPE,
-    QuadratureRule,
     ScaleMixtureExpectations,
     gamma_nodes,
     log_gamma_density,
@@ -47,6 +47,13 @@ class Matern(Kernel):
     def __init__(self, *, nu: float = 1.5, length_scale: ArrayLike = 1.0) -> None:
         self.nu = nu
         self.length_scale = length_scale
+
+    @property
+    def formula(self) -> str:
+        if self.nu == math.inf:
+            return "exp(-r2/(2*length_scale^2))"
+        z = "(sqrt(2*nu)*sqrt(r2)/length_scale)"
+        return f"2^(1 - nu)/gamma(nu)*{z}^nu*besselk(nu, {z})"
 
     def _expectations(self) -> Expectations:
         rate = rate_of(self.length_scale)

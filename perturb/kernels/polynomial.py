@@ -5,7 +5,7 @@ from perturb.expectations.base import Expectations
 from perturb.expectations.polynomial import PolynomialExpectations
 from perturb.kernels.base import Kernel
 
-_HIGHEST_DEGREE = 1000  # binomial coefficients leave the floats just past this
+_MAX_DEGREE = 1000  # binomial coefficients leave the floats just past this
 
 
 class Polynomial(Kernel):
@@ -22,6 +22,8 @@ class Polynomial(Kernel):
         If it is negative, the kernel need not be positive semidefinite.
     """
 
+    formula = "(gamma*dot + coef0)^degree"
+
     def __init__(self, *, degree: int = 3, gamma: float = 1.0, coef0: float = 1.0) -> None:
         self.degree = degree
         self.gamma = gamma
@@ -29,8 +31,8 @@ class Polynomial(Kernel):
 
     def _expectations(self) -> Expectations:
         degree = as_count(self.degree, "degree", least=0)
-        if degree > _HIGHEST_DEGREE:
-            raise ValueError(f"degree must be at most {_HIGHEST_DEGREE}, not {degree}")
+        if degree > _MAX_DEGREE:
+            raise ValueError(f"degree must be at most {_MAX_DEGREE}, not {degree}")
         return PolynomialExpectations(
             [0] * degree + [1],
             scale=as_number(self.gamma, "gamma", above=0),

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_number
 from perturb.expectations.base import Expectations
+from perturb.expectations.factors import QuadratureRule
 from perturb.expectations.scale_mixture import (
     CONSTANT_SHAPE,
-    QuadratureRule,
     ScaleMixtureExpectations,
     gamma_nodes,
     log_gamma_density,
@@ -32,6 +32,8 @@ class RationalQuadratic(Kernel):
     length_scale : float, or array of shape (d,)
         Greater than 0.
     """
+
+    formula = "(1 + r2/(2*alpha*length_scale^2))^(-alpha)"
 
     def __init__(self, *, alpha: float = 1.0, length_scale: ArrayLike = 1.0) -> None:
         self.alpha = alpha

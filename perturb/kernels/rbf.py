@@ -1,20 +1,16 @@
 """The Gaussian kernel."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from perturb._checks import Array
-from perturb.expectations.base import EntryMoments, Expectations
-from perturb.expectations.gaussian import common_noise_pairs
-from perturb.expectations.memory import TILE
+from perturb.expectations.base import Expectations
 from perturb.expectations.radial import MixtureExpectations, RadialExpectations
 from perturb.expectations.rescaled import RescaledExpectations
 from perturb.kernels.base import Kernel, as_widths
-from perturb.noise import NoisyRows
 
 
 class RBF(Kernel):
@@ -26,6 +22,8 @@ class RBF(Kernel):
         Greater than 0. With one for each feature, k = exp(−Σ gamma_k (x_k − y_k)²). See
         `from_length_scale` for the other convention.
     """
+
+    formula = "exp(-gamma*r2)"
 
     def __init__(self, *, gamma: ArrayLike = 1.0) -> None:
         self.gamma = gamma
@@ -45,17 +43,6 @@ class RBFExpectations(MixtureExpectations):
     def __init__(self, gamma: float) -> None:
         super().__init__([1.0], [gamma])
         self.gamma = gamma
-
-    def cannot_overflow(self, a: NoisyRows, b: NoisyRows) -> bool:
-        # The moments lie between −1 and 1, so only the steps towards them could overflow.
-        return max(self.gamma, *(np.abs(part).max() for part in (a.X, b.X, a.var, b.var))) < 1e50
-
-    def pairs(self, a: NoisyRows, b: NoisyRows) -> EntryMoments:
-        general = partial(super().pairs, a, b)
-        # Preparing the quicker route costs more than it saves on a small matrix.
-        if a.is_common and b.is_common and len(a) * len(b) > TILE:
-            return common_noise_pairs(self.gamma, a, b, general)
-        return general()
 
 
 def is_plain_rbf(kernel: Kernel) -> bool:

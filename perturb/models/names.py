@@ -10,8 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC
 
 from perturb._checks import Array
-from perturb.kernels.base import Kernel
-from perturb.kernels.combination import Combination
+from perturb.kernels.base import Combination, Kernel
 from perturb.kernels.conversion import FunctionKernel
 from perturb.kernels.laplacian import Laplacian
 from perturb.kernels.linear import Linear

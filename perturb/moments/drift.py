@@ -64,7 +64,7 @@ def gram_drift(kernel: Kernel, X: ArrayLike, noise: NoiseLike) -> GramDrift:
     """
     expectations, (rows, _) = expectations_of(kernel), as_sides(X, noise)
     entries = entries_of(expectations, rows, rows)
-    if not isinstance(entries, SampledEntries):
+    if not (isinstance(entries, SampledEntries) and rows.has_random_terms):
         return _summarise(entries.method, _blocks(entries))
     count = min(max(_MOST_DRAWN_VALUES // rows.X.size, _FEWEST_DRAWS), _MOST_DRAWS)
     draws = rows.sample(stream(0, 0), count)

@@ -8,27 +8,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
-from typing import TypeAlias
 
 import numpy as np
 
 from perturb._checks import Array
-from perturb._parallel import stream
-from perturb.expectations.base import ComputedMoments, Expectations
-from perturb.expectations.batches import batch_covariance, batch_moments, has_batch_rule
-from perturb.expectations.memory import TILE, require_room, within_floats
-from perturb.expectations.sampled import REPLICATES, gram_of_each
+from perturb.expectations.base import Expectations
+from perturb.expectations.batches import batch_covariance, batch_moments
+from perturb.expectations.memory import tile_entries, within_floats
+from perturb.expectations.profile import NODES_HELD
+from perturb.expectations.sampler import DRAWS, SEED, Entry, Sampler
 from perturb.expectations.separable import SeparableRule, separable_rule
 from perturb.noise import NoisyRows
 from perturb.noise.distributions import SeparableRows
 from perturb.noise.pairs import RowPairs, in_one_batch
-from perturb.noise.rows import sample_together
-
-Entry: TypeAlias = tuple[int, int]
-
-_DRAWS = 64  # in each of the replicates
-_COVARIANCE_DRAWS = 4096  # the same for a covariance, unless a function must draw the whole table
-_MOST_PAIRS = 1024  # at once: a profile's quadrature holds thousands of nodes for each
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +30,13 @@ class Entries(ABC):
     kernel: Expectations
     a: NoisyRows
     b: NoisyRows
+    draws: int = DRAWS
+    seed: int = SEED
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        """The one set of draws behind whatever is sampled."""
+        return Sampler(self.kernel.value, self.a, self.b, self.draws, self.seed)
 
     @property
     @abstractmethod
@@ -61,8 +60,11 @@ class Entries(ABC):
         is_linked = any(in_one_batch(*pair).item() for pair in pairs) or set(first) & set(second)
         if not (is_linked or self.a.has_function or self.b.has_function):
             return 0.0, 0.0
-        found = self._covariance(first, second)
-        return self._sampled_covariance(first, second) if found is None else (found, 0.0)
+        if (found := self._covariance(first, second)) is not None:
+            return found, 0.0
+        scale = self._variance(first) ** 0.5 * self._variance(second) ** 0.5
+        correlation, error = self.sampler.correlation(first, second)
+        return scale * correlation, scale * error
 
     @abstractmethod
     def _covariance(self, first: Entry, second: Entry) -> float | None:
@@ -80,39 +82,23 @@ class Entries(ABC):
         rows = {number: self.row(number) for number in entry}
         return type(self)(self.kernel, *map(rows.__getitem__, entry)).matrix("variance").item()
 
-    def _sampled_covariance(self, first: Entry, second: Entry) -> tuple[float, float]:
-        numbers, n = sorted({*first, *second}), len(self.a)
-        picks = [i for i in numbers if i < n], [i - n for i in numbers if i >= n]
-        sides = [side[pick] for side, pick in zip((self.a, self.b), picks, strict=True) if pick]
-        is_dear = any(side.has_function for side in sides)
-        found = []
-        for number in range(REPLICATES):
-            copies = sample_together(
-                stream(0, 12, number), _DRAWS if is_dear else _COVARIANCE_DRAWS, *sides
-            )
-            rows = np.concatenate(copies, axis=1)
-            matrices = gram_of_each(self.kernel.value, rows, rows)
-            values = [matrices[:, numbers.index(i), numbers.index(j)] for i, j in (first, second)]
-            found.append(np.cov(values)[0, 1])
-        return float(np.mean(found)), float(np.std(found, ddof=1)) / REPLICATES**0.5
-
     def _moved(self, X: Array, Y: Array) -> Array:
         """What moving the clean rows to X and Y changes."""
         return self.kernel.value(X, Y) - self.kernel.value(self.a.X, self.b.X)
 
 
-def entries_of(kernel: Expectations, a: NoisyRows, b: NoisyRows) -> Entries:
+def entries_of(
+    kernel: Expectations, a: NoisyRows, b: NoisyRows, draws: int = DRAWS, seed: int = SEED
+) -> Entries:
     """The most accurate route that takes this kernel and noise."""
-    has_batches = a.has_batches and b.has_batches
-    gaussian = GaussianEntries(kernel, a, b)
+    arguments, has_batches = (kernel, a, b, draws, seed), a.has_batches and b.has_batches
+    gaussian = GaussianEntries(*arguments)
     is_sampled = gaussian.method == "monte-carlo"  # asking also checks a kernel's widths
     if a.customs or b.customs:
-        separable = DistributionEntries(kernel, a, b)
-        if not has_batches and separable.rule is not None:
-            return separable
-        return SampledEntries(kernel, a, b)
-    if has_batches and (is_sampled or not has_batch_rule(kernel)):
-        return SampledEntries(kernel, a, b)
+        separable = DistributionEntries(*arguments)
+        return SampledEntries(*arguments) if has_batches or not separable.rule else separable
+    if is_sampled or (has_batches and not batch_moments(kernel, RowPairs(a[:1], b[:1]))):
+        return SampledEntries(*arguments)
     return gaussian
 
 
@@ -132,12 +118,13 @@ class GaussianEntries(Entries):
         b = a if is_own else self.b.marginal()
         if is_own:  # the diagonal is cheap, and the first to be infinite if any moment is
             diagonal = within_floats(
-                lambda: getattr(self.kernel.diagonal(a), moment), f"the Gram matrix's {moment}"
+                lambda: self.kernel.diagonal(a)[moment], f"the Gram matrix's {moment}"
             )
-        matrix = getattr(self.kernel.pairs(a, b), moment)
+        matrix = self.kernel.pairs(a, b)[moment]
         for i, j in self._batch_mates() if self.a.has_batches else ():
             mates = batch_moments(self.kernel, RowPairs(self.a[i], self.b[j]))
-            matrix[i, j] = np.ravel(getattr(mates, moment))
+            assert mates is not None
+            matrix[i, j] = np.ravel(mates[moment])
             if is_own:
                 matrix[j, i] = matrix[i, j]
         if is_own:
@@ -148,9 +135,8 @@ class GaussianEntries(Entries):
 
     def _batch_mates(self) -> Iterator[tuple[Array, Array]]:
         """The pairs of different rows that share a batch, a few at a time."""
-        is_correlated = self.a.is_correlated or self.b.is_correlated
-        size = min(_MOST_PAIRS, 16 * TILE // self.a.X.shape[1] ** (1 + is_correlated) + 1)
-        height = TILE // len(self.b) + 1
+        held = self.a.X.shape[1] ** (2 if self.a.is_correlated or self.b.is_correlated else 1)
+        size, height = tile_entries(max(NODES_HELD, held / 16)), tile_entries(len(self.b))
         for top in range(0, len(self.a), height):
             shared = in_one_batch(self.a[top : top + height], self.b)
             i, j = np.nonzero(np.triu(shared, top + 1) if self.a is self.b else shared)
@@ -214,55 +200,26 @@ class DistributionEntries(Entries):
 
 
 class SampledEntries(Entries):
-    """Any noise, by seeded draws of all the rows. The spread of replicates gives the errors."""
+    """Any noise, by seeded draws of all the rows."""
 
     @property
     def method(self) -> str:
         return "monte-carlo"
 
-    def _replicate(self, number: int) -> Iterator[Array]:
-        """Noisy Gram matrices, a few at a time: shape (draws, n, m)."""
-        sides = [self.a] if self.a is self.b else [self.a, self.b]
-        rng, entries = stream(0, 11, number), len(self.a) * len(self.b)
-        count = 2 ** int(np.log2(np.clip(4 * TILE // entries, 1, _DRAWS)))
-        for _ in range(_DRAWS // count):
-            copies = sample_together(rng, count, *sides)
-            yield gram_of_each(self.kernel.value, copies[0], copies[-1])
-
-    @cached_property
-    def _moments(self) -> ComputedMoments:
-        require_room(len(self.a), len(self.b), matrices=14)
-        first = next(self._replicate(0))[0]  # taken off, so that a constant entry has no variance
-        m, mm, s, ss, ms = np.zeros((5, *first.shape))  # sums over the replicates
-        for number in range(REPLICATES):
-            mean, square = np.zeros((2, *first.shape))
-            for values in self._replicate(number):
-                values -= first
-                mean += values.sum(axis=0) / _DRAWS
-                square += np.einsum("tij,tij->ij", values, values) / _DRAWS
-            for total, part in zip((m, s, mm), (mean, square, mean * mean), strict=True):
-                total += part / REPLICATES
-            ss += square * square / REPLICATES
-            ms += mean * square / REPLICATES
-        # A replicate adds its mean square less twice the overall mean times its own mean.
-        spreads = mm - m * m, ss - 4 * m * ms + 4 * m * m * mm - (s - 2 * m * m) ** 2
-        errors = (np.sqrt(spread.clip(0) / (REPLICATES - 1)) for spread in spreads)
-        variance = (s - m * m).clip(0) / (1 - 1 / (REPLICATES * _DRAWS))
-        drift = first - self.kernel.value(self.a.X, self.b.X) + m
-        return ComputedMoments(first + m, variance, drift, *errors)
-
     def matrix(self, moment: str) -> Array:
-        return getattr(self._moments, moment)
+        sides = self.a, self.b
+        is_gaussian = not any(side.has_random_terms for side in sides)
+        if is_gaussian and "variance" not in moment and self.kernel.has_means(*sides):
+            return GaussianEntries(self.kernel, *sides).matrix(moment)
+        return self.sampler.moments[moment]
 
     def _variance(self, entry: Entry) -> float:
-        return self._moments.variance[
-            entry[0], entry[1] - (self.a is not self.b) * len(self.a)
-        ].item()
+        i, j = entry
+        return self.sampler.moments.variance[i, j if self.a is self.b else j - len(self.a)].item()
 
     def _covariance(self, first: Entry, second: Entry) -> float | None:
         return None
 
     def cross_product(self) -> Array | None:
-        matrices = (values for number in range(REPLICATES) for values in self._replicate(number))
-        products = (np.tensordot(values, values, ((0, 1), (0, 1))) for values in matrices)
-        return np.asarray(sum(products)) / (REPLICATES * _DRAWS)
+        products = (np.tensordot(K, K, ((0, 1), (0, 1))) for K in self.sampler.matrices())
+        return np.asarray(sum(products)) / self.sampler.count

@@ -9,9 +9,11 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from perturb._checks import Array, as_rows, columns_of
+from perturb._checks import Array, as_count, as_rows, columns_of
+from perturb._parallel import Seed, root_seed
 from perturb.expectations.base import Expectations
 from perturb.expectations.memory import require_room, within_floats
+from perturb.expectations.sampler import DRAWS, SEED
 from perturb.kernels.base import Kernel, as_other_rows, expectations_of
 from perturb.moments.entries import Entries, entries_of
 from perturb.noise import NoiseLike, NoisyRows, noisy_rows
@@ -38,10 +40,12 @@ class GramMoments:
     _expectations: Expectations
     _rows: NoisyRows
     _others: NoisyRows  # `_rows` itself when there is no Y
+    _draws: int = DRAWS
+    _seed: int = SEED
 
     @cached_property
     def _entries(self) -> Entries:
-        return entries_of(self._expectations, self._rows, self._others)
+        return entries_of(self._expectations, self._rows, self._others, self._draws, self._seed)
 
     @cached_property
     def clean(self) -> Array:
@@ -70,9 +74,6 @@ class GramMoments:
     def _dense(self, compute: Callable[[], Array], name: str) -> Array:
         held = sum(isinstance(value, np.ndarray) for value in vars(self).values())
         require_room(len(self._rows), len(self._others), matrices=held + 1)
-        is_plain = self._rows.is_gaussian and self._others.is_gaussian
-        if is_plain and self._expectations.cannot_overflow(self._rows, self._others):
-            return compute()
         return within_floats(compute, f"the Gram matrix's {name}")
 
     def _matrix(self, moment: str) -> Array:
@@ -110,7 +111,7 @@ class GramMoments:
         Where `method` is not "monte-carlo" but no rule reaches a covariance, it is sampled, with a
         warning that gives its standard error.
         """
-        first, second = self._draws(i, j, "ij"), self._draws(k, l, "kl")
+        first, second = self._entry(i, j, "ij"), self._entry(k, l, "kl")
         compute = partial(self._entries.covariance, first, second)
         value, error = within_floats(compute, "the covariance")
         if error and self.method != "monte-carlo":
@@ -121,7 +122,7 @@ class GramMoments:
             )
         return value
 
-    def _draws(self, row: int, column: int, names: str) -> tuple[int, int]:
+    def _entry(self, row: int, column: int, names: str) -> tuple[int, int]:
         """Number an entry's two draws: X's rows first, and then Y's."""
         n, m = len(self._rows), len(self._others)
         offset = 0 if self._others is self._rows else n
@@ -174,6 +175,8 @@ def gram_moments(
     *,
     Y: ArrayLike | None = None,
     Y_noise: NoiseLike = None,
+    draws: int = DRAWS,
+    rng: Seed = 0,
 ) -> GramMoments:
     """Moments of K'[i, j] = k(x_i + ε_i, x_j + ε_j), or of k(x_i + ε_i, y_j + η_j) with `Y`.
 
@@ -190,6 +193,10 @@ def gram_moments(
         Other rows, which are clean unless `Y_noise` is given.
     Y_noise : noise or a standard deviation, optional
         Noise on `Y`. It is independent of that on `X`, but for a batch that both name.
+    draws : int
+        The noisy matrices behind whatever is sampled, rounded up to a multiple of 32.
+    rng : int, numpy Generator or None
+        Seeds those draws. By default they repeat.
 
     Returns
     -------
@@ -198,4 +205,5 @@ def gram_moments(
     expectations = expectations_of(kernel)
     rows, others = as_sides(X, noise, Y, Y_noise)
     require_room(len(rows), len(others))
-    return GramMoments(entries_of(expectations, rows, others).method, expectations, rows, others)
+    method = entries_of(expectations, rows, others).method
+    return GramMoments(method, expectations, rows, others, as_count(draws, "draws"), root_seed(rng))

@@ -321,6 +321,9 @@ def fluctuation_of(
 
 def _coefficients(expectations: Expectations, rows: NoisyRows, mean: Array) -> Iterator[Array]:
     """Matrices G such that F holds Σ_i ξ_i (e_i G_iᵀ + G_i e_iᵀ), the ξ uncorrelated and unit."""
+    if not expectations.has_means(rows):  # a difference of sampled means needs the same draws
+        mean = expectations.pairs(rows, rows).mean
+        np.fill_diagonal(mean, expectations.diagonal(rows).mean)
     for axis in np.eye(rows.X.shape[1]):
         step = _STEP * rows.colour(np.broadcast_to(axis, rows.X.shape))
         if not step.any():

@@ -6,8 +6,6 @@ from numpy.polynomial import Polynomial
 
 from perturb._checks import Array
 from perturb.expectations.base import Expectations
-from perturb.expectations.products import Factors
-from perturb.expectations.sums import terms_of
 
 MAX_DEGREE = 20  # past this, a polynomial's terms about 0 lose too many digits
 
@@ -23,9 +21,9 @@ class SimpleTerms(NamedTuple):
 def simple_terms(kernel: Expectations) -> SimpleTerms | None:
     """The kernel in that form, or None if it has any other term."""
     gaussians, polynomial, white = [], Polynomial([0.0]), 0.0
-    for term in terms_of(kernel):
+    for term in kernel.summands():
         factors = term.factors
-        if None in map(Factors.of, term.kernels) or factors.mixtures or factors.has_laplacian:
+        if not (term.is_standard and factors.keeps_noise_gaussian):
             return None
         if factors.degree > (MAX_DEGREE if factors.is_polynomial and not term.is_white else 0):
             return None

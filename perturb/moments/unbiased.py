@@ -12,8 +12,8 @@ from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike
 
 from perturb._checks import Array
-from perturb.expectations.memory import TILE, fill, require_room, within_floats
-from perturb.expectations.polynomial import moments_of
+from perturb.expectations.cumulants import moments_of
+from perturb.expectations.memory import fill, require_room, within_floats
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.moments.bilinear import (
     in_blocks,
@@ -121,7 +121,7 @@ def _by_tile(tile: Callable[..., Array], a: NoisyRows, b: NoisyRows) -> Array:
         return np.broadcast_to(values, (len(left[0]), len(right[0])))
 
     size = 1 if a.is_common and b.is_common else a.X.shape[1] ** (2 if correlated else 1)
-    return fill(block, len(a), len(b), 4 * TILE // size + 1, symmetric=a is b)
+    return fill(block, a, b, size / 4)
 
 
 def _noise_over_width(rates: float | Array, a: NoisyRows, b: NoisyRows) -> Array:

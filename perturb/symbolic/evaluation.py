@@ -11,8 +11,9 @@ import sympy as sp
 from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_number
-from perturb.expectations.base import EntryMoments, Expectations
+from perturb.expectations.base import Expectations
 from perturb.expectations.memory import within_floats
+from perturb.expectations.moments import Moments
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.noise import NoisyRows
 from perturb.noise.rows import split_covariance
@@ -220,7 +221,7 @@ def _true_value(
 ) -> tuple[float, float]:
     """A quantity, or the `drift` of a mean, as `gram_moments` finds it, and its likely error."""
 
-    def moments(entry: str) -> EntryMoments:
+    def moments(entry: str) -> Moments:
         a, b = (rows[name] for name in entry)
         return expectations.diagonal(a) if a is b else expectations.pairs(a, b)
 

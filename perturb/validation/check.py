@@ -14,7 +14,7 @@ from scipy.special import stdtrit
 from perturb._checks import Array, as_count
 from perturb._parallel import Seed, one_blas_thread, root_seed, run_tasks, stream
 from perturb.expectations.base import Expectations
-from perturb.expectations.sampled import REPLICATES
+from perturb.expectations.sampler import REPLICATES
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.moments.gram import GramMoments, as_sides, gram_moments
 from perturb.noise import NoiseLike, NoisyRows

@@ -30,8 +30,7 @@ from perturb import (
     gram_drift,
     gram_moments,
 )
-from perturb.kernels.base import Kernel
-from perturb.kernels.combination import Combination
+from perturb.kernels.base import Combination, Kernel
 from perturb.kernels.conversion import White, as_kernel
 from perturb.validation.quadrature import HermiteGram, radial_moments
 

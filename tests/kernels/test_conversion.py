@@ -54,6 +54,7 @@ def gaussian(X, Y):
         (gp.Matern([1.0, 2.0]) + gp.RationalQuadratic(), "quadrature"),
         (gp.ExpSineSquared(2.0, 5.0) + gp.WhiteKernel(0.3), "monte-carlo"),
         (gp.RBF() ** 0.5, "monte-carlo"),
+        ((gp.RBF() + gp.WhiteKernel(0.3)) ** 0.5, "monte-carlo"),
     ],
     ids=repr,
 )
@@ -194,7 +195,6 @@ def test_derive_takes_a_kernel_or_refuses_it_by_name():
         (RBF, TypeError, "kernel must be a perturb kernel"),
         (lambda x, y: 1.0, ValueError, r"return their Gram matrix, of shape \(48, 48\)"),
         (lambda X, Y: np.nan * X @ Y.T, ValueError, "the kernel's Gram matrix has a NaN"),
-        ((gp.RBF() + gp.WhiteKernel()) ** 0.5, ValueError, "holds a WhiteKernel"),
         (gp.RBF() + Linear(), TypeError, "write perturb's kernel first"),
     ],
 )

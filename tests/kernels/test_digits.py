@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 from perturb import RBF, GaussianNoise, Linear, Matern, Polynomial, RationalQuadratic, gram_moments
-from perturb.expectations.radial import RadialExpectations
 
 ROWS = np.array([[0.25, -0.5], [1.0, 0.375], [-0.75, 0.625]])
 CLUSTERS = np.array([[0, 0], [3e-6, -1e-6], [-2e-6, 4e-6], [1e8, -1e8], [1e8 + 1e-6, -1e8]])
@@ -84,24 +83,6 @@ def test_rbf(regime, shape):
         return rbf_product(X, noisy * covariances, entries)
 
     assert_digits(gram_moments(RBF(gamma=0.5), X, GaussianNoise(cov=covariances)), expectation)
-
-
-@pytest.mark.parametrize("shape", ["scalar", "by feature", "covariance", "singular"])
-@pytest.mark.parametrize("regime", REGIMES)
-def test_rbf_by_the_route_of_large_matrices(regime, shape, monkeypatch):
-    monkeypatch.setattr("perturb.kernels.rbf.TILE", 0)
-    X, variance = REGIMES[regime]
-    covariances = variance * SHAPES[shape][: len(X)]
-    moments = gram_moments(RBF(gamma=0.5), X, GaussianNoise(cov=covariances[0]))
-    with monkeypatch.context() as patch:
-        if regime in ("ordinary", "huge noise", "duplicates and tiny noise"):  # others may decline
-            patch.setattr(RadialExpectations, "pairs", lambda *_: pytest.fail("route declined"))
-        _ = moments.mean, moments.variance
-
-    def expectation(entries, noisy=True):
-        return rbf_product(X, noisy * covariances, entries)
-
-    assert_digits(moments, expectation)
 
 
 def isserlis(mean, cov, factors):

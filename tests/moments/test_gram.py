@@ -41,14 +41,7 @@ def test_x_given_again_as_y_is_a_second_draw():
 )
 @pytest.mark.parametrize("shape", ["by feature", "by row", "by value", "cov", "cov by row"])
 def test_tiles_join_up(kernel, shape, monkeypatch):
-    for module in (
-        "expectations.differences",
-        "expectations.linear",
-        "expectations.polynomial",
-        "expectations.radial",
-        "expectations.scale_mixture",
-    ):
-        monkeypatch.setattr(f"perturb.{module}.TILE", 16)
+    monkeypatch.setattr("perturb.expectations.memory.TILE", 16)
     rng = np.random.default_rng(0)
     X, factors = rng.normal(size=(9, 2)), rng.uniform(0, 0.5, (9, 2, 2))
     noise = {

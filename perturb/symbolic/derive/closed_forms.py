@@ -11,7 +11,7 @@ from math import factorial
 
 import sympy as sp
 
-from perturb.expectations.quadratic_forms import moments_from_cumulants
+from perturb.expectations.cumulants import moments_from_cumulants
 from perturb.symbolic import symbols as s
 from perturb.symbolic.derive.generating import M_1, M, M_xz, generating_steps
 from perturb.symbolic.derive.rules import (

@@ -7,7 +7,7 @@ from typing import Any
 import sympy as sp
 
 from perturb.expectations.base import ORDER
-from perturb.expectations.quadratic_forms import moments_from_cumulants
+from perturb.expectations.cumulants import moments_from_cumulants
 from perturb.symbolic import symbols as s
 from perturb.symbolic.derive.rules import (
     QUANTITIES,
