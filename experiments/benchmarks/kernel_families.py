@@ -92,7 +92,7 @@ def prediction():
             noise = {"train_noise": level, "test_noise": level, "cv": split}
             for name, kernel in kernels_for(X.shape[1]).items():
                 model = SVC(kernel=kernel)
-                predicted = predict_error(model, scale(X), y, **noise)
+                predicted = predict_error(model, scale(X), y, **noise, method="cavity")
                 measured = measure_error(model, scale(X), y, draws=200, rng=0, **noise)
                 misses = np.abs(measured.error - np.array([predicted.error, measured.clean_error]))
                 case = *(100 * misses), 100 * measured.stderr, predicted.reliable

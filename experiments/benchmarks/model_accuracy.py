@@ -65,7 +65,7 @@ def compare(line, model):
     sides = ("train", "test") if line.side == "both" else (line.side,)
     noise = {f"{side}_noise": line.level for side in sides}
     scoring = line.figure if line.figure in SCORES else None
-    predicted = predict_error(model, **split(line.data), **noise, scoring=scoring)
+    predicted = predict_error(model, **split(line.data), **noise, scoring=scoring, method="cavity")
     unit = line.measured / 100 if is_regressor(model) else 0.01
     return {
         "miss": ((predicted.score if scoring else predicted.error) - line.measured) / unit,

@@ -50,7 +50,7 @@ def main():
             continue
         by_row, by_draw = counts[f"{case.name}|rows"], counts[f"{case.name}|draws"]
         for side, times_wrong, wrong_rows in zip(SIDES, by_row, by_draw, strict=True):
-            predicted = predict_error(case.model(), **case.arguments(side))
+            predicted = predict_error(case.model(), **case.arguments(side), method="cavity")
             errors = wrong_rows / len(times_wrong)
             line = (
                 vars(case) | {"side": side} | compare(predicted, errors.mean(), errors.std(ddof=1))

@@ -79,7 +79,7 @@ def check(seed):
     clean = measure_error(case.model, **case.scaled(0), draws=1)
     unit = clean.clean_error if is_regression and scoring is None else 1.0
     tolerance = unit * (0.05 if is_regression else 0.02)
-    budget = noise_budget(case.model, **case.scaled(1), tolerance=tolerance)
+    budget = noise_budget(case.model, **case.scaled(1), tolerance=tolerance, method="cavity")
 
     whole = case.measured(1)
     costs = np.array([whole - case.measured(np.arange(FEATURES) != k) for k in range(FEATURES)])
@@ -95,7 +95,11 @@ def check(seed):
 
     def limit_of(features, others):
         line = noise_budget(
-            case.model, **case.scaled(1), tolerance=tolerance, feature_groups={"line": features}
+            case.model,
+            **case.scaled(1),
+            tolerance=tolerance,
+            feature_groups={"line": features},
+            method="cavity",
         ).specification(others=others)
         return np.where(np.isin(np.arange(FEATURES), features), line.largest_level.item(), others)
 
@@ -126,7 +130,10 @@ def check_pooling(seed):
         y = scale(X[:, :8] @ rng.standard_normal(8)) + 0.3 * rng.standard_normal(len(X))
     noise = dict.fromkeys(SIDES[seed % len(SIDES)], 0.5 * rng.lognormal(sigma=0.5, size=WIDE))
     rows = {"X": X[:200], "y": y[:200], "X_test": X[200:], "y_test": y[200:], "scoring": scoring}
-    pooled, full = (noise_budget(model, **rows, **noise, solved_features=k) for k in (None, WIDE))
+    pooled, full = (
+        noise_budget(model, **rows, **noise, solved_features=k, method="cavity")
+        for k in (None, WIDE)
+    )
     unit = full.clean_error if full.metric == "RMSE" else 1.0
     shared = ~pooled.solved
     misses = np.abs(pooled.costs - full.costs)[shared]

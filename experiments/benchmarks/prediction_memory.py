@@ -19,7 +19,9 @@ def run(kernel, shape):
     std = np.random.default_rng(0).uniform(0, 1, X.shape) if shape == "by value" else 0 * X + 0.5
     arguments = {"X": X[:ROWS], "y": y[:ROWS], "X_test": X[ROWS:], "y_test": y[ROWS:]}
     arguments |= {"train_noise": std[:ROWS], "test_noise": std[ROWS:]}
-    taken, predicted = seconds(lambda: predict_error(SVC(kernel=kernel), **arguments), repeats=1)
+    taken, predicted = seconds(
+        lambda: predict_error(SVC(kernel=kernel), **arguments, method="cavity"), repeats=1
+    )
     return {
         "kernel": kernel,
         "noise": shape,

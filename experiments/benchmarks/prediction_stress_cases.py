@@ -1,13 +1,17 @@
 """Awkward generated problems, each made from one seed: tables, models and noise at random."""
 
 import numpy as np
+from scipy import stats
 from sklearn import datasets
+from sklearn.decomposition import PCA
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import RandomizedSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
+from sklearn.svm import SVC, SVR, LinearSVC
 
-from perturb import GaussianNoise, Matern, RationalQuadratic
+from perturb import BatchNoise, Bias, CustomNoise, GaussianNoise, Matern, RationalQuadratic
 
 
 def blobs(rng, n, d, classes=2, weights=None, clusters=1):
@@ -139,7 +143,7 @@ def plane(rng, n):
     return X, clump % 2
 
 
-def wild_rows_case(rng):
+def huge_error_bars_case(rng):
     """A few training rows have error bars 10 to 100 times those of the rest."""
     size = rng.choice([60, 120, 200])
     n = size + 150
@@ -156,7 +160,13 @@ def wild_rows_case(rng):
         std *= rng.lognormal(0, 1.4, (size, 1))
     else:
         std[:count, : 1 if shape == "one feature" else None] *= rng.choice([10, 25, 50, 100])
-    about = {"table": "wild rows", "kernel": kernel, "level": level, "noise": shape, "side": side}
+    about = {
+        "table": "huge error bars",
+        "kernel": kernel,
+        "level": level,
+        "noise": shape,
+        "side": side,
+    }
     return about, model, arguments
 
 
@@ -198,11 +208,45 @@ def tuned_case(rng):
     return about, SVC(**search.best_params_), arguments
 
 
-HARD_KINDS = (wild_rows_case, small_classes_case, tuned_case)
-MIXED_SEEDS = (*range(600), *range(1000, 1150))
+def other_model_case(rng):
+    """A regressor, a linear classifier or a pipeline with PCA, under any kind of noise."""
+    size, d, C = rng.choice([30, 80, 200]), rng.choice([3, 8, 20]), rng.choice([0.1, 1, 10, 100])
+    models = {
+        "SVR": SVR(C=C),
+        "KernelRidge": KernelRidge(kernel="rbf", alpha=1 / C),
+        "Ridge": Ridge(alpha=1 / C),
+        "logistic": LogisticRegression(C=C, max_iter=1000),
+        "LinearSVC": LinearSVC(C=C),
+        "PCA": make_pipeline(StandardScaler(), PCA(2), SVC(C=C)),
+    }
+    name, level = str(rng.choice(list(models))), rng.choice([0.15, 0.3, 0.5, 1])
+    X, y = blobs(rng, size + 150, d)
+    X = StandardScaler().fit_transform(X)
+    side, arguments = split(rng, X, y, size, lambda rows: level)
+    if name in ("SVR", "KernelRidge", "Ridge"):
+        for part in ("", "_test"):
+            rows = arguments[f"X{part}"]
+            signal = np.sin(2 * rows[:, 0]) + rows[:, 1]
+            arguments[f"y{part}"] = signal + 0.3 * rng.standard_normal(len(rows))
+    noises = {
+        "common": level,
+        "bias": GaussianNoise(std=level) + Bias(shift=level * rng.choice([-1, 1], d)),
+        "batches": BatchNoise(std=level, batches=rng.integers(6, size=size)),
+        "custom": CustomNoise(stats.t(3, scale=level / 3**0.5)),
+    }
+    kind = str(rng.choice(list(noises), p=[0.55, 0.15, 0.15, 0.15]))
+    about = {"table": "other models", "kernel": name, "level": level, "noise": kind, "side": side}
+    return about, models[name], arguments | {"train_noise": noises[kind]}
+
+
+HARD_KINDS = (huge_error_bars_case, small_classes_case, tuned_case)
+MIXED_SEEDS = (*range(600), *range(1000, 1150), *range(2000, 2070))
+OTHER_SEEDS = range(2160, 2200)
 
 
 def stress_case(seed):
     """A description, a model, and the arguments of `predict_error`."""
     rng = np.random.default_rng(seed)
+    if seed in OTHER_SEEDS:
+        return other_model_case(rng)
     return mixed_case(rng, seed) if seed in MIXED_SEEDS else HARD_KINDS[seed % len(HARD_KINDS)](rng)

@@ -70,7 +70,7 @@ def main():
     lines = []
     for data, kernel, level, side, error, spread in pd.read_csv(SAVED).itertuples(index=False):
         noise = {f"{noisy}_noise": level for noisy in ("train", "test") if side in (noisy, "both")}
-        predicted = predict_error(SVC(kernel=kernel), **split(data), **noise)
+        predicted = predict_error(SVC(kernel=kernel), **split(data), **noise, method="cavity")
         about = {"data": data, "kernel": kernel, "level": level, "side": side}
         stderr = {"stderr": 100 * spread / np.sqrt(REFITS)}
         lines.append(about | compare(predicted, error, spread) | stderr)

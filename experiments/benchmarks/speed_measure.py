@@ -121,8 +121,10 @@ def at_ten_times_the_rows():
                 clone(m).fit(X, y).score(X_test, y_test)
             ),
             "measure_error": partial(measure_error, train_noise=0.5, draws=24, rng=0),
-            "predict_error": partial(predict_error, train_noise=0.5, test_noise=0.5),
-            "noise_budget": partial(noise_budget, test_noise=0.5),
+            "predict_error": partial(
+                predict_error, train_noise=0.5, test_noise=0.5, method="cavity"
+            ),
+            "noise_budget": partial(noise_budget, test_noise=0.5, method="cavity"),
         }
         for name, call in calls.items():
             times = []

@@ -29,7 +29,9 @@ def time_model(name, model, n):
     (plain, _), (taken, _) = paired(
         (refit, 30 if is_linear else 2),
         (
-            lambda: predict_error(model, **rows, train_noise=LEVEL, test_noise=LEVEL),
+            lambda: predict_error(
+                model, **rows, train_noise=LEVEL, test_noise=LEVEL, method="cavity"
+            ),
             3 if is_linear else 1,
         ),
         rounds=2,

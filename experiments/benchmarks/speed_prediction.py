@@ -44,7 +44,7 @@ def time_case(case, side):
     refits, calls = (100, 20 if case.kernel == "linear" else 4) if is_small else (3, 1)
     (plain, measured), (taken, predicted) = paired(
         (lambda: refit(model, refits, **arguments), 1),
-        (lambda: predict_error(model, **arguments), calls),
+        (lambda: predict_error(model, **arguments, method="cavity"), calls),
         rounds=5 if is_small else 2,
     )
     if not is_small:  # three refits give the time, and the saved ones the error

@@ -68,7 +68,7 @@ def time_prediction(name, form, rows, make_roots):
     noises = {"train_noise": noise_with(roots), "test_noise": noise_with(test_roots)}
     (plain, measured), (taken, predicted) = paired(
         (partial(refit, roots, test_roots, **rows), 1),
-        (partial(predict_error, SVC(), **rows, **noises), 3),
+        (partial(predict_error, SVC(), **rows, **noises, method="cavity"), 3),
         rounds=3,
     )
     return {
@@ -84,7 +84,7 @@ def time_prediction(name, form, rows, make_roots):
 
 def time_budget(kernel, features):
     X, y = make_classification(400, features, n_informative=6, class_sep=1.5, random_state=0)
-    arguments = split(X, y, 300) | {"train_noise": 0.5, "test_noise": 0.5}
+    arguments = split(X, y, 300) | {"train_noise": 0.5, "test_noise": 0.5, "method": "cavity"}
     (one, _), (whole, _) = paired(
         (partial(predict_error, SVC(kernel=kernel), **arguments), 3),
         (partial(noise_budget, SVC(kernel=kernel), **arguments), 1),

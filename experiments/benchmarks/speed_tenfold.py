@@ -44,9 +44,6 @@ CALLS = {
     "measure_error, batches": lambda X, y, _: perturb.measure_error(
         SVC(), X, y, train_noise=batches(X), rng=0
     ),
-    "predict_error, test batches": lambda X, y, _: perturb.predict_error(
-        SVC(), X, y, test_noise=batches(X)
-    ),
     "gram_moments, batches": lambda X, *_: (
         perturb.gram_moments(perturb.RBF(gamma=0.1), X, batches(X)).variance
     ),

@@ -80,16 +80,20 @@ VIEWS = {
     "model_accuracy": MISSES,
     "moments_by_value": View(headings={"within_1_percent": "Within 1%"}),
     "moments_families": View(hidden="rows"),
-    "noise_kinds_accuracy": View(
-        shares="reliable spread_within_a_third", headings={"mean_rise": "Clean error's miss"}
-    ),
     "prediction_accuracy": MISSES,
     "prediction_accuracy_at_2_sd": MISSES,
     "prediction_accuracy_by_kernel": MISSES,
     "prediction_budget": View(hidden="seed"),
     "prediction_budget_pools": View(hidden="seed", shares="share_within_twice"),
     "prediction_memory": View(shares="clean_error error"),
-    "prediction_stress": View(hidden="worst_reliable", shares="reliable spread_within_third"),
+    "prediction_stress": View(
+        headings={
+            "cavity_worst": '`"cavity"`: worst miss',
+            "cavity_worst_reliable": "Of the reliable",
+            "predicted_time": "Longest time, if predicted",
+            "refitted_time": "Median time, if refitted",
+        }
+    ),
     "prediction_unseen": MISSES,
     "prediction_unseen_at_1_sd": MISSES,
     "speed_both_sides": View(headings={"z": "Gap, in standard errors"}),

@@ -1,7 +1,7 @@
 """What a prediction and a refit cost, from the problem's shape alone, so that answers repeat.
 
 Costs are seconds on one core of the benchmarks' machine. The coefficients were fitted to timings,
-and are good to a factor of about 2: experiments/benchmarks/prediction_cost.py checks the choices.
+and are good to a factor of about 2: experiments/benchmarks/prediction_stress.py times the choices.
 """
 
 from typing import NamedTuple

@@ -155,11 +155,10 @@ def test_a_budget_is_refitted_as_a_whole_and_repeats(blobs):
 
 
 def test_a_specification_refits_the_lines_that_it_cannot_predict(blobs):
-    """With 16 rows the error is steady under the stated noise, and swings at the limits."""
-    data = blobs(n=16, d=2, gap=4) | {"train_noise": 0.05, "draws": 10}
-    groups = {"feature_groups": {"first": [0]}, "tolerance": 0.001}
+    data = blobs(d=2, gap=4) | {"train_noise": 0.1, "test_noise": 0.1, "draws": 10}
+    groups = {"feature_groups": {"first": [0]}, "tolerance": 0.01}
     budget, theory = (noise_budget(LINEAR, **data, **groups, method=m) for m in ("auto", "cavity"))
     assert budget.method == "cavity"
-    found, forced = (each.specification(others=40).iloc[0] for each in (budget, theory))
+    found, forced = (each.specification(others=200).iloc[0] for each in (budget, theory))
     assert (found.method, found.reliable) == ("refit", True)
     assert (forced.method, forced.reliable) == ("cavity", False)
