@@ -154,8 +154,10 @@ def test_a_budget_is_refitted_as_a_whole_and_repeats(blobs):
     assert found.costs.tolist() == again.costs.tolist() == asked.costs.tolist()
 
 
-def test_a_specification_refits_the_lines_that_it_cannot_predict(blobs):
-    data = blobs(d=2, gap=4) | {"train_noise": 0.1, "test_noise": 0.1, "draws": 10}
+def test_a_specification_refits_the_lines_that_it_cannot_predict():
+    y = np.arange(200) % 2
+    X = np.random.default_rng(0).standard_normal((200, 2)) + np.outer(y, [0, 4])
+    data = {"X": X, "y": y, "cv": 2, "train_noise": 0.1, "test_noise": 0.1, "draws": 10}
     groups = {"feature_groups": {"first": [0]}, "tolerance": 0.01}
     budget, theory = (noise_budget(LINEAR, **data, **groups, method=m) for m in ("auto", "cavity"))
     assert budget.method == "cavity"

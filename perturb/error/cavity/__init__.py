@@ -1,7 +1,6 @@
 """The cavity method: a kernel machine's error over noise draws, with no refits.
 
-Read the files in this order. docs/prediction-method.md explains the method, and has a table from
-its symbols to the names here.
+Read the files in this order. docs/prediction-method.md explains the method.
 
 response.py       the clean fits, and the folds' predictions added up
 fold.py           one fold: solves each pair of classes, and counts the votes
