@@ -64,7 +64,8 @@ def _decode(kind: Any, plain: Any, where: str) -> Any:
         missing = math.nan if kind is float else math.inf
         return missing if plain is None else float(_checked(plain, int | float, where))
     if kind in (pd.DataFrame, Columns):
-        return pd.DataFrame(_checked(plain, list | dict, where))
+        frame = pd.DataFrame(_checked(plain, list | dict, where))
+        return frame.astype({name: float for name in frame if frame[name].isna().all()})
     if origin is Literal:
         if plain not in arguments:
             raise ValueError(f"{where} is {plain!r}, which is not one of {arguments}")

@@ -25,7 +25,7 @@ from perturb.report.edits import edits_page
 from perturb.report.migration import migrate
 from perturb.report.render import Page
 from perturb.report.study import study_page
-from perturb.studies.records import CheckRecord, ClassifyRecord, EditsRecord, Header
+from perturb.studies.records import CheckRecord, ClassifyRecord, EditsRecord, Header, StudyRecord
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 # For each kind of results, its record and what makes the page of that.
 _KINDS: dict[str, tuple[Any, Callable[[Any, Header], Page]]] = {
-    "study": (Any, lambda data, header: Page("report/blocks.html", header, page=study_page(data))),
+    "study": (StudyRecord, study_page),
     "check": (CheckRecord, check_page),
     "edits": (EditsRecord, edits_page),
     "paper": (PaperRecord, paper_page),

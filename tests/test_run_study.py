@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeRegressor
 
-from perturb import load_results, measure_error, predict_error, run_study, upgrade_gain
+from perturb import BatchNoise, load_results, measure_error, predict_error, run_study, upgrade_gain
 
 RNG = np.random.default_rng(0)
 PATIENT = np.repeat(np.arange(24), 2)
@@ -79,7 +79,8 @@ def test_an_upgrade_and_a_budget_go_by_the_chosen_score():
     perfect = upgrade.curve.score[0]
     assert f"to cost {perfect - upgrade.score:.3g} in ROC AUC" in results.findings[0]
     assert f"is {upgrade.score:.3f}, and would be about {perfect:.3f}" in results.findings[0]
-    assert "The predicted ROC AUC stays within 0.01 of" in words(results)
+    source = "measured" if results.data["budget"]["method"] == "refit" else "predicted"
+    assert f"The {source} ROC AUC stays within 0.01 of" in words(results)
 
 
 def test_a_search_is_only_measured_and_nothing_says_otherwise():
@@ -92,6 +93,18 @@ def test_a_search_is_only_measured_and_nothing_says_otherwise():
     assert re.search("the search chooses n_neighbors = [15]", said)
     assert not re.search("SVM|[Pp]redict", said)
     assert not hasattr(search, "best_params_")
+
+
+def test_refits_are_never_shown_as_a_prediction():
+    """The cavity method takes no batch offsets, so `predict_error` answers by refits."""
+    noise = {"test_noise": BatchNoise(std=0.5), "cv": 2}
+    assert predict_error(LogisticRegression(), X, STATUS, **noise).method == "refit"
+    results = run_study(LogisticRegression(), X, STATUS, **CORE | noise)
+    (model,) = results.data["models"]
+    assert model["why_not_predicted"]
+    assert model["curve"][1]["predicted"] is None
+    assert "was only measured at this noise" in results.findings[2]
+    assert not re.search("predicted (at|chance)|own checks|They miss", words(results))
 
 
 def test_a_frame_with_text_is_studied_and_saved_as_it_is_returned(tmp_path):

@@ -136,4 +136,4 @@ def test_plain_and_weighted_errors_are_told_apart(tmp_path):
     file = altered("study", tmp_path, lambda data: data["settings"].update(class_weight="balanced"))
     findings = load_results(file).findings
     assert "plain shares of the rows" in findings[0]
-    assert "in that comparison are weighted" in findings[4]
+    assert "in that comparison are weighted" in findings[5]

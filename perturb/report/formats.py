@@ -30,6 +30,11 @@ def amount(change: float, metric: Metric = ERROR_RATE) -> str:
     return points(float(size), "g") if metric.is_share else size
 
 
+def change_form(metric: Metric) -> str:
+    """A table's format for a difference of values."""
+    return POINTS if metric.is_share else "{:+.3g}"
+
+
 def rounded(found: Estimate, metric: Metric, is_change: bool) -> list[str]:
     """An estimate and its interval's ends, to the place of the second digit of the width."""
     if metric.is_share and not is_change:

@@ -8,11 +8,14 @@ import re
 from copy import deepcopy
 from typing import Any
 
+from perturb.error.metrics import ERROR_RATE, RMSE, Metric, Unit
+
 Json = dict[str, Any]
 
 _ADDED_ON_TOP = (
     "The noise is added on top of the values as recorded, which already hold their own errors."
 )
+_ALREADY_HELD = "The values already hold it."
 
 
 def migrate(stored: Json) -> Json:
@@ -24,6 +27,8 @@ def migrate(stored: Json) -> Json:
     _table(results["data"])
     if "table" in results.get("edits", {}):
         _comparison(results["edits"])
+    if results["kind"] == "study":
+        _study(results)
     return results
 
 
@@ -41,6 +46,47 @@ def _comparison(edits: Json) -> None:
     edits["protocol"] = defaults | edits["protocol"]
     for arm in edits["table"]:
         arm.setdefault("equivalent", None)
+
+
+def _study(results: Json) -> None:
+    if "tolerance" not in results:
+        _metric(results)
+    for model in results["models"]:
+        model.setdefault("title", f"{model['name']} SVM")
+        model.setdefault("why_not_predicted", None)
+        method = None if model["why_not_predicted"] else "cavity"
+        absent = {"method": method, "why_not_predicted": None, "predicted_score": None}
+        model["curve"] = [line | absent | line for line in model["curve"]]
+        if "score_unit" in results:
+            unknown = dict.fromkeys(["clean", "noisy", "cost"]) | {"is_discrete": False}
+            model.setdefault("score_errors", unknown)
+    if "costs" in (budget := results["budget"]):
+        figures = "draws why_not_predicted error clean_error score clean_score costliest classes"
+        figures += " level_score level_uncertainty level_flip_rate"
+        absent = dict.fromkeys(figures.split()) | {"method": "cavity", "metric": "error"}
+        costs = [{"uncertainty": None, "solved": True} | line for line in budget["costs"]]
+        results["budget"] = absent | budget | {"costs": costs}
+    if "gain" in results.get("upgrade", {}):
+        # run_study named the recorded noise last, and the command first.
+        _, held, size = results["data"]["noise"].partition("The noise that the values already hold")
+        first = re.split(r"(?<=\.) (?=[A-Z])", results["data"]["noise_size"])[0]
+        results["upgrade"].setdefault("noise_size", held + size or f"{first} {_ALREADY_HELD}")
+
+
+def _metric(results: Json) -> None:
+    """The first release studied only an SVM's error, and the second saved only a score's name."""
+    name = results.setdefault("metric", "error")
+    line = next(line for line in results["models"][0]["curve"] if line["level"] == 1)
+    metric: Metric = RMSE if "target" in results["data"] else ERROR_RATE
+    if name != metric.label:
+        unit = Unit.LOSS if name.startswith("negated") else Unit.FRACTION
+        if name == "score" or "likelihood" in name:
+            unit = Unit.UNKNOWN
+        metric = Metric(name="score", label=name, sign=-1, unit=unit)
+        results["score_unit"] = unit.value
+    clean = line["clean_score" if metric.is_score else "clean_error"]
+    stated = results["budget"].get("tolerance") or results["settings"].get("tolerance")
+    results["tolerance"] = stated or metric.default_budget(clean)
 
 
 def _paper(results: Json) -> None:

@@ -124,6 +124,7 @@ def _environment() -> jinja2.Environment:
         "typeset": typeset,
         "derivation_lines": derivation_lines,
         "amount": formats.amount,
+        "change_form": formats.change_form,
         "cells": formats.cells,
         "file_word": file_word,
         "points": formats.points,

@@ -1,14 +1,24 @@
-"""Statistics of a saved study. They are not stored, so that older results get them too."""
+"""The intervals and tests of a report. They are not stored, so that older results get them too.
+
+An `Estimate` is at 95%, and allows for other rows like these and for other draws of any noise. The
+fitted models are taken as fixed, so it is approximate.
+"""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
+from perturb.error.metrics import ERROR_RATE, ErrorMetric, Metric, Unit
+from perturb.studies.records import ScoreErrors
+
+_CONFIDENCE = 0.95
+
 
 class Estimate(NamedTuple):
-    """A value and the ends of its interval."""
+    """A value and the ends of its interval, which are NaN if they are not known."""
 
     value: float
     low: float
@@ -18,64 +28,93 @@ class Estimate(NamedTuple):
     def within(cls, value: float, margin: float) -> "Estimate":
         return cls(value, value - margin, value + margin)
 
+    @property
+    def has_interval(self) -> bool:
+        return not math.isnan(self.low)
 
-def stated_line(model: dict[str, Any]) -> dict[str, Any]:
-    """The line of a model's curve for the noise as stated."""
-    return next(dict(line) for line in model["curve"] if line["level"] == 1)
+    @property
+    def holds_zero(self) -> bool:
+        return self.low <= 0 <= self.high
 
+    def widened(self, margin: float) -> "Estimate":
+        """With an independent `margin` added in quadrature on each side."""
+        below, above = (math.hypot(end - self.value, margin) for end in (self.low, self.high))
+        return Estimate(self.value, self.value - below, self.value + above)
 
-def scored_rows(model: dict[str, Any]) -> pd.DataFrame:
-    """The errors of each row that some fold scores, with the noise as stated."""
-    return pd.DataFrame(model["rows"]).dropna(subset="measured")
-
-
-def errors_by_class(model: dict[str, Any]) -> pd.DataFrame:
-    """The rows and the errors of each class, with the noise as stated."""
-    rows = scored_rows(model).astype({"label": str})
-    groups = rows.groupby("label")
-    errors = groups[rows.columns.intersection(["clean_error", "predicted", "measured"])].mean()
-    return pd.concat([groups.size().rename("rows"), errors], axis=1).reset_index()
+    def clipped(self, low: float, high: float) -> "Estimate":
+        return Estimate(self.value, *np.clip([self.low, self.high], low, high).tolist())
 
 
-def detectable_change(stderr: float, draws: int) -> float:
-    """t · stderr, the least change in error that Student's two-sided test finds at 5%."""
-    return float(stdtrit(draws - 1, 0.975) * stderr)
+class Effect(NamedTuple):
+    """A metric without the noise and with it, and how much worse the noise makes it."""
+
+    clean: Estimate
+    noisy: Estimate
+    cost: Estimate
 
 
-def sampling_error(error: float, rows: int) -> float:
-    """√(p (1 − p) / (rows + 4)), how much an error would vary with other rows.
+def effect_on_error(line: pd.Series, rows: pd.DataFrame, metric: ErrorMetric, draws: int) -> Effect:
+    """From a line of a curve, and each row's own `clean_error` and `measured` there.
 
-    p is the error with two more rows wrong and two more right. That is Agresti and Coull's form,
-    which does not vanish when no row is wrong.
+    The cost pairs each row with itself. The rows' errors hold some of the draws' scatter, which is
+    so counted twice, and the intervals err on the wide side.
     """
-    share = (error * rows + 2) / (rows + 4)
-    return math.sqrt(share * (1 - share) / (rows + 4))
+    of_draws = detectable_change(line.stderr, draws)
+    noisy = _error_interval(line.measured, rows.measured, rows, metric).widened(of_draws)
+    cost = Estimate.within(line.measured - line.clean_error, _paired_margin(rows, metric))
+    return Effect(
+        _error_interval(line.clean_error, rows.clean_error, rows, metric),
+        noisy.clipped(0, 1 if metric.is_share else math.inf),
+        cost.widened(of_draws),
+    )
 
 
-def clustered_error(rows: pd.DataFrame, *, is_regression: bool) -> float:
-    """The standard error, over other rows, of the error with the noise as stated."""
-    return _stderr_of_mean(_influence(rows.measured, is_regression), rows)
+def _error_interval(
+    error: float, errors: pd.Series, rows: pd.DataFrame, metric: ErrorMetric
+) -> Estimate:
+    """Wilson's for a share, at the groups' effective sample size; or else Student's."""
+    stderr = _clustered_stderr(metric.influence(errors), rows)
+    if not metric.is_share:
+        return Estimate.within(error, _t_quantile(rows) * stderr).clipped(0, math.inf)
+    if "group" not in rows:
+        return share_interval(error, len(rows))
+    return share_interval(error, _effective_rows(error, stderr, rows, _independent(rows)))
 
 
-def _influence(errors: pd.Series, is_regression: bool) -> pd.Series:
-    """Each row's term in the error. An RMSE is made a mean by the delta method."""
-    if not is_regression or not errors.any():
-        return errors
-    return errors**2 / (2 * math.sqrt((errors**2).mean()))
+def effect_on_score(
+    line: pd.Series,
+    rows: pd.DataFrame,
+    errors: ScoreErrors,
+    metric: Metric,
+    draws: int,
+    *,
+    has_classes: bool,
+) -> Effect:
+    """From a line of a curve, and the score's standard errors over other rows.
+
+    A classifier's score in [0, 1] gets Wilson's interval at its effective sample size. If the rows
+    do not show that, it is taken as the size of the rarest class.
+    """
+    of_draws, t = detectable_change(line.score_stderr, draws), _t_quantile(rows)
+    values = (line.clean_score, errors.clean), (line.measured_score, errors.noisy)
+    lowest, highest = -math.inf, math.inf if metric.best is None else metric.best
+    size: float = len(rows)
+    if has_classes and metric.unit == Unit.FRACTION and min(values)[0] >= 0:
+        rarest = min(_independent(members) for _, members in rows.groupby("label"))
+        sizes = [_effective_rows(value, stderr, rows, rarest) for value, stderr in values]
+        clean, noisy = map(share_interval, (line.clean_score, line.measured_score), sizes)
+        lowest, size = 0, sizes[1]
+    else:
+        clean, noisy = (Estimate.within(value, t * stderr) for value, stderr in values)
+    stderr = np.maximum(errors.cost, _least_stderr(size) if errors.is_discrete else 0)
+    return Effect(
+        clean.clipped(lowest, highest),
+        noisy.widened(of_draws).clipped(lowest, highest),
+        Estimate.within(clean.value - noisy.value, t * stderr).widened(of_draws),
+    )
 
 
-def _stderr_of_mean(terms: pd.Series, rows: pd.DataFrame) -> float:
-    """√(G / (G − 1) Σ_g (Σ_{i in g} (l_i − mean l))²) / n, for G independent groups, or rows."""
-    sums = (terms - terms.mean()).groupby(rows.get("group", rows.index)).sum()
-    return math.sqrt(len(sums) / max(len(sums) - 1, 1) * (sums**2).sum()) / len(rows)
-
-
-def _t_quantile(rows: pd.DataFrame, confidence: float) -> float:
-    independent = rows.group.nunique() if "group" in rows else len(rows)
-    return float(stdtrit(max(independent - 1, 1), (1 + confidence) / 2))
-
-
-def share_interval(share: float, rows: float, confidence: float = 0.95) -> Estimate:
+def share_interval(share: float, rows: float, confidence: float = _CONFIDENCE) -> Estimate:
     """Wilson's interval for a share of so many independent rows."""
     weight = float(ndtri((1 + confidence) / 2)) ** 2 / rows
     centre = (share + weight / 2) / (1 + weight)
@@ -83,87 +122,90 @@ def share_interval(share: float, rows: float, confidence: float = 0.95) -> Estim
     return Estimate(share, max(centre - margin, 0.0), min(centre + margin, 1.0))
 
 
-def error_interval(
-    error: float, rows: pd.DataFrame, column: str, *, is_regression: bool, confidence: float = 0.95
-) -> Estimate:
-    """Where `error` could lie with other rows, from each row's own error in `column`.
+def detectable_change(stderr: float, draws: int) -> float:
+    """t · stderr, the least change in error that Student's two-sided test finds at 5%."""
+    return float(stdtrit(draws - 1, (1 + _CONFIDENCE) / 2) * stderr)
 
-    A share has Wilson's interval, for as many independent rows as the groups are worth. The fitted
-    models are taken as fixed, so it is approximate.
+
+def sampling_error(error: float, rows: pd.DataFrame, metric: ErrorMetric) -> float:
+    """The standard error, over other rows or groups, of the rows' `measured` error.
+
+    A share's is at least √(p (1 − p) / (n + 4)), where p is the error with two more rows wrong and
+    two more right. That is Agresti and Coull's form, which does not vanish when no row is wrong.
     """
-    stderr = _stderr_of_mean(_influence(rows[column], is_regression), rows)
-    if is_regression:
-        margin = _t_quantile(rows, confidence) * stderr
-        return Estimate(error, max(error - margin, 0.0), error + margin)
-    worth: float = len(rows)
-    if "group" in rows:
-        has_spread = stderr > 0 and 0 < error < 1
-        worth = min(worth, error * (1 - error) / stderr**2) if has_spread else rows.group.nunique()
-    return share_interval(error, worth, confidence)
+    clustered = _clustered_stderr(metric.influence(rows.measured), rows)
+    if not metric.is_share:
+        return clustered
+    share = (error * len(rows) + 2) / (len(rows) + 4)
+    return max(
+        math.sqrt(share * (1 - share) / (len(rows) + 4)), clustered if "group" in rows else 0
+    )
 
 
-def rise_in_error(
-    line: dict[str, Any], rows: pd.DataFrame, draws: int, *, is_regression: bool
-) -> Estimate:
-    """What the stated noise adds to the error, with a 95% interval over other draws and rows.
-
-    The rows are paired with themselves. The two margins add in quadrature, which counts some of the
-    draws' scatter twice, and so errs on the wide side.
-    """
-    of_rows = _paired_margin(rows, is_regression, 0.95)
-    margin = math.hypot(of_rows, detectable_change(line["stderr"], draws))
-    return Estimate.within(line["measured"] - line["clean_error"], margin)
+def _clustered_stderr(terms: pd.Series, rows: pd.DataFrame) -> float:
+    """√(G / (G − 1) Σ_g (Σ_{i in g} (l_i − mean l))²) / n, for G independent groups, or rows."""
+    sums = (terms - terms.mean()).groupby(rows.get("group", rows.index)).sum()
+    return math.sqrt(len(sums) / max(len(sums) - 1, 1) * (sums**2).sum()) / len(rows)
 
 
-def _paired_margin(rows: pd.DataFrame, is_regression: bool, confidence: float) -> float:
-    rises = _influence(rows.measured, is_regression) - _influence(rows.clean_error, is_regression)
-    stderr = _stderr_of_mean(rises, rows)
-    if not is_regression:  # as if one row went each way: that none did proves little of others
-        stderr = max(stderr, math.sqrt(2) / len(rows))
+def _independent(rows: pd.DataFrame) -> int:
+    return int(rows.group.nunique()) if "group" in rows else len(rows)
+
+
+def _effective_rows(share: float, stderr: float, rows: pd.DataFrame, otherwise: int) -> float:
+    """How many independent rows would give a share this standard error."""
+    is_known = stderr > 0 and 0 < share < 1
+    return min(len(rows), share * (1 - share) / stderr**2) if is_known else otherwise
+
+
+def _t_quantile(rows: pd.DataFrame, confidence: float = _CONFIDENCE) -> float:
+    return float(stdtrit(max(_independent(rows) - 1, 1), (1 + confidence) / 2))
+
+
+def _least_stderr(rows: float) -> float:
+    """As if one row changed class each way: that none did proves little of other rows."""
+    return math.sqrt(2) / rows
+
+
+def _paired_margin(
+    rows: pd.DataFrame, metric: ErrorMetric, confidence: float = _CONFIDENCE
+) -> float:
+    rises = metric.influence(rows.measured) - metric.influence(rows.clean_error)
+    stderr = max(_clustered_stderr(rises, rows), _least_stderr(len(rows)) if metric.is_share else 0)
     return _t_quantile(rows, confidence) * stderr
 
 
-def fall_in_score(line: dict[str, Any], draws: int) -> Estimate:
-    """What added noise takes from the score on these rows, with a 95% interval over the draws."""
-    margin = detectable_change(line["score_stderr"], draws)
-    return Estimate.within(line["clean_score"] - line["measured_score"], margin)
+def errors_by_class(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each class's rows, and the mean of their errors."""
+    groups = rows.astype({"label": str}).groupby("label")
+    errors = groups[rows.columns.intersection(["clean_error", "predicted", "measured"])].mean()
+    return pd.concat([groups.size().rename("rows"), errors], axis=1).reset_index()
 
 
-def mean_score(line: dict[str, Any], draws: int) -> Estimate:
-    """The score with added noise on these rows, with a 95% interval over the draws."""
-    return Estimate.within(line["measured_score"], detectable_change(line["score_stderr"], draws))
-
-
-def class_hurt_beyond(model: dict[str, Any], tolerance: float) -> pd.Series | None:
-    """The line of `errors_by_class` that rises most, of those that clearly rise by over so much.
+def class_hurt_beyond(rows: pd.DataFrame, tolerance: float) -> str | None:
+    """The class whose error rises most, of those that clearly rise by over so much.
 
     Clearly means at 95% over other rows, with Bonferroni's allowance for the number of classes.
     """
-    classes, rows = errors_by_class(model), scored_rows(model).astype({"label": str})
-    confidence = 1 - 0.05 / len(classes)
-    margins = [_paired_margin(members, False, confidence) for _, members in rows.groupby("label")]
-    rises = classes.measured - classes.clean_error
+    classes = rows.astype({"label": str}).groupby("label")
+    confidence = 1 - (1 - _CONFIDENCE) / len(classes)
+    margins = [_paired_margin(members, ERROR_RATE, confidence) for _, members in classes]
+    rises = classes.measured.mean() - classes.clean_error.mean()
     clear = rises[rises - margins > tolerance]
-    return None if clear.empty else classes.loc[clear.idxmax()]
+    return None if clear.empty else str(clear.idxmax())
 
 
-def tolerated_levels(curve: pd.DataFrame, tolerance: float, draws: int) -> tuple[float, float]:
-    """The measured levels between which the metric comes to move by more than `tolerance`.
+def tolerated_levels(
+    levels: pd.Series, costs: pd.Series, stderrs: pd.Series, tolerance: float, draws: int
+) -> tuple[float, float]:
+    """The ascending `levels` between which the cost on these rows comes to exceed `tolerance`.
 
     Up to the first it is clearly within, and at the second clearly beyond, at 95% over the draws.
-    The second is infinite if no level is. The curve has the metric under the error's names, signed
-    so that more is worse.
+    The second is infinite if no level is.
     """
-    noisy = curve[curve.level > 0].sort_values("level")
-    costs, margins = noisy.measured - noisy.clean_error, detectable_change(1, draws) * noisy.stderr
-    within = noisy.level[(costs + margins <= tolerance).cummin()]
-    beyond = noisy.level[costs - margins > tolerance]
-    return max(within, default=0.0), min(beyond, default=math.inf)
-
-
-def binomial_error(chances: pd.Series, rows: pd.Series) -> pd.Series:
-    """The standard deviation of the share of so many rows, if each has that chance."""
-    return (chances * (1 - chances) / rows) ** 0.5
+    margins = detectable_change(1, draws) * stderrs
+    within = levels[(costs + margins <= tolerance).cummin()]
+    return max(within, default=0.0), min(levels[costs - margins > tolerance], default=math.inf)
 
 
 def expected_count(chances: pd.Series) -> Estimate:
@@ -173,7 +215,7 @@ def expected_count(chances: pd.Series) -> Estimate:
 
 
 def prediction_misses(predicted: pd.Series, measured: pd.Series) -> tuple[float, float]:
-    """The mean and the largest size of the gaps."""
+    """The mean and the largest size of the differences."""
     misses = (predicted - measured).abs()
     return misses.mean(), misses.max()
 

@@ -5,15 +5,15 @@ rows are dealt into B blocks, and the score is found again without each:
 
     variance = (B − 1) / B · Σ_b (score without block b − their mean)²
 
-The fitted models stay fixed. By the Efron–Stein inequality the estimate errs on the large side.
+The fitted models stay fixed. A fold may hold only a few rows of a class, and deleting one would
+then overstate its influence. So a block's weight is halved and the change doubled, which is Fay's
+method: for a mean of m values it leaves a bias of only 1 / (2m − 1)².
 """
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import UndefinedMetricWarning
 
 from perturb._checks import Array
 from perturb._parallel import root_seed, run_tasks, stream
@@ -93,10 +93,13 @@ def _fold_scores(
     scores = np.empty((1 + draws, blocks.max() + 1))
     for line, (fit, X) in zip(scores, cases, strict=True):
         columns = (X, y, *fit.predict(X))
-        line[:] = problem.scorer.of_fit(fit, *columns)
+        line[:] = whole = problem.scorer.of_fit(fit, *columns)
         for block in np.unique(own):
-            kept, line[block] = own != block, np.nan
-            if len(np.unique(y[kept])) >= needed:
-                with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
-                    line[block] = problem.scorer.of_fit(fit, *(each[kept] for each in columns))
+            others = np.flatnonzero(own != block)
+            if len(np.unique(y[others])) < needed:
+                line[block] = np.nan
+                continue
+            weighted = np.r_[np.arange(len(y)), others]
+            halved = problem.scorer.of_fit(fit, *(column[weighted] for column in columns))
+            line[block] += 2 * (halved - whole)
     return scores

@@ -26,7 +26,7 @@ _LEVEL = "Added noise, as a multiple of the given standard deviation"
 
 def plot_errors(ax: "Axes", frame: pd.DataFrame, metric: str = "error") -> None:
     """The measured and the predicted metric against the level of noise."""
-    frame = _in_metric(frame, metric).sort_values("level")
+    frame = in_metric(frame, metric).sort_values("level")
     level = frame.level
     ax.fill_between(
         level, frame.low, frame.high, color=BLUE, alpha=0.15, lw=0, label="90% of draws"
@@ -54,7 +54,7 @@ def plot_errors(ax: "Axes", frame: pd.DataFrame, metric: str = "error") -> None:
 
 def plot_cost(ax: "Axes", frame: pd.DataFrame, metric: str, bound: float | None) -> None:
     """The measured metric alone, with the stated noise marked, and a `bound` on its change."""
-    frame = _in_metric(frame, metric).sort_values("level")
+    frame = in_metric(frame, metric).sort_values("level")
     ax.fill_between(frame.level, frame.low, frame.high, color=BLUE, alpha=0.15, lw=0)
     ax.plot(frame.level, frame.measured, "o-", color=BLUE, ms=4)
     stated = frame[frame.level == 1].iloc[0]
@@ -75,7 +75,7 @@ def label_briefly(ax: "Axes", metric: str) -> None:
         ax.yaxis.set_major_formatter(percent())
 
 
-def _in_metric(frame: pd.DataFrame, metric: str) -> pd.DataFrame:
+def in_metric(frame: pd.DataFrame, metric: str) -> pd.DataFrame:
     """A curve's table, with the score's columns in place of the error's if `metric` is a score."""
     if "method" in frame:  # refits are no prediction, so they are not drawn as one
         is_predicted = frame.method != "refit"
@@ -118,7 +118,7 @@ def plot_change_against_drift(
     """The change in the metric against the drift that the formulas predict."""
     unit, changed = units_of_change(metric)
     for (name, frame), colour, marker in zip(frames.items(), COLOURS, MARKERS, strict=False):
-        frame = _in_metric(frame, metric).sort_values("level")
+        frame = in_metric(frame, metric).sort_values("level")
         prefix = f"{literal(name)}, " if name else ""
         measured, predicted = (
             unit * (frame[c] - frame.clean_error) for c in ("measured", "predicted")

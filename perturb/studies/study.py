@@ -136,6 +136,7 @@ def _study_model(
         curve, by_row = sweep_levels(
             model, problem, settings.levels, run, draws=settings.draws, method=method, title=name
         )
+    stated = curve[curve.level == 1].iloc[0]
     if problem.leading.is_score:
         options = {"draws": settings.draws, "seed": run.seed, "n_jobs": run.n_jobs}
         jackknife = partial(score_errors, model, problem, **options)
@@ -145,7 +146,8 @@ def _study_model(
         title=title,
         description=describe_model(model, problem.train.X, problem.layout),
         chosen=chosen,
-        why_not_predicted=obstacle,
+        why_not_predicted=obstacle
+        or (stated.why_not_predicted if stated.method == "refit" else None),
         derivation=derivation,
         check=check,
         curve=curve,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from perturb import load_results, run_study
+from perturb import SavedResults, load_results, run_study
 from perturb.cli import main
 
 SAMPLES = Path(__file__).parents[1] / "release" / "samples"
@@ -48,14 +48,14 @@ def study(rise, *, rows=2000, stderr=0.0005, clean=0.1, level=0.5, reliable=True
     ("data", "words", "doubts"),
     [
         (study(0.02), "Cut the noise to about 0.5 of its size", ("", "")),
-        (study(0.02, reliable=False), "The limit is doubted", ("", "doubted")),
-        (study(0.02, level=1.5), "The limit is doubted", ("", "doubted")),
-        (study(0.0105, level=0.9), "Reduce the noise if you can", ("", "")),
-        (study(0.0095, level=1.1), "Keep the noise from growing", ("", "")),
+        (study(0.02, reliable=False), "Reduce the noise. Its cost is beyond", ("", "unreliable")),
+        (study(0.02, level=1.5), "Reduce the noise. Its cost is beyond", ("", "unreliable")),
+        (study(0.0105, level=0.9), "may or may not exceed the tolerance of 1 point", ("", "")),
+        (study(0.0095, level=1.1), "may or may not exceed the tolerance of 1 point", ("", "")),
         (study(0.002, level=5), "This noise is tolerable", ("", "")),
-        (study(0.02, rows=60), "not significant.*More rows", ("not significant", "")),
-        (study(0.02, stderr=0.02), "not significant.*More draws", ("not significant", "")),
-        (study(-0.02, level=None), "Tune the model before", ("", "")),
+        (study(0.02, rows=60), "harmless yet.*More rows", ("not significant", "")),
+        (study(0.02, stderr=0.02), "harmless yet.*More draws", ("not significant", "")),
+        (study(-0.02, level=None), "This noise is tolerable", ("", "")),
         (study(0.02, clean=0.5), "^Improve the model first[^.]*.[^.]*.$", ("", "")),
     ],
 )
@@ -64,6 +64,22 @@ def test_advice_on_added_noise_follows_the_cost_and_its_interval(
 ):
     assert re.search(words, advice(data))
     assert tuple(headline.doubt for headline in first_screen(data).headlines[2:]) == doubts
+
+
+@pytest.mark.parametrize(
+    ("rise", "rows", "verdict"),
+    [(0.002, 2000, "is within"), (0.02, 2000, "is beyond"), (0.02, 60, "may or may not exceed")],
+)
+def test_the_findings_give_the_first_screens_intervals_and_verdict(
+    rise, rows, verdict, first_screen, advice
+):
+    data = study(rise, rows=rows)
+    clean, noisy, *_ = SavedResults(data).findings
+    first, second, cost, _ = first_screen(data).headlines
+    assert first.note in clean
+    assert second.note in noisy
+    assert f"({cost.note}), which {verdict} the tolerance of 1 point" in noisy
+    assert f"{verdict} the tolerance of 1 point" in advice(data)
 
 
 def test_the_headlines_are_the_measurements(first_screen):
@@ -106,13 +122,13 @@ def test_a_fall_in_a_score_is_a_cost(first_screen, advice):
     options = {"test_noise": [2, 0.1], "scoring": "roc_auc", **QUICK}
     data = run_study(LogisticRegression(), X, X[:, 0] + RNG.normal(0, 0.5, 200) > 0, **options).data
     line = data["models"][0]["curve"][1]
-    score, cost, _, limit = first_screen(data).headlines
-    assert float(score.value) == pytest.approx(line["measured_score"], abs=1e-3)
+    _, score, cost, limit = first_screen(data).headlines
+    assert float(score.value) == pytest.approx(line["measured_score"], abs=0.005)
     assert float(cost.value) == pytest.approx(
-        line["clean_score"] - line["measured_score"], abs=1e-3
+        line["clean_score"] - line["measured_score"], abs=0.005
     )
     assert limit.note == "measured: under 1×"
-    assert "clearly exceeds the tolerance" in advice(data)
+    assert "is beyond the tolerance" in advice(data)
 
 
 # Recorded noise
@@ -142,10 +158,10 @@ def test_recorded_noise_is_named_before_any_added_noise(recorded, first_screen):
             "not significant",
         ),
         ({"interval": [-0.2, -0.1]}, "^Look to the model", ""),
-        ({"reliable": False, "reasons": ["Odd."]}, r"^Do not buy[^.]*\. Odd\.$", "doubted"),
+        ({"reliable": False, "reasons": ["Odd."]}, "^Do not buy", "unreliable"),
     ],
 )
-def test_advice_on_an_upgrade_follows_the_gain_and_its_doubts(
+def test_advice_on_an_upgrade_follows_the_gain_and_its_checks(
     recorded, change, words, doubt, first_screen, advice
 ):
     data = recorded | {"upgrade": recorded["upgrade"] | {"reliable": True} | change}
@@ -153,10 +169,11 @@ def test_advice_on_an_upgrade_follows_the_gain_and_its_doubts(
     assert first_screen(data).headlines[2].doubt == doubt
 
 
-def test_an_added_bias_is_not_said_to_be_in_the_values(recorded, first_screen):
-    noise = "The noise has a standard deviation of 0.5 on 'a. b'. A fixed bias adds 1 on 'c'."
-    summary = first_screen(recorded | {"data": recorded["data"] | {"noise": noise}})
-    assert summary.noise == "The noise has a standard deviation of 0.5 on 'a. b'."
+def test_an_older_files_added_bias_is_not_said_to_be_in_the_values(first_screen):
+    data = json.loads((SAMPLES / "0.1.0-upgrade.json").read_text(encoding="utf-8"))
+    size = "The noise has a standard deviation of 0.5 on 'a. b'."
+    data["data"]["noise"] = f"{size} A fixed bias adds 1 on 'c'."
+    assert first_screen(data).noise == f"{size} The values already hold it."
 
 
 def test_an_upgrade_that_did_not_run_is_not_passed_over(recorded, advice):

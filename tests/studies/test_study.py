@@ -1,9 +1,7 @@
-"""A study's table, its parts and its statistics."""
+"""A study's parts, and the rows that they use."""
 
 import numpy as np
-import pandas as pd
 import pytest
-from scipy import stats
 from sklearn.svm import SVC
 
 from perturb import (
@@ -17,12 +15,6 @@ from perturb import (
     run_study,
 )
 from perturb.cli.models import named_models
-from perturb.report.statistics import (
-    against_guessing,
-    clustered_error,
-    detectable_change,
-    sampling_error,
-)
 from perturb.studies.run import Run
 from perturb.studies.subsample import subsample
 
@@ -82,32 +74,6 @@ def test_a_subsample_keeps_groups_whole_and_a_rare_class_in_enough_of_them():
     np.testing.assert_array_equal(kept, np.flatnonzero(np.isin(groups, groups[kept])))
     assert len(set(groups[kept][y[kept]])) == 4
     assert 100 <= len(kept) <= 125
-
-
-def test_the_sampling_error_of_a_grouped_rmse_is_its_spread_over_fresh_tables():
-    rng, groups = np.random.default_rng(0), np.repeat(np.arange(150), 4)
-    misses = np.abs(rng.normal(size=(2000, 150))[:, groups] + 0.3 * rng.normal(size=(2000, 600)))
-    stated = [
-        clustered_error(pd.DataFrame({"measured": row, "group": groups}), is_regression=True)
-        for row in misses[:50]
-    ]
-    # Rows taken as independent would give half of it. 8% is four standard errors.
-    assert np.mean(stated) == pytest.approx(np.sqrt((misses**2).mean(axis=1)).std(), rel=0.08)
-
-
-def test_the_statistics_agree_with_scipy():
-    changes = np.random.default_rng(0).normal(size=12)
-    interval = stats.ttest_1samp(changes, 0).confidence_interval()
-    assert detectable_change(stats.sem(changes), 12) == pytest.approx(
-        interval.high - changes.mean()
-    )
-    assert sampling_error(0.1, 10_000) == pytest.approx(
-        stats.binom.std(10_000, 0.1) / 1e4, rel=1e-3
-    )
-    assert sampling_error(0, 96) == pytest.approx(0.014)
-    sizes = pd.Series([80, 15, 5])  # guessing errs 20%, give or take 4
-    assert against_guessing(0.17, sizes) == (pytest.approx(0.2), False)
-    assert against_guessing(0.15, sizes) == (pytest.approx(0.2), True)
 
 
 @pytest.mark.slow

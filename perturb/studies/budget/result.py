@@ -1,9 +1,9 @@
 """What `noise_budget` returns."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -187,13 +187,3 @@ class NoiseBudget(Tabular):
         if self.method == "refit":
             return question(self._response)
         return self._choice.answer(question)[0]
-
-
-def saved_budget(budget: NoiseBudget) -> dict[str, Any]:
-    """What results.json holds of a budget. Features with no noise are left out."""
-    response = budget._response
-    return {
-        "costs": budget.to_frame()[budget._members @ (noise_std(response.problem) > 0)],
-        "classes": budget.by_class() if response.problem.metric.has_classes else None,
-        **{each.name: getattr(budget, each.name) for each in fields(budget) if each.repr},
-    }
