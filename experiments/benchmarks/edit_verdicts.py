@@ -10,13 +10,14 @@ from harness import record
 from recordings import record_rows
 from scipy.stats import binomtest, ttest_rel
 
-from perturb import compare_edits, load_dataset
+from perturb import compare_edits, edits, load_dataset
 
 ROWS = 60
 NOISY_SIDES = ((), ("train_noise",), ("test_noise",), ("train_noise", "test_noise"))
 # The outer folds, which the test rests on, are the default ones in both forms.
 LIGHT = {"budget": 4, "inner_folds": 2, "copies": 2}
 FORMS = {"light search": (120, LIGHT), "defaults": (16, {})}
+IDLE_TABLES = 60
 RECORDED_TABLES = 30  # of each kind
 
 
@@ -28,6 +29,19 @@ def shuffled_table(seed, options):
     X, y = data.X[rows], rng.permutation(data.y[rows])
     noise = dict.fromkeys(NOISY_SIDES[seed // 2 % 4], X.std(axis=0))
     return has_winner(compare_edits(X, y, standardise=True, rng=rng, **noise, **options))
+
+
+def idle_settings(seed):
+    """`has_winner` for real labels, and one edit whose many settings only jitter the matrix.
+
+    It is the only edit, and gets eight times the baseline's tries: the easiest way to a false win.
+    """
+    rng = np.random.default_rng(seed)
+    data = load_dataset(("wisconsin", "sonar", "ionosphere")[seed % 3])
+    rows = rng.choice(len(data.y), ROWS, replace=False)
+    jitter = edits.EntryNoise(std=0.01, relative=True), {"scale": np.linspace(0.5, 4, 8)}
+    options = {"edits": [jitter], "standardise": True, "rng": rng, **LIGHT}
+    return has_winner(compare_edits(data.X[rows], data.y[rows], **options))
 
 
 def has_winner(result):
@@ -54,7 +68,8 @@ def added():
     for form, (tables, options) in FORMS.items():
         rows.append(false_wins(form, [shuffled_table(first + k, options) for k in range(tables)]))
         first += tables
-        record("edit_calibration", rows)
+    rows.append(false_wins("idle settings", [idle_settings(seed) for seed in range(IDLE_TABLES)]))
+    record("edit_calibration", rows)
 
 
 def shuffled_recording(seed):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -15,6 +16,9 @@ from perturb._stored import Stored
 from perturb.kernels.base import Kernel
 from perturb.models.gram import as_gram, as_new_gram, check_gram
 from perturb.noise import GaussianNoise, NoisyRows, noise_of
+
+_PROBE_ROWS = 5
+_BATCH_TOLERANCE = 1e-5  # of the largest entry: above rounding, even in single precision
 
 # Edits are pickled, so they hold these tuples in place of private objects.
 RowArrays: TypeAlias = tuple[Array, Array, Array | None]  # the X, var and cov of `NoisyRows`
@@ -248,6 +252,45 @@ def has_repair(edit: Edit) -> bool:
     if isinstance(edit, Chain):
         return any(has_repair(as_edit(step)) for step in edit._listed())
     return edit._is_repair
+
+
+def check_row_wise(edit: Edit, K: Array, X: Array | None) -> None:
+    """Refuse a user's fitted edit if a new row's result depends on the rest of this batch."""
+    if isinstance(edit, Chain):
+        for step in edit.steps_:
+            check_row_wise(step, K, X)
+            K = _edit_new([step], K, X)
+    elif not edit.edit_new.__module__.startswith("perturb.") and _depends_on_batch(edit, K, X):
+        raise ValueError(
+            f"what {type(edit).__name__}.edit_new returns for a row depends on the other rows of "
+            "its batch, which leaks them into its score: learn any mean, scale or other statistic "
+            "in edit_train, and keep it on self"
+        )
+
+
+def _depends_on_batch(edit: Edit, K: Array, X: Array | None) -> bool:
+    def edited(rows: Any, by: Edit) -> Array:
+        return _edit_new([by], K[rows], None if X is None else X[rows])
+
+    def differ(first: Array, second: Array) -> bool:
+        return bool(np.abs(first - second).max() > _BATCH_TOLERANCE * np.abs(whole).max())
+
+    # Each probe takes a copy, so that an edit which draws starts from the same random state.
+    every, used = slice(None), deepcopy(edit)
+    whole = edited(every, used)
+    if differ(whole, edited(every, deepcopy(edit))):
+        return False  # its draws are unseeded, so no two calls can be compared
+    draws = differ(whole, edited(every, used))
+    for row in np.linspace(0, len(K) - 1, _PROBE_ROWS, dtype=int):
+        # The row among copies of itself, where it keeps its own draws, and then alone.
+        for batch, place in [([row] * len(K), row), *([] if draws else [([row], 0)])]:
+            try:
+                with np.errstate(all="ignore"):
+                    if differ(whole[row], edited(batch, deepcopy(edit))[place]):
+                        return True
+            except ValueError:  # such as a NaN, from dividing by the batch's spread
+                return True
+    return False
 
 
 def read_only(array: Array) -> Array:

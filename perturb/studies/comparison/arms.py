@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from math import isqrt
 from typing import Any, NamedTuple, TypeAlias
 
@@ -195,7 +196,7 @@ def _edit_arm(item: Any, name_of: Callable[[Edit], str]) -> Arm:
     given, grid = item if _has_grid(item) else (item, {})
     edit = as_edit(given, "each of edits")
     settings = []
-    for values in ParameterGrid(grid):
+    for values in sorted(ParameterGrid(grid), key=repr):  # so that their order settles no tie
         varied = clone(edit).set_params(**values)
         settings.append(Setting(values, partial(_edited, edit=varied), varied))
     steps = edit.steps if isinstance(edit, Chain) else [edit]
@@ -224,28 +225,28 @@ def _with_distinct_names(arms: list[Arm]) -> list[Arm]:
 
 
 def candidates(arm: Arm, C: float, budget: int, *, tune_gamma: bool) -> list[Candidate]:
-    """The settings that `arm` tries, nearest to the user's first, so that ties go to those.
-
-    Every arm has the same grid of C and gamma. An arm's own settings take turns along the grid's
-    diagonals, so having settings buys it no more tries than the tuned baseline has.
-    """
+    """Each of the arm's settings on the whole grid of C and gamma, nearest the user's first."""
     if not arm.is_tuned:
         return [Candidate(1.0, C, 0)]
-    count = len(arm.settings)
-    if arm.is_required and count > budget:
-        raise ValueError(
-            f"edits gives {arm.name} {count} settings, but budget allows each arm {budget} tries: "
-            f"raise budget to {count} or more, or shorten the grid"
-        )
     widths = max(k for k in range(1, isqrt(budget) + 1) if budget % k == 0) if tune_gamma else 1
     gammas = 4.0 ** _log_grid(widths, below=2 / 3)
     Cs = C * 10.0 ** _log_grid(budget // widths, below=1 / 3 if tune_gamma else 3 / 4)
-    stride = 1 if count <= len(Cs) else len(Cs)
     return [
-        Candidate(float(gamma), float(cost), (i * stride + j) % count)
-        for i, gamma in enumerate(gammas)
-        for j, cost in enumerate(Cs)
+        Candidate(float(gamma), float(cost), setting)
+        for setting, gamma, cost in product(range(len(arm.settings)), gammas, Cs)
     ]
+
+
+def best_candidate(tried: list[Candidate], errors: Array) -> Candidate:
+    """The one that errs least. Errors are counts, so ties are common.
+
+    They go to the setting that errs least over its whole grid, which owes nothing to the order of
+    the settings, and then to the earliest candidate.
+    """
+    settings = np.array([candidate.setting for candidate in tried])
+    overall = np.bincount(settings, errors)[settings]
+    # Rounded, so that equal errors tie whatever order they were added in.
+    return tried[np.lexsort((overall.round(9), errors.round(12)))[0]]
 
 
 def _log_grid(count: int, *, below: float) -> Array:

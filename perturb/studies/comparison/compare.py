@@ -1,6 +1,7 @@
 """Nested cross-validation: choose each arm's settings on inner folds, then score it once."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from numpy.typing import ArrayLike
 from perturb._checks import Array, as_count, as_number, as_rows
 from perturb._parallel import Seed, root_seed, run_tasks, stream
 from perturb.data.names import named
-from perturb.edits.base import as_edit, has_repair
+from perturb.edits.base import as_edit, check_row_wise, has_repair
+from perturb.edits.edited_svc import edit_gram
 from perturb.error.problem import Problem, make_problem, warn_of_units
 from perturb.kernels.base import Kernel
 from perturb.kernels.conversion import svm_kernel
@@ -27,6 +29,7 @@ from perturb.studies.comparison.arms import (
     ArmRecord,
     Candidate,
     Situation,
+    best_candidate,
     candidates,
     make_arms,
     read_arms,
@@ -89,9 +92,9 @@ def compare_edits(
 ) -> EditComparison:
     """Test whether an edited Gram matrix beats the clean one, by repeated nested cross-validation.
 
-    Every arm chooses its settings on inner folds with the same number of tries, and all arms
-    share folds and noise draws. The verdict is against the clean matrix with C and gamma tuned, by
-    the corrected resampled t-test with Holm's adjustment.
+    On inner folds, every arm tries each of its own settings on the same grid of C and gamma. All
+    arms share folds and noise draws. The verdict is against the clean matrix with C and gamma
+    tuned, by the corrected resampled t-test with Holm's adjustment.
 
     Parameters
     ----------
@@ -136,8 +139,8 @@ def compare_edits(
     inner_folds : int
         The folds of each outer training set, on which every arm chooses its settings.
     budget : int
-        Settings that each arm may try. It is laid out as a grid, so 9, 12, 16 and 25 are good.
-        A prime number tunes C alone.
+        The size of the grid of C and gamma, so 9, 12, 16 and 25 are good. A prime number tunes C
+        alone. An arm's time grows with this times the number of its own settings.
     copies : int
         Noisy copies of each row, for the control that trains on them.
     draws : int
@@ -332,17 +335,32 @@ def _run_fold(plan: ComparisonPlan, number: int) -> list[ArmRecord]:
         [one._replace(C=one.C * boost) for one in tried] if len(tried) > 1 else []
         for tried in plan.candidates
     ]
-    for fitted, held in _inner_splits(plan.problem, number, plan.inner_folds):
+    inner_folds = _inner_splits(plan.problem, number, plan.inner_folds)
+    if number == 0:
+        _check_row_wise(plan, outer.inner(*inner_folds[0], plan.seed))
+    for fitted, held in inner_folds:
         inner = outer.inner(fitted, held, root_seed(rng))
         for total, errors in zip(totals, _errors(plan, inner, searched, records), strict=True):
             total[: len(errors)] += errors
 
-    # Rounded, so that equal errors tie whatever order they were added in.
-    best = [[c[total.round(12).argmin()]] for c, total in zip(plan.candidates, totals, strict=True)]
+    best = [[best_candidate(*pair)] for pair in zip(plan.candidates, totals, strict=True)]
     final = _errors(plan, outer, best, records)
     for record, (chosen,), (error,) in zip(records, best, final, strict=True):
         record.chosen, record.error = chosen, float(error)
     return records
+
+
+def _check_row_wise(plan: ComparisonPlan, split: Split) -> None:
+    """Refuse an edit that could learn from the other scored rows, which no other arm sees."""
+    space = Workspace(split, plan.model, gamma_factor=1.0)
+    for edit in (setting.edit for arm in plan.arms if arm.is_required for setting in arm.settings):
+        if edit is None:
+            continue
+        # Without the scored rows' error bars, which would fit no other batch.
+        train = replace(space.training_rows(), _new=None)
+        with suppress(NotApplicable):  # which the search reports
+            chain = edit_gram(edit, space.K, train, repair=False).chain
+            check_row_wise(chain, space.K_scored, None if train.X is None else space.X_scored)
 
 
 def _inner_splits(problem: Problem, number: int, count: int) -> list[Fold]:

@@ -36,12 +36,13 @@ def arms(result, kind):
         ({"train_noise": 0.2, "test_noise": 0.5}, WITH_NOISE | {"Debias", "NoiseAwareSVC"}),
     ],
 )
-def test_every_edit_that_applies_is_an_arm_with_an_equal_budget(noise, extra, rows, quick):
+def test_every_edit_that_applies_is_an_arm_on_the_whole_grid(noise, extra, rows, quick):
     result = compare_edits(*rows(), **noise, **quick)
     assert arms(result, "edit") == ALWAYS | extra
     assert arms(result, "control") == CONTROLS | ({"Noisy copies"} if noise else set())
     table = result.to_frame().set_index("edit")
-    assert set(table.fits.drop("Clean, fixed")) == {3 * (2 * 4 + 1)}
+    assert set(table.fits.drop("Clean, fixed")) <= {3 * (2 * 4 * count + 1) for count in (1, 2, 3)}
+    assert list(table.fits[["Clean, tuned", "Ridge"]]) == [3 * (2 * 4 + 1), 3 * (2 * 4 * 3 + 1)]
     assert_allclose(table.diff_vs_tuned, table.error - table.error["Clean, tuned"], atol=1e-12)
     assert_allclose(table.diff_vs_fixed, table.error - table.error["Clean, fixed"], atol=1e-12)
     assert (table.error < 0.4).all()
@@ -242,7 +243,6 @@ def test_a_kernel_that_overflows_libsvm_is_refused(rows, quick):
         ({"edits": "Ridge"}, "edits must be a list"),
         ({"edits": [edits.Ridge]}, "each of edits must be an instance"),
         ({"edits": [(edits.Ridge(), {"beta": [1]})]}, "beta"),
-        ({"edits": [(edits.Ridge(), {"alpha": range(5)})]}, "raise budget to 5"),
         ({"edits": [edits.Debias()], "test_noise": 1}, "or train_noise in compare_edits"),
         ({"cv": [([*range(40), 0], range(40, 48))] * 2, "repeats": None}, "repeats training rows"),
         ({"kernel": "rbf"}, "kernel must be a perturb kernel"),

@@ -24,7 +24,8 @@ def test_replicates_never_meet_across_an_outer_or_an_inner_fold(quick, monkeypat
 
     monkeypatch.setattr(Split, "inner", watched)
     grouped = compare_edits(X, PATIENTS % 2, groups=PATIENTS, **options)
-    assert shared == [0] * 12
+    assert len(shared) >= 12  # the inner folds of six outer ones
+    assert not any(shared)
     assert grouped.to_frame()["error"].min() > 0.3
 
 

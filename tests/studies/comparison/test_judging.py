@@ -123,13 +123,12 @@ def test_the_summary_follows_the_numbers(edit, control, sentence):
 
 @pytest.mark.parametrize("tune_gamma", [False, True])
 @pytest.mark.parametrize("budget", [2, 7, 9, 12, 16, 25])
-def test_every_arm_spends_the_budget_on_one_grid_and_tries_all_its_settings(budget, tune_gamma):
+def test_every_setting_of_every_arm_gets_the_same_grid(budget, tune_gamma):
     grids = set()
-    for count in range(1, budget + 1):
+    for count in (1, 3, 30):
         tried = candidates(Arm("a", "edit", [None] * count), 3.0, budget, tune_gamma=tune_gamma)
         assert tried[0] == (1, 3, 0)
-        assert {one.setting for one in tried} == set(range(count))
-        grids.add(frozenset(one[:2] for one in tried))
+        grids |= {frozenset(one[:2] for one in tried if one.setting == at) for at in range(count)}
     assert [len(grid) for grid in grids] == [budget]
 
 

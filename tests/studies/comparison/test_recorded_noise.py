@@ -127,13 +127,13 @@ def test_the_gain_from_uneven_error_bars_is_found():
         (None, np.eye(48, 1)),  # some splits have no error bar at all
     ],
 )
-def test_every_noise_shape_runs_every_arm_with_an_equal_budget(kernel, noise, rows, quick):
+def test_every_noise_shape_runs_every_arm_on_the_whole_grid(kernel, noise, rows, quick):
     options = quick | {"budget": 2, "cv": 2}
     table = compare_edits(*rows(), kernel=kernel, recorded_noise=noise, **options).to_frame()
     assert len(table) == 22
     assert set(table.edit[table.kind == "edit"]) >= NEW_EDITS
     assert set(table.edit[table.kind == "control"]) >= {"Clipped values", "Shrunk values"}
-    assert set(table.fits[1:]) == {2 * (2 * 2 + 1)}
+    assert set(table.fits[1:]) == {2 * (2 * 2 * count + 1) for count in (1, 2, 3)}
     assert table.error[table.edit.isin(NEW_EDITS)].max() < 0.3
 
 
