@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
 from sklearn.base import clone
@@ -17,7 +18,7 @@ from perturb.error.cavity.response import PredictedResponse, describe_predictabl
 from perturb.error.cost import Costs, estimate_costs
 from perturb.error.metrics import POINT, Unit
 from perturb.error.problem import Problem
-from perturb.error.response import RefittedResponse, Response
+from perturb.error.response import Outcome, RefittedResponse, Response
 from perturb.models.preprocessing import UnsupportedModel
 
 DRAWS = 100
@@ -28,6 +29,10 @@ MAX_SECONDS = 120  # for one round of refits, as `estimate_costs` reckons them
 
 _RANDOM_TERMS = "The cavity method takes no BatchNoise or CustomNoise."
 _DEARER = "The cavity method would take several times as long as refitting."
+_UNSETTLED = (
+    "The error swings so widely that the refits which the problem's size allows leave its mean "
+    "uncertain: use measure_error with more draws."
+)
 
 
 class Judged(Protocol):
@@ -68,8 +73,17 @@ class Choice:
         found, why_not = self.predict(question)
         return question(self.refitted) if found is None else found, why_not
 
+    def stated(self) -> tuple[Outcome, str | None]:
+        """The answer for the noise as stated. Refits too are unreliable if their mean is loose."""
+        outcome, why_not = self.answer(attrgetter("stated"))
+        if outcome.refits is not None:
+            margin = self.refitted.critical_value * outcome.spread / math.sqrt(self.refitted.draws)
+            if margin > self.problem.metric.tolerance(outcome.error):
+                outcome = replace(outcome, reasons=(_UNSETTLED,))
+        return outcome, why_not
+
     def predict(self, question: Callable[[Response], Answer]) -> tuple[Answer | None, str | None]:
-        """The same without refitting: the answer is None where refits have to give it."""
+        """As `answer`, but without refitting: it is None where refits have to give it."""
         if self._method == "refit":
             return None, None
         if self.problem.has_random_terms:

@@ -4,7 +4,6 @@ import math
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from perturb.error.cavity.response import PredictedResponse
 from perturb.error.choice import Choice, check_method
 from perturb.error.plots import plot_chances, plot_row_errors
 from perturb.error.problem import make_problem
-from perturb.error.response import Outcome, Response
 from perturb.error.trial import warn_of_unconverged
 from perturb.noise import NoiseLike
 
@@ -26,10 +24,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 METHODS = ("auto", "cavity", "mean-gram")
-_TOO_FEW_DRAWS = (
-    "The error swings so widely that the refits which the problem's size allows leave its mean "
-    "uncertain: use measure_error with more draws."
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,16 +193,10 @@ def predict_error(
     # `drift_part` is computed later, so it needs rows that the caller cannot change.
     choice = Choice(model, deepcopy(problem), check_method(method, problem, METHODS))
     predicted = choice.predicted  # which refuses a model that the theory does not take
-    if method == "mean-gram":
-        noisy, why_not = predicted.by_mean_gram(), None
-    else:
-        noisy, why_not = choice.answer(attrgetter("stated"))
-    response: Response = predicted
-    reasons = noisy.reasons
+    noisy, why_not = (predicted.by_mean_gram(), None) if method == "mean-gram" else choice.stated()
+    response = choice.refitted if why_not else predicted
     if why_not:
-        response = choice.refitted
         warn_of_unconverged(choice.refitted.unconverged(noisy))
-        reasons = sampling_reasons(choice.refitted, noisy)
     clean = response.clean
     return PredictedError(
         error=noisy.error,
@@ -216,8 +204,8 @@ def predict_error(
         clean_error=clean.error,
         score=noisy.score,
         clean_score=clean.score,
-        reliable=not reasons,
-        reasons=reasons,
+        reliable=not noisy.reasons,
+        reasons=noisy.reasons,
         method=response.method if method == "auto" else method,
         draws=response.draws,
         why_not_predicted=why_not,
@@ -228,9 +216,3 @@ def predict_error(
         labels=problem.y_test.copy(),
         _predicted=predicted,
     )
-
-
-def sampling_reasons(response: Response, outcome: Outcome) -> tuple[str, ...]:
-    """Why refits are unreliable: their mean may miss by more than a prediction is allowed to."""
-    margin = response.critical_value * outcome.spread / math.sqrt(len(outcome.scores.totals))
-    return (_TOO_FEW_DRAWS,) if margin > response.problem.metric.tolerance(outcome.error) else ()

@@ -223,6 +223,13 @@ def mean_and_spread(by_draw: Array) -> tuple[float, float]:
     return float(by_draw[0] + changes.mean()), spread
 
 
+def clear_winner(effects: Array, margins: Array) -> int | None:
+    """The place of the effect that passes 0 and every other by their margins, in quadrature."""
+    top = int(effects.argmax())
+    leads = effects[top] - np.delete(effects, top) > np.hypot(margins[top], np.delete(margins, top))
+    return top if effects[top] > margins[top] and leads.all() else None
+
+
 def check_draws(draws: int) -> None:
     """Refuse more draws than would ever finish."""
     if draws > MAX_DRAWS:

@@ -93,7 +93,7 @@ class Outcome:
     @cached_property
     def leading_curve(self) -> pd.DataFrame:
         """The same, with the figures of the study's metric under the error's names."""
-        return plots.in_metric(self.curve, self.study.metric)
+        return plots.in_metric(self.curve, self.study.leading)
 
     @property
     def line(self) -> pd.Series:

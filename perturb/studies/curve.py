@@ -17,13 +17,14 @@ from perturb._plotting import draw
 from perturb._results import Tabular
 from perturb.error.choice import Choice, check_method, why_not_predicted
 from perturb.error.measure import measure_problem
+from perturb.error.metrics import Metric
 from perturb.error.predict import METHODS
 from perturb.error.problem import Problem, make_problem
 from perturb.error.response import Outcome, check_draws, check_level
 from perturb.models.description import KernelModel
 from perturb.moments.drift import GramDrift, cross_drift_of, drift_of, sampled_drift_of
 from perturb.noise import NoiseLike, NoisyRows
-from perturb.studies.plots import ERROR_METRICS, plot_change_against_drift, plot_errors
+from perturb.studies.plots import plot_change_against_drift, plot_errors
 from perturb.studies.run import Run
 
 if TYPE_CHECKING:
@@ -59,8 +60,12 @@ class NoiseCurve(Tabular):
     """
 
     _table: pd.DataFrame
-    metric: str = "error"
-    why_not_predicted: str | None = None
+    _metric: Metric
+    why_not_predicted: str | None
+
+    @property
+    def metric(self) -> str:
+        return self._metric.name
 
     @property
     def levels(self) -> np.ndarray:
@@ -112,16 +117,16 @@ class NoiseCurve(Tabular):
         if against not in ("level", "drift"):
             raise ValueError(f"against must be 'level' or 'drift', not {against!r}")
         if against == "level":
-            return draw(plot_errors, ax, self._table, metric=self.metric)
+            return draw(plot_errors, ax, self._table, metric=self._metric)
         if self.why_not_predicted:
             raise ValueError(f"there is no drift to plot against: {self.why_not_predicted}")
-        return draw(plot_change_against_drift, ax, {"": self._table}, metric=self.metric)
+        return draw(plot_change_against_drift, ax, {"": self._table}, metric=self._metric)
 
     def __repr__(self) -> str:
         shown = ["level", "drift", "measured", "stderr", "predicted", "gap", "method", "reliable"]
-        if self.metric not in ERROR_METRICS:
+        if self._metric.is_score:
             shown[2:-2] = ["measured_score", "score_stderr", "predicted_score"]
-        title = "NoiseCurve" if self.metric == "error" else f"NoiseCurve of {self.metric}"
+        title = "NoiseCurve" if self._metric.is_share else f"NoiseCurve of {self.metric}"
         table = self._table[shown]
         if self.why_not_predicted:
             title += f", by refits alone: {self.why_not_predicted}"
@@ -190,7 +195,7 @@ def noise_curve(
     seed = int(rng) if isinstance(rng, int | np.integer) else root_seed(rng)  # one for all levels
     run, asked = Run(seed, n_jobs), None if obstacle else method
     table, _ = sweep_levels(model, problem, factors, run, draws=draws, method=asked, refits=True)
-    return NoiseCurve(table, problem.leading.name, obstacle)
+    return NoiseCurve(table, problem.leading.plain, obstacle)
 
 
 def read_levels(levels: ArrayLike) -> list[float]:
@@ -294,7 +299,7 @@ def _predict_level(
         outcome = theory.by_mean_gram()
         mean_gram = outcome.error
     if method != "mean-gram":
-        outcome, why_not = (choice.answer if refits else choice.predict)(attrgetter("stated"))
+        outcome, why_not = choice.stated() if refits else choice.predict(attrgetter("stated"))
         method = "refit" if why_not else "cavity"
     line = {
         "drift": drift.relative,

@@ -5,26 +5,16 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from perturb._plotting import (
-    BLUE,
-    COLOURS,
-    GREEN,
-    GREY,
-    MARKERS,
-    VERMILION,
-    literal,
-    percent,
-)
+from perturb._plotting import BLUE, COLOURS, GREEN, GREY, MARKERS, VERMILION, literal, percent
+from perturb.error.metrics import ERROR_RATE, Metric
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-ERROR_METRICS = ("error", "RMSE")  # any other metric is a score
-METRIC_LABELS = {"error": "Error", "RMSE": "RMSE, in the units of y"}
 _LEVEL = "Added noise, as a multiple of the given standard deviation"
 
 
-def plot_errors(ax: "Axes", frame: pd.DataFrame, metric: str = "error") -> None:
+def plot_errors(ax: "Axes", frame: pd.DataFrame, metric: Metric = ERROR_RATE) -> None:
     """The measured and the predicted metric against the level of noise."""
     frame = in_metric(frame, metric).sort_values("level")
     level = frame.level
@@ -36,15 +26,15 @@ def plot_errors(ax: "Axes", frame: pd.DataFrame, metric: str = "error") -> None:
     if is_predicted:
         marker = "_" if frame.predicted.isna().any() else ""  # or a lone level would not show
         ax.plot(level, frame.predicted, marker=marker, ms=14, color=VERMILION, label="predicted")
-        if metric == "error" and frame.mean_gram.notna().any():
+        if metric.is_share and frame.mean_gram.notna().any():
             label = "one SVM on the expected Gram matrix"
             ax.plot(level, frame.mean_gram, "--", color=GREY, label=label)
         unreliable = frame[~frame.reliable.astype(bool)]
         if len(unreliable):
             flag = "prediction flagged as unreliable"
             ax.plot(unreliable.level, unreliable.predicted, "x", color=VERMILION, ms=9, label=flag)
-    ax.set(xlabel=_LEVEL, ylabel=METRIC_LABELS.get(metric, literal(metric)))
-    if metric == "error":
+    ax.set(xlabel=_LEVEL, ylabel=axis_label(metric))
+    if metric.is_share:
         # From 0, unless that would flatten the curve. Two points of room keep a small change small.
         low, high = ax.get_ylim()
         ax.set_ylim(0 if low < high / 2 else max(low - 0.02, 0), high)
@@ -52,7 +42,7 @@ def plot_errors(ax: "Axes", frame: pd.DataFrame, metric: str = "error") -> None:
     ax.legend(frameon=False)
 
 
-def plot_cost(ax: "Axes", frame: pd.DataFrame, metric: str, bound: float | None) -> None:
+def plot_cost(ax: "Axes", frame: pd.DataFrame, metric: Metric, bound: float | None) -> None:
     """The measured metric alone, with the stated noise marked, and a `bound` on its change."""
     frame = in_metric(frame, metric).sort_values("level")
     ax.fill_between(frame.level, frame.low, frame.high, color=BLUE, alpha=0.15, lw=0)
@@ -60,22 +50,28 @@ def plot_cost(ax: "Axes", frame: pd.DataFrame, metric: str, bound: float | None)
     stated = frame[frame.level == 1].iloc[0]
     ax.plot(1, stated.measured, "D", color=VERMILION, ms=8, label="this noise")
     if bound is not None:
-        limit = stated.clean_error + (bound if metric in ERROR_METRICS else -bound)
+        limit = stated.clean_error + metric.sign * bound
         ax.axhline(limit, color=GREY, linestyle="--", linewidth=1, label="tolerance")
     ax.set_xlabel("Added noise, as a multiple of this noise")
     label_briefly(ax, metric)
     ax.legend(frameon=False)
 
 
-def label_briefly(ax: "Axes", metric: str) -> None:
+def axis_label(metric: Metric) -> str:
+    """The name of a metric's axis."""
+    has_units = not (metric.is_score or metric.is_share)
+    return f"{metric.heading}, in the units of y" if has_units else literal(metric.heading)
+
+
+def label_briefly(ax: "Axes", metric: Metric) -> None:
     """The axis of a metric on a small figure."""
-    ax.set_ylabel(literal(metric[0].upper() + metric[1:], 30))
-    if metric == "error":
+    ax.set_ylabel(literal(metric.heading, 30))
+    if metric.is_share:
         ax.set_ylim(bottom=0)
         ax.yaxis.set_major_formatter(percent())
 
 
-def in_metric(frame: pd.DataFrame, metric: str) -> pd.DataFrame:
+def in_metric(frame: pd.DataFrame, metric: Metric) -> pd.DataFrame:
     """A curve's table, with the score's columns in place of the error's if `metric` is a score."""
     if "method" in frame:  # refits are no prediction, so they are not drawn as one
         is_predicted = frame.method != "refit"
@@ -83,7 +79,7 @@ def in_metric(frame: pd.DataFrame, metric: str) -> pd.DataFrame:
             predicted=frame.predicted.where(is_predicted),
             predicted_score=frame.predicted_score.where(is_predicted),
         )
-    if metric in ERROR_METRICS:
+    if not metric.is_score:
         return frame
     return frame.assign(
         clean_error=frame.clean_score,
@@ -95,9 +91,9 @@ def in_metric(frame: pd.DataFrame, metric: str) -> pd.DataFrame:
     )
 
 
-def units_of_change(metric: str) -> tuple[float, str]:
+def units_of_change(metric: Metric) -> tuple[float, str]:
     """What a change in `metric` is multiplied by for showing, and its name then."""
-    return (100, "error (points)") if metric == "error" else (1, literal(metric))
+    return (100, "error (points)") if metric.is_share else (1, literal(metric.label))
 
 
 def plot_drift(ax: "Axes", frames: Mapping[str, pd.DataFrame]) -> None:
@@ -113,7 +109,7 @@ def plot_drift(ax: "Axes", frames: Mapping[str, pd.DataFrame]) -> None:
 
 
 def plot_change_against_drift(
-    ax: "Axes", frames: Mapping[str, pd.DataFrame], metric: str = "error"
+    ax: "Axes", frames: Mapping[str, pd.DataFrame], metric: Metric = ERROR_RATE
 ) -> None:
     """The change in the metric against the drift that the formulas predict."""
     unit, changed = units_of_change(metric)
@@ -134,13 +130,13 @@ def plot_change_against_drift(
 
 
 def plot_causes(ax: "Axes", frame: pd.DataFrame) -> None:
-    """The predicted change in error, split into the mean drift's part and the fluctuation's."""
+    """The change in error, split into the mean drift's part and the fluctuation's."""
     ax.axhline(0, color="black", linewidth=0.8)
     for change, style, colour, label in (
-        (frame.predicted - frame.clean_error, "o-", VERMILION, "whole change"),
+        (frame.from_mean_drift + frame.from_fluctuation, "o-", VERMILION, "whole change"),
         (frame.from_fluctuation, "s--", BLUE, "from the fluctuation"),
         (frame.from_mean_drift, "^:", GREEN, "from the mean drift"),
     ):
         ax.plot(frame.level, 100 * change, style, color=colour, label=label)
-    ax.set(xlabel=_LEVEL, ylabel="Predicted change in error (points)")
+    ax.set(xlabel=_LEVEL, ylabel="Change in error (points)")
     ax.legend(frameon=False)

@@ -82,8 +82,8 @@ def test_a_score_that_needs_probabilities_is_only_measured():
     ("model", "target", "scoring", "label"),
     [
         (Ridge(), 100 * X[:, 0], None, "RMSE, in the units of y"),
-        (Ridge(), 100 * X[:, 0], "r2", "r2"),
-        (LogisticRegression(), y, "roc_auc", "roc_auc"),
+        (Ridge(), 100 * X[:, 0], "r2", "R²"),
+        (LogisticRegression(), y, "roc_auc", "ROC AUC"),
     ],
 )
 def test_regressors_scores_and_groups(model, target, scoring, label):

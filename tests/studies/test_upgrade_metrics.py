@@ -42,7 +42,7 @@ def test_a_regressor_gains_what_attenuation_gives_back(scoring):
     recorded = cross_val_score(LeastSquares(), X, y, groups=groups, cv=folds).mean()
     assert result.score == pytest.approx(recorded)
     ax = result.plot(Figure().subplots())
-    assert ax.get_ylabel() == (scoring or "RMSE, in the units of y")
+    assert ax.get_ylabel() == ("R²" if scoring else "RMSE, in the units of y")
     assert ax.lines[0].get_ydata()[-1] == pytest.approx(result.score if scoring else result.error)
 
 

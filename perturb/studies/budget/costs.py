@@ -17,7 +17,7 @@ from perturb._parallel import Seed, root_seed, run_tasks
 from perturb.error.choice import Choice, check_method, why_not_predicted
 from perturb.error.metrics import Metric
 from perturb.error.problem import Problem, make_problem
-from perturb.error.response import RefittedResponse, Response, check_draws
+from perturb.error.response import RefittedResponse, Response, check_draws, clear_winner
 from perturb.error.trial import warn_of_unconverged
 from perturb.noise import NoiseLike
 from perturb.studies.budget.levels import largest_level, noise_std
@@ -207,13 +207,6 @@ def _budget(
         _members=members,
         _at_level=there,
     )
-
-
-def clear_winner(costs: Array, margins: Array) -> int | None:
-    """The place of the cost that passes 0 and every other by their margins, in quadrature."""
-    top = int(costs.argmax())
-    leads = costs[top] - np.delete(costs, top) > np.hypot(margins[top], np.delete(margins, top))
-    return top if costs[top] > margins[top] and leads.all() else None
 
 
 def read_tolerance(tolerance: Any, metric: Metric) -> float:

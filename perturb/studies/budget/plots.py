@@ -6,12 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from perturb._plotting import (
-    BLUE,
-    MAX_FEATURES,
-    ORANGE,
-    literal,
-)
+from perturb._plotting import BLUE, MAX_FEATURES, ORANGE, literal
+from perturb.error.metrics import ERROR_RATE, Metric
 from perturb.studies.plots import units_of_change
 
 if TYPE_CHECKING:
@@ -24,7 +20,7 @@ _NUMBERED = re.compile(r"(\D*?)(-?\d+\.?\d*(?:[eE][-+]?\d+)?)(\D*)")
 def plot_budget(
     ax: "Axes",
     frame: pd.DataFrame,
-    metric: str = "error",
+    metric: Metric = ERROR_RATE,
     is_predicted: bool = True,
     ranked: bool | None = None,
 ) -> None:

@@ -178,8 +178,8 @@ class NoiseBudget(Tabular):
         By default a table of up to 30 features is ranked. The axis is the number in each name, such
         as a wavelength, if every name has one, and otherwise the order of the columns.
         """
-        options = {"metric": self.metric, "is_predicted": self.draws is None, "ranked": ranked}
-        return draw(plot_budget, ax, self.to_frame(), **options)
+        metric = self._response.problem.leading
+        return draw(plot_budget, ax, self.to_frame(), metric, self.draws is None, ranked)
 
     def _limit(self, others: float, members: Array) -> Limit:
         assert self.tolerance is not None

@@ -12,10 +12,11 @@ from perturb._checks import Array, as_floats, is_reordered
 from perturb._parallel import Seed, root_seed
 from perturb._plotting import draw
 from perturb._results import Tabular
+from perturb.error.metrics import Metric
 from perturb.error.problem import Problem, make_problem
+from perturb.error.response import clear_winner
 from perturb.error.trial import warn_of_unconverged
 from perturb.noise import NoiseLike
-from perturb.studies.plots import ERROR_METRICS
 from perturb.studies.upgrade import diagnostics
 from perturb.studies.upgrade.plots import plot_upgrade
 from perturb.studies.upgrade.simulation import CHECK_DRAWS, CHECK_SCALES, DRAWS, Z_90, Simulation
@@ -81,6 +82,7 @@ class UpgradeGain(Tabular):
     feature_gains: Array = field(repr=False)
     feature_stderr: Array = field(repr=False)
     curve: pd.DataFrame = field(repr=False)
+    _metric: Metric = field(repr=False)
 
     def to_frame(self) -> pd.DataFrame:
         """One line for each feature, in the order of X's columns, with its 90% interval.
@@ -100,8 +102,8 @@ class UpgradeGain(Tabular):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the metric against the size of the error bars, on each side of the recorded ones."""
-        upgraded = self.upgraded_error if self.metric in ERROR_METRICS else self.upgraded_score
-        return draw(plot_upgrade, ax, self.curve, upgraded, self.reliable, self.metric)
+        upgraded = self.upgraded_score if self._metric.is_score else self.upgraded_error
+        return draw(plot_upgrade, ax, self.curve, upgraded, self.reliable, self._metric)
 
 
 def upgrade_gain(
@@ -196,6 +198,7 @@ def upgrade_problem(
     gains, stderr = np.full((2, len(names)), np.nan)
     if by_feature:
         gains, stderr = _feature_gains(simulation, scales, changed)
+    best = clear_winner(gains, Z_90 * stderr) if by_feature else None
     curve, shortfalls = (_curve(each, np.unique(scales[noisy])) for each in (of_error, of_score))
     scores = of_score.best - shortfalls[["error", "high", "low"]].to_numpy()
     curve[["score", "score_low", "score_high"]] = scores
@@ -214,12 +217,13 @@ def upgrade_problem(
         interval=simulation.interval(scales),
         reliable=not reasons,
         reasons=tuple(reasons),
-        best_feature=_clear_leader(gains, stderr, names) if by_feature else None,
+        best_feature=None if best is None else names[best],
         scale=scales,
         feature_names=names,
         feature_gains=gains,
         feature_stderr=stderr,
         curve=curve,
+        _metric=problem.leading.plain,
     )
 
 
@@ -249,15 +253,6 @@ def _feature_gains(simulation: Simulation, scales: Array, changed: Array) -> tup
     if draws < DRAWS:  # a few draws can understate their spread, so none gets under the median
         stderr[changed] = np.maximum(stderr[changed], np.median(stderr[changed]))
     return values, stderr
-
-
-def _clear_leader(gains: Array, stderr: Array, names: Sequence[str]) -> str | None:
-    best = int(gains.argmax())
-    # In the leader's own place stands the choice of no upgrade.
-    is_best = np.arange(len(gains)) == best
-    rivals, rival_stderr = np.where(is_best, 0.0, gains), np.where(is_best, 0.0, stderr)
-    is_clear = gains[best] - rivals > Z_90 * np.hypot(stderr[best], rival_stderr)
-    return names[best] if is_clear.all() else None
 
 
 def _curve(simulation: Simulation, asked: Array) -> pd.DataFrame:

@@ -6,19 +6,23 @@ import numpy as np
 import pandas as pd
 
 from perturb._plotting import BLUE, GREEN, GREY, MAX_FEATURES, VERMILION, literal, percent
-from perturb.studies.plots import ERROR_METRICS, METRIC_LABELS, label_briefly, units_of_change
+from perturb.error.metrics import ERROR_RATE, Metric
+from perturb.studies.plots import axis_label, label_briefly, units_of_change
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 def plot_upgrade(
-    ax: "Axes", curve: pd.DataFrame, upgraded_error: float, reliable: bool, metric: str = "error"
+    ax: "Axes",
+    curve: pd.DataFrame,
+    upgraded_error: float,
+    reliable: bool,
+    metric: Metric = ERROR_RATE,
 ) -> None:
     """`UpgradeGain.curve`: less noise to the left of the recorded point, more to the right."""
-    if metric not in ERROR_METRICS:
+    if metric.is_score:
         curve = curve.assign(error=curve.score, low=curve.score_low, high=curve.score_high)
-    form = ".1%" if metric == "error" else ".3g"
     simulated = "less noise: simulated" if reliable else "less noise: simulated, not reliable"
     for side, colour, style, label in (
         (curve[curve.scale <= 1], BLUE, "o--", simulated),
@@ -28,19 +32,23 @@ def plot_upgrade(
         ax.plot(side.scale, side.error, style, color=colour, label=label, clip_on=False)
     ax.fill_between([], [], color=GREY, alpha=0.2, lw=0, label="90% interval of the change")
     recorded = curve.error[curve.scale == 1].item()
-    ax.plot(1, recorded, "D", color="black", ms=8, label=f"as recorded: {recorded:{form}}")
-    label = f"upgraded: {upgraded_error:{form}}"
+    ax.plot(
+        1, recorded, "D", color="black", ms=8, label=f"as recorded: {metric.format(recorded, 1)}"
+    )
+    label = f"upgraded: {metric.format(upgraded_error, 1)}"
     ax.axhline(upgraded_error, color=GREEN, linestyle=":", label=label)
     ax.set(xlabel="Error bars, as a multiple of the recorded ones")
-    ax.set_ylabel(METRIC_LABELS.get(metric, literal(metric)))
-    if metric in ERROR_METRICS:
+    ax.set_ylabel(axis_label(metric))
+    if not metric.is_score:
         ax.set_ylim(bottom=0)
-    if metric == "error":
+    if metric.is_share:
         ax.yaxis.set_major_formatter(percent())
     ax.legend(frameon=False)
 
 
-def plot_smaller_error_bars(ax: "Axes", curve: pd.DataFrame, metric: str, reliable: bool) -> None:
+def plot_smaller_error_bars(
+    ax: "Axes", curve: pd.DataFrame, metric: Metric, reliable: bool
+) -> None:
     """The simulated half of `UpgradeGain.curve`, with the metric as `value`, `low` and `high`."""
     curve = curve[curve.scale <= 1]
     ax.fill_between(curve.scale, curve.low, curve.high, color=BLUE, alpha=0.15, lw=0)
@@ -53,7 +61,7 @@ def plot_smaller_error_bars(ax: "Axes", curve: pd.DataFrame, metric: str, reliab
     ax.legend(frameon=False)
 
 
-def plot_feature_gains(ax: "Axes", frame: pd.DataFrame, metric: str = "error") -> None:
+def plot_feature_gains(ax: "Axes", frame: pd.DataFrame, metric: Metric = ERROR_RATE) -> None:
     """The features of `UpgradeGain.to_frame()` that gain most, with their 90% intervals."""
     shown = frame.nlargest(MAX_FEATURES, "gain")
     unit, changed = units_of_change(metric)
