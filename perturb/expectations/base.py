@@ -14,6 +14,7 @@ import numpy as np
 from perturb._checks import Array
 from perturb.expectations.factors import Factors
 from perturb.expectations.moments import Moments
+from perturb.expectations.per_feature.algebra import Expansion, product_of
 from perturb.expectations.psi import CleanPsi, PsiStatistics, SampledPsi
 from perturb.expectations.quadratic_forms import QuadraticForms
 from perturb.expectations.sampler import Sampler
@@ -64,6 +65,19 @@ class Expectations(ABC):
     def summands(self) -> list["Term"]:
         """The kernel as a sum."""
         return [Term(1.0, (self,))]
+
+    def separable(self, *, with_white: bool = False) -> Expansion | None:
+        """The kernel as a polynomial in sums and products over the features, if it is one."""
+        if self.factors:
+            return self.factors.separable()
+        total = Expansion()
+        for term in self.summands():
+            parts = [None if kernel is self else kernel.separable() for kernel in term.kernels]
+            if None in parts:
+                return None
+            if with_white or not term.is_white:
+                total += product_of(part for part in parts if part is not None) * term.weight
+        return total
 
     def has_fixed_diagonal(self, rows: NoisyRows) -> bool:
         """Whether noise leaves k(x, x) as it is for these rows."""

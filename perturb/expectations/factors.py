@@ -10,6 +10,8 @@ from numpy.polynomial import Polynomial
 from numpy.polynomial.polynomial import polyder
 
 from perturb._checks import Array
+from perturb.expectations.per_feature import algebra
+from perturb.expectations.per_feature.algebra import Expansion, factor, product_of
 
 Rates: TypeAlias = float | Array  # one for all features, or one for each
 
@@ -39,6 +41,12 @@ class DotPolynomial:
             terms.append(horner(coefficients, argument))
             coefficients = polyder(coefficients, scl=self.scale / j)
         return [*terms, coefficients[0]]
+
+    def separable(self) -> Expansion:
+        share = factor("power", algebra.X) * factor("power", algebra.Y) * self.scale
+        s = algebra.Sum(share, self.offset)
+        terms = (Expansion.of(s, power) * c for power, c in enumerate(self.coefficients.tolist()))
+        return sum(terms, start=Expansion())
 
 
 def horner(coefficients: Array, argument: Array) -> Array:
@@ -118,9 +126,21 @@ class Factors:
             return not correlated and self.degree <= _MAX_KINKED_DEGREE
         return self.degree <= _MAX_DEGREE
 
+    def separable(self) -> Expansion | None:
+        """The same kernel as sums and products over the features, unless it has a mixture."""
+        if self.mixtures:
+            return None
+        parts = [polynomial.separable() for polynomial in self.polynomials]
+        decays: dict[algebra.Kind, Rates] = {"exp_square": self.gaussian, "exp_abs": self.laplacian}
+        for kind, rates in decays.items():
+            if np.any(rates):
+                each = (factor(kind, algebra.DIFFERENCE, -g) for g in np.ravel(rates).tolist())
+                parts.append(Expansion.of(algebra.Product(tuple(each))))
+        return product_of(parts)
+
     def in_dot(self) -> Polynomial:
         """The product of the polynomials. On the diagonal, every other factor is 1."""
         product = Polynomial([1.0])
-        for factor in self.polynomials:
-            product *= Polynomial(factor.coefficients)(Polynomial([factor.offset, factor.scale]))
+        for part in self.polynomials:
+            product *= Polynomial(part.coefficients)(Polynomial([part.offset, part.scale]))
         return product

@@ -1,7 +1,8 @@
 """Sums of products of kernels.
 
 The mean is the sum of the terms' means. The variance also holds the covariance of each pair of
-terms, since they see the same noise. What the rules in `products` do not reach is sampled.
+terms, since they see the same noise. The rules in `products` take standard factors. A sum
+with any other is left to the per-feature engine, and what that does not reach is sampled.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from perturb.expectations.base import Expectations, Term
 from perturb.expectations.factors import Factors
 from perturb.expectations.memory import fill
 from perturb.expectations.moments import Moments
+from perturb.expectations.per_feature.engine import PerFeatureExpectations
 from perturb.expectations.polynomial import PolynomialExpectations
 from perturb.expectations.products import ProductTile
 from perturb.expectations.quadratic_forms import rows_and_entries
@@ -59,7 +61,7 @@ def pairs_of_terms(terms: list[Term]) -> list[tuple[float, Term, Term]]:
     return [(s.weight * t.weight * (1 if s is t else 2), s, t) for s, t in pairs]
 
 
-class SumExpectations(Expectations):
+class SumExpectations(PerFeatureExpectations):
     """k = Σ terms."""
 
     def __init__(self, terms: list[Term]) -> None:
@@ -81,13 +83,20 @@ class SumExpectations(Expectations):
     def summands(self) -> list[Term]:
         return self.terms
 
+    def _reaches(self, *sides: NoisyRows) -> bool:
+        return not self._is_standard and super()._reaches(*sides)
+
     def has_means(self, *rows: NoisyRows) -> bool:
+        if not self._is_standard:
+            return self._reaches(*rows)
         correlated = any(side.is_correlated for side in rows)
         reached = (t.factors.is_within_reach(correlated=correlated) for t in self.between_rows)
-        return self._is_standard and all(reached)
+        return all(reached)
 
     def method(self, a: NoisyRows, b: NoisyRows) -> str:
         methods = {kernel.method(a, b) for kernel in self._kernels}
+        if not self._is_standard:
+            return super().method(a, b)
         correlated = a.is_correlated or b.is_correlated
         products = (first * second for _, first, second in self._cross_terms)
         if self.has_means(a, b) and all(p.is_within_reach(correlated=correlated) for p in products):
@@ -113,9 +122,8 @@ class SumExpectations(Expectations):
         return total
 
     def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
-        sampled = super().pairs(a, b)
-        if not self.has_means(a, b):
-            return sampled
+        if not (self._is_standard and self.has_means(a, b)):
+            return super().pairs(a, b)
 
         def added(moment: str) -> Array:
             matrices = (_term_matrix(term, a, b, moment) for term in self.between_rows)
@@ -130,7 +138,7 @@ class SumExpectations(Expectations):
         def variance() -> Array:
             return sampled.variance if is_sampled else self._variance(a, b)
 
-        is_sampled = self.method(a, b) == "monte-carlo"
+        is_sampled, sampled = self.method(a, b) == "monte-carlo", super().pairs(a, b)
         return Moments.of(
             mean=lambda: added("mean"),
             drift=lambda: added("drift"),
@@ -163,12 +171,14 @@ class SumExpectations(Expectations):
         return PolynomialExpectations(total.coef).diagonal(a)
 
     def _covariance(self, shared: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
+        if not self._is_standard:
+            return super()._covariance(shared, a, b)
         firsts, seconds = (
             [term for term in terms if term.kernels]
             for terms in (self.terms if a is None else self.between_rows, self.between_rows)
         )
         if a is None:  # on the diagonal, only the polynomials vary
-            firsts = [term for term in firsts if term.factors.degree or not term.is_standard]
+            firsts = [term for term in firsts if term.factors.degree]
         elif len(firsts) == 1 and len(firsts[0].kernels) == 1:
             return firsts[0].weight ** 2 * firsts[0].kernels[0].shared_covariance(shared, a, b)
         rows, entries = rows_and_entries(shared, a, b)

@@ -135,7 +135,9 @@ def kinked_dot_series(
     x, y, A, B = a.X[:, None], b.X, a.var[:, None], b.var
     total = np.where(A + B > 0, A + B, 1)
     left, right, std = A / total, B / total, np.sqrt(absolute.variances)
-    pull = 2 * rates * (A + B) * absolute.gaps  # how far the Gaussian tilt shortens the difference
+    pull = (
+        2 * rates * (A + B) * absolute.deltas
+    )  # how far the Gaussian tilt shortens the difference
     # Given z, the share is centre(z) + slope(z) c w + c² w², with c² the rest's variance.
     lean, both, rest = left * y - right * x, left * right, A * right
     centre = [-pull * (lean + both * pull), std * (lean + 2 * both * pull), -both * std**2]

@@ -4,7 +4,7 @@ An entry is named by the numbers of its two rows. Those of `a` come first, and t
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
@@ -15,11 +15,10 @@ from perturb._checks import Array
 from perturb.expectations.base import Expectations
 from perturb.expectations.batches import batch_covariance, batch_moments
 from perturb.expectations.memory import tile_entries, within_floats
+from perturb.expectations.per_feature.distribution import DistributionExpectations, centres_of
 from perturb.expectations.profile import NODES_HELD
 from perturb.expectations.sampler import DRAWS, SEED, Entry, Sampler
-from perturb.expectations.separable import SeparableRule, separable_rule
 from perturb.noise import NoisyRows
-from perturb.noise.distributions import SeparableRows
 from perturb.noise.pairs import RowPairs, in_one_batch
 
 
@@ -96,7 +95,8 @@ def entries_of(
     is_sampled = gaussian.method == "monte-carlo"  # asking also checks a kernel's widths
     if a.customs or b.customs:
         separable = DistributionEntries(*arguments)
-        return SampledEntries(*arguments) if has_batches or not separable.rule else separable
+        is_separable = not has_batches and separable.rules.takes(a, b)
+        return separable if is_separable else SampledEntries(*arguments)
     if is_sampled or (has_batches and not batch_moments(kernel, RowPairs(a[:1], b[:1]))):
         return SampledEntries(*arguments)
     return gaussian
@@ -148,10 +148,7 @@ class GaussianEntries(Entries):
         if any(in_one_batch(*pair).item() for pair in combinations(rows.values(), 2)):
             places = [(list(rows).index(i), list(rows).index(j)) for i, j in (first, second)]
             return batch_covariance(self.kernel, list(rows.values()), places)
-        (shared,) = set(first) & set(second)
-        rest = [rows[number].marginal() for number in (*first, *second) if number != shared]
-        rule = self.kernel.diagonal_covariance if len(rest) == 1 else self.kernel.shared_covariance
-        return rule(rows[shared].marginal(), *rest)
+        return _sharing_a_row(self.kernel, lambda number: rows[number].marginal(), first, second)
 
     def cross_product(self) -> Array | None:
         return self.kernel.psi2(self.a.marginal(), self.b.X)
@@ -165,38 +162,37 @@ class DistributionEntries(Entries):
         return "quadrature"
 
     @cached_property
-    def _sides(self) -> list[SeparableRows]:
-        a = SeparableRows.of(self.a)
-        return [side for side in (a, a if self.a is self.b else SeparableRows.of(self.b)) if side]
-
-    @cached_property
-    def rule(self) -> SeparableRule | None:
-        """None if the kernel or the noise is beyond quadrature."""
-        return separable_rule(self.kernel, *self._sides) if len(self._sides) == 2 else None
+    def rules(self) -> DistributionExpectations:
+        return DistributionExpectations(self.kernel)
 
     def matrix(self, moment: str) -> Array:
-        rule, (a, b) = self.rule, self._sides
-        assert rule is not None
-        diagonal = rule.diagonal(a, moment) if a is b else None
-        matrix = rule.pairs(a, b, moment)
+        a, b = self.a, self.b
+        diagonal = self.rules.diagonal(a)[moment] if a is b else None
+        matrix = self.rules.pairs(a, b)[moment]
         if diagonal is not None:
             np.fill_diagonal(matrix, diagonal)
         if moment == "drift":
-            X = rule.centres(a)
-            matrix += self._moved(X, X if a is b else rule.centres(b))
+            X = centres_of(a)
+            matrix += self._moved(X, X if a is b else centres_of(b))
         return matrix
 
     def _covariance(self, first: Entry, second: Entry) -> float | None:
         if self.a.has_batches or self.b.has_batches:
             return None
-        common = set(first) & set(second)
-        numbers = [*common, *(number for number in (*first, *second) if number not in common)]
-        shared, *rest = (SeparableRows.of(self.row(number)) for number in numbers)
-        assert self.rule is not None and shared is not None and rest[-1] is not None
-        return self.rule.covariance(shared, rest[0] if len(rest) == 2 else None, rest[-1])
+        return _sharing_a_row(self.rules, self.row, first, second)
 
     def cross_product(self) -> Array | None:
-        return None if self.rule is None else self.rule.psi2(self._sides[0], self.b.X)
+        return self.rules.psi2(self.a, self.b.X)
+
+
+def _sharing_a_row(
+    kernel: Expectations, row: Callable[[int], NoisyRows], first: Entry, second: Entry
+) -> float:
+    """The covariance of two entries whose other rows are independent."""
+    (shared,) = set(first) & set(second)
+    rest = [row(number) for number in (*first, *second) if number != shared]
+    rule = kernel.diagonal_covariance if len(rest) == 1 else kernel.shared_covariance
+    return rule(row(shared), *rest)
 
 
 class SampledEntries(Entries):

@@ -19,12 +19,13 @@ from perturb.noise.rows import NoisyRows
 
 _NODES, _SHARES = leggauss(12)
 _STEPS = 2.0 ** (np.arange(-4, 121) / 2)  # the panels' edges, in quartile deviations
-_HALVINGS, _MOST_PANELS = 30, 20_000
+_HALVINGS, _MAX_PANELS = 30, 20_000
 _PANEL_TOLERANCE, _MASS_TOLERANCE = 1e-11, 1e-7
-_MOST_ATOMS = 1 << 18
-_MOST_SHAPES = 256
+_MAX_ATOMS = 1 << 18
+_MAX_SHAPES = 256
 _NEGLIGIBLE = 1e-40
 _FAR_MEETINGS = 1e-6
+_MAX_WIDTHS = 1000  # of a wave. Further out, its oscillation cancels what mass there is
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,11 @@ class Standard:
     @cached_property
     def total(self) -> float:
         return float(np.exp(self._by_panel[1]).sum() + self.atoms[1].sum())
+
+    @cached_property
+    def centre(self) -> float:
+        """The mean less the median, or 0 if there is no mean."""
+        return float(np.nan_to_num(self.moment(1)))
 
     def tail(self, reach: float) -> float:
         """The chance of a value further than `reach` from the median."""
@@ -106,7 +112,7 @@ class Standard:
         return float(total / self.total) if np.isfinite(total) else np.nan
 
 
-@lru_cache(maxsize=_MOST_SHAPES)
+@lru_cache(maxsize=_MAX_SHAPES)
 def _standard(family: Any, shapes: tuple[float, ...]) -> Standard | None:
     frozen = family(*shapes)
     low, median, high = frozen.ppf([0.25, 0.5, 0.75])
@@ -124,7 +130,7 @@ def _discrete(frozen: Any, median: float) -> Standard | None:
     if hasattr(frozen.dist, "xk"):  # it was given by its values
         places, masses = frozen.dist.xk, frozen.dist.pk
     else:
-        places = median + np.arange(-_MOST_ATOMS, _MOST_ATOMS)
+        places = median + np.arange(-_MAX_ATOMS, _MAX_ATOMS)
         masses = frozen.pmf(places)
         if masses[0] or masses[-1]:
             return None
@@ -147,7 +153,7 @@ def _continuous(frozen: Any, median: float, unit: float, by_cdf: bool) -> Standa
         is_smooth = np.abs(truth - masses) < _PANEL_TOLERANCE
         settled.append(panels[is_smooth])
         panels, masses = halves[~is_smooth.repeat(2)], finer[~is_smooth.repeat(2)]
-        if len(panels) > _MOST_PANELS:
+        if len(panels) > _MAX_PANELS:
             return None
     left_over = np.diff(frozen.cdf(median + panels))[:, 0].clip(0)
     atoms = np.array([panels.mean(axis=1), left_over])
@@ -158,101 +164,100 @@ _NO_NOISE = Standard(None, 0.0, np.empty((0, 2)), np.array([[0.0], [1.0]]))
 
 
 @dataclass(frozen=True, eq=False)
-class SeparableRows:
-    """Rows whose every value has its own noise: a Gaussian, plus scale · a `Standard`'s draw."""
+class NoisyColumn:
+    """One feature's noisy values: each is its median + N(0, variance) + scale · a `Standard`."""
 
-    gaussian: NoisyRows  # biased, and uncorrelated
-    medians: Array  # (n, d): the rows, moved by the distribution's median too
-    scales: Array  # (n, d)
-    kinds: Array  # (n, d): index into `standards`
+    medians: Array  # (n,), as are the next three
+    variances: Array
+    scales: Array
+    kinds: Array  # index into `standards`, of which the last is no noise
     standards: list[Standard]
     name: str = ""
 
-    @staticmethod
-    def clean(X: Array) -> "SeparableRows":
-        """Rows with no noise."""
-        return SeparableRows._gaussian(NoisyRows.clean(X))
-
-    @staticmethod
-    def _gaussian(rows: NoisyRows) -> "SeparableRows":
-        shape = rows.X.shape
-        return SeparableRows(rows, rows.X, np.ones(shape), np.zeros(shape, int), [_NO_NOISE])
-
-    @staticmethod
-    def of(rows: NoisyRows) -> "SeparableRows | None":
-        """Each row taken alone. None for correlations, functions and distributions with no rule."""
-        gaussian, customs = rows.marginal(), rows.customs
-        if gaussian.is_correlated or len(customs) > 1 or any(t.is_function for t in customs):
-            return None
-        if any(term.factors.min() < 0 for term in customs):
-            return None
-        if not customs:
-            return SeparableRows._gaussian(gaussian)
-        term, frozen = customs[0], customs[0].sampler
-        given = {name: value[:, term.columns] for name, value in term.parameters().items()}
-        loc, scale = given.pop("loc", 0 * rows.X), given.pop("scale", 1.0)
-        shapes = list(given.values())
-        listed = np.reshape(shapes, (len(shapes), loc.size)).T
-        distinct, kinds = np.unique(listed, axis=0, return_inverse=True)
-        found = (_standard(frozen.dist, tuple(row)) for row in distinct[:_MOST_SHAPES].tolist())
-        standards = [standard for standard in found if standard is not None]
-        if len(standards) < len(distinct):
-            return None
-        kinds = kinds.reshape(loc.shape)
-        medians = loc + scale * np.array([standard.median for standard in standards])[kinds]
-        return SeparableRows(
-            gaussian,
-            gaussian.X + medians * term.factors,
-            np.where(term.factors > 0, scale * term.factors, np.ones_like(medians)),
-            np.where(term.factors > 0, kinds, len(standards)),
-            [*standards, _NO_NOISE],
-            f"{term.name}'s {frozen.dist.name} distribution",
-        )
-
-    def __len__(self) -> int:
-        return len(self.gaussian)
-
     @property
     def is_noisy(self) -> Array:
-        """Whether each row differs from draw to draw, shape (n,)."""
-        return ((self.kinds < len(self.standards) - 1) + self.gaussian.var).sum(axis=1) > 0
+        return (self.kinds < len(self.standards) - 1) | (self.variances > 0)
 
-    def moments(self, order: int) -> tuple[Array, Array]:
-        """The values' means, and their central moments from 0 up, shape (order + 1, n, d)."""
-        table = np.empty((order + 1, len(self.standards)))
-        for column, standard in zip(table.T, self.standards, strict=True):
-            column[0] = mean = standard.moment(1)
-            column[1:] = [standard.moment(power, mean) for power in range(1, order + 1)]
-        if (missing := np.isnan(table).any(axis=1)).any():
-            raise ValueError(
-                f"{self.name} has tails too heavy for this kernel: the result needs its moments up "
-                f"to order {max(order, 1)}, and that of order {max(missing.argmax(), 1)} is not "
-                "finite. Use lighter tails, a lower degree, or a bounded kernel such as RBF"
-            )
-        own = [table[power, self.kinds] * self.scales**power for power in range(order + 1)]
-        means, own[0] = self.medians + self.scales * own[0], np.ones_like(self.scales)
-        normal = {
-            j: float(math.prod(range(1, j, 2))) * self.gaussian.var ** (j // 2)
-            for j in range(0, order + 1, 2)
-        }
-        central = [
-            sum(float(math.comb(p, j)) * normal[j] * own[p - j] for j in range(0, p + 1, 2))
-            for p in range(order + 1)
-        ]
-        return means, np.array(central)
+    @cached_property
+    def centres(self) -> Array:
+        """Each value's mean, or its median if it has none."""
+        return self.medians + self.scales * np.array([s.centre for s in self.standards])[self.kinds]
 
-    def groups(self, k: int) -> Iterator[tuple[Standard, float, Array]]:
-        """Each distinct standard and scale in feature k, with a mask of the rows that have it."""
-        keys = self.kinds[:, k] + 1j * self.scales[:, k]
+    def moment(self, order: int) -> Array:
+        """Each value's central moment."""
+        total = np.zeros(len(self.kinds))
+        for j in range(0, order + 1, 2):
+            own = np.array([_central_moment(s, order - j) for s in self.standards])[self.kinds]
+            if np.isnan(own).any():
+                raise ValueError(
+                    f"{self.name} has tails too heavy for this kernel: the result needs its moment "
+                    f"of order {order}, which is not finite. Use lighter tails, a lower degree, or "
+                    "a bounded kernel such as RBF"
+                )
+            normal = float(math.comb(order, j) * math.prod(range(1, j, 2)))
+            total += normal * self.variances ** (j // 2) * own * self.scales ** (order - j)
+        return total
+
+    def characteristic(self, frequency: float) -> Array:
+        """E exp(i frequency (value − centre)) for each value."""
+        means = np.exp(-self.variances * frequency**2 / 2).astype(complex)
+        for standard, scale, group in self.groups() if frequency else ():
+            width = 4 / abs(frequency * scale)
+            reach = max(_MAX_WIDTHS * width, np.abs(standard.atoms[0]).max(initial=0))
+            nodes, weights = standard.rule(width, reach)
+            means[group] *= weights @ np.exp(1j * frequency * scale * (nodes - standard.centre))
+        return means
+
+    def groups(self) -> Iterator[tuple[Standard, float, Array]]:
+        """Each distinct standard and scale, with a mask of the values that have it."""
+        keys = self.kinds + 1j * self.scales
         return ((self.standards[int(key.real)], key.imag, keys == key) for key in np.unique(keys))
 
-    def reach(self, k: int, gap: float) -> float:
-        """How far two values that are `gap` apart can stray together, and still meet to matter."""
+    def reach(self, distance: float) -> float:
+        """How far two values so far apart can stray together, and still meet to matter."""
         reaches = []
-        for kind in np.unique(self.kinds[:, k]):
-            standard, scale = self.standards[kind], self.scales[self.kinds[:, k] == kind, k].max()
-            near = far = max(gap / scale, standard.unit)
+        for kind in np.unique(self.kinds):
+            standard, scale = self.standards[kind], self.scales[self.kinds == kind].max()
+            near = far = max(distance / scale, standard.unit)
             while standard.tail(far) ** 2 * near / far > _FAR_MEETINGS * standard.tail(near):
                 far *= 1.25
             reaches.append(scale * min(far, standard.extent))
         return max(reaches)
+
+
+@lru_cache(maxsize=64 * _MAX_SHAPES)
+def _central_moment(standard: Standard, order: int) -> float:
+    if order == 1:
+        return 0 * standard.moment(1)  # exactly 0, if it is finite
+    return standard.moment(order, standard.centre) if order else 1.0
+
+
+def noisy_columns(rows: NoisyRows) -> list[NoisyColumn]:
+    """Each row taken alone. Empty for correlations, functions and distributions with no rule."""
+    gaussian, shape = rows.marginal(), rows.X.shape
+    if gaussian.is_correlated or len(rows.customs) > 1 or rows.has_function:
+        return []
+    medians, scales, kinds = gaussian.X, np.ones(shape), np.zeros(shape, int)
+    standards, name = [], ""
+    for term in rows.customs:
+        given = {key: value[:, term.columns] for key, value in term.parameters().items()}
+        loc, scale = given.pop("loc", 0.0), given.pop("scale", 1.0)
+        listed = np.reshape(list(given.values()), (len(given), rows.X.size)).T
+        distinct, kinds = np.unique(listed, axis=0, return_inverse=True)
+        found = (
+            _standard(term.sampler.dist, tuple(row)) for row in distinct[:_MAX_SHAPES].tolist()
+        )
+        standards = [standard for standard in found if standard is not None]
+        if len(standards) < len(distinct) or term.factors.min() < 0:
+            return []
+        kinds, is_moved = kinds.reshape(shape), term.factors > 0
+        shifts = loc + scale * np.array([standard.median for standard in standards])[kinds]
+        medians = medians + shifts * term.factors
+        scales = np.where(is_moved, scale * term.factors, scales)
+        kinds = np.where(is_moved, kinds, len(standards))
+        name = f"{term.name}'s {term.sampler.dist.name} distribution"
+    parts = (medians, np.broadcast_to(gaussian.var, shape), scales, kinds)
+    return [
+        NoisyColumn(m, v, s, k, [*standards, _NO_NOISE], name)
+        for m, v, s, k in zip(*(part.T for part in parts), strict=True)
+    ]

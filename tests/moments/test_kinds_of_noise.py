@@ -242,7 +242,9 @@ def test_the_square_of_a_value_has_the_moments_that_scipy_gives(distribution):
 def test_a_moment_that_does_not_exist_is_refused():
     moments = gram_moments(Linear(), X, CustomNoise(stats.t(3)))
     np.testing.assert_allclose(moments.drift, 6 * np.eye(5), atol=1e-6)
-    with pytest.raises(ValueError, match=r"t distribution has tails too heavy.* order 3 is not"):
+    with pytest.raises(
+        ValueError, match=r"t distribution has tails too heavy.* order 3, which is not"
+    ):
         _ = moments.variance
 
 

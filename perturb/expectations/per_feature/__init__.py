@@ -1,0 +1,1 @@
+"""Moments of kernels that are sums and products over independent features."""

@@ -1,0 +1,231 @@
+"""The moments of a kernel that is a polynomial in sums and products over the features.
+
+With independent features, the mean of a product over them is the product of their means. Sums are
+reached through their generating function, which is such a product too:
+
+    E Π f · exp(t Σ Δg) = Π E f exp(t Δg),  where Δg is g less its clean value.
+
+The power series in t is cut off at the kernel's degree. The square of such a kernel, and the
+product of two of its entries, are kernels of the same kind, so means give every other moment.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property, reduce
+from itertools import product
+from math import perm, prod
+from operator import add, le, sub
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from perturb._checks import Array
+from perturb.expectations.base import Expectations
+from perturb.expectations.memory import fill
+from perturb.expectations.moments import Moments
+from perturb.expectations.per_feature.algebra import (
+    Expansion,
+    Monomial,
+    Product,
+    Sum,
+    factors_in,
+    product_of,
+)
+from perturb.expectations.per_feature.feature import Estimate, Feature
+from perturb.expectations.per_feature.gaussian import (
+    GaussianFeature,
+    is_exponential_polynomial,
+    is_laplacian,
+)
+from perturb.noise import NoisyRows
+
+Index: TypeAlias = tuple[int, ...]  # a power of each sum
+
+_MAX_TERMS = 64  # a variance takes every pair of them
+_MAX_SERIES = 256  # coefficients for a variance, each pair of which takes a product a feature
+
+
+class PerFeatureExpectations(Expectations):
+    """A kernel whose `separable` form gives its moments under uncorrelated noise."""
+
+    is_per_feature = True
+    _held: float = 1
+    _accuracy = 0.0  # relative, of the features' rules, beyond the errors that they estimate
+
+    @cached_property
+    def _between(self) -> Expansion:
+        """The kernel between two rows, or nothing if it is out of reach."""
+        kernel = self.separable()
+        if kernel is None or len(kernel) > _MAX_TERMS:
+            return Expansion()
+        sizes = (len(group.indices) for group in _groups(kernel * kernel))
+        return kernel if all(size <= _MAX_SERIES for size in sizes) else Expansion()
+
+    @cached_property
+    def _own(self) -> Expansion:
+        """The kernel of one row with itself."""
+        return (self.separable(with_white=True) or Expansion()).moved((0, 0))
+
+    def _reaches(self, *sides: NoisyRows) -> bool:
+        return not any(side.is_correlated for side in sides) and bool(self._between)
+
+    def _features(self, *sides: NoisyRows) -> Iterator[Feature]:
+        for k in range(sides[0].X.shape[1]):
+            centres = along_axes(side.X[:, k] for side in sides)
+            yield GaussianFeature(centres, along_axes(side.var[:, k] for side in sides))
+
+    def method(self, a: NoisyRows, b: NoisyRows) -> str:
+        if not self._reaches(a, b):
+            return "monte-carlo"
+        factors = factors_in(self._between)
+        return (
+            "exact" if is_exponential_polynomial(factors) or is_laplacian(factors) else "quadrature"
+        )
+
+    def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
+        if not self._reaches(a, b):
+            return super().pairs(a, b)
+        return Moments.tiled(
+            lambda i, j: self._moments(self._between, a[i], b[j]), a, b, self._held
+        )
+
+    def diagonal(self, a: NoisyRows) -> Moments:
+        if self.is_stationary or not self._reaches(a):
+            return super().diagonal(a)
+        return self._moments(self._own, a)
+
+    def _moments(self, kernel: Expansion, *sides: NoisyRows) -> Moments:
+        @cache
+        def own() -> Estimate:
+            return _estimates([kernel], self._features(*sides))[0]
+
+        @cache
+        def square() -> tuple[Array, Array]:
+            variance, error = _covariance(kernel, kernel, self._features(*sides))
+            return np.maximum(variance, 0), error
+
+        moments = Moments.of(
+            mean=lambda: own().mean,
+            drift=lambda: own().drift,
+            variance=lambda: square()[0],
+            mean_error=lambda: own().error + self._accuracy * np.abs(own().mean),
+            variance_error=lambda: square()[1] + self._accuracy * square()[0],
+        )
+        shape = [len(side) for side in sides]
+        padded = (*shape, 1, 1)[:3]
+        return Moments(lambda name: (moments[name] + np.zeros(padded)).reshape(shape))
+
+    def _covariance(self, shared: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
+        sides = [shared, b] if a is None else [shared, b, a]
+        if not self._reaches(*sides):
+            return super()._covariance(shared, a, b)
+        other = self._own if a is None else self._between.moved((0, 2))
+        return np.asarray(_covariance(self._between, other, self._features(*sides))[0]).item()
+
+    def psi2(self, rows: NoisyRows, Z: Array) -> Array | None:
+        # Quadrature for each row and each pair of points would cost more than sampling.
+        if self._reaches(rows) and is_exponential_polynomial(factors_in(self._between)):
+            both, points = self._between * self._between.moved((0, 2)), NoisyRows.clean(Z)
+
+            def tile(i: slice, j: slice) -> Array:
+                (found,) = _estimates([both], self._features(rows, points[i], points[j]))
+                return (found.mean + np.zeros((len(rows), 1, 1))).sum(axis=0)
+
+            return fill(tile, Z, Z, len(rows) * self._held)
+        return super().psi2(rows, Z)
+
+
+def along_axes(columns: Iterable[Array]) -> list[Array]:
+    """Put each of up to three sets of values along its own axis."""
+    shapes = (-1, 1, 1), (1, -1, 1), (1, 1, -1)
+    return [column.reshape(shape) for column, shape in zip(columns, shapes, strict=False)]
+
+
+def _covariance(
+    first: Expansion, second: Expansion, features: Iterable[Feature]
+) -> tuple[Any, Any]:
+    """That of two kernels, and its error."""
+    is_variance = first is second
+    # A constant term would only cancel.
+    first, second = (Expansion({m: c for m, c in k.items() if m}) for k in (first, second))
+    kernels = [first * second, first] if is_variance else [first * second, first, second]
+    joint, *each = _estimates(kernels, features)
+    apart = each[0] * each[-1]
+    # The clean values agree, so the drifts differ as the means do. The smaller pair rounds less.
+    by_drifts = np.abs(joint.drift) < np.abs(joint.mean)
+    covariance = np.where(by_drifts, joint.drift - apart.drift, joint.mean - apart.mean)
+    return covariance, joint.error + apart.error
+
+
+def _estimates(kernels: Sequence[Expansion], features: Iterable[Feature]) -> list[Estimate]:
+    """Of several kernels, in one pass over the features."""
+    groups = [_groups(kernel) for kernel in kernels]
+    for k, feature in enumerate(features):
+        for group in (group for each in groups for group in each):
+            group.include(k, feature)
+    nothing = Estimate.centred(0.0)
+    return [reduce(add, (group.total() for group in each), nothing).real for each in groups]
+
+
+def _groups(kernel: Expansion) -> list["_Group"]:
+    by_product: dict[Monomial, Expansion] = defaultdict(Expansion)
+    for monomial, coefficient in kernel.items():
+        products, sums = (
+            Monomial({base: power for base, power in monomial.items() if isinstance(base, kind)})
+            for kind in (Product, Sum)
+        )
+        by_product[products][sums] = coefficient
+    return [_Group(products, polynomial) for products, polynomial in by_product.items()]
+
+
+class _Group:
+    """A product over the features times a polynomial in sums, taken in a feature at a time."""
+
+    def __init__(self, products: Monomial, polynomial: Expansion) -> None:
+        self._functions = [
+            product_of(p.functions[k % len(p.functions)] ** power for p, power in products.items())
+            for k in range(max((len(p.functions) for p in products), default=1))
+        ]
+        self._sums: list[Sum] = polynomial.bases
+        self._terms = {tuple(m.get(s, 0) for s in self._sums): c for m, c in polynomial.items()}
+        below = (product(*(range(power + 1) for power in powers)) for powers in self._terms)
+        self.indices = sorted({index for indices in below for index in indices})
+        self._clean_sums: list[Any] = [s.offset for s in self._sums]
+        self._series: dict[Index, Estimate] = {}
+
+    def _below(self, index: Index) -> Iterator[tuple[Index, Index]]:
+        """The ways to split an index in two."""
+        return ((i, tuple(map(sub, index, i))) for i in self.indices if all(map(le, i, index)))
+
+    def include(self, k: int, feature: Feature) -> None:
+        """Multiply the series by that of feature k, whose coefficients are E f Δgⁱ / i!."""
+        changes = [feature.change(s.function) for s in self._sums]
+        functions = {self.indices[0]: self._functions[k % len(self._functions)]}
+        series = {index: feature.estimate(function) for index, function in functions.items()}
+        for index in self.indices[1:]:
+            place = next(place for place, power in enumerate(index) if power)
+            lower = tuple(power - (other == place) for other, power in enumerate(index))
+            functions[index] = functions[lower] * (changes[place] * (1 / index[place]))
+            found = feature.estimate(functions[index])
+            series[index] = Estimate.centred(found.drift, found.error)
+        if self._series:
+            series = {
+                index: reduce(add, (self._series[i] * series[j] for i, j in self._below(index)))
+                for index in self.indices
+            }
+        self._series = series
+        for place, s in enumerate(self._sums):
+            self._clean_sums[place] = self._clean_sums[place] + feature.value(s.function)
+
+    def total(self) -> Estimate:
+        """By the polynomial's Taylor expansion about the clean sums."""
+        terms = (
+            self._series[index].times(
+                coefficient
+                * float(prod(map(perm, powers, index)))
+                * prod(map(pow, self._clean_sums, rest))
+            )
+            for powers, coefficient in self._terms.items()
+            for index, rest in self._below(powers)
+        )
+        return reduce(add, terms)

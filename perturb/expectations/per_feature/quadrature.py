@@ -1,0 +1,164 @@
+"""The mean of any function of one feature's values in one or two rows, under Gaussian noise.
+
+The integral runs along the noise in the rows' difference, by Gauss–Legendre panels that meet at
+every kink. A function that is not of the difference alone also needs the rest of the noise, which
+a Gauss–Hermite rule averages. Rules grow until two agree, and their difference is the error.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy.special import roots_hermitenorm, roots_legendre
+
+from perturb._checks import Array
+from perturb.expectations.memory import tile_entries
+from perturb.expectations.per_feature.algebra import Form, Monomial, evaluate
+from perturb.expectations.per_feature.feature import Estimate
+
+_PANEL_NODES = (20, 30, 45, 68, 100, 160, 256, 512, 1024, 2048)
+_CROSS_NODES = (5, 10, 18, 32, 56, 100, 180)
+_REACH = 7  # standard deviations, and one more with each rule, so that a heavy tail shows
+_TOLERANCE = 1e-7  # at first. It is eased as rules grow, which bounds the cost of a rough function
+_MAX_ERROR = 0.01  # as a share of the function's size
+_ROUNDING = 8 * np.finfo(float).eps
+_MIN_SPREAD = 5e-5  # of the function's size: less leaves under seven digits of its drift
+_STRETCHES = 6
+
+
+@dataclass(frozen=True)
+class _Integrand:
+    """At each of some entries, every form is centre + along · z + across · w."""
+
+    monomial: Monomial
+    forms: list[Form]
+    table: Array  # (forms, 3, entries)
+    breaks: list[int]  # the forms at whose zeros panels meet
+
+    def __getitem__(self, entries: Array) -> "_Integrand":
+        return replace(self, table=self.table[..., entries])
+
+    def stretched(self, factors: Array) -> "_Integrand":
+        """The same under noise that is so many times as large."""
+        return replace(self, table=self.table * [np.ones_like(factors), factors, factors])
+
+    def __call__(self, z: Any, w: Any) -> Array:
+        """Its values, shape (entries, nodes of w, nodes of z)."""
+
+        def at(form: Form) -> Array:
+            centre, along, across = self.table[self.forms.index(form), ..., None, None]
+            return centre + across * w + along * z
+
+        return evaluate(self.monomial, at)
+
+    def size(self, clean: Array, spread: Array) -> Array:
+        """What its rounding is relative to: its value, and its slope times its arguments."""
+        noise = np.hypot(self.table[:, 1], self.table[:, 2])
+        ratios = np.abs(self.table[:, 0]) / np.where(noise > 0, noise, np.inf)
+        return np.abs(clean) + spread * (1 + ratios.max(axis=0))
+
+    def rule(self, clean: Array, nodes: int, cross: int, reach: float) -> tuple[Array, Array]:
+        """The mean change from `clean`, and the mean size of that change."""
+        (t, shares), (w, heights) = _legendre(nodes), _hermite(cross)
+        centre, along, across = np.moveaxis(self.table[self.breaks], (1, 0), (0, 2))[:, :, None]
+        zeros = -(centre + across * w[:, None]) / along
+        zeros = np.sort(np.where(np.abs(zeros) < reach, zeros, 0), axis=-1)
+        edges = np.pad(zeros, ((0, 0), (0, 0), (1, 1)), constant_values=(-reach, reach))
+        halves = np.diff(edges)[..., None] / 2
+        z = (edges[..., :-1, None] + halves * (t + 1)).reshape(len(clean), cross, -1)
+        weights = (halves * shares * heights[:, None, None]).reshape(z.shape) * np.exp(-z * z / 2)
+        changes = weights * (self(z, w[:, None]) - clean[:, None, None])
+        total = weights.sum(axis=(1, 2))
+        return changes.sum(axis=(1, 2)) / total, np.abs(changes).sum(axis=(1, 2)) / total
+
+    def cross_nodes(self) -> tuple[int, ...]:
+        """Those of each rule. They are exact if only a polynomial depends on w."""
+        crossed = {form for form, rows in zip(self.forms, self.table, strict=True) if rows[2].any()}
+        parts = [(b.kind, n) for b, n in self.monomial.items() if crossed.intersection(b.forms)]
+        if any(kind != "power" for kind, _ in parts):
+            return _CROSS_NODES
+        return (sum(power for _, power in parts) // 2 + 1,) * len(_PANEL_NODES)
+
+
+_legendre, _hermite = cache(roots_legendre), cache(roots_hermitenorm)
+
+
+def integrate(monomial: Monomial, at: Callable[[Form], Any], variances: list[Array]) -> Estimate:
+    """Of a product of factors, given their forms' clean values and the rows' variances."""
+    first, *rest = sorted(set().union(*(base.rows for base in monomial)))
+    A, B = variances[first], variances[rest[0]] if rest else 0.0
+    unit = np.sqrt(np.where(A + B > 0, A + B, 1))
+
+    def parts(form: Form) -> list[Any]:
+        a, b = form.weights[first], form.weights[rest[0]] if rest else 0.0
+        return [at(form), (a * A - b * B) / unit, (a + b) * np.sqrt(A) * np.sqrt(B) / unit]
+
+    rough = {f: None for base in monomial if base.kind != "power" for f in base.forms + base.kinks}
+    forms = list(rough | {form: None for base in monomial for form in base.forms})
+    table = np.array(np.broadcast_arrays(*(part for form in forms for part in parts(form))))
+    shape, table = table.shape[1:], table.reshape(len(forms), 3, -1)
+    integrand = _Integrand(monomial, forms, table, list(range(len(rough))))
+
+    with np.errstate(all="ignore"):
+        clean = integrand(0.0, 0.0).ravel()
+        drift, error = np.zeros_like(clean), np.zeros(len(clean))
+        noisy = np.flatnonzero(table[:, 1:].any(axis=(0, 1)))
+        drift[noisy], error[noisy], spread = _refine(integrand[noisy], clean[noisy])
+        if not (np.isfinite(clean).all() and np.isfinite(drift).all()):
+            raise ValueError(
+                "the kernel overflows or is undefined at values that the rows or their noise "
+                "reach: lower the noise, or use a kernel that is real and finite everywhere"
+            )
+        size = integrand[noisy].size(clean[noisy], spread)
+        if (error[noisy] > _MAX_ERROR * size.max(initial=0)).any():
+            raise ValueError(
+                f"a moment of the kernel cannot be found to {_MAX_ERROR:.0%}: it has a pole, or "
+                "oscillates or grows too fast, within the noise's reach. Lower the noise"
+            )
+        # A function that is flat at these rows has no drift to recover.
+        is_flat = (spread == 0) & table[:, 0, noisy].any(axis=0)
+        small = noisy[(spread < _MIN_SPREAD * size) & ~is_flat]
+        if small.size:
+            better = _small_noise_drift(integrand[small], clean[small])
+            # Within the direct value's error, it can do no harm.
+            drift[small] = np.where(
+                abs(better - drift[small]) <= error[small], better, drift[small]
+            )
+    return Estimate(*(part.reshape(shape) for part in (clean, clean + drift, drift, error)))
+
+
+def _refine(integrand: _Integrand, clean: Array) -> tuple[Array, Array, Array]:
+    """The drift, its error and the spread, from rules that grow for each entry until two agree."""
+    drift, (error, spread) = np.full_like(clean, np.inf), np.zeros((2, len(clean)))
+    active = np.arange(len(clean))
+    for level, (nodes, cross) in enumerate(
+        zip(_PANEL_NODES, integrand.cross_nodes(), strict=False)
+    ):
+        previous = drift[active]
+        step = tile_entries(nodes * cross * (len(integrand.breaks) + 1))
+        for part in np.split(active, range(step, len(active), step)) if active.size else ():
+            drift[part], spread[part] = integrand[part].rule(
+                clean[part], nodes, cross, _REACH + level
+            )
+        size = integrand[active].size(clean[active], spread[active])
+        change = np.abs(drift[active] - previous)
+        error[active] = change + _ROUNDING * size
+        # A variance takes this drift times the function's value, and must keep its own digits.
+        scale = spread[active] ** 2 / (np.abs(clean[active]) + spread[active])
+        tolerance = _TOLERANCE * (nodes / _PANEL_NODES[1]) ** 1.5 * np.nan_to_num(scale)
+        active = active[change > tolerance + _ROUNDING * size]
+    return drift, error, spread
+
+
+def _small_noise_drift(integrand: _Integrand, clean: Array) -> Array:
+    """A drift is proportional to a small variance, so it is found where it outgrows rounding."""
+    factors, probes = np.ones(len(clean)), np.array([-1.0, 1.0])
+    for _ in range(_STRETCHES):
+        stretched = integrand.stretched(factors)
+        spread = np.abs(stretched(probes, probes[:, None]) - clean[:, None, None]).mean(axis=(1, 2))
+        size = stretched.size(clean, spread)
+        # The spread grows with the noise or with its square, so the root never overshoots.
+        factors *= np.sqrt(np.fmax(_MIN_SPREAD * size / np.maximum(spread, _ROUNDING * size), 1))
+    return _refine(integrand.stretched(factors), clean)[0] / factors**2
