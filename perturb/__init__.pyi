@@ -22,6 +22,7 @@ from .moments.gram import GramMoments as GramMoments
 from .moments.gram import gram_moments as gram_moments
 from .moments.spectrum import GramSpectrum as GramSpectrum
 from .moments.spectrum import gram_spectrum as gram_spectrum
+from .moments.statistics import GramStatistic as GramStatistic
 from .moments.unbiased import unbiased_gram as unbiased_gram
 from .noise import BatchNoise as BatchNoise
 from .noise import Bias as Bias

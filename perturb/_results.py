@@ -14,7 +14,11 @@ class Tabular:
         """Return the result as a data frame."""
         raise NotImplementedError
 
+    def _shown(self) -> "pd.DataFrame":
+        """The part of the table that a notebook shows."""
+        return self.to_frame()
+
     def _repr_html_(self) -> str:
-        table = self.to_frame().to_html(index=False, max_rows=40, float_format="{:.4g}".format)
+        table = self._shown().to_html(index=False, max_rows=40, float_format="{:.4g}".format)
         # A repr's first line has the headline figures; any others repeat the table.
         return f"<p><code>{html.escape(repr(self).splitlines()[0])}</code></p>{table}"

@@ -38,5 +38,5 @@ if __name__ == "__main__":
     for labels, result in cases():
         frames.append(result.to_frame().assign(**labels))
         if labels == {"data": "wisconsin", "kernel": "RBF", "noise": 0.1}:
-            result.plot(new_axes(3.0)).figure.savefig(OUT / "spectrum.png")
+            result.plot(new_axes(3.0), bounds=True).figure.savefig(OUT / "spectrum.png")
     record("spectrum_tightness", tightness(pd.concat(frames, ignore_index=True)).to_dict("records"))

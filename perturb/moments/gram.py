@@ -13,12 +13,14 @@ from perturb._checks import Array, as_count, as_rows, columns_of
 from perturb._parallel import Seed, root_seed
 from perturb.expectations.base import Expectations
 from perturb.expectations.memory import require_room, within_floats
-from perturb.expectations.sampler import DRAWS, SEED
+from perturb.expectations.sampler import DRAWS, REPLICATES, SEED
 from perturb.kernels.base import Kernel, as_other_rows, expectations_of
 from perturb.moments.entries import Entries, entries_of
+from perturb.moments.hoeffding import column_covariances
+from perturb.moments.statistics import GramStatistic, Statistics
 from perturb.noise import NoiseLike, NoisyRows, noisy_rows
 
-_LARGEST_VALUE = 1e150  # its square, in a distance or an inner product, must be a float
+MAX_VALUE = 1e150  # its square, in a distance or an inner product, must be a float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,22 +90,42 @@ class GramMoments:
     def cross_product(self) -> Array:
         """Return E[K'ᵀK'] = Σ_i E[k(Y, x_i') k(x_i', Y)], shape (m, m), for a clean `Y`.
 
-        Sparse Gaussian processes call it Ψ₂. It is for the linear kernel, and for RBF kernels and
-        their finite sums, and is as accurate as `method` says.
+        Sparse Gaussian processes call it Ψ₂. It is as accurate as `method` says for linear,
+        polynomial and RBF kernels. Where no rule reaches it, the covariances in it are sampled,
+        with a warning that gives their standard error.
         """
         if self._others is self._rows or not self._entries.b.is_clean:
             raise ValueError("cross_product needs clean rows: give gram_moments Y and no Y_noise")
         require_room(len(self._others), len(self._others), matrices=4)
-        return within_floats(self._cross_product, "the cross product")
-
-    def _cross_product(self) -> Array:
-        total = self._entries.cross_product()
-        if total is None:
-            raise ValueError(
-                "cross_product needs a linear or RBF kernel: for this kernel, entry (j, l) is "
-                "(mean.T @ mean)[j, l] plus the sum over rows i of covariance(i, j, i, l)"
-            )
+        total, error = within_floats(self._cross_product, "the cross product")
+        self._warn_if_sampled("the cross product", "its largest standard error", error.max())
         return total
+
+    def _cross_product(self) -> tuple[Array, Array]:
+        """Its value and its standard errors. It is meanᵀ mean, plus each row's covariances."""
+        entries = self._entries
+        if (total := entries.cross_product()) is not None:
+            return total, np.zeros_like(total)
+        if self.method == "exact":
+            found = column_covariances(self._expectations, self._rows.marginal(), self._others.X)
+            if found is not None:
+                return self.mean.T @ self.mean + found, np.zeros_like(found)
+        total, squares = np.zeros((2, len(self._others), len(self._others)))
+        for number in range(REPLICATES):
+            deviations = (K - self.mean for K in entries.sampler.replicate(number))
+            part = sum(np.tensordot(F, F, ((0, 1), (0, 1))) for F in deviations)
+            total += part / entries.sampler.count
+            squares += (part / entries.sampler.count) ** 2
+        error = np.sqrt((REPLICATES * squares - total**2).clip(0) / (REPLICATES - 1))
+        return self.mean.T @ self.mean + total, error
+
+    def _warn_if_sampled(self, what: str, measure: str, error: float) -> None:
+        if error and self.method != "monte-carlo":
+            warnings.warn(
+                f"no rule reaches {what} for this kernel and noise, so it was sampled: {measure} "
+                f"is {error:.2g}",
+                stacklevel=3,
+            )
 
     def covariance(self, i: int, j: int, k: int, l: int) -> float:  # noqa: E741
         """Return Cov(K'[i, j], K'[k, l]). It is 0 unless the entries share a noisy row or a batch.
@@ -114,13 +136,45 @@ class GramMoments:
         first, second = self._entry(i, j, "ij"), self._entry(k, l, "kl")
         compute = partial(self._entries.covariance, first, second)
         value, error = within_floats(compute, "the covariance")
-        if error and self.method != "monte-carlo":
-            warnings.warn(
-                "no rule reaches this covariance for this kernel and noise, so it was sampled: "
-                f"its standard error is {error:.2g}",
-                stacklevel=2,
-            )
+        self._warn_if_sampled("this covariance", "its standard error", error)
         return value
+
+    @property
+    def _statistics(self) -> Statistics:
+        return Statistics(self._entries, partial(getattr, self))
+
+    def weighted_sum(self, W: ArrayLike) -> GramStatistic:
+        """Return the mean and standard deviation of Σ W[i, j] K'[i, j], for any `W` of K's shape.
+
+        It allows for every covariance between entries. That is exact for linear, polynomial and
+        RBF kernels under Gaussian noise and a bias, unless it would take more than about a minute.
+        Otherwise it is sampled. The result's `method` says which.
+        """
+        return self._statistics.weighted_sum(W)
+
+    def mmd(self, y: ArrayLike) -> GramStatistic:
+        """Return the same for the unbiased estimate of the squared maximum mean discrepancy.
+
+        `y`, of shape (n,), puts each row in one of two groups.
+        """
+        return self._statistics.mmd(y)
+
+    def hsic(self, y: ArrayLike) -> GramStatistic:
+        """Return the same for the Hilbert–Schmidt independence criterion, tr(K'HLH) / (n − 1)².
+
+        H centres, and L comes from `y`. For classes it is 1 within a class and 0 between, for a
+        numeric target it is yyᵀ, and an (n, n) array is L itself. Floats are a target, and so are
+        integers of which over half are distinct. Anything else is classes.
+        """
+        return self._statistics.hsic(y)
+
+    def cka(self, y: ArrayLike) -> GramStatistic:
+        """Return the same for the centred kernel alignment with `y`, which is read as in `hsic`.
+
+        It is a ratio, so its moments come from the delta method, an approximation. Where
+        `weighted_sum` would be sampled, the ratio itself is.
+        """
+        return self._statistics.cka(y)
 
     def _entry(self, row: int, column: int, names: str) -> tuple[int, int]:
         """Number an entry's two draws: X's rows first, and then Y's."""
@@ -160,10 +214,10 @@ def as_sides(
 
 
 def _squarable(rows: Array, name: str) -> Array:
-    if (largest := np.abs(rows).max()) > _LARGEST_VALUE:
+    if (largest := np.abs(rows).max()) > MAX_VALUE:
         raise ValueError(
             f"{name} has a value of size {largest:.3g}, whose square is too large for 64-bit "
-            f"floats: rescale {name} and its noise to under {_LARGEST_VALUE:g}"
+            f"floats: rescale {name} and its noise to under {MAX_VALUE:g}"
         )
     return rows
 

@@ -13,14 +13,14 @@ Every term of that is small under small noise, so there is no cancellation.
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.polynomial import Polynomial
 
 from perturb._checks import Array
 from perturb.expectations.base import Expectations
-from perturb.expectations.memory import TILE, tiles
+from perturb.expectations.memory import fill, tile_entries, tiles
 from perturb.expectations.polynomial import PolynomialExpectations
 from perturb.moments.bilinear import (
     Series,
@@ -39,14 +39,14 @@ from perturb.noise import NoisyRows
 MAX_WORK = 5e9
 _COMMON_SIZE = 4  # what a polynomial's pair costs where matrix products sum over the features
 
-_Tilt: TypeAlias = tuple[dict[int, Array], dict[int, Array]]  # the series of t and of G
 
-
-def shared_covariances(kernel: Expectations, a: NoisyRows, b: NoisyRows, V: Array) -> Array | None:
+def shared_covariances(
+    kernel: Expectations, a: NoisyRows, b: NoisyRows, V: Array, *, calls: int = 1
+) -> Array | None:
     """Σ_{j ≠ l} V_ij V_il Cov[k(a_i, b_j), k(a_i, b_l)] for each row i, under Gaussian noise.
 
     If `b` is `a`, entry (i, i) holds one draw twice. The result is None for a kernel that is
-    neither a polynomial nor a sum of RBFs, and where the work would pass `MAX_WORK`.
+    neither a polynomial nor a sum of RBFs, and where so many `calls` would pass `MAX_WORK`.
     """
     terms = simple_terms(kernel)
     if terms is None:
@@ -62,14 +62,13 @@ def shared_covariances(kernel: Expectations, a: NoisyRows, b: NoisyRows, V: Arra
         V = V - np.diag(V.diagonal())  # those entries are constant
     if len(gaussians) == 1 and a.is_common and b.is_common:
         return _common_rbf(a, b, V * gaussians[0][0], gaussians[0][1])
-    correlated = a.is_correlated or b.is_correlated
-    size = a.X.shape[1] ** (2 if correlated else 1)
+    size = a.X.shape[1] ** (2 if a.is_correlated or b.is_correlated else 1)
     if gaussians:
         rule, cost = partial(_rbf, gaussians), size * len(gaussians) ** 2
     else:
         size = min(size, _COMMON_SIZE) if b.is_common else size
-        rule, cost = partial(_polynomial, polynomial), size * max(degree, degree**4 / 27)
-    if cost * np.square(np.count_nonzero(V, axis=1), dtype=float).sum() > MAX_WORK:
+        rule, cost = partial(_polynomial, _derivatives(polynomial)), size * _polynomial_cost(degree)
+    if calls * cost * np.square(np.count_nonzero(V, axis=1), dtype=float).sum() > MAX_WORK:
         return None
     totals = np.zeros(len(a))
     for i, weights in enumerate(V):
@@ -77,7 +76,7 @@ def shared_covariances(kernel: Expectations, a: NoisyRows, b: NoisyRows, V: Arra
         if len(others) > 1 and not a[[i]].is_clean:
             own = weights[i] if a is b else 0.0
             apart = weights[others] * ((others != i) | (a is not b))
-            totals[i] = rule(_Row(a[[i]], b[others], apart, own, correlated, size))
+            totals[i] = rule(_Row(a[[i]], b[others], apart, own, size))
     return totals
 
 
@@ -88,20 +87,22 @@ class _Row(NamedTuple):
     others: NoisyRows
     weights: Array  # of its entries with the `others`
     own_weight: float  # of its entry with itself
-    correlated: bool
     size: int  # the numbers that a working array holds for each pair of entries
 
     def sum_over_pairs(self, covariances: Callable[[slice, slice], Array], count: int) -> float:
         """The sum off the diagonal of a symmetric matrix with `count` rows, a tile at a time."""
         total = 0.0
-        for e, f in tiles(count, count, TILE // self.size + 1, upper=True):
+        for e, f in tiles(count, count, tile_entries(self.size), upper=True):
             block = covariances(e, f)
             total += 2 * (np.triu(block, 1) if e == f else block).sum()
         return total
 
 
-def _root(row: NoisyRows, correlated: bool) -> Array:
-    return row.root[:, None] if correlated else np.sqrt(row.var)[..., None, None]
+def _in_blocks(a: NoisyRows, b: NoisyRows) -> tuple[Array, ...]:
+    """The rows and covariances of both sides, and the root R of the first side's."""
+    correlated = a.is_correlated or b.is_correlated
+    root = a.root[:, None] if correlated else np.sqrt(a.var)[..., None, None]
+    return *in_blocks(a, correlated=correlated), *in_blocks(b, correlated=correlated), root
 
 
 def _linear(a: NoisyRows, b: NoisyRows, V: Array) -> Array:
@@ -119,15 +120,13 @@ def _rbf_precision(spread: Array, rates: float | Array) -> tuple[Array, Array]:
 
 
 def _rbf(gaussians: list[tuple[float, float | Array]], entries: _Row) -> float:
-    row, others, weights, _, correlated, _ = entries
-    (x, A), (y, B) = (in_blocks(rows, correlated=correlated) for rows in (row, others))
-    R, parts = _root(row, correlated), []
+    (x, A, y, B, R), parts = _in_blocks(entries.row, entries.others), []
     for weight, rates in gaussians:
         T, constant = _rbf_precision(np.broadcast_to(A + B, (len(y), *B.shape[1:])), rates)
         pull = product(T, y - x)
         log_mean = constant - ((y - x) * pull).sum(axis=(1, 2, 3)) / 2
         tilt = product(R.mT, pull), -product(R.mT, product(T, R))
-        parts.append((*tilt, log_mean, weight * weights, np.arange(len(y))))
+        parts.append((*tilt, log_mean, weight * entries.weights, np.arange(len(y))))
     t, G, log_mean, weights, entry = map(np.concatenate, zip(*parts, strict=True))
 
     def covariances(e: slice, f: slice) -> Array:
@@ -146,11 +145,10 @@ def _common_rbf(a: NoisyRows, b: NoisyRows, V: Array, rates: float | Array) -> A
     The log ratio is then α_ij + α_il − ½ |t_ij − t_il|², in the metric (I − G²)⁻¹, and the last
     term does not depend on i.
     """
-    correlated = a.is_correlated or b.is_correlated
-    (x, A), (y, B) = (in_blocks(rows, correlated=correlated) for rows in (a, b))
+    x, A, y, B, R = _in_blocks(a, b)
     T, constant = _rbf_precision(A + B, rates)
-    pull = product(_root(a, correlated).mT, T)  # t = pull (y − x)
-    G = -product(pull, _root(a, correlated))
+    pull = product(R.mT, T)  # t = pull (y − x)
+    G = -product(pull, R)
     (own, _), (shared, logarithm) = resolvent(G), resolvent(product(G, G))
 
     def halved_squares(left: Array, metric: Array) -> Array:
@@ -166,51 +164,80 @@ def _common_rbf(a: NoisyRows, b: NoisyRows, V: Array, rates: float | Array) -> A
     return every_pair - np.vecdot(excess, both)
 
 
-def _polynomial(polynomial: Polynomial, entries: _Row) -> float:
-    """Cov[f(p), f(q)] = Σ E f⁽ʳ⁾(p) E f⁽ˢ⁾(q) c_rs, where c is the series of the ratio, less 1."""
-    row, others, weights, own_weight, correlated, _ = entries
-    (x, _), (y, B) = (in_blocks(rows, correlated=correlated) for rows in (row, others))
-    R, degree = _root(row, correlated), polynomial.degree()
-    orders = range(1, degree + 1)
-    derivatives = [PolynomialExpectations(polynomial.deriv(r).coef) for r in orders]
-    slopes = [weights * f.pairs(row, others).mean[0] for f in derivatives]
-    # Given the row, exp(θ x·y') averages to exp(θ x·y + ½ θ² xᵀBx).
-    t = {1: product(R.mT, y), 2: product(product(R.mT, B), x)}
-    tilts = _tilt_series(t, {2: product(R.mT, product(B, R))}, degree)
+class _PolynomialEntries(NamedTuple):
+    """Some entries f(q) that hold one row, by the order r of a series in θ."""
 
-    def covariances(first: _Tilt, first_slopes: list[Array], e: slice, f: slice) -> Array:
-        series = log_mgf_series(*_placed(first, e, 0), *_placed(tilts, f, 1), degree)
-        terms = _expm1_series(series, degree).items()
-        parts = (first_slopes[r - 1][e, None] * c * slopes[s - 1][f] for (r, s), c in terms)
-        return reduce(np.add, parts)
+    t: dict[int, Array]  # of exp(θ q)
+    G: dict[int, Array]
+    slopes: dict[int, Array]  # E f⁽ʳ⁾(q), times the entry's weight
 
-    total = entries.sum_over_pairs(partial(covariances, tilts, slopes), len(y))
-    if own_weight:  # exp(θ x·x)
-        diagonal = _tilt_series({1: 2 * product(R.mT, x)}, {1: 2 * product(R.mT, R)}, degree)
-        own_slopes = [own_weight * f.diagonal(row).mean for f in derivatives]
-        total += 2 * covariances(diagonal, own_slopes, slice(None), slice(None)).sum()
+    @classmethod
+    def of(cls, b: dict[int, Array], step: int, B: Array, slopes: list[Array]) -> Self:
+        """From the series of b, and the one term θ^step B, by t = Σ Bᵏb and G = Σ Bᵏ⁺¹."""
+        t, G = dict(b), {step: B}
+        for series in (t, G):
+            for r in range(1, len(slopes) - step + 1):
+                if r in series:
+                    series[r + step] = product(B, series[r])
+        return cls(t, G, dict(enumerate(slopes, 1)))
+
+    def along(self, axis: int, index: slice) -> list[Series]:
+        """The three along one axis of a tile, as series in that axis's own variable."""
+
+        def place(term: Array) -> Array:
+            return np.expand_dims(term[index] if len(term) > 1 else term, 1 - axis)
+
+        return [{(0, r) if axis else (r, 0): place(term) for r, term in s.items()} for s in self]
+
+    def covariances(self, other: Self, e: slice, f: slice) -> Array:
+        """Cov[f(p), f(q)] = Σ E f⁽ʳ⁾(p) E f⁽ˢ⁾(q) c_rs, where 1 + c is the series of the ratio."""
+        (t, G, left), (u, H, right), order = self.along(0, e), other.along(1, f), len(self.slopes)
+        ratio = _expm1_series(log_mgf_series(t, G, u, H, order), order)
+        return reduce(np.add, (left[r, 0] * c * right[0, s] for (r, s), c in ratio.items()))
+
+
+def _derivatives(polynomial: Polynomial) -> list[Expectations]:
+    orders = range(1, polynomial.degree() + 1)
+    return [PolynomialExpectations(polynomial.deriv(r).coef) for r in orders]
+
+
+def _polynomial_entries(derivatives: list[Expectations], entries: _Row) -> _PolynomialEntries:
+    """Given the row x, exp(θ x·y') averages to exp(θ x·y + ½ θ² xᵀΣx)."""
+    x, _, y, B, R = _in_blocks(entries.row, entries.others)
+    slopes = [entries.weights * f.pairs(entries.row, entries.others).mean[0] for f in derivatives]
+    b = {1: product(R.mT, y), 2: product(product(R.mT, B), x)}
+    return _PolynomialEntries.of(b, 2, product(R.mT, product(B, R)), slopes)
+
+
+def _polynomial(derivatives: list[Expectations], entries: _Row) -> float:
+    found = _polynomial_entries(derivatives, entries)
+    total = entries.sum_over_pairs(partial(found.covariances, found), len(entries.others))
+    if entries.own_weight:  # exp(θ x·x)
+        x, *_, R = _in_blocks(entries.row, entries.others)
+        slopes = [entries.own_weight * f.diagonal(entries.row).mean for f in derivatives]
+        own = _PolynomialEntries.of({1: 2 * product(R.mT, x)}, 1, 2 * product(R.mT, R), slopes)
+        total += 2 * own.covariances(found, slice(None), slice(None)).sum()
     return total
 
 
-def _tilt_series(b: dict[int, Array], B: dict[int, Array], order: int) -> _Tilt:
-    """The series in θ of t = Σ Bᵏb and G = Σ Bᵏ⁺¹, where B has a single term."""
-    ((step, matrix),) = B.items()
-    t, G = dict(b), dict(B)
-    for series in (t, G):
-        for r in range(1, order - step + 1):
-            if r in series:
-                series[r + step] = product(matrix, series[r])
-    return t, G
+def column_covariances(kernel: Expectations, a: NoisyRows, Y: Array) -> Array | None:
+    """Σ_i Cov[k(a_i, y_j), k(a_i, y_l)], shape (m, m), for a polynomial within `MAX_WORK`."""
+    terms, m = simple_terms(kernel), len(Y)
+    if terms is None or terms.gaussians:
+        return None
+    derivatives, total = _derivatives(terms.polynomial), np.zeros((m, m))
+    if len(a) * m**2 * _COMMON_SIZE * _polynomial_cost(len(derivatives)) > MAX_WORK:
+        return None
+    for i in range(len(a) if derivatives else 0):
+        entries = _Row(a[[i]], NoisyRows.clean(Y), np.ones(m), 0.0, _COMMON_SIZE)
+        found = _polynomial_entries(derivatives, entries)
+        total += fill(partial(found.covariances, found), Y, Y, entries.size)
+    return total
 
 
-def _placed(tilt: _Tilt, index: slice, axis: int) -> tuple[Series, Series]:
-    """Some entries' t and G along one axis of a tile, as series in that axis's variable."""
-
-    def place(term: Array) -> Array:
-        return np.expand_dims(term[index] if len(term) > 1 else term, 1 - axis)
-
-    t, G = ({(0, r) if axis else (r, 0): place(term) for r, term in s.items()} for s in tilt)
-    return t, G
+def _polynomial_cost(degree: int) -> float:
+    """The products of two series in two variables take over from a degree of about 3."""
+    return max(degree, degree**4 / 27)
 
 
 def _expm1_series(series: Series, order: int) -> Series:

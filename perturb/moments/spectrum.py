@@ -1,7 +1,7 @@
 """How far noise moves a Gram matrix's eigenvalues, leading eigenspace and alignment."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,18 +16,20 @@ from perturb._results import Tabular
 from perturb.expectations.base import Expectations
 from perturb.expectations.memory import require_room
 from perturb.kernels.base import Kernel, expectations_of
+from perturb.moments.fluctuation import fluctuation_of
 from perturb.moments.gram import GramMoments, as_sides
+from perturb.moments.statistics import centred
 from perturb.noise import NoiseLike, NoisyRows
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
+_COLUMNS = "clean", "bound", "estimate", "shift", "measured", "stderr"
 _NEIGHBOURS = 50  # eigenvalues below the leading ones that keep their own gap; the rest share one
-_LARGEST_ENTRY = 1e70  # the standard error of a mean square takes fourth powers
+MAX_ENTRY = 1e70  # the standard error of a mean square takes fourth powers
 _BATCH = 25  # draws in one task
 _LANCZOS_ROWS = 300  # from here on, a few eigenvectors are cheaper than a dense decomposition
-_STEP = 0.1  # in standard deviations, the scale on which the noise has smoothed the mean
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +45,8 @@ class GramSpectrum(Tabular):
         The value without noise.
     bound : array
         Never less than the true change: Weyl's, Davis and Kahan's and Dunkl and Williams's
-        inequalities, applied to the moments.
+        inequalities, applied to the moments. They are loose, so only `to_frame()` and
+        ``plot(bounds=True)`` show them.
     estimate : array
         From perturbation theory about the expected matrix. It can fall on either side.
     shift : array
@@ -62,19 +65,23 @@ class GramSpectrum(Tabular):
     measured: Array
     stderr: Array
     draws: int
+    _components: int
 
     def to_frame(self) -> "pd.DataFrame":
         """Return one line for each quantity, with the arrays above as its columns."""
         import pandas as pd
 
-        return pd.DataFrame({name: value for name, value in vars(self).items() if name != "draws"})
+        return pd.DataFrame({name: getattr(self, name) for name in ("quantity", *_COLUMNS)})
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Plot the bounds and estimates beside Monte Carlo."""
-        return draw(plot_spectrum, ax, self.to_frame())
+    def _shown(self) -> "pd.DataFrame":
+        return self.to_frame().drop(columns="bound")
+
+    def plot(self, ax: "Axes | None" = None, *, bounds: bool = False) -> "Axes":
+        """Plot the estimates beside Monte Carlo and, with `bounds`, the bounds too."""
+        return draw(_plot, ax, self, bounds)
 
     def __repr__(self) -> str:
-        table = self.to_frame().to_string(index=False, float_format="{:.4g}".format)
+        table = self._shown().to_string(index=False, float_format="{:.4g}".format)
         return f"GramSpectrum: root mean square changes, measured on {self.draws} draws\n{table}"
 
 
@@ -85,6 +92,7 @@ def gram_spectrum(
     *,
     y: ArrayLike | None = None,
     components: int = 3,
+    centre: bool = False,
     draws: int = 100,
     rng: Seed = None,
     n_jobs: int | None = None,
@@ -104,6 +112,9 @@ def gram_spectrum(
         and −1/(c − 1) between classes.
     components : int
         How many of the largest eigenvalues to follow. Their vectors span the leading eigenspace.
+    centre : bool
+        Whether to centre each matrix in feature space, as kernel PCA does: K becomes HKH, with
+        H = I − 11ᵀ/n. So does T, which gives the centred alignment.
     draws : int
         Monte Carlo draws. With 0, only the moments are used.
     rng : int or Generator, optional
@@ -118,32 +129,37 @@ def gram_spectrum(
     expectations = expectations_of(kernel)
     rows = as_sides(X, noise)[0].require_gaussian("noise")
     n, p = len(rows), as_count(components, "components")
-    if p >= n:
-        raise ValueError(f"components must be less than the number of rows, {n}, not {p}")
+    if not isinstance(centre, bool | np.bool_):
+        raise TypeError(f"centre must be True or False, not {centre!r}")
+    if p >= n - centre:
+        rank = f"the number of rows less one, {n - 1}" if centre else f"the number of rows, {n}"
+        raise ValueError(f"components must be less than {rank}, not {p}")
     if as_count(draws, "draws", least=0) == 1:
         raise ValueError("draws must be 0, or at least 2 for a standard error")
     seed = root_seed(rng)
     require_room(n, n, matrices=14)
     classes = None if y is None else _as_classes(y, n)
     moments = GramMoments(expectations.method(rows, rows), expectations, rows, rows)
-    if not moments.clean.any():
+    space = _Space(n, bool(centre), classes)
+    gram = space.view(moments.clean)
+    if not gram.any():
         raise ValueError("the Gram matrix of X is zero, so it has no spectrum to move: check X")
-    if (largest := max(np.abs(moments.mean).max(), moments.variance.max() ** 0.5)) > _LARGEST_ENTRY:
+    if (largest := max(np.abs(moments.mean).max(), moments.variance.max() ** 0.5)) > MAX_ENTRY:
         raise ValueError(
             f"the Gram matrix reaches {largest:.3g}, so the variance of its spectrum is too large "
             "for 64-bit floats: rescale X and its noise, or lower the kernel's gamma or degree"
         )
 
-    values, vectors = _leading(moments.clean, p + 1)
-    basis, target = vectors[:, :p], _target(classes, n)
-    clean = np.r_[values[:p], 0, _alignment(moments.clean, target)]
-    bound = _bounds(moments, values, clean[-1])
-    expected, spread = _estimates(expectations, rows, moments, basis, target)
+    values, vectors = space.leading(gram, p + 1)
+    basis = vectors[:, :p]
+    clean = np.r_[values[:p], 0, _alignment(gram, space.target())]
+    bound = _bounds(gram, space.view(moments.drift), moments.variance, values, clean[-1])
+    expected, spread = _estimates(expectations, rows, moments, basis, space)
     shift = expected - clean
     estimate = np.hypot(shift, spread)
     estimate[p] = min(estimate[p], 1)
 
-    tasks = [(expectations, rows, basis, classes, seed, k, draws) for k in range(0, draws, _BATCH)]
+    tasks = [(expectations, rows, basis, space, seed, k, draws) for k in range(0, draws, _BATCH)]
     measured = stderr = np.full_like(clean, np.nan)
     if draws:
         squares = (np.vstack(run_tasks(_sample, tasks, n_jobs=n_jobs)) - clean) ** 2
@@ -152,15 +168,9 @@ def gram_spectrum(
 
     names = (*(f"eigenvalue {k + 1}" for k in range(p)), "eigenspace", "alignment")
     kept = slice(-1 if y is None else None)
+    columns = (values[kept] for values in (clean, bound, estimate, shift, measured, stderr))
     return GramSpectrum(
-        names[kept],
-        clean[kept],
-        bound[kept],
-        estimate[kept],
-        shift[kept],
-        measured[kept],
-        stderr[kept],
-        draws,
+        names[kept], **dict(zip(_COLUMNS, columns, strict=True)), draws=draws, _components=p
     )
 
 
@@ -171,23 +181,36 @@ def _as_classes(y: ArrayLike, n: int) -> Array:
     return classes
 
 
-def _target(classes: Array | None, n: int) -> Array:
-    """The ideal Gram matrix, of norm 1. Without labels it is 0, and so is every alignment."""
-    if classes is None:
-        return np.zeros((n, n))
-    target = np.where(classes[:, None] == classes, 1.0, -1 / classes.max())
-    return target / norm(target)
+@dataclass(frozen=True, eq=False)
+class _Space:
+    """Where the eigenvectors lie: among all vectors, or those that sum to 0 if `is_centred`."""
+
+    n: int
+    is_centred: bool
+    classes: Array | None
+
+    def view(self, matrix: Array) -> Array:
+        return centred(matrix) if self.is_centred else matrix
+
+    def target(self) -> Array:
+        """The ideal Gram matrix, of norm 1. Without labels it is 0, and so is every alignment."""
+        if self.classes is None:
+            return np.zeros((self.n, self.n))
+        is_same = self.classes[:, None] == self.classes
+        target = self.view(np.where(is_same, 1.0, -1 / self.classes.max()))
+        return target / norm(target)
+
+    def leading(self, matrix: Array, count: int) -> tuple[Array, Array]:
+        """The largest eigenvalues of a `view`, in falling order, and their vectors."""
+        if self.is_centred:  # the constant vector goes to the bottom, to be left out
+            matrix, count = matrix - 2 * norm(matrix.ravel()) / self.n, min(count, self.n - 1)
+        # Asked for a subset, LAPACK can return too few when eigenvalues coincide.
+        values, vectors = eigh(matrix, driver="evd")
+        return values[::-1][:count], vectors[:, ::-1][:, :count].copy()
 
 
 def _alignment(matrix: Array, target: Array) -> float:
     return float(np.vdot(matrix, target) / norm(matrix.ravel()))
-
-
-def _leading(matrix: Array, count: int) -> tuple[Array, Array]:
-    """The largest eigenvalues, in falling order, and their vectors."""
-    # Asked for a subset, LAPACK can return too few when eigenvalues coincide.
-    values, vectors = eigh(matrix, driver="evd")
-    return values[::-1][:count], vectors[:, ::-1][:, :count].copy()
 
 
 def _sine(basis: Array, other: Array) -> float:
@@ -199,52 +222,57 @@ def _sample(
     expectations: Expectations,
     rows: NoisyRows,
     basis: Array,
-    classes: Array | None,
+    space: _Space,
     seed: int,
     first: int,
     draws: int,
 ) -> Array:
     """The quantities in a batch of draws."""
     n, p = basis.shape
-    target = _target(classes, n)
+    target = space.target()
     samples = []
     for number in range(first, min(first + _BATCH, draws)):
         rng = stream(seed, number)
         noisy = rows.sample(rng)
-        matrix = expectations.value(noisy, noisy)
+        matrix = space.view(expectations.value(noisy, noisy))
         if n >= max(_LANCZOS_ROWS, 30 * p):
             values, vectors = eigsh(matrix, p, which="LA", v0=rng.standard_normal(n), tol=1e-12)
         else:
-            values, vectors = _leading(matrix, p)
+            values, vectors = space.leading(matrix, p)
         samples.append([*np.sort(values)[::-1], _sine(basis, vectors), _alignment(matrix, target)])
     return np.array(samples)
 
 
-def _bounds(moments: GramMoments, values: Array, alignment: float) -> Array:
+def _bounds(clean: Array, drift: Array, variance: Array, values: Array, alignment: float) -> Array:
     p = len(values) - 1
-    fluctuation = moments.variance.sum() ** 0.5
-    frobenius = np.hypot(norm(moments.drift.ravel()), fluctuation)
-    spectral = min(np.abs(eigvalsh(moments.drift)).max() + fluctuation, frobenius)
+    fluctuation = variance.sum() ** 0.5  # centring is a projection, so it can only lower this
+    frobenius = np.hypot(norm(drift.ravel()), fluctuation)
+    spectral = min(np.abs(eigvalsh(drift)).max() + fluctuation, frobenius)
     push, gap = 2 * min(spectral, frobenius / p**0.5), values[p - 1] - values[p]
-    turn = min(2 * frobenius / norm(moments.clean.ravel()), 1 + abs(alignment))
+    turn = min(2 * frobenius / norm(clean.ravel()), 1 + abs(alignment))
     return np.r_[np.full(p, spectral), push / gap if push < gap else 1, turn]
 
 
 def _estimates(
-    expectations: Expectations, rows: NoisyRows, moments: GramMoments, basis: Array, target: Array
+    expectations: Expectations, rows: NoisyRows, moments: GramMoments, basis: Array, space: _Space
 ) -> tuple[Array, Array]:
     """Each quantity's estimated mean, and its spread about that."""
-    (n, p), mean = basis.shape, moments.mean
-    values, vectors = _leading(mean, p + _NEIGHBOURS)
-    size = np.hypot(norm(mean.ravel()), moments.variance.sum() ** 0.5)
+    (n, p), mean, target = basis.shape, space.view(moments.mean), space.target()
+    values, vectors = space.leading(mean, p + _NEIGHBOURS)
+    fluctuation = partial(fluctuation_of, expectations, rows, moments.mean, moments.variance)
+    squares, lost = moments.variance.sum(), np.zeros(p)
+    if space.is_centred:  # what F does along the constant vector is projected away
+        along = fluctuation(np.c_[np.full(n, n**-0.5), vectors[:, :p]], 1, target)
+        squares = max(squares - 2 * along.totals[0] + along.couplings[0, 0], 0)
+        lost = along.couplings[1:, 0]
+    size = np.hypot(norm(mean.ravel()), squares**0.5)
     alignment = np.vdot(mean, target) / size
-    gradient = (target - alignment * mean / size) / size
-    noise = fluctuation_of(expectations, rows, mean, moments.variance, vectors, p, gradient)
+    noise = fluctuation(vectors, p, (target - alignment * mean / size) / size)
 
-    couplings = noise.couplings
-    if len(values) < n:
-        couplings = np.vstack([couplings, (noise.totals - couplings.sum(axis=0)).clip(0)])
-        values = np.r_[values, (np.trace(mean) - values.sum()) / (n - len(values))]
+    couplings, left_out = noise.couplings, n - space.is_centred - len(values)
+    if left_out:
+        couplings = np.vstack([couplings, (noise.totals - lost - couplings.sum(axis=0)).clip(0)])
+        values = np.r_[values, (np.trace(mean) - values.sum()) / left_out]
     pushes, leaks = np.transpose([_repulsion(values, couplings[:, k], k, p) for k in range(p)])
 
     expected = np.r_[values[:p] + pushes, _sine(basis, vectors[:, :p]), alignment]
@@ -269,91 +297,22 @@ def _repulsion(values: Array, couplings: Array, k: int, p: int) -> tuple[float, 
     return lift - drop.sum(), odds / (1 + odds)
 
 
-@dataclass(frozen=True)
-class Fluctuation:
-    """Variances for orthonormal vectors u_l, the first p of them leading, and a matrix W."""
-
-    couplings: Array  # Var(u_lᵀ F u_k), shape (vectors, p)
-    totals: Array  # E |F u_k|², shape (p,)
-    overlap: float  # Var <W, F>
-
-
-def fluctuation_of(
-    expectations: Expectations,
-    rows: NoisyRows,
-    mean: Array,
-    variance: Array,
-    vectors: Array,
-    p: int,
-    weights: Array,
-) -> Fluctuation:
-    """Estimate how F couples the columns of `vectors`, and how it overlaps symmetric `weights`.
-
-    Write row i's noise as Σ_a z_ia r_ia with z standard normal. The fluctuation F = K' − E K' is
-    expanded in Hermite polynomials of z, which needs none of its n⁴ covariances. The coefficients
-    of z_ia and (z_ia² − 1)/√2 are derivatives of the mean along r_ia, and carry the correlation of
-    entries that share a row. Whatever variance they leave is treated as independent between
-    entries, which makes the results estimates.
-    """
-    leading = vectors[:, :p]
-    couplings, totals, overlap = np.zeros((vectors.shape[1], p)), np.zeros(p), 0.0
-    explained = np.zeros_like(variance)
-    for G in _coefficients(expectations, rows, mean):
-        pushed = G @ vectors
-        ahead = pushed[:, :p]
-        couplings += (vectors**2).T @ ahead**2 + (pushed**2).T @ leading**2
-        couplings += 2 * (vectors * pushed).T @ (leading * ahead)
-        overlap += 4 * np.square(np.einsum("ij,ij->i", weights, G)).sum()
-        totals += (ahead**2).sum(axis=0) + 2 * G.diagonal() @ (ahead * leading)
-        totals += np.einsum("ij,ij->i", G, G) @ leading**2
-        explained += G**2
-
-    explained += explained.T + np.diag(2 * explained.diagonal())
-    rest = (variance - explained).clip(0)
-    totals += rest.sum(axis=0) @ leading**2
-    np.fill_diagonal(rest, rest.diagonal() / 2)  # the sums below count each entry with its mirror
-    couplings += (vectors**2).T @ rest @ leading**2
-    for k, vector in enumerate(leading.T):
-        products = vectors * vector[:, None]
-        couplings[:, k] += np.einsum("il,il->l", products, rest @ products)
-    return Fluctuation(couplings.clip(0), totals, overlap + 2 * float(np.vdot(weights**2, rest)))
-
-
-def _coefficients(expectations: Expectations, rows: NoisyRows, mean: Array) -> Iterator[Array]:
-    """Matrices G such that F holds Σ_i ξ_i (e_i G_iᵀ + G_i e_iᵀ), the ξ uncorrelated and unit."""
-    if not expectations.has_means(rows):  # a difference of sampled means needs the same draws
-        mean = expectations.pairs(rows, rows).mean
-        np.fill_diagonal(mean, expectations.diagonal(rows).mean)
-    for axis in np.eye(rows.X.shape[1]):
-        step = _STEP * rows.colour(np.broadcast_to(axis, rows.X.shape))
-        if not step.any():
-            continue
-        changes = []
-        for sign in (1, -1):
-            moved = rows.around(rows.X + sign * step)
-            change = expectations.pairs(moved, rows).mean - mean
-            np.fill_diagonal(change, (expectations.diagonal(moved).mean - mean.diagonal()) / 2)
-            changes.append(change)
-        yield (changes[0] - changes[1]) / (2 * _STEP)
-        yield (changes[0] + changes[1]) / (2**0.5 * _STEP**2)
-
-
-def plot_spectrum(ax: "Axes", frame: "pd.DataFrame") -> None:
-    """Draw the table of `gram_spectrum`, with eigenvalues as shares of the largest clean one."""
-    eigenvalue = frame["quantity"].str.startswith("eigenvalue")
-    unit = np.where(eigenvalue, frame["clean"][eigenvalue].abs().max() or 1.0, 1.0)
-    bound, estimate, measured, stderr = (
-        frame[column].astype(float) / unit for column in ("bound", "estimate", "measured", "stderr")
-    )
-    places = np.arange(len(frame))
-    ax.plot(bound, places, "<", color=VERMILION, label="bound")
+def _plot(ax: "Axes", spectrum: GramSpectrum, bounds: bool) -> None:
+    """Eigenvalues are shown as shares of the largest clean one."""
+    places, p = np.arange(len(spectrum.quantity)), spectrum._components
+    unit = np.where(places < p, np.abs(spectrum.clean[:p]).max() or 1.0, 1.0)
+    if bounds:
+        ax.plot(spectrum.bound / unit, places, "<", color=VERMILION, label="bound")
+    estimate = spectrum.estimate / unit
     ax.plot(estimate, places, "o", color=BLUE, fillstyle="none", markersize=9, label="estimate")
-    if measured.notna().any():
-        label = "Monte Carlo, ±2 standard errors"
-        ax.errorbar(measured, places, xerr=2 * stderr, fmt=".", color=GREY, label=label)
-    if (bound > 0).all():
+    if spectrum.draws:
+        label, reach = "Monte Carlo, ±2 standard errors", 2 * spectrum.stderr / unit
+        ax.errorbar(spectrum.measured / unit, places, xerr=reach, fmt=".", color=GREY, label=label)
+    if bounds and spectrum.bound.all():
         ax.set_xscale("log")
-    ax.set_yticks(places, frame["quantity"])
-    ax.set_ylim(len(frame) - 0.5, -0.5)
+    else:
+        ax.set_xlim(left=0)
+    ax.set_yticks(places, spectrum.quantity)
+    ax.set_ylim(len(places) - 0.5, -0.5)
     ax.set_xlabel("Root mean square change (eigenvalues: as a share of the largest)")
     ax.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))

@@ -1,10 +1,4 @@
-"""Noisy Gram entries drawn from the kernel's own values, and how far claims lie from them.
-
-A plain z-test fails right formulas: a sample that happens to lack its rare large draws has a
-moment that is too small and a standard error that is too small. A sample of N lacks an event of
-chance z²/2N as often as a normal value passes z. So each tolerance is z standard errors plus the
-weight of that many missing draws, and a moment whose tolerance rivals its size is untestable.
-"""
+"""Draws of a noisy Gram matrix from the kernel's own values, summarised a tile at a time."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -15,7 +9,6 @@ from operator import add, mul
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtri
 
 from perturb._checks import Array
 from perturb._parallel import stream
@@ -28,19 +21,13 @@ _PILOT_DRAWS = 15
 _CROSSED_DRAWS, _CROSSED_STEP = 3000, 100
 _LONE_ROWS = 10**6  # noisy rows drawn for a second look at an entry whose other side is clean
 _FUNCTION_CALLS = 50_000  # in place of that, for a user's function that draws the whole table
+_MATRIX_VALUES = 10**8  # kernel values in a second look at a statistic
 _EPS = float(np.finfo(float).eps)
-_SMALLEST = 1e-150  # a spread below this has a variance that underflows
-_FALSE_ALARMS = 5e-4  # half of the promised rate, as the tolerances are not exact
-_TESTS_AN_ENTRY = 4
-_HIDDEN_MARGIN = 4  # the search itself sees only a few of the rarest values
-_SHARP = 0.25  # of the widest tolerance
-_WIDEST = np.array([[1.0], [0.5]])  # tolerances, over the mean deviation and over the variance
-FORMULA_ROUNDING = 1e-10  # a right mean may differ by this share from the kernel's own value
-_LEFTOVER = 1e-13  # what E k² − (E k)² may leave of k² where the variance is 0
+MIN_STD = 1e-150  # below this, a variance underflows
 
 
 @dataclass(frozen=True, eq=False)
-class Sums:
+class PowerSums:
     """Power sums of each entry's deviations from a centre, in units of the largest deviation."""
 
     draws: int
@@ -52,7 +39,7 @@ class Sums:
     def of(cls, deviations: Array) -> Self:
         """Summarise deviations of shape (draws, entries)."""
         size = np.abs(deviations)
-        unit = np.maximum(size.max(axis=0), _SMALLEST)
+        unit = np.maximum(size.max(axis=0), MIN_STD)
         first = deviations / unit
         second = first * first
         third = second * first
@@ -61,12 +48,12 @@ class Sums:
         powers = np.array([first.sum(axis=0), second.sum(axis=0), *higher])
         return cls(len(first), unit, powers, size.sum(axis=0) / unit)
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: "PowerSums") -> "PowerSums":
         unit = np.maximum(self.unit, other.unit)
         mine, theirs = (np.array([*accumulate([x.unit / unit] * 6, mul)]) for x in (self, other))
         powers = self.powers * mine + other.powers * theirs
         absolute = self.absolute * mine[0] + other.absolute * theirs[0]
-        return Sums(self.draws + other.draws, unit, powers, absolute)
+        return PowerSums(self.draws + other.draws, unit, powers, absolute)
 
     @property
     def mean(self) -> Array:
@@ -85,7 +72,7 @@ class Sums:
 class Pilot:
     """What a few draws, apart from those that are judged, say of each entry."""
 
-    centre: Array  # the median, from which deviations keep their digits
+    centre: Array  # the median, about which deviations avoid cancellation
     rounding: Array  # how far floating point alone can move a value
     constant: Array  # whether the noise cannot move the entry at all
 
@@ -98,7 +85,7 @@ class Tile:
     rows: NoisyRows
     height: int
     offset: int
-    has_fixed_diagonal: bool  # whether noise leaves k(x, x) as it is
+    has_fixed_diagonal: bool = field(default=False, kw_only=True)  # under this noise
     is_stationary: bool = field(default=False, kw_only=True)
 
     @cached_property
@@ -132,7 +119,7 @@ class Tile:
         values = self.entries(noisy)
         nudged = self.entries(noisy * (1 + 8 * _EPS * rng.standard_normal(noisy.shape)))
         centre = np.median(values, axis=0)
-        rounding = 2 * np.abs(nudged - values).max(axis=0) + 32 * _EPS * np.abs(centre) + _SMALLEST
+        rounding = 2 * np.abs(nudged - values).max(axis=0) + 32 * _EPS * np.abs(centre) + MIN_STD
         return Pilot(centre, rounding, self.constant())
 
     def constant(self) -> Array:
@@ -150,11 +137,11 @@ class Tile:
                 constant[some] |= ~difference.var.any(axis=1)
         return constant
 
-    def hides_nothing(self, entry: int) -> bool:
-        """Whether the entry is k(x', x') under Gaussian noise, which has no rare event to miss."""
-        return self.places[0][entry] == self.places[1][entry] and not self.rows.customs
+    def may_have_rare_values(self, entry: int) -> bool:
+        """False for k(x', x') under Gaussian noise, where no near encounter can be missed."""
+        return self.places[0][entry] != self.places[1][entry] or bool(self.rows.customs)
 
-    def crossed(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
+    def further_draws(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
         """Millions of values of one entry, from each draw of one row with each of the other.
 
         They are not independent, but they show near encounters far too rare for the main sample.
@@ -163,7 +150,7 @@ class Tile:
         if self.rows.customs or RowPairs(i, j).covariance.any():
             # Shared noise must be drawn together, and an outlier needs many draws of its one row.
             rows = self.rows[np.unique([place[entry] for place in self.places])]
-            alone = Tile(self.value, rows, 1, len(rows) - 1, False)
+            alone = Tile(self.value, rows, 1, len(rows) - 1)
             yield from map(alone.entries, _many_draws(rows, rng))
             return
         if j.is_clean:
@@ -174,8 +161,53 @@ class Tile:
             yield self.value(i.sample(rng, _CROSSED_STEP)[:, 0], right)
 
 
+class _AggregateTile(Tile):
+    """Values that each depend on all the rows."""
+
+    def constant(self) -> Array:
+        """All or none."""
+        is_random = self.rows.var.any() or self.rows.has_random_terms
+        return np.full(len(self.places[0]), not is_random)
+
+    def may_have_rare_values(self, entry: int) -> bool:
+        return True
+
+
 @dataclass(frozen=True, eq=False)
-class CrossProductTile(Tile):
+class StatisticTile(_AggregateTile):
+    """One statistic of the matrix of the rows ``[:height]`` against the rows ``[offset:]``."""
+
+    statistic: Callable[[Array], Array]
+
+    @cached_property
+    def places(self) -> tuple[Array, Array]:
+        return np.zeros(1, dtype=int), np.zeros(1, dtype=int)
+
+    @cached_property
+    def _gram(self) -> Tile:
+        return Tile(self.value, self.rows, self.height, self.offset)
+
+    def entries(self, noisy: Array) -> Array:
+        """The statistic, shape (draws, 1), of noisy copies of the rows, (draws, n, d)."""
+        gram, values = self._gram, []
+        shape, (i, j) = (self.height, len(self.rows) - self.offset), gram.places
+        for some in np.array_split(noisy, min(len(noisy), len(noisy) * len(i) // _CHUNK + 1)):
+            matrices = np.empty((len(some), *shape))
+            matrices[:, i, j - self.offset] = entries = gram.entries(some)
+            if not self.offset:
+                matrices[:, j, i] = entries
+            values.append(self.statistic(matrices))
+        return _finite(np.concatenate(values))[:, None]
+
+    def further_draws(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
+        """As many as take a second or so: each is a whole matrix."""
+        draws = min(_FUNCTION_CALLS, _MATRIX_VALUES // len(self.rows) ** 2 + 1)
+        for _ in range(0, draws, _CROSSED_STEP):
+            yield self.entries(self.rows.sample(rng, _CROSSED_STEP))
+
+
+@dataclass(frozen=True, eq=False)
+class CrossProductTile(_AggregateTile):
     """The entries (j, l), j ≤ l, of Σ_i k(x_i', y_j) k(x_i', y_l), for noisy `rows` and a clean Y.
 
     The entries are those of ``Y[:height]`` against ``Y[offset:]``.
@@ -198,17 +230,7 @@ class CrossProductTile(Tile):
             values.append((K.mT @ K)[:, *self.places])
         return np.concatenate(values)
 
-    def constant(self) -> Array:
-        """The entries that the noise cannot move: all or none."""
-        return np.full(
-            len(self.places[0]), self.rows.gaussian.is_clean and not self.rows.has_random_terms
-        )
-
-    def hides_nothing(self, entry: int) -> bool:
-        """Never: a noisy row can come near y_j in entry (j, j) too."""
-        return False
-
-    def crossed(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
+    def further_draws(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
         """Further values of one entry, which cost far less than as many of the whole tile."""
         pair = self.Y[[place[entry] for place in self.places]]
         for noisy in _many_draws(self.rows, rng):
@@ -231,128 +253,11 @@ def _finite(values: Array) -> Array:
     return values
 
 
-def draw_sums(tile: Tile, centre: Array, draws: int, seed: int, key: tuple[int, ...]) -> Sums:
+def draw_sums(tile: Tile, centre: Array, draws: int, seed: int, key: tuple[int, ...]) -> PowerSums:
     """Summarise `draws` draws of a tile's entries, from the stream that `key` names."""
     rng = stream(seed, *key)
     step = max(1, _CHUNK // max(len(centre), tile.rows.X.size))
     counts = (min(step, draws - start) for start in range(0, draws, step))
-    return reduce(add, (Sums.of(tile.entries(tile.rows.sample(rng, n)) - centre) for n in counts))
-
-
-@dataclass(frozen=True)
-class Level:
-    """The chance that one test may fail a right formula, and the same as a normal deviate."""
-
-    chance: float
-    threshold: float
-
-    @classmethod
-    def for_entries(cls, entries: int) -> "Level":
-        """Share the false alarms equally (Bonferroni), which holds however entries correlate."""
-        chance = _FALSE_ALARMS / (_TESTS_AN_ENTRY * entries)
-        return cls(chance, float(-ndtri(chance / 2)))
-
-
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    """What the draws establish, whatever is claimed. Arrays hold means, then variances."""
-
-    pilot: Pilot
-    sums: Sums
-    level: Level
-    spread: Array  # (2, entries): the standard deviation of one draw's contribution
-    tolerance: Array  # (2, entries)
-    widest: Array  # (2, entries): a moment with a wider tolerance is untestable
-    excess: Array  # (entries,): how far the sample's variance may lie above the true one
-    asked: Array  # (2, 1): whether a mean is claimed, and whether a variance is
-
-    @classmethod
-    def weigh(cls, pilot: Pilot, sums: Sums, level: Level, asked: Array) -> "Evidence":
-        """Work out each moment's tolerance, in units of ``sums.unit``."""
-        second, fourth, sixth = (np.maximum(sums.central(k), 1e-100) for k in (2, 4, 6))
-        spread = np.sqrt([second, np.maximum(fourth - second**2, 1e-100)])
-        # The size of the draws in the tail, and a factor for how much larger unseen ones can be.
-        reach = np.sqrt(sixth / fourth)
-        growth = np.log1p(fourth / second**2)
-        missing = level.threshold**2 / sums.draws * growth * np.array([reach, reach**2])
-        rounding = np.minimum(pilot.rounding / sums.unit, 1e100)
-        plain = level.threshold * spread / np.sqrt(sums.draws)
-        plain += [rounding, rounding * (2 * spread[0] + rounding)]
-        tolerance = plain + missing
-        # Missing draws can lower a mean of squares only a little, however heavy its tail.
-        excess = plain[1] + 2 * level.threshold**2 / sums.draws * second
-        # Rare draws inflate the standard deviation, and an unlucky centre the mean deviation.
-        deviation = np.minimum(sums.absolute / sums.draws, spread[0])
-        widest = _WIDEST * [deviation, second]
-        return cls(pilot, sums, level, spread, tolerance, widest, excess, asked[:, None])
-
-    @property
-    def testable(self) -> Array:
-        """Which of the claimed moments the draws pin down, shape (2, entries)."""
-        return (self.tolerance <= self.widest) & ~self.pilot.constant & self.asked
-
-    @property
-    def is_sharp(self) -> Array:
-        """Which of them the draws pin down closely, shape (2, entries)."""
-        return self.testable & (self.tolerance <= _SHARP * self.widest)
-
-    def allow_for_hidden_draws(self, tile: Tile, claimed: Array, rng: np.random.Generator) -> None:
-        """Before an entry fails, widen its tolerance by the weight of values that it never drew.
-
-        A narrow peak on a broad kernel leaves no trace in a sample that misses it. The widening
-        does not depend on the claim, which only spares the search where it could change nothing.
-        """
-        z = self.z_scores(claimed).max(axis=0)
-        failing = np.flatnonzero(z > self.level.threshold)
-        for entry in failing[np.argsort(-z[failing])]:
-            if tile.hides_nothing(entry) or not self.testable[:, entry].any():
-                return
-            weights = []
-            for values in tile.crossed(entry, rng):
-                sizes = np.abs(values - self.pilot.centre[entry]) / self.sums.unit[entry]
-                unseen = sizes[sizes > 1]
-                weights.append(np.array([unseen.sum(), unseen @ unseen]) / sizes.size)
-            self.tolerance[:, entry] += _HIDDEN_MARGIN * np.mean(weights, axis=0)
-            if self.z_scores(claimed)[:, entry].max() > self.level.threshold:
-                return
-
-    def gaps(self, claimed: Array, sums: Sums) -> Array:
-        """The moments of `sums` minus those claimed, shape (2, entries), in this sample's units."""
-        unit = self.sums.unit
-        ratio = sums.unit / unit
-        variance = sums.central(2) * ratio**2 * sums.draws / (sums.draws - 1)
-        mean_gap = sums.mean * ratio + (self.pilot.centre - claimed[0]) / unit
-        return np.array([mean_gap, variance - claimed[1] / unit / unit])
-
-    def nearest(self, claimed: Array, leeway: Array) -> Array:
-        """The moments within `leeway` of those claimed that are nearest to the sample's."""
-        gaps = self.gaps(claimed, self.sums) * [self.sums.unit, self.sums.unit**2]
-        return claimed + gaps.clip(-leeway, leeway)
-
-    def z_scores(self, claimed: Array) -> Array:
-        """|z| of each claimed moment, shape (2, entries): infinite for an impossible claim."""
-        unit, rounding = self.sums.unit, self.pilot.rounding
-        slack = FORMULA_ROUNDING * np.abs(self.pilot.centre)
-        leftover = self.pilot.constant & (np.abs(claimed[1]) <= _LEFTOVER * self.pilot.centre**2)
-        claimed = np.array([claimed[0], np.where(leftover, 0, claimed[1])])
-        signed = self.gaps(claimed, self.sums)
-        gaps = np.abs(signed)
-        gaps[0] = np.maximum(gaps[0] - slack / unit, 0)
-        too_small = signed[1].clip(0) / self.excess
-        shares = np.where(self.testable, gaps / self.tolerance, 0)
-        shares[1] = np.maximum(shares[1], too_small)
-
-        # Chebyshev's and Markov's inequalities hold for any tails, so even an untestable entry
-        # cannot be far outside its claimed spread.
-        claimed_std = np.sqrt(np.maximum(claimed[1], 0))
-        std = np.where(self.pilot.constant, 0, claimed_std) / np.sqrt(self.level.chance)
-        seen_std = self.spread[0] * unit
-        bounds = [
-            gaps[0] * unit / (std / np.sqrt(self.sums.draws) + rounding),
-            np.where(self.pilot.constant, claimed_std, seen_std) / (std + rounding),
-        ]
-        shares = np.maximum(shares, bounds)
-        shares[1, claimed[1] < -(rounding**2)] = np.inf
-        shares[~np.isfinite(claimed)] = np.inf
-        shares = np.where(self.asked, shares, 0)
-        return self.level.threshold * np.nan_to_num(shares, nan=0, posinf=np.inf)
+    return reduce(
+        add, (PowerSums.of(tile.entries(tile.rows.sample(rng, n)) - centre) for n in counts)
+    )

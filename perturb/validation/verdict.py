@@ -8,7 +8,6 @@ import numpy as np
 from perturb._checks import Array
 from perturb._plotting import BLUE, GREEN, GREY, VERMILION, draw
 from perturb._results import Tabular
-from perturb.validation.monte_carlo import Level
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,12 +31,12 @@ class MomentCheck(Tabular):
         The moments that were claimed, of "mean", "variance" and "cross_product".
     max_z, threshold : float
         The largest disagreement, and the largest allowed for this many entries, in standard errors
-        that are widened for heavy tails and rounding.
+        that are widened for heavy tails and rounding. They include those of sampled moments.
     worst : (str, int, int)
         Where `max_z` is: one of `checked`, and the entry.
     draws, entries : int
         The number of draws, and of distinct entries: n (n + 1) / 2, or n m with `Y`. A cross
-        product has m (m + 1) / 2 of its own.
+        product has m (m + 1) / 2 of its own, and a statistic is one entry.
     untestable : int
         Entries with a moment beyond the reach of the check.
     untestable_means, untestable_variances, untestable_cross_products : int
@@ -67,7 +66,8 @@ class MomentCheck(Tabular):
         """Error against draws: columns draws, expected, and mean_error or the like for each moment.
 
         An error is the root mean square, over testable entries, of the sample's moment minus the
-        formula's, in standard deviations of one draw. Right formulas follow expected, 1/√draws.
+        formula's, in standard deviations of one draw. Right formulas follow expected, which is
+        1/√draws. For moments that were themselves sampled it levels off at their standard error.
         """
         import pandas as pd
 
@@ -103,11 +103,12 @@ class Finding:
     worst: tuple[float, int, int]  # the largest z, and its entry
     untestable: Array  # a symmetric matrix's entries are marked once
     conclusive: bool
-    errors: Array  # after each running total of draws
+    errors: Array  # the sample's differences from it, after each running total of draws
+    own_error: float  # what the claim says of itself, in the same units
 
 
 def conclude(
-    matrices: list[dict[str, Finding]], level: Level, totals: Array, entries: int
+    matrices: list[dict[str, Finding]], threshold: float, totals: Array, entries: int
 ) -> MomentCheck:
     """The verdict on the findings of one matrix or two, after these running `totals` of draws."""
     found = {name: finding for matrix in matrices for name, finding in matrix.items()}
@@ -116,12 +117,13 @@ def conclude(
     z = {name: finding.z for name, finding in found.items()}
     counts = {name: int(finding.untestable.sum()) for name, finding in found.items()}
     either = [np.any([f.untestable for f in matrix.values()], axis=0) for matrix in matrices]
+    own = [finding.own_error**2 for finding in found.values() if finding.own_error >= 0]
     return MomentCheck(
-        passed=max_z <= level.threshold,
+        passed=max_z <= threshold,
         conclusive=all(finding.conclusive for finding in found.values()),
         checked=tuple(found),
         max_z=max_z,
-        threshold=level.threshold,
+        threshold=threshold,
         worst=(worst, i, j),
         draws=int(totals[-1]),
         entries=entries,
@@ -135,14 +137,16 @@ def conclude(
         _convergence={
             "draws": totals,
             **{f"{name}_error": finding.errors for name, finding in found.items()},
-            "expected": totals**-0.5,
+            "expected": np.sqrt(1 / totals + (np.mean(own) if own else 0)),
         },
     )
 
 
 def plot_convergence(ax: "Axes", frame: "pd.DataFrame") -> None:
     """Draw the table of `check_moments`: right formulas follow 1/√N, and wrong ones level off."""
-    ax.loglog(frame["draws"], frame["expected"], "--", color=GREY, label="1/√N")
+    is_plain = np.allclose(frame["expected"], frame["draws"] ** -0.5, rtol=0.01)
+    label = "1/√N" if is_plain else "1/√N, with the formula's own error"
+    ax.loglog(frame["draws"], frame["expected"], "--", color=GREY, label=label)
     styles = {"mean": (BLUE, "o"), "variance": (VERMILION, "s"), "cross product": (GREEN, "^")}
     for moment, (colour, marker) in styles.items():
         if (column := f"{moment.replace(' ', '_')}_error") not in frame:

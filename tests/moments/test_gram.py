@@ -123,7 +123,6 @@ def test_cross_product(noise):
         (lambda: gram_moments(RBF(), ROWS, 1).covariance(0, 5, 0, 0), ValueError, "j is 5"),
         (lambda: gram_moments(RBF(), ROWS, 1).covariance(0, 0, 1.0, 0), TypeError, "k must be"),
         (lambda: gram_moments(RBF(), ROWS, 1).cross_product(), ValueError, "needs clean rows"),
-        (lambda: gram_moments(Matern(), ROWS, 1, Y=ROWS).cross_product(), ValueError, "or RBF"),
     ],
 )
 def test_bad_input(call, error, message):

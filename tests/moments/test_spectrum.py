@@ -1,14 +1,13 @@
 from itertools import product
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.sparse.linalg import eigsh
+from sklearn.decomposition import KernelPCA
 
 from perturb import RBF, GaussianNoise, Linear, Matern, Polynomial, gram_moments, gram_spectrum
 from perturb._plotting import new_axes
-from perturb.moments.spectrum import fluctuation_of
+from perturb.moments.fluctuation import fluctuation_of
 from perturb.noise import noisy_rows
 
 X = np.random.default_rng(0).normal(size=(70, 4)) * [2, 1.3, 0.8, 0.4]
@@ -17,16 +16,19 @@ KERNELS = [Linear(), RBF(gamma=0.1), Polynomial(gamma=0.2), Matern(length_scale=
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=repr)
-def test_estimates_are_right_under_small_noise(kernel):
-    result = gram_spectrum(kernel, X, GaussianNoise(relative=1e-3), y=Y, draws=300, rng=0)
+@pytest.mark.parametrize("centre", [False, True])
+def test_estimates_are_right_under_small_noise(kernel, centre):
+    noise = GaussianNoise(relative=1e-3)
+    result = gram_spectrum(kernel, X, noise, y=Y, centre=centre, draws=300, rng=0)
     assert (np.abs(result.estimate - result.measured) < 4 * result.stderr).all()
     assert (result.stderr < 0.06 * result.measured).all()
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=repr)
 @pytest.mark.parametrize("std", [0.01, 0.5, 20])
-def test_bounds_hold(kernel, std):
-    result = gram_spectrum(kernel, X[:30], std, y=Y[:30], draws=40, rng=0)
+@pytest.mark.parametrize("centre", [False, True])
+def test_bounds_hold(kernel, std, centre):
+    result = gram_spectrum(kernel, X[:30], std, y=Y[:30], centre=centre, draws=40, rng=0)
     assert (result.measured - 4 * result.stderr <= result.bound).all()
     assert np.isfinite(result.estimate).all()
 
@@ -69,20 +71,33 @@ def test_a_closed_gap_gives_the_trivial_bound():
     assert np.isfinite(result.estimate).all()
 
 
-def test_lanczos_agrees_with_the_dense_solver(monkeypatch):
-    dense = gram_spectrum(RBF(gamma=0.1), X, 0.3, components=2, draws=30, rng=5)
-    monkeypatch.setattr("perturb.moments.spectrum._LANCZOS_ROWS", 0)
-    monkeypatch.setattr("perturb.moments.spectrum.eigsh", solver := Mock(wraps=eigsh))
-    lanczos = gram_spectrum(RBF(gamma=0.1), X, 0.3, components=2, draws=30, rng=5)
-    assert solver.call_count == 30
-    assert_allclose(lanczos.measured, dense.measured)
+def test_centred_eigenvalues_are_those_of_kernel_pca():
+    result = gram_spectrum(RBF(gamma=0.1), X, 0.1, centre=True, draws=0)
+    assert_allclose(result.clean[:3], KernelPCA(3, kernel="rbf", gamma=0.1).fit(X).eigenvalues_)
+
+
+def test_a_centred_linear_kernel_does_not_see_the_origin():
+    near, far = (
+        gram_spectrum(Linear(), rows, 0.3, y=Y, centre=True, draws=5, rng=0) for rows in (X, X + 30)
+    )
+    assert_allclose(far.measured, near.measured, rtol=1e-8)
+    assert_allclose(far.estimate, near.estimate, rtol=0.01)
+
+
+def test_a_large_table_s_eigenvalues_are_those_of_its_draws():
+    """From 300 rows they come from Lanczos's method, and at 30 rows a component they do not."""
+    rows = np.random.default_rng(1).normal(size=(300, 2))
+    few, many = (gram_spectrum(RBF(), rows, 0.3, components=p, draws=3, rng=5) for p in (2, 11))
+    assert_allclose(few.measured[:2], many.measured[:2])
 
 
 def test_table_and_plot():
     result = gram_spectrum(RBF(gamma=0.1), X, 0.3, y=Y, draws=10, rng=0)
     assert_array_equal(result.to_frame()["bound"], result.bound)
     assert "eigenspace" in repr(result)
-    ax = result.plot(new_axes())
+    assert "bound" not in repr(result) + result._repr_html_()
+    assert len(result.plot(new_axes()).get_legend().texts) == 2
+    ax = result.plot(new_axes(), bounds=True)
     assert_allclose(ax.lines[0].get_xdata()[:3], result.bound[:3] / result.clean[0])
     assert len(ax.get_legend().texts) == 3
 
@@ -91,6 +106,7 @@ def test_table_and_plot():
     ("rows", "options", "message"),
     [
         (X[:3], {}, "components must be less than the number of rows"),
+        (X[:4], {"centre": True}, "less than the number of rows less one, 3"),
         (X, {"draws": 1}, "draws must be 0, or at least 2"),
         (X, {"y": np.ones(70)}, "y has one class"),
         (X, {"y": Y[:5]}, "y must hold one label"),

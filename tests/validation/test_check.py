@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from joblib import parallel_config
+from sklearn.gaussian_process.kernels import ExpSineSquared
 
 from perturb import (
     RBF,
@@ -16,7 +17,7 @@ from perturb import (
     gram_moments,
     load_dataset,
 )
-from perturb.validation.monte_carlo import Sums
+from perturb.validation.monte_carlo import PowerSums
 
 X = np.random.default_rng(0).standard_normal((30, 4))
 FEW, Z = X[:6], X[6:10]
@@ -122,17 +123,18 @@ def test_a_heavy_tailed_variance_can_still_be_too_small():
     assert not check.passed
 
 
-@pytest.mark.slow
 @may_be_inconclusive
 @pytest.mark.parametrize("noise", [0.1, 1])
 @pytest.mark.parametrize("factor", [0.5, 2])
 @pytest.mark.parametrize(
     "kernel", [Linear(), KERNEL, RBF(), Matern(length_scale=2), RationalQuadratic()], ids=repr
 )
-def test_a_variance_off_by_two_never_passes_conclusively(kernel, factor, noise):
+def test_a_variance_off_by_two_fails_in_every_entry_that_is_tested(kernel, factor, noise):
     wrong = claims(kernel, noise=noise, variance=factor)
-    check = check_moments(kernel, FEW, noise, draws=5000, rng=0, moments=wrong)
-    assert not check.passed or (noise == 1 and not check.conclusive)
+    check = check_moments(kernel, FEW, noise, draws=20_000, rng=0, moments=wrong)
+    z = check.z_variance[np.triu_indices(6, 1)]
+    assert not check.passed and check.worst[0] == "variance"
+    assert (z[~np.isnan(z)] > check.threshold).all()
 
 
 @pytest.mark.parametrize("noise", [0.7, GaussianNoise(cov=9 * ROOTS @ ROOTS.mT)])
@@ -211,7 +213,7 @@ def test_a_vacuous_pass_is_not_silent():
 
 
 @pytest.mark.parametrize("kernel", [KERNEL, Polynomial()], ids=repr)
-def test_the_witnesses_use_no_closed_form(kernel, monkeypatch):
+def test_the_references_use_no_closed_form(kernel, monkeypatch):
     right = claims(kernel)
     for name in ("pairs", "diagonal"):
         monkeypatch.setattr(type(kernel._expectations()), name, None)
@@ -303,9 +305,41 @@ def test_the_error_follows_the_line_that_is_drawn():
     np.testing.assert_array_equal(means.get_ydata(), frame["mean_error"])
 
 
+def test_sampled_moments_show_their_real_differences():
+    kernel, rows = ExpSineSquared(1.5, 3.0), X[:12]
+    check = check_moments(kernel, rows, 0.3, draws=8000, rng=0)
+    assert check.passed and check.conclusive
+    for z in (check.z_mean, check.z_variance):
+        assert 0.4 < np.sqrt(np.mean(z[np.triu_indices(12, 1)] ** 2)) < 1.3
+    last = check.to_frame().iloc[-1]
+    assert last["expected"] > 2 / 8000**0.5  # the claim's 1,024 draws are the larger error
+    for column in ("mean_error", "variance_error"):
+        assert last[column] == pytest.approx(last["expected"], rel=0.5)
+
+
+@may_be_inconclusive
+def test_values_too_rare_for_the_claim_s_own_draws_are_no_false_alarm():
+    def hinge(A, B):
+        return np.maximum(A @ B.T, 0)
+
+    assert check_moments(hinge, X[:20], 0.3, draws=8000, rng=0).passed
+
+
+def test_sampled_moments_of_other_noise_fail():
+    kernel = ExpSineSquared(1.5, 3.0)
+    wrong = gram_moments(kernel, FEW, 0.15)
+    assert not check_moments(kernel, FEW, 0.3, draws=2000, rng=0, moments=wrong).passed
+
+
+def test_a_difference_within_rounding_is_still_shown():
+    check = check_moments(KERNEL, FEW, 0, draws=20, rng=0, moments=claims(noise=0, mean=1 + 5e-11))
+    assert check.passed
+    assert check.max_z == pytest.approx(check.threshold / 2, rel=0.01)
+
+
 def test_sums_merge_across_scales():
     values = np.random.default_rng(0).lognormal(0, 3, (200, 5))
-    sums = Sums.of(values[:3]) + Sums.of(values[3:])
+    sums = PowerSums.of(values[:3]) + PowerSums.of(values[3:])
     for order in (2, 4, 6):
         direct = ((values - values.mean(axis=0)) ** order).mean(axis=0)
         np.testing.assert_allclose(sums.central(order) * sums.unit**order, direct, rtol=1e-10)
