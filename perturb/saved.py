@@ -97,6 +97,9 @@ class SavedResults:
             inputs = input_files(self.data["settings"])
         OutputFolder(Path(out), inputs).write(files, self.data | {"findings": self.findings})
 
+    def __reduce__(self) -> tuple[type, tuple]:
+        return SavedResults, (self.data, self._file)  # the page is made anew
+
     def __repr__(self) -> str:
         return "\n".join([self._page.title, *self.findings])
 
@@ -121,7 +124,7 @@ def new_results(
             versions=versions(),
         )
     )
-    return SavedResults(header | {k: v for k, v in encode(record).items() if k not in header})
+    return SavedResults(header | encode(record))
 
 
 def load_results(path: str | os.PathLike[str]) -> SavedResults:

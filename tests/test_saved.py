@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import pickle
 import signal
 from pathlib import Path
 
@@ -137,3 +138,17 @@ def test_plain_and_weighted_errors_are_told_apart(tmp_path):
     findings = load_results(file).findings
     assert "plain shares of the rows" in findings[0]
     assert "in that comparison are weighted" in findings[5]
+
+
+def test_results_can_be_pickled_after_they_were_read():
+    results = load_results(SAMPLES / "format-1-paper.json")
+    assert pickle.loads(pickle.dumps(results)).findings == results.findings
+
+
+@pytest.mark.parametrize(("name", "is_lacking"), [("Größe σ", False), ("大小", True)])
+def test_a_caption_says_if_the_font_lacks_a_character(name, is_lacking, tmp_path):
+    def rename(data):
+        next(arm for arm in data["edits"]["table"] if arm["edit"] == "Power")["edit"] = name
+
+    load_results(altered("edits", tmp_path, rename)).save(tmp_path / "out")
+    assert ("font lacks" in (tmp_path / "out" / "report.html").read_text("utf-8")) == is_lacking

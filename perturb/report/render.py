@@ -142,13 +142,22 @@ def _picture(plot: Plot) -> Picture:
 
     image = io.BytesIO()
     # The default style, since a user's own may send labels through LaTeX.
-    with matplotlib.style.context("default"), warnings.catch_warnings(record=True) as caught:
-        # matplotlib has no class for this warning, so only its text tells it from others.
-        warnings.filterwarnings("always", "Glyph|Matplotlib currently does not support")
+    with matplotlib.style.context("default"), warnings.catch_warnings():
         ax = new_axes(plot.height, plot.width)
         plot.draw(ax)
+        if not (has_all_glyphs := _has_all_glyphs(ax)):
+            warnings.simplefilter("ignore", UserWarning)  # the caption says so, once
         ax.get_figure(root=True).savefig(image, metadata={"Software": None})  # type: ignore[union-attr]
-    return Picture(image.getvalue(), not any("Glyph" in str(each.message) for each in caught))
+    return Picture(image.getvalue(), has_all_glyphs)
+
+
+def _has_all_glyphs(ax: "Axes") -> bool:
+    from matplotlib.font_manager import FontProperties, findfont, get_font
+    from matplotlib.text import Text
+
+    font = get_font(findfont(FontProperties())).get_charmap()
+    labels = "".join(label.get_text() for label in ax.figure.findobj(Text))
+    return all(ord(character) in font for character in labels.replace("\n", ""))
 
 
 def _csv(frame: pd.DataFrame) -> bytes:
