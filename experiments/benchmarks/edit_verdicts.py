@@ -16,7 +16,7 @@ ROWS = 60
 NOISY_SIDES = ((), ("train_noise",), ("test_noise",), ("train_noise", "test_noise"))
 # The outer folds, which the test rests on, are the default ones in both forms.
 LIGHT = {"budget": 4, "inner_folds": 2, "copies": 2}
-FORMS = {"light search": (120, LIGHT), "defaults": (16, {})}
+FORMS = {"light search": (64, LIGHT), "defaults": (8, {})}
 IDLE_TABLES = 60
 RECORDED_TABLES = 30  # of each kind
 
