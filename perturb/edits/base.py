@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 
-from perturb._checks import Array, as_floats, as_labels
+from perturb._checks import Array, as_floats, as_labels, as_rows, columns_of, is_reordered
 from perturb._parallel import Seed, generator
 from perturb._stored import Stored
 from perturb.kernels.base import Kernel
+from perturb.kernels.conversion import svm_kernel
 from perturb.models.gram import as_gram, as_new_gram, check_gram
 from perturb.noise import GaussianNoise, NoisyRows, noise_of
 
@@ -141,10 +142,13 @@ class Edit(Stored, BaseEstimator, ABC):
         K: ArrayLike,
         K_new: ArrayLike | None = None,
         *,
+        X: ArrayLike | None = None,
+        X_new: ArrayLike | None = None,
+        kernel: Kernel | None = None,
         y: ArrayLike | None = None,
         rng: Seed = None,
     ) -> Array | tuple[Array, Array]:
-        """Edit a bare Gram matrix. Neither it nor this edit is changed.
+        """Edit a Gram matrix, with no classifier. Neither it nor this edit is changed.
 
         Parameters
         ----------
@@ -152,6 +156,10 @@ class Edit(Stored, BaseEstimator, ABC):
             The training rows' Gram matrix.
         K_new : array of shape (m, n), optional
             New rows against the same rows, to be given the matching treatment.
+        X, X_new : arrays of shape (n, d) and (m, d), optional
+            The rows behind `K` and `K_new`, for an edit that uses the noise.
+        kernel : kernel, optional
+            The kernel that made the matrices. It goes with `X`.
         y : array of shape (n,), optional
             The labels, for an edit that uses them.
         rng : int, Generator or None
@@ -163,14 +171,34 @@ class Edit(Stored, BaseEstimator, ABC):
             The edited `K`, or with `K_new` both edited matrices.
         """
         gram = as_gram(K, "K", is_repaired=has_repair(self))
-        labels = np.zeros(len(gram)) if y is None else as_labels(y, len(gram))
-        ones, chain = np.ones(len(gram)), Chain([self])
-        train = TrainingRows(X=None, y=labels, weights=ones, kernel=None, rng=generator(rng))
+        n, chain = len(gram), Chain([self])
+        new = None if K_new is None else as_new_gram(K_new, "K_new", n, type(self).__name__)
+        if (X is None) != (kernel is None):
+            raise ValueError("X and kernel go together: give the rows and the kernel that made K")
+        if (X_new is not None) != (X is not None and new is not None):
+            raise ValueError("X_new is the rows behind K_new: give it when you give K_new and X")
+        rows, new_rows = _rows_behind(gram, X, "X"), _rows_behind(new, X_new, "X_new", like=X)
+        train = TrainingRows(
+            X=rows,
+            y=read_only(np.zeros(n) if y is None else as_labels(y, n)),
+            weights=read_only(np.ones(n)),
+            kernel=None if kernel is None else svm_kernel(kernel),
+            rng=generator(rng),
+            _units=(0.0, 1.0, columns_of(X)),
+        )
         edited = chain.edit_train(gram, train).copy()
-        if K_new is None:
-            return edited
-        new = as_new_gram(K_new, "K_new", len(gram), type(self).__name__)
-        return edited, chain.edit_new(new, None).copy()
+        return edited if new is None else (edited, chain.edit_new(new, new_rows).copy())
+
+
+def _rows_behind(K: Array | None, X: Any, name: str, *, like: Any = None) -> Array | None:
+    if K is None or X is None:
+        return None
+    rows = as_rows(X, name, n_features=None if like is None else np.shape(like)[1])
+    if len(rows) != len(K):
+        raise ValueError(f"{name} has {len(rows)} rows, but its Gram matrix has {len(K)}")
+    if is_reordered(columns_of(X), columns_of(like)):
+        raise ValueError(f"{name} has the columns of X in another order: pass {name}[X.columns]")
+    return read_only(rows)
 
 
 EditLike: TypeAlias = Edit | Sequence[Edit] | None

@@ -32,6 +32,7 @@ from perturb.models.classifier import (
     is_precomputed,
 )
 from perturb.models.gram import as_entries, as_gram, as_new_gram, has_cholesky, negativity
+from perturb.models.machine import class_pairs, pair_signs
 from perturb.models.solvers.libsvm import MOST_LIBSVM_STEPS
 from perturb.noise import NoiseLike, gaussian_rows
 
@@ -67,6 +68,10 @@ class EditedSVC(KernelClassifier):
         The kernel in force; None if precomputed.
     edit_ : Chain
         The fitted edits, in its `steps_`, followed by any repair.
+    support_, n_support_ : arrays of shape (support vectors,) and (classes,)
+        The support vectors' positions in the X given to `fit`, class by class, and their counts.
+    dual_coef_, intercept_ : arrays of shape (classes − 1, support vectors) and (pairs of classes,)
+        As in `SVC`. They apply to the edited matrix of new rows.
     negativity_ : float
         The edited matrix's most negative eigenvalue, as a share of its largest; 0 if it had none.
     repaired_ : bool
@@ -153,6 +158,32 @@ class EditedSVC(KernelClassifier):
         codes = np.searchsorted(self.classes_, train.y)
         self._keep(fit_to_gram(edited.K, codes, C, train.weights, tol=tol, max_iter=max_iter))
         return self
+
+    @property
+    def support_(self) -> Array:
+        rows, _ = self._support_vectors()
+        return self._kept[rows]
+
+    @property
+    def n_support_(self) -> Array:
+        _, codes = self._support_vectors()
+        return np.bincount(codes, minlength=len(self.classes_))
+
+    @property
+    def dual_coef_(self) -> Array:
+        rows, codes = self._support_vectors()
+        is_own_pair = pair_signs(len(self.classes_)).T[codes] != 0
+        return self._sign() * self._coefficients[rows][is_own_pair].reshape(len(rows), -1).T
+
+    def _support_vectors(self) -> tuple[Array, Array]:
+        """Their rows and class indices, which the signs of their coefficients give."""
+        check_is_fitted(self)
+        rows = np.flatnonzero(self._coefficients.any(axis=1))
+        pairs = np.abs(self._coefficients[rows]).argmax(axis=1)
+        is_second = self._coefficients[rows, pairs] < 0
+        codes = np.array(class_pairs(len(self.classes_)))[pairs, is_second.astype(int)]
+        order = np.argsort(codes, kind="stable")
+        return rows[order], codes[order]
 
     def _gram(
         self, X: Array, y: Array, weights: Array, noise_std: NoiseLike

@@ -20,7 +20,7 @@ from perturb.expectations.base import Expectations
 from perturb.expectations.memory import require_room
 from perturb.expectations.nystrom import Basis, NystromFeatures, choose_basis
 from perturb.kernels.base import Kernel, expectations_of
-from perturb.kernels.rbf import RBFExpectations
+from perturb.kernels.rbf import RBF, RBFExpectations
 from perturb.models.classifier import fit_to_gram, needing_moments
 from perturb.models.gram import is_indefinite
 from perturb.models.machine import KernelMachine, class_pairs
@@ -51,8 +51,13 @@ class Span:
     @classmethod
     def around(cls, expectations: Expectations, rows: NoisyRows) -> "Span":
         """The span for rows with this noise. The median is robust to a few huge error bars."""
-        gamma = expectations.gamma if isinstance(expectations, RBFExpectations) else 0.0
-        return cls(2 * gamma * np.median(rows.var, axis=0))
+        return cls(2 * _rbf_gamma(expectations) * np.median(rows.var, axis=0))
+
+    def kernel(self, kernel: Kernel) -> Kernel:
+        """The kernel whose matrix is `values`."""
+        if not self.blur.any():
+            return kernel
+        return RBF(gamma=_rbf_gamma(expectations_of(kernel)) / (1 + self.blur))
 
     def basis(self, expectations: Expectations, X: Array, size: int) -> Basis:
         """Up to `size` points, whose whitening makes their `values` orthonormal features."""
@@ -75,6 +80,10 @@ class Span:
         shrink = AffineMap(scale=np.sqrt(1 + self.blur))
         shrunk = Basis(shrink(basis.points), basis.whitening)
         return NystromFeatures(expectations, rows.mapped(shrink), shrunk)
+
+
+def _rbf_gamma(expectations: Expectations) -> float:
+    return expectations.gamma if isinstance(expectations, RBFExpectations) else 0.0
 
 
 class NoiseAwareProblem:

@@ -28,7 +28,7 @@ class _NoiseEdit(Edit):
         if train.X is None:
             raise NotApplicable(
                 f"{name} needs the input rows, which kernel='precomputed' does not give: pass "
-                "the rows and a kernel"
+                "the rows and a kernel, which in apply are X= and kernel="
             )
         self.kernel_, self._units = train.kernel, train._units
         self.noise_ = None if self.noise is None else constructor_noise(self.noise, self)
@@ -245,7 +245,10 @@ class EntryNoise(_NoiseEdit):
                 "noise=GaussianNoise(relative=...) for noise in proportion to the values"
             )
         if train.X is None:
-            raise NotApplicable("with kernel='precomputed', EntryNoise needs std=: give it one")
+            raise NotApplicable(
+                "with kernel='precomputed', EntryNoise needs std=: give it one, or pass the rows "
+                "and a kernel"
+            )
         rows = self._learn(train, train._expected)
         known = train._entry_stds if self.noise_ is None else {}
         if self.scale_ not in known:

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
 from perturb._checks import Array, as_count, as_number
 from perturb.edits.expected_hinge import BASIS_SIZE, MAX_STEPS, TOLERANCE, NoiseAwareProblem, Span
@@ -45,6 +46,14 @@ class NoiseAwareSVC(KernelClassifier):
         The labels, sorted.
     kernel_ : kernel
         The kernel in force.
+    basis_, basis_kernel_ : array of shape (m, d), and kernel
+        The points and the kernel that the scores are built from. For RBF, that is `kernel_`
+        widened by the noise.
+    dual_coef_, intercept_ : arrays of shape (pairs of classes, m) and (pairs of classes,)
+        The scores are ``basis_kernel_(X, basis_) @ dual_coef_.T + intercept_``, with the order and
+        signs of ``SVC(decision_function_shape="ovo")``.
+    coef_ : array of shape (pairs of classes, d)
+        For the linear kernel only: the weights of the features.
     converged_ : bool
         Whether the solver met its tolerance.
     n_iter_ : int
@@ -108,6 +117,26 @@ class NoiseAwareSVC(KernelClassifier):
         self._blur, self._points = problem.span.blur, problem.points
         self._keep(problem.solve(C, weights[kept], tol=tol, max_iter=max_iter))
         return self
+
+    @property
+    def basis_(self) -> Array:
+        check_is_fitted(self)
+        return self._points.copy()
+
+    @property
+    def basis_kernel_(self) -> Kernel:
+        check_is_fitted(self)
+        return Span(self._blur).kernel(self.kernel_)
+
+    @property
+    def dual_coef_(self) -> Array:
+        return self._sign() * self._coefficients.T
+
+    @property
+    def coef_(self) -> Array:
+        if not expectations_of(self.basis_kernel_).is_linear:
+            raise AttributeError("coef_ is only for the linear kernel: see dual_coef_")
+        return self.dual_coef_ @ self._points
 
     def _products(self, X: Array) -> Array:
         values = Span(self._blur).values(expectations_of(self.kernel_), X, self._points)

@@ -92,6 +92,15 @@ class KernelClassifier(SupportVectorClassifier, ABC):
     def _products(self, X: Array) -> Array:
         """The matrix of new rows times the coefficients, shape (m, pairs)."""
 
+    @property
+    def intercept_(self) -> Array:
+        return self._sign() * self._intercepts
+
+    def _sign(self) -> int:
+        """`SVC` scores the second of two classes, but with more the first of each pair."""
+        check_is_fitted(self)
+        return -1 if len(self.classes_) == 2 else 1
+
     def decision_function(self, X: ArrayLike) -> Array:
         """Score rows as `SVC` does.
 

@@ -203,3 +203,22 @@ def test_an_asymmetric_matrix_is_refused_and_leaves_no_half_fitted_model(blobs):
         model.fit(np.triu(RBF()(X)), y)
     with pytest.raises(NotFittedError):
         model.predict(RBF()(X))
+
+
+@pytest.mark.parametrize("classes", [2, 3, 5])
+def test_it_shows_the_coefficients_that_svc_shows_for_the_edited_matrix(classes, blobs):
+    X, y, _ = blobs(n=83, classes=classes)
+    y, kernel, edit = np.array(list("ebcad"))[y], RBF(gamma=0.3), edits.Ridge(alpha=0.2)
+    settings = {"C": 3.0, "class_weight": {"b": 2.0}, "tol": 1e-9}
+    ours = EditedSVC(kernel=kernel, edit=edit, **settings).fit(X, y)
+    theirs = SVC(kernel="precomputed", **settings).fit(edit.apply(kernel(X)), y)
+    for name in ("support_", "n_support_", "dual_coef_", "intercept_"):
+        assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-6, err_msg=name)
+        assert not hasattr(EditedSVC(), name)
+
+
+def test_support_counts_the_rows_of_no_weight(blobs):
+    X, y, new = blobs()
+    model = EditedSVC().fit(X, y, sample_weight=np.arange(60) % 3)
+    scores = model.kernel_(new, X[model.support_]) @ model.dual_coef_[0] + model.intercept_
+    assert_allclose(scores, model.decision_function(new), atol=1e-12)

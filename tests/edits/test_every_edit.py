@@ -3,10 +3,12 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import sympy
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.svm import SVC
 
 import perturb
 from perturb import RBF, EditedSVC, edits
@@ -115,3 +117,44 @@ def test_every_edit_learns_with_every_kernel(kernel, blobs):
 def test_bad_settings_are_named_on_use(edit, message, blobs):
     with pytest.raises(ValueError, match=message):
         EditedSVC(edit=edit).fit(*blobs()[:2])
+
+
+@pytest.mark.filterwarnings("ignore:the Gram matrix is indefinite")
+@pytest.mark.parametrize("edit", EVERY, ids=name)
+def test_apply_gives_the_matrices_that_the_classifier_uses(edit, blobs):
+    X, y, new = blobs()
+    kernel, rng = RBF(gamma=0.3), np.random.default_rng
+    K, K_new = edit.apply(kernel(X), kernel(new, X), X=X, X_new=new, kernel=kernel, y=y, rng=0)
+    model = EditedSVC(kernel=kernel, edit=edit, indefinite="warn", random_state=rng(0)).fit(X, y)
+    expected = SVC(kernel="precomputed").fit(K, y).decision_function(K_new)
+    assert_allclose(model.decision_function(new), expected, atol=1e-8)
+    assert_array_equal(edit.apply(kernel(X), X=X, kernel=kernel, y=y, rng=0), K)
+
+
+def test_the_applied_expected_matrix_is_the_mean_of_gram_moments(blobs):
+    X, kernel = blobs()[0], perturb.Polynomial(degree=2)
+    edited = edits.ExpectedGram(noise=0.4).apply(kernel(X), X=X, kernel=kernel)
+    assert_allclose(edited, perturb.gram_moments(kernel, X, 0.4).mean)
+
+
+FRAME = pd.DataFrame(np.arange(8.0).reshape(4, 2), columns=["a", "b"])
+ALL = {"K_new": RBF()(FRAME), "X": FRAME, "X_new": FRAME, "kernel": RBF()}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "X= and kernel="),
+        ({"X": FRAME}, "X and kernel go together"),
+        ({"kernel": RBF()}, "X and kernel go together"),
+        (ALL | {"X_new": None}, "X_new is the rows behind K_new"),
+        (ALL | {"K_new": None}, "X_new is the rows behind K_new"),
+        (ALL | {"X": FRAME[:3]}, "X has 3 rows, but its Gram matrix has 4"),
+        (ALL | {"X_new": FRAME[:3]}, "X_new has 3 rows"),
+        (ALL | {"X_new": FRAME[["a"]]}, "X_new has 1 features"),
+        (ALL | {"X_new": FRAME[["b", "a"]]}, "another order"),
+    ],
+)
+def test_apply_names_rows_that_do_not_fit(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        edits.NoiseDraw(noise=0.1).apply(RBF()(FRAME), **arguments)

@@ -182,3 +182,24 @@ def test_the_linear_model_is_the_same_in_any_units(unit, blobs):
     expected = NoiseAwareSVC(kernel=Linear(), noise=0.5).fit(X, y).decision_function(new)
     model = NoiseAwareSVC(kernel=Linear(), noise=0.5 * unit, C=unit**-2).fit(X * unit, y)
     assert_allclose(model.decision_function(new * unit), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("noise", [None, [0.2, 0.9, 0.0]])
+@pytest.mark.parametrize(
+    "kernel", [None, Linear(), perturb.Matern(nu=np.inf), perturb.Polynomial()]
+)
+def test_its_coefficients_give_its_scores(kernel, noise, blobs):
+    X, y, new = blobs()
+    model = NoiseAwareSVC(kernel=kernel, noise=noise).fit(X, y)
+    scores = model.basis_kernel_(new, model.basis_) @ model.dual_coef_.T + model.intercept_
+    assert_allclose(scores[:, 0], model.decision_function(new), atol=1e-7)
+    assert hasattr(model, "coef_") == isinstance(kernel, Linear)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_under_little_noise_its_linear_weights_are_those_of_svc(classes, blobs):
+    X, y, _ = blobs(classes=classes)
+    ours = NoiseAwareSVC(kernel=Linear(), noise=1e-3).fit(X, y)
+    theirs = SVC(kernel="linear").fit(X, y)
+    assert_allclose(ours.coef_, theirs.coef_, atol=0.05)  # the loss is smoothed
+    assert_allclose(ours.intercept_, theirs.intercept_, atol=0.05)
