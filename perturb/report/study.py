@@ -34,8 +34,8 @@ def study_page(record: StudyRecord, header: Header) -> Page:
     main, metric = outcomes[0], record.leading
     parts = {"upgrade": record.upgrade, "budget": record.budget, "edits": record.edits}
     context = {name: None if isinstance(part, Skipped) else part for name, part in parts.items()}
-    every = [record.upgrade, record.curve, record.budget, record.edits]
-    every += [model.check for model in record.models]
+    checks = [model.check for model in record.models]
+    every = [record.upgrade, record.curve, record.budget, record.edits, *checks]
     upgrade, budget = record.upgrade, record.budget
     return Page(
         "report/upgrade.html" if isinstance(upgrade, UpgradeRecord) else "report/study.html",

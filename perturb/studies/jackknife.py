@@ -11,6 +11,7 @@ method: for a mean of m values it leaves a bias of only 1 / (2m − 1)².
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,8 @@ def _fold_scores(
 ) -> Array:
     """A fold's score without each block, clean and then on each draw: shape (1 + draws, B)."""
     train, test = problem.folds[fold]
-    drawn, fits = problem.draw(root, range(draws)), [clean_fit] * draws
+    drawn = problem.draw(root, range(draws))
+    fits: Sequence[Fit] = [clean_fit] * draws
     if not problem.train.is_clean:
         fits = refitter.fit_copies(drawn.train[:, train], *problem.labels_of(train))
     cases = zip([clean_fit, *fits], [problem.test.X[test], *drawn.test[:, test]], strict=True)

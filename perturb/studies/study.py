@@ -138,8 +138,9 @@ def _study_model(
         )
     stated = curve[curve.level == 1].iloc[0]
     if problem.leading.is_score:
-        options = {"draws": settings.draws, "seed": run.seed, "n_jobs": run.n_jobs}
-        jackknife = partial(score_errors, model, problem, **options)
+        jackknife = partial(
+            score_errors, model, problem, draws=settings.draws, seed=run.seed, n_jobs=run.n_jobs
+        )
         errors = run.part(f"{name}: the score's interval", jackknife, 0, ScoreErrors)
     return ModelRecord(
         name=name,
