@@ -8,15 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from perturb.cli.inputs import (
-    read_complete_data,
-    read_items,
-    read_numbers,
-    read_pairs,
-    rows_to_use,
-    take_rows,
-)
+from perturb.cli.inputs import read_items, read_numbers, read_pairs
 from perturb.cli.options import ASSUMED_SPREAD
+from perturb.cli.rows import read_complete_data, rows_to_use, take_rows
 from perturb.data.dataset import Dataset, class_counts
 from perturb.data.noise import Sizes, stated_batch_noise, stated_bias, stated_noise
 from perturb.noise import GaussianNoise, NoisyRows, noisy_rows

@@ -96,7 +96,10 @@ def find_label(grid: Grid, columns: list[Column]) -> tuple[Column, str]:
         key=lambda column: (column not in by_name, column not in candidates, column.is_numeric),
     )
     choices = listed(f"{quoted(column.name)} ({column.n_distinct} classes)" for column in ranked)
-    none = f"no column holds just a few classes, so give a number to predict to {option('target')}"
+    none = (
+        "no column holds just a few classes, so give a number to predict to target= (--target, "
+        "in perturb study)"
+    )
     raise ValueError(
         f"name the label column with {option('label')}: "
         + (f"the candidates are {choices}" if ranked else none)
