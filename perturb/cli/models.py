@@ -222,7 +222,7 @@ def _grid(estimator: Any, gammas: Mapping[str, float]) -> dict[str, list[float]]
 
 
 def _inner_folds(data: Dataset) -> Any:
-    if data.groups is not None or data.batches is not None:
+    if data.groups is not None:
         return _INNER_FOLDS  # which each fit turns into folds of whole groups
     splitter = KFold if data.regression else StratifiedKFold
     return splitter(_INNER_FOLDS, shuffle=True, random_state=0)

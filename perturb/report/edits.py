@@ -8,6 +8,7 @@ import pandas as pd
 from perturb.report.render import Page
 from perturb.report.statistics import Estimate, share_interval
 from perturb.studies.comparison.arms import TUNED
+from perturb.studies.comparison.compare import MAX_ROWS
 from perturb.studies.comparison.plots import plot_best_arms
 from perturb.studies.comparison.result import edge_caution
 from perturb.studies.records import EditsRecord, Header
@@ -45,6 +46,7 @@ def edits_page(record: EditsRecord, header: Header) -> Page:
         unseen_gain=-edits.ci_low.min(),
         is_settled=(edits.equivalent.eq(True) | (edits.verdict == "worse")).all(),
         plot_best_arms=plot_best_arms,
+        MAX_ROWS=MAX_ROWS,
     )
 
 
