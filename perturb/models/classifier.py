@@ -149,7 +149,7 @@ def constructor_noise(
 ) -> GaussianNoise:
     """Read a constructor's `noise`, which cross-validation cannot slice by row."""
     checked = as_noise(noise)
-    kind, value = checked._given
+    ((kind, value),) = checked._given.items()
     if value.ndim == (3 if kind == "cov" else 2) and len(value) > 1:
         raise ValueError(
             f"{type(owner).__name__}'s noise differs by row, and cross-validation cannot slice a "

@@ -19,7 +19,7 @@ from perturb.moments.gram import as_sides
 from perturb.noise import NoiseLike, NoisyRows
 
 _BLOCK = 16 * TILE
-_FEWEST_DRAWS, _MOST_DRAWS, _MOST_DRAWN_VALUES = 32, 256, 1 << 24
+MIN_DRAWS, MAX_DRAWS, MAX_DRAWN_VALUES = 32, 256, 1 << 24
 
 
 @dataclass(frozen=True)
@@ -66,19 +66,14 @@ def gram_drift(kernel: Kernel, X: ArrayLike, noise: NoiseLike) -> GramDrift:
     entries = entries_of(expectations, rows, rows)
     if not (isinstance(entries, SampledEntries) and rows.has_random_terms):
         return _summarise(entries.method, _blocks(entries))
-    count = min(max(_MOST_DRAWN_VALUES // rows.X.size, _FEWEST_DRAWS), _MOST_DRAWS)
+    # A function may tie rows of different blocks together, so all blocks read one set of draws.
+    count = min(max(MAX_DRAWN_VALUES // rows.X.size, MIN_DRAWS), MAX_DRAWS)
     draws = rows.sample(stream(0, 0), count)
     return sampled_drift_of(expectations.value, rows.X, rows.X, draws, draws)
 
 
-def drift_of(expectations: Expectations, rows: NoisyRows) -> GramDrift:
-    """`gram_drift` for checked rows with Gaussian noise."""
-    entries = entries_of(expectations, rows, rows)
-    return _summarise(entries.method, _blocks(entries))
-
-
-def cross_drift_of(expectations: Expectations, a: NoisyRows, b: NoisyRows) -> GramDrift:
-    """The drift of the matrix of rows `a` against rows `b`, with every draw independent."""
+def drift_of(expectations: Expectations, a: NoisyRows, b: NoisyRows) -> GramDrift:
+    """The drift of the matrix of checked rows `a` against `b`, which may be `a`."""
     entries = entries_of(expectations, a, b)
     return _summarise(entries.method, _blocks(entries))
 

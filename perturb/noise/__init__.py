@@ -1,15 +1,9 @@
 """Noise models, rows with their noise, affine maps of them, and fixed sampling designs."""
 
 from perturb.noise.affine import AffineMap
+from perturb.noise.arguments import NoiseLike, as_noise, gaussian_rows, noise_of, noisy_rows
 from perturb.noise.custom import CustomNoise
-from perturb.noise.gaussian import (
-    GaussianNoise,
-    NoiseLike,
-    as_noise,
-    gaussian_rows,
-    noise_of,
-    noisy_rows,
-)
+from perturb.noise.gaussian import GaussianNoise
 from perturb.noise.rows import NoisyRows
 from perturb.noise.systematic import BatchNoise, Bias
 

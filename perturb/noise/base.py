@@ -1,17 +1,20 @@
-"""What every kind of noise can do: be sampled, and be added to another."""
+"""What every kind of noise shares: sampling, adding, and the checks of its arguments."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import reduce
 from operator import add
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from perturb._checks import Array, as_rows, columns_of
+from perturb._checks import Array, as_floats, as_rows, columns_of, is_reordered
 from perturb._parallel import Seed, generator
 from perturb.noise.rows import NoisyRows
+
+MAX_STD = 1e150  # its square must be a float
 
 
 class Noise(ABC):
@@ -86,6 +89,82 @@ class NoiseSum(Noise):
         return " + ".join(map(repr, self._terms))
 
 
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class ArrayNoise(Noise):
+    """Noise whose arguments are read-only arrays, by which it is compared and shown."""
+
+    def _keep(self, features: Any, **arguments: Array | None) -> None:
+        copies = {kind: None if a is None else np.array(a) for kind, a in arguments.items()}
+        self.__setstate__({"_features": features, **copies})
+
+    @property
+    def _given(self) -> dict[str, Array]:
+        values = {field.name: getattr(self, field.name, None) for field in fields(self)}
+        return {kind: value for kind, value in values.items() if isinstance(value, np.ndarray)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for value in self._given.values():
+            value.flags.writeable = False  # pickling and copying make it writeable
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, type(self)):
+            return NotImplemented
+        ours, theirs = self._given, other._given
+        return list(ours) == list(theirs) and all(np.array_equal(ours[k], theirs[k]) for k in ours)
+
+    def __hash__(self) -> int:
+        return hash(tuple((kind, value.shape) for kind, value in self._given.items()))
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{kind}={shown(value)}" for kind, value in self._given.items())
+        return f"{type(self).__name__}({arguments})"
+
+
 def shown(value: Array) -> str:
     """An argument as a repr gives it."""
     return repr(value.tolist()) if value.size <= 9 else f"<array of shape {value.shape}>"
+
+
+def feature_names(values: Any) -> list[Any] | None:
+    is_series = hasattr(values, "keys") and np.ndim(values) == 1
+    return list(values.keys()) if is_series else columns_of(values)
+
+
+def as_spread(values: ArrayLike, name: str) -> Array:
+    if isinstance(values, bool):
+        raise TypeError(f"{name} must be a size, such as 0.5, not {values}")
+    spread = as_floats(values, name)
+    if spread.ndim > 2 or spread.size == 0:
+        raise ValueError(
+            f"{name} must be a number or have shape (d,), (n, 1) or (n, d), not {spread.shape}"
+        )
+    if spread.min() < 0:
+        raise ValueError(f"{name} must not be negative, but holds {spread.min():g}: use 0 for none")
+    if spread.max() > MAX_STD:
+        raise ValueError(f"{name} must be at most {MAX_STD:g}: rescale the features")
+    return spread
+
+
+def check_feature_order(features: list[Any] | None, columns: list[Any] | None, name: str) -> None:
+    """Refuse noise whose `features` are the `columns` of X in another order."""
+    if is_reordered(features, columns):
+        raise ValueError(
+            f"{name} names the features in another order than X: index it by X.columns"
+        )
+
+
+def check_shape(value: Array, kind: str, X: Array, name: str) -> None:
+    """Refuse a `value` of the noise's argument `kind` that does not fit the rows."""
+    n, d = X.shape
+    shapes = [(d, d), (n, d, d)] if kind == "cov" else [(), (d,), (1, d), (n, 1), (n, d)]
+    if value.shape not in shapes:
+        options = (
+            f"({d}, {d}) for all rows or ({n}, {d}, {d}) by row"
+            if kind == "cov"
+            else f"a number, ({d},) by feature, ({n}, 1) by row or ({n}, {d}) by value"
+        )
+        raise ValueError(
+            f"{name} has a {kind} of shape {value.shape}, which does not fit {n} rows of "
+            f"{d} features: give {options}"
+        )

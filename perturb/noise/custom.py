@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from perturb._checks import Array
-from perturb.noise.base import Noise, shown
-from perturb.noise.gaussian import check_shape
+from perturb.noise.base import Noise, check_shape, shown
 from perturb.noise.rows import NoisyRows
 from perturb.noise.terms import CustomTerm
 

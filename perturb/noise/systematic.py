@@ -1,33 +1,28 @@
 """Errors that rows have in common: a fixed bias, and offsets that a batch shares."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_floats
-from perturb.noise.base import Noise, shown
-from perturb.noise.gaussian import as_spread, check_feature_order, check_shape, feature_names
+from perturb.noise.base import (
+    ArrayNoise,
+    as_spread,
+    check_feature_order,
+    check_shape,
+    feature_names,
+)
 from perturb.noise.rows import NoisyRows
 from perturb.noise.terms import BatchTerm
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class _ArrayNoise(Noise):
-    """Noise whose arguments are read-only arrays, by which it is compared and shown."""
+class _Systematic(ArrayNoise):
+    """Noise whose size is an absolute argument plus a relative one."""
 
     _features: dict[str, list[Any] | None]  # by argument: the names that a series or frame gave
-
-    def _keep(self, features: dict[str, Any], **arguments: Array | None) -> None:
-        names = {kind: feature_names(value) for kind, value in features.items()}
-        copies = {kind: None if a is None else np.array(a) for kind, a in arguments.items()}
-        self.__setstate__({"_features": names, **copies})
-
-    @property
-    def _given(self) -> dict[str, Array]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {kind: value for kind, value in values.items() if isinstance(value, np.ndarray)}
 
     def _sizes(self, X: Array, name: str, columns: list[Any] | None) -> Array:
         """The absolute argument plus `relative` times the rows, shape (n, d)."""
@@ -40,27 +35,9 @@ class _ArrayNoise(Noise):
         as_spread(np.abs(total), name)
         return total
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        for value in self._given.values():
-            value.flags.writeable = False
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, type(self)):
-            return NotImplemented
-        ours, theirs = self._given, other._given
-        return list(ours) == list(theirs) and all(np.array_equal(ours[k], theirs[k]) for k in ours)
-
-    def __hash__(self) -> int:
-        return hash(tuple((kind, value.shape) for kind, value in self._given.items()))
-
-    def __repr__(self) -> str:
-        arguments = ", ".join(f"{kind}={shown(value)}" for kind, value in self._given.items())
-        return f"{type(self).__name__}({arguments})"
-
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class Bias(_ArrayNoise):
+class Bias(_Systematic):
     """x' = x + shift + relative · x, the same on every draw. Give either argument, or both.
 
     Parameters
@@ -80,7 +57,7 @@ class Bias(_ArrayNoise):
         if shift is None and relative is None:
             raise ValueError("Bias takes shift=, relative= or both")
         self._keep(
-            {"shift": shift, "relative": relative},
+            {"shift": feature_names(shift), "relative": feature_names(relative)},
             shift=None if shift is None else _as_signed(shift, "shift"),
             relative=None if relative is None else _as_signed(relative, "relative"),
         )
@@ -90,7 +67,7 @@ class Bias(_ArrayNoise):
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class BatchNoise(_ArrayNoise):
+class BatchNoise(_Systematic):
     """x' = x + std · z, or x (1 + relative · z), with one z ~ N(0, 1) for each batch and feature.
 
     Give exactly one of `std` and `relative`.
@@ -121,7 +98,7 @@ class BatchNoise(_ArrayNoise):
         if (std is None) == (relative is None):
             raise ValueError("BatchNoise takes exactly one of std= and relative=")
         self._keep(
-            {"std": std, "relative": relative},
+            {"std": feature_names(std), "relative": feature_names(relative)},
             std=None if std is None else as_spread(std, "std"),
             relative=None if relative is None else as_spread(relative, "relative"),
             batches=None if batches is None else _as_batches(batches),

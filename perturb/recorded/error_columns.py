@@ -14,7 +14,7 @@ from perturb.data.pairing import Errors, Limits, pair_errors, pair_limits, sugge
 from perturb.data.units import BarMeaning, bar_meaning
 from perturb.models.classifier import constructor_noise
 from perturb.noise import NoiseLike, NoisyRows, gaussian_rows
-from perturb.noise.gaussian import LARGEST_STD
+from perturb.noise.base import MAX_STD
 from perturb.recorded.limits import with_limits
 
 
@@ -60,7 +60,7 @@ class ErrorColumns:
         values = np.where(sides, np.nan, values)
         if self.bars:
             std = np.column_stack([self._std(X, column) for column in self.features])
-            var = np.where(std <= LARGEST_STD, std, np.inf) ** 2
+            var = np.where(std <= MAX_STD, std, np.inf) ** 2
             values = np.where(np.isinf(var), np.nan, values)
             rows = NoisyRows.with_variances(values, var)
         else:

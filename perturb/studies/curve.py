@@ -22,7 +22,7 @@ from perturb.error.predict import METHODS
 from perturb.error.problem import Problem, make_problem
 from perturb.error.response import Outcome, check_draws, check_level
 from perturb.models.description import KernelModel
-from perturb.moments.drift import GramDrift, cross_drift_of, drift_of, sampled_drift_of
+from perturb.moments.drift import GramDrift, drift_of, sampled_drift_of
 from perturb.noise import NoiseLike, NoisyRows
 from perturb.studies.plots import plot_change_against_drift, plot_errors
 from perturb.studies.run import Run
@@ -326,8 +326,8 @@ def _gram_drift(model: KernelModel, problem: Problem) -> GramDrift:
     if problem.is_gaussian:
         inputs = model.inputs(problem.train)
         if not inputs.rows.is_clean:
-            return drift_of(inputs.expectations, inputs.rows)
-        return cross_drift_of(inputs.expectations, problem.test.mapped(inputs.affine), inputs.rows)
+            return drift_of(inputs.expectations, inputs.rows, inputs.rows)
+        return drift_of(inputs.expectations, problem.test.mapped(inputs.affine), inputs.rows)
     drawn = problem.draw(0, range(DRIFT_DRAWS))
     # The scaling and gamma in force are taken from a few of the draws, pooled.
     inputs = model.inputs(NoisyRows.clean(np.concatenate(drawn.train[:4])))

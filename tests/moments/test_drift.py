@@ -5,17 +5,17 @@ import pytest
 from numpy.testing import assert_allclose
 
 from perturb import RBF, GaussianNoise, Linear, Polynomial, gram_drift, gram_moments, load_dataset
-from perturb.moments.drift import cross_drift_of
+from perturb.moments.drift import drift_of
 from perturb.noise import noisy_rows
 
 X = np.random.default_rng(0).normal(size=(23, 3))
+MANY = np.random.default_rng(3).normal(size=(1100, 2))  # enough for several blocks
 
 
 @pytest.mark.parametrize("kernel", [Linear(), RBF(gamma=0.3), Polynomial()], ids=repr)
-def test_blocks_add_up(kernel, monkeypatch):
-    monkeypatch.setattr("perturb.moments.drift._BLOCK", 49)
+def test_blocks_add_up(kernel):
     noise = GaussianNoise(relative=0.3)
-    drift, moments = gram_drift(kernel, X, noise), gram_moments(kernel, X, noise)
+    drift, moments = gram_drift(kernel, MANY, noise), gram_moments(kernel, MANY, noise)
     assert_allclose(drift.bias, np.linalg.norm(moments.drift))
     assert_allclose(drift.fluctuation**2, moments.variance.sum())
 
@@ -57,9 +57,8 @@ def test_no_full_matrix_is_held():
     assert peak < 8 * len(rows) ** 2 / 3
 
 
-def test_rows_against_other_rows(monkeypatch):
-    monkeypatch.setattr("perturb.moments.drift._BLOCK", 49)
-    drift = cross_drift_of(RBF()._expectations(), noisy_rows(X, 0.3), noisy_rows(X[:9], 0.1))
-    moments = gram_moments(RBF(), X, 0.3, Y=X[:9], Y_noise=0.1)
+def test_rows_against_other_rows():
+    drift = drift_of(RBF()._expectations(), noisy_rows(MANY, 0.3), noisy_rows(MANY[9:], 0.1))
+    moments = gram_moments(RBF(), MANY, 0.3, Y=MANY[9:], Y_noise=0.1)
     change = np.sum(moments.drift**2 + moments.variance)
     assert_allclose(drift.relative**2, change / np.sum(moments.clean**2))

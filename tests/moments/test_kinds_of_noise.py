@@ -24,7 +24,6 @@ from perturb import (
     gram_moments,
 )
 from perturb.kernels.base import expectations_of
-from perturb.moments import drift as drift_module
 
 X = np.array([[0.3, -0.8], [1.1, 0.4], [-0.6, 0.9], [0.2, 0.1], [0.9, -0.5]])
 RUNS = np.array(["a", "a", "b", "a", "b"])
@@ -292,11 +291,14 @@ def test_rows_that_span_too_many_widths_are_sampled():
     assert gram_moments(RBF(), 1e6 * X, noise).method == "monte-carlo"
 
 
-@pytest.mark.parametrize("noise", [batched(False)[0], CustomNoise(stats.gamma(2, scale=0.1))])
+@pytest.mark.parametrize(
+    "noise",
+    [BatchNoise(std=0.3, batches=np.arange(1020) % 200), CustomNoise(stats.gamma(2, scale=0.1))],
+)
 @pytest.mark.parametrize("kernel", [CUBIC, RBF()])
-def test_drift_in_blocks_equals_the_whole_matrices(kernel, noise, monkeypatch):
-    monkeypatch.setattr(drift_module, "_BLOCK", 4)
-    moments, drift = gram_moments(kernel, X, noise), gram_drift(kernel, X, noise)
+def test_drift_in_blocks_equals_the_whole_matrices(kernel, noise):
+    rows = np.random.default_rng(0).normal(size=(1020, 1))  # enough for several blocks
+    moments, drift = gram_moments(kernel, rows, noise), gram_drift(kernel, rows, noise)
     assert drift.bias == pytest.approx(np.linalg.norm(moments.drift))
     assert drift.fluctuation == pytest.approx(moments.variance.sum() ** 0.5)
     assert drift.method == moments.method
