@@ -274,7 +274,7 @@ def _all_edits(experiment: Experiment, plan: Plan, run: Run) -> dict[str, Compar
 
 
 def _compare_edits(
-    experiment: Experiment, plan: Plan, test_noise: Array | float | None = None, **model: Any
+    experiment: Experiment, plan: Plan, test_noise: Array | float | None = None, **options: Any
 ) -> Comparison:
     """Compare the edits that imitate noise with the clean matrix."""
     s, scales, new_rows = test_noise, [1.0], "one-sided"
@@ -286,6 +286,7 @@ def _compare_edits(
         "EntryNoise + Clip": ([EntryNoise(noise=s), Clip()], {"0__scale": [0.3, 1.0, 0.1]}),
         "Ridge": (Ridge(relative=True), {"alpha": [0.3, 3.0, 0.03]}),
     }
+    options |= plan.edit_protocol
     comparison = compare_edits(
         experiment.X,
         experiment.y,
@@ -294,6 +295,6 @@ def _compare_edits(
         test_noise=test_noise,
         rng=experiment.root,
         n_jobs=experiment.n_jobs,
-        **model | plan.edit_protocol,
+        **options,
     )
     return saved_comparison(comparison)
