@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from perturb.error.cavity.binary import posterior_samples
 from perturb.error.cavity.fold import TEST_COPIES
 from perturb.error.cavity.high_variance import HIGH_VARIANCE_DRAWS, kept_variance
 from perturb.error.cavity.options import CavityOptions
 from perturb.error.cavity.solve import MAX_LINEAR_FEATURES
 from perturb.error.problem import Problem
 from perturb.expectations.base import Expectations
+from perturb.kernels.rbf import is_plain_rbf
 from perturb.models.description import KernelModel
 from perturb.noise import NoisyRows
 
@@ -37,25 +39,30 @@ def estimate_costs(model: KernelModel, problem: Problem) -> Costs:
     (n, d), scored = rows.X.shape, len(test)
     classes = len(np.unique(problem.y)) if problem.metric.has_classes else 2
     pairs, is_linear = classes * (classes - 1) // 2, expectations.is_linear
-    kernel_row = 0.0 if is_linear else 0.0022 * n * (1 + d / 50)  # one row against all the others
+    # One row's kernel values against all the training rows. RBF's come from compiled loops.
+    kernel_row = 0.0013 * n * (1 + d / 50) * (1 if is_plain_rbf(model.kernel) else 2)
+    kernel_row = 0.0 if is_linear else kernel_row
 
-    fit = n * (0.4 * (classes - 1) + 0.022 * d + kernel_row)
-    if is_linear:
-        fit += 0.036 * n * d * (classes - 1)
+    drawing = 0.033 * d / folds  # a noisy row, which the folds share
+    fit = n * (
+        drawing + kernel_row + (classes - 1) * (0.37 + (0.05 * min(d, 50) if is_linear else 0))
+    )
     if model.read_fit is not None:  # no solver here takes it, so scikit-learn's checks run too
-        fit += 1000
-    refit = 200 + scored * (0.022 * d + kernel_row) + (0 if problem.train.is_clean else fit)
+        fit += 860
+    refit = 180 + scored * (drawing + kernel_row) + (0 if problem.train.is_clean else fit)
 
+    samples = posterior_samples(problem, classes)
     points = scored  # at which the scores are read
     if problem.test.var.any() and not (is_linear and classes == 2):
-        copies = TEST_COPIES * (8 if is_linear or rows.is_clean else 1) / folds
-        points = int(min(max(copies, 16 * scored), 256 * scored))
-    pair = 4.4 * scored  # for the votes
+        copies = TEST_COPIES * (8 if is_linear or rows.is_clean else 1) // folds
+        points = min(max(copies, 16 * scored), samples * scored)
+    reading = points * (0.03 * d + (0.4 * kernel_row if rows.is_clean else 0))
+    pair = 0.013 * samples * scored  # for the votes
     if not rows.is_clean:
         pair += _solving(expectations, rows, 2 * n / classes, points)
         if kept_variance(model, noisy, CavityOptions.high_variance_share).min() < 1:
             pair *= HIGH_VARIANCE_DRAWS
-    prediction = 3400 + fit + pairs * pair + (points * kernel_row if rows.is_clean else 0)
+    prediction = 2900 + fit + reading + pairs * pair
     return Costs(folds * prediction * _MICROSECOND, folds * refit * _MICROSECOND)
 
 
@@ -63,11 +70,12 @@ def _solving(expectations: Expectations, rows: NoisyRows, n: float, points: int)
     """Microseconds to solve one pair of classes with `n` of the rows, and to read its scores."""
     d = rows.X.shape[1]
     if expectations.is_linear and d <= MAX_LINEAR_FEATURES:
-        return 3400 + 0.002 * n * d**2 + 0.017 * points * d
-    basis = min(n, TYPICAL_BASIS)
-    features = 1.3 * n * basis * (1 if rows.is_common else 2)
+        return 7000 + 0.001 * (n + d) * d**2 + 0.005 * points * d
+    basis = min(2 * n, TYPICAL_BASIS)
+    features = n * (1.3 * basis + (0 if rows.is_common else 200))
+    reading = points * (0.008 * basis + 0.005 * d)
     expected_values = n * (n + basis + min(points, 512))
-    return 3400 + features + 0.017 * points * basis + expected_values * _entry(expectations, rows)
+    return 3300 + features + reading + expected_values * _entry(expectations, rows)
 
 
 def _entry(expectations: Expectations, rows: NoisyRows) -> float:
@@ -78,5 +86,5 @@ def _entry(expectations: Expectations, rows: NoisyRows) -> float:
     if expectations.is_per_feature:
         return 1.0 * d
     if method == "quadrature":
-        return (0.5 + d / 12) * (3 if rows.is_correlated and not rows.is_common else 1)
+        return (0.6 + d / 10) * (3 if rows.is_correlated and not rows.is_common else 1)
     return 0.02

@@ -25,13 +25,17 @@ _ROOT = 0
 _QUANTILES = ndtri((np.arange(256) + 0.5) / 256)  # a random byte is far cheaper than a normal value
 
 
+def posterior_samples(problem: Problem, n_classes: int) -> int:
+    """How many to take. They give the spread, and with over two classes they count the votes."""
+    return 1024 if n_classes > 2 and len(problem.test) <= 500 else 256
+
+
 class CommonRandomNumbers:
     """The numbers behind `draws` posterior samples, and `train_copies` copies of each row."""
 
     def __init__(self, problem: Problem, n_classes: int, width: int) -> None:
         self.is_shared = n_classes > 2 or len(problem.folds) > 1
-        # With two classes the draws only give the spread. With more they also count the votes.
-        self.draws = 1024 if n_classes > 2 and len(problem.test) <= 500 else 256
+        self.draws = posterior_samples(problem, n_classes)
         self._n_train, self.n_test = len(problem.train), len(problem.test)
         self._d = problem.train.X.shape[1]
         # After preprocessing. At a draw of high-variance rows, PCA may keep more components.
