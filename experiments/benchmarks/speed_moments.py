@@ -1,5 +1,6 @@
 """The cost of Gram moments, against the clean kernel and against Monte Carlo."""
 
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -76,7 +77,50 @@ def against_monte_carlo(draws=400):
     return table
 
 
+def statistic_against_draws(kernel, rows, name, noise, timed_draws=25):
+    """A weighted sum against 1,000 plain draws, whose time is scaled from that of a few."""
+    n = len(rows)
+    weights = np.random.default_rng(1).normal(size=(n, n))
+    gram = partial(rbf_kernel, gamma=GAMMA) if isinstance(kernel, RBF) else kernel
+    sample = (noise if isinstance(noise, GaussianNoise) else GaussianNoise(std=noise)).sample
+
+    def exact():
+        return gram_moments(kernel, rows, noise).weighted_sum(weights)
+
+    ours, found = seconds(exact, repeats=2)
+    drawn = seconds(
+        lambda: [np.vdot(weights, gram(sample(rows, rng=seed))) for seed in range(timed_draws)],
+        repeats=2,
+    )[0]
+    tracemalloc.start()
+    exact()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return {
+        "kernel": type(kernel).__name__,
+        "noise": name,
+        "rows": n,
+        "method": found.method,
+        "seconds": ours,
+        "speedup": drawn * 1000 / timed_draws / ours,
+        "matrices_held": peak / (8 * n * n),
+    }
+
+
+def statistics():
+    gaussian = RBF(gamma=GAMMA)
+    cases = [
+        *((gaussian, X[:1000], *shape) for shape in COMMON.items()),
+        (gaussian, X[:2000], "scalar", 0.5),
+        (gaussian, X[:150], "by value", BY_VALUE[:150]),
+        (Linear(), X[:1000], "by value", BY_VALUE),
+        (Polynomial(gamma=GAMMA), X[:150], "scalar", 0.5),
+    ]
+    return [statistic_against_draws(*case) for case in cases]
+
+
 if __name__ == "__main__":
+    record("moments_statistics", statistics())
     gaussian = RBF(gamma=GAMMA)
     record("moments_common", [against_clean(gaussian, X, *n, 7) for n in COMMON.items()])
     record("moments_by_value", against_monte_carlo())
