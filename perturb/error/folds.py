@@ -2,22 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from perturb._checks import Array
 from perturb.error.metrics import LossScorer
-from perturb.error.problem import Problem
+from perturb.error.problem import Draws, Problem
 from perturb.models.description import KernelInputs, KernelModel, Targets
+from perturb.models.discrepancy import Discrepancy
 from perturb.models.machine import KernelMachine, row_blocks, vote
+from perturb.models.optimality import Verdict, try_own_fit
 from perturb.models.refit import MachineFit, MachineRefitter
 from perturb.models.solvers.libsvm import fit_libsvm
 from perturb.noise import AffineMap, NoisyRows
 
 MOST_MEAN_GRAM_ROWS = 12_000  # their Gram matrix takes 1.2 GB
-_MOST_REFERENCE_ROWS = 5000  # past this, a clean fit is worth a search for a quicker solver
+_MAX_REFERENCE_ROWS = 5000  # past this, a clean fit is worth a search for a quicker solver
+_MAX_SOLVER_TOLERANCE = 0.1  # of a margin, or of a regressor's spread in y
+# A step is tested for linearity on so many draws, or on as many as hold so many values.
+_PROBE_DRAWS, _MAX_PROBE_VALUES = 32, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class CleanFold:
     predicted: Array  # (t,): in the terms of `test_codes`
     values: Array  # (t,): the last of the decision values
     losses: Array  # (t,)
+    has_ties: bool  # whether any test row's score is 0, up to rounding
 
     @property
     def train(self) -> Array:
@@ -69,17 +75,18 @@ class CleanFold:
 
 def fit_clean_fold(model: KernelModel, problem: Problem, train: Array, test: Array) -> CleanFold:
     """Make the one ordinary fit that a fold needs."""
-    X, y = problem.train.X[train], problem.y[train]
+    model, X, y = model.for_rows(train), problem.train.X[train], problem.y[train]
     affine = model.expected_map(NoisyRows.clean(X))
     X, refitter = affine(X), MachineRefitter(replace(model, preprocessing=None))
-    if len(X) > _MOST_REFERENCE_ROWS:
-        (fit,) = refitter.tuned_to(X, y, 1).fit_copies(X[None], y)
+    if len(X) > _MAX_REFERENCE_ROWS:
+        (fit,) = refitter.with_quickest_solver(X, y, 1).fit_copies(X[None], y)
     else:
         fit = refitter.fit(X, y)
     classes, codes, weights = fit.targets
     distinct = np.sort(np.unique(train, return_index=True)[1])
     repeats = np.bincount(train)[train[distinct]]
-    predicted, values = fit.predict(affine(problem.test.X[test]))
+    test_rows = affine(problem.test.X[test])
+    predicted, values = fit.predict(test_rows)
     test_codes = problem.y_test[test]
     if not problem.is_regression:
         places = {label: code for code, label in enumerate(classes.tolist())}
@@ -98,7 +105,57 @@ def fit_clean_fold(model: KernelModel, problem: Problem, train: Array, test: Arr
         predicted=predicted,
         values=values[:, -1],
         losses=problem.metric.losses(test_codes, predicted, values).astype(float),
+        has_ties=fit.has_ties(test_rows),
     )
+
+
+def find_discrepancies(problem: Problem, folds: Sequence[CleanFold]) -> list[Discrepancy]:
+    """Where the user's own estimator departs from its description, under the problem's noise."""
+    found = [Discrepancy.TIED_SCORES] if any(fold.has_ties for fold in folds) else []
+    found += _preprocessing_discrepancies(problem, folds)
+    # A step that is not linear leaves no rows to try the estimator on.
+    if Discrepancy.NONLINEAR_STEP not in found and _stops_short(problem, folds):
+        found.append(Discrepancy.STOPS_SHORT)
+    return found
+
+
+def _preprocessing_discrepancies(problem: Problem, folds: Sequence[CleanFold]) -> list[Discrepancy]:
+    model = folds[0].model
+    if model.preprocessing is None:
+        return []
+
+    @cache
+    def draws() -> Draws:
+        affordable = _MAX_PROBE_VALUES // (problem.train.X.size + problem.test.X.size)
+        return problem.draw(0, range(min(max(affordable, 1), _PROBE_DRAWS)))
+
+    def points(fold: CleanFold) -> Array:
+        train, test = draws()
+        return np.vstack([*train[:, fold.train], *test[:, fold.test], problem.test.X[fold.test]])
+
+    for fold in folds:
+        rows = problem.train[fold.listed].marginal()
+        found = model.preprocessing.discrepancies(
+            rows, partial(points, fold), axes_matter=not model.is_rotation_invariant
+        )
+        if found:
+            return found
+    return []
+
+
+def _stops_short(problem: Problem, folds: Sequence[CleanFold]) -> bool:
+    """Whether the estimator does so in any clean fit, or on one noisy copy of a fold's rows."""
+    fold, model = folds[0], folds[0].model
+    if not all(each.machine.converged for each in folds):
+        return True
+    # The optimality of a smooth loss's fit is tested, but a hinge's rests on its tolerance.
+    unit = problem.y.std() if model.loss.is_regression else 1.0
+    is_loose = model.loss.saturates and model.tol > _MAX_SOLVER_TOLERANCE * unit
+    if is_loose and not problem.train.is_clean:
+        return True
+    pilot = problem.draw(0, range(1)).train[0, fold.listed]
+    rows = model.expected_map(NoisyRows.clean(pilot))(pilot)
+    return try_own_fit(model, rows, problem.y[fold.listed]) is not Verdict.OPTIMAL
 
 
 def predict_by_mean_gram(clean: CleanFold, inputs: KernelInputs, test: NoisyRows) -> FoldPrediction:

@@ -322,6 +322,11 @@ def read_scoring(scoring: Any, y: Array, *, is_regression: bool) -> Scorer:
     )
 
 
+def plausible_predictions(y: Array, *, is_regression: bool) -> Array:
+    """Predictions to try a score on. A deviance allows a 0 in y, but not in them."""
+    return (y + y.mean()) / 2 if is_regression else y
+
+
 def _negative_class(y: Array) -> Any:
     """The other class than 1, which scikit-learn's recall takes as positive; or else the first."""
     return next(label for label in np.unique(y).tolist() if label != 1)
@@ -367,16 +372,19 @@ def _quickest_form(scorer: Any, scoring: Any, y: Array, is_regression: bool) -> 
     _check_fits_the_model(scoring, function, methods, is_regression)
     if function is metrics.roc_auc_score and (sign, options) == (1, {}) and methods != ["predict"]:
         if len(np.unique(y)) > 2:
-            raise ValueError("scoring='roc_auc' takes two classes: for more, use 'roc_auc_ovr'")
-        return AreaUnderCurve() if "decision_function" in methods else EstimatorScorer(scorer)
+            raise ValueError(
+                "scoring='roc_auc' takes two classes: for more, use 'balanced_accuracy', or "
+                "'roc_auc_ovr' with a model that gives probabilities"
+            )
+        return AreaUnderCurve() if methods[0] == "decision_function" else EstimatorScorer(scorer)
     if methods != ["predict"]:
         return EstimatorScorer(scorer)
     try:
-        function(y, y, **options)
+        function(y, plausible_predictions(y, is_regression=is_regression), **options)
     except ValueError as error:
+        advice = " To name the positive class, pass make_scorer(..., pos_label=...)"
         raise ValueError(
-            f"scoring={scoring!r} does not fit y: {error} To name the positive class, pass "
-            "make_scorer(..., pos_label=...)"
+            f"scoring={scoring!r} does not fit y: {error}{'' if is_regression else advice}"
         ) from None
     if function is metrics.recall_score and sign == 1:
         if options.get("average", "binary") == "binary":

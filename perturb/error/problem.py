@@ -18,16 +18,24 @@ from perturb.error.metrics import (
     Metric,
     RootMeanSquare,
     Scorer,
+    plausible_predictions,
     read_scoring,
 )
 from perturb.models.frames import FrameLayout
-from perturb.models.inspection import check_dtype_selectors, check_model, is_frozen
-from perturb.models.splitting import Fold, as_groups, make_folds
+from perturb.models.inspection import (
+    check_dtype_selectors,
+    check_model,
+    check_row_settings,
+    is_frozen,
+    is_regressor_of,
+    reads_as_numbers,
+)
+from perturb.models.splitting import Fold, as_groups, fold_count, keep_batches_whole, make_folds
 from perturb.noise import NoiseLike, NoisyRows, noisy_rows
 from perturb.noise.rows import draw_batches
 
-_DWARFING = 10  # noise this many times a feature's spread suggests a slip in units
-_LARGEST_VALUE = 1e150  # its square must be a float
+_MAX_NOISE_RATIO = 10  # noise this many times a feature's spread suggests a slip in units
+_MAX_VALUE = 1e150  # its square must be a float
 _TRAIN, _TEST = 0, 1  # each side has its own stream, so adding one leaves the other's draws alone
 _BATCHES, _CUSTOM = 2, 3  # and so have the other kinds of noise
 
@@ -60,6 +68,7 @@ class Problem:
     metric: ErrorMetric = field(default_factory=ErrorRate)
     scorer: Scorer = ACCURACY
     groups: Array | None = None  # (n,): a code for each training row
+    has_given_groups: bool = True  # or else they are batches, which a model's own folds ignore
 
     @property
     def is_gaussian(self) -> bool:
@@ -98,9 +107,10 @@ class Problem:
             )
         return tuple(map(str, names))
 
-    def labels_of(self, rows: Array) -> tuple[Array, Array | None]:
-        """Some training rows' labels and groups, as a refitter takes them."""
-        return self.y[rows], None if self.groups is None else self.groups[rows]
+    def labels_of(self, rows: Array) -> tuple[Array, Array | None, Array]:
+        """Some training rows' labels, groups and places in X, as a refitter takes them."""
+        groups = self.groups[rows] if self.groups is not None and self.has_given_groups else None
+        return self.y[rows], groups, rows
 
     def by_row(self, losses: Array) -> Array:
         """Each test row's error, from losses that line up with `scored`; NaN if never scored."""
@@ -111,9 +121,7 @@ class Problem:
 
     def recorded_rows(self, noise: NoiseLike, name: str) -> NoisyRows:
         """The training rows with the Gaussian `noise` that they hold, from the argument `name`."""
-        is_measured = self.layout.is_measured if self.layout else None
-        rows = noisy_rows(self.train.X, noise, name, columns=self.columns, is_measured=is_measured)
-        return rows.require_gaussian(name)
+        return _with_noise(self.train.X, noise, name, self.layout).require_gaussian(name)
 
     def with_recorded(self, rows: NoisyRows) -> "Problem":
         """The same folds on `rows`, whose noise is in them already: it is not to be drawn again."""
@@ -167,36 +175,46 @@ def make_problem(
         raise ValueError("X_test and y_test go together: give both, or neither to cross-validate")
     if X_test is not None and cv is not None:
         raise ValueError("cv and X_test are two ways to score: give only one")
-    is_regression = model is not None and check_model(model)
+    if model is not None:
+        check_model(model)
     rows, test_rows, layout = _read_rows(X, X_test)
     if model is None and layout and layout.has_text:
         raise ValueError("X has columns of text: encode them as numbers, as pd.get_dummies does")
-    labels = _read_y(y, len(rows), "y", is_regression)
+    check_row_settings(model, len(rows))
+    is_regression = model is not None and is_regressor_of(model, rows, y, layout)
+    labels = test_labels = _read_y(y, len(rows), "y", is_regression)
     if len(np.unique(labels)) < 2:
         fault = "is constant at" if is_regression else "has only one class,"
         raise ValueError(f"y {fault} {labels[0].item()!r}: give rows of two values or more")
-    codes = as_groups(groups, len(rows))
-    if y_test is None:
-        test_labels = labels
-        folds = make_folds(cv, rows, labels, codes, is_regression=is_regression)
-    else:
+    if y_test is not None:
         test_labels = _read_y(y_test, len(test_rows), "y_test", is_regression)
         if not (is_regression or set(test_labels.tolist()) & set(labels.tolist())):
             raise ValueError("y_test shares no label with y: write the classes alike in both")
+    if layout and layout.numerals:
+        reads = (p for p in layout.numerals if reads_as_numbers(model, rows, labels, layout, p))
+        layout = replace(layout, quantities=layout.numerals if model is None else list(reads))
+    train = _with_noise(rows, train_noise, "train_noise", layout)
+    test = _with_noise(test_rows, test_noise, "test_noise", layout)
+    test = test.sharing_batches_with(train, "train_noise and test_noise")
+    codes = as_groups(groups, len(rows))
+    if y_test is None:
+        count, batches = fold_count(cv), _shared_batches(train, test)
+        if count and batches:
+            codes = keep_batches_whole(batches, codes, None if is_regression else labels, count)
+        folds = make_folds(cv, rows, labels, codes, stratify=not is_regression)
+    else:
         folds = [(np.arange(len(rows)), np.arange(len(test_rows)))]
-    columns, is_measured = (layout.columns, layout.is_measured) if layout else (None, None)
-    train = noisy_rows(rows, train_noise, "train_noise", columns=columns, is_measured=is_measured)
-    test = noisy_rows(test_rows, test_noise, "test_noise", columns=columns, is_measured=is_measured)
     problem = Problem(
         train=train,
         y=labels,
-        test=test.sharing_batches_with(train, "train_noise and test_noise"),
+        test=test,
         y_test=test_labels,
         folds=folds,
         layout=layout,
         metric=RootMeanSquare() if is_regression else ErrorRate(),
         scorer=read_scoring(scoring, labels, is_regression=is_regression),
         groups=codes,
+        has_given_groups=groups is not None,
     )
     if scoring is not None:
         _check_every_fold_has_a_score(problem, scoring)
@@ -220,8 +238,8 @@ def _read_rows(X: Any, X_test: Any) -> tuple[Array, Array, FrameLayout | None]:
     rows = as_rows(X)
     test_rows = rows if X_test is None else as_rows(X_test, "X_test", n_features=rows.shape[1])
     for name, values in (("X", rows), ("X_test", test_rows)):
-        if np.abs(values).max() > _LARGEST_VALUE:
-            raise ValueError(f"{name} has values over {_LARGEST_VALUE:g}: rescale the features")
+        if np.abs(values).max() > _MAX_VALUE:
+            raise ValueError(f"{name} has values over {_MAX_VALUE:g}: rescale the features")
     return rows, test_rows, layout
 
 
@@ -236,10 +254,36 @@ def _read_y(y: ArrayLike, n_rows: int, name: str, is_regression: bool) -> Array:
     return targets.ravel()
 
 
+def _with_noise(X: Array, noise: NoiseLike, name: str, layout: FrameLayout | None) -> NoisyRows:
+    """Line noise up with the rows. Text and categories get none, so they must not need any."""
+    if layout is None:
+        return noisy_rows(X, noise, name)
+    try:
+        meant = noisy_rows(X, noise, name, columns=layout.columns) if layout.quantities else None
+    except ValueError:  # it is stated for the measured columns alone, or it is refused below
+        meant = None
+    if meant is not None:
+        is_noisy = meant.typical_squares.any(axis=0)
+        if lost := [layout.columns[place] for place in layout.quantities if is_noisy[place]]:
+            raise ValueError(
+                f"{name} cannot be added to the columns {lost}, which hold numbers as text or as "
+                "categories: convert them with .astype(float), or give them a noise of 0"
+            )
+    return noisy_rows(X, noise, name, columns=layout.columns, is_measured=layout.is_measured)
+
+
+def _shared_batches(train: NoisyRows, test: NoisyRows) -> list[Array]:
+    """Each row's batch, for each term that moves several batches alike on both sides of a fold."""
+    sources = {term.source for term in test.batches if term.loadings.any()}
+    shared = (term for term in train.batches if term.source in sources and term.loadings.any())
+    return [term.codes for term in shared if np.ptp(term.codes)]
+
+
 def _check_every_fold_has_a_score(problem: Problem, scoring: Any) -> None:
+    predicted = plausible_predictions(problem.y_test, is_regression=problem.is_regression)
     for _, rows in [] if problem.scorer.needs_estimator else problem.folds:
         y = problem.y_test[rows]
-        if np.isnan(problem.scorer.score(y, y, np.arange(len(y)))):
+        if np.isnan(problem.scorer.score(y, predicted[rows], np.arange(len(y)))):
             raise ValueError(
                 f"scoring={scoring!r} has no value on a fold whose scored rows all have y = "
                 f"{y[0].item()!r}: use fewer or larger folds (cv), or another score"
@@ -267,7 +311,7 @@ def warn_of_units(rows: NoisyRows, name: str, columns: list[Any] | None) -> None
         return
     ratios = rows.noise_to_spread()
     worst = int(ratios.argmax())
-    if ratios[worst] > _DWARFING:
+    if ratios[worst] > _MAX_NOISE_RATIO:
         warnings.warn(
             f"{name} dwarfs the spread of feature {columns[worst] if columns else worst!r} "
             f"({ratios[worst]:.0f} times): noise is in the units of X, before any scaler",

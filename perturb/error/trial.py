@@ -15,7 +15,7 @@ from perturb._checks import Array
 from perturb._parallel import one_blas_thread, run_tasks
 from perturb.error.metrics import ErrorMetric
 from perturb.error.problem import Draws, Problem
-from perturb.models.refit import Fit, Refitter, refitter_for, warn_of_offset
+from perturb.models.refit import Fit, Refitter, refitter_for
 
 # Gives the draws with these numbers, and the same ones whenever it is asked.
 DrawSource: TypeAlias = Callable[[range], Draws]
@@ -143,7 +143,7 @@ class Trial:
             scored, y = X[rows], problem.y_test[rows]
             labels, values = fit.predict(scored)
             found.labels.append(labels)
-            found.values.append(values)
+            found.values.append(values - fit.neutral_value)
             found.scores.append(problem.scorer.of_fit(fit, scored, y, labels, values))
         return found
 
@@ -166,12 +166,21 @@ class Trial:
 def fit_clean(
     model: Any, problem: Problem, n_jobs: int | None, *, decision_values: bool = True
 ) -> tuple[Refitter, list[Fit]]:
-    """The refitter that suits a problem, and its fit on the clean rows of each fold."""
-    plain = problem.scorer.needs_estimator
-    refitter = refitter_for(model, problem.layout, plain=plain, decision_values=decision_values)
+    """The quickest refitter that gives the model's own answers, and its clean fit in each fold.
+
+    Without `decision_values` a plain fit gives NaN for them, which spares it a second prediction.
+    """
+    refitter = refitter_for(
+        model, problem.layout, plain=problem.scorer.needs_estimator, decision_values=decision_values
+    )
     folds = [(problem.train.X[rows], *problem.labels_of(rows)) for rows, _ in problem.folds]
+    with one_blas_thread():
+        refitter = refitter.faithful_to(*folds[0][:2])
     fits: list[Fit] = run_tasks(refitter.fit, folds, n_jobs=n_jobs)
-    warn_of_offset(fits)
+    scored = (problem.test.X[rows] for _, rows in problem.folds)
+    if any(fit.has_ties(X) for fit, X in zip(fits, scored, strict=True)):
+        refitter = refitter_for(model, problem.layout, plain=True, decision_values=decision_values)
+        fits = run_tasks(refitter.fit, folds, n_jobs=n_jobs)
     return refitter, fits
 
 
@@ -184,8 +193,8 @@ def warn_of_unconverged(count: int) -> None:
     """Warn the caller of a public function, if `count` fits did not converge."""
     if count:
         warnings.warn(
-            f"{count} fits did not converge, and were scored as they stood: scale the "
-            "features or lower C",
+            f"{count} fits did not converge, or stopped short of the optimum, and were scored as "
+            "they stood: scale the features, as StandardScaler does, or lower C",
             ConvergenceWarning,
             stacklevel=4,
         )

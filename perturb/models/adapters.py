@@ -17,18 +17,19 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as gp
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC
 
-from perturb._checks import Array, as_count, as_number
-from perturb.kernels.base import Kernel, expectations_of, gamma_of
+from perturb._checks import as_count, as_number
+from perturb.kernels.base import expectations_of
 from perturb.kernels.conversion import as_kernel, svm_kernel
 from perturb.kernels.laplacian import Laplacian
 from perturb.kernels.linear import Linear
 from perturb.kernels.polynomial import Polynomial
 from perturb.kernels.rbf import RBF
 from perturb.models.description import NO_INTERCEPT, KernelModel
+from perturb.models.discrepancy import UnsupportedModel
+from perturb.models.fitting import split_pipeline
 from perturb.models.frames import FrameLayout
 from perturb.models.losses import EpsilonInsensitive, Hinge, Logistic, Squared, SquaredHinge
 from perturb.models.machine import KernelMachine
@@ -38,22 +39,25 @@ from perturb.models.preprocessing import (
     PrincipalComponents,
     Standardisation,
     StepSequence,
-    UnsupportedModel,
 )
+from perturb.models.solvers.libsvm import read_svc
 
-_FIRST_GAP = 2.0  # libsvm's measure of optimality before its first step
+_FIRST_VIOLATION = 2.0  # of libsvm's optimality conditions, before its first step
 
 
 def _describe_svc(svc: SVC) -> KernelModel:
     _refuse(svc.break_ties, "break_ties=True does not vote as libsvm does")
     stopping = _libsvm_stopping(svc)
-    _refuse(svc.tol >= _FIRST_GAP, f"tol={svc.tol} stops libsvm before its first step")
+    _refuse(svc.tol >= _FIRST_VIOLATION, f"tol={svc.tol} stops libsvm before its first step")
     return KernelModel(
         **_named_kernel(svc, svc.gamma),
         loss=Hinge(),
         C=_cost(svc),
         class_weight=_class_weight(svc),
         reports_pairs=svc.decision_function_shape == "ovo",
+        estimator=clone(svc),
+        read_fit=read_svc,
+        is_dual=True,
         **stopping,
     )
 
@@ -64,7 +68,8 @@ def _describe_svr(svr: SVR) -> KernelModel:
         loss=EpsilonInsensitive(as_number(svr.epsilon, "the model's epsilon", least=0)),
         C=_cost(svr),
         estimator=clone(svr),
-        read_fit=partial(_from_duals, _svr_duals),
+        read_fit=_read_svr,
+        is_dual=True,
         **_libsvm_stopping(svr),
     )
 
@@ -82,7 +87,8 @@ def _describe_kernel_ridge(ridge: KernelRidge) -> KernelModel:
         C=_inverse_penalty(ridge.alpha),
         intercept_penalty=NO_INTERCEPT,
         estimator=clone(ridge),
-        read_fit=partial(_from_duals, _kernel_ridge_duals),
+        read_fit=_read_kernel_ridge,
+        is_dual=True,
     )
 
 
@@ -104,14 +110,18 @@ def _describe_gaussian_process(process: GaussianProcessRegressor) -> KernelModel
         any(expectations_of(term).has_white for term in rest),
         f"a WhiteKernel must be a term of its own in the sum, not as in {kernel}",
     )
+    variances = np.ravel(process.alpha) + white
+    _refuse(variances.min() <= 0, "alpha must be greater than 0")
     return KernelModel(
         kernel=svm_kernel(reduce(add, rest)),
         loss=Squared(),
-        C=_inverse_penalty(process.alpha + white),
+        C=_inverse_penalty(variances.mean()),
+        row_weights=variances.mean() / variances if len(variances) > 1 else None,
         intercept_penalty=NO_INTERCEPT,
         centres_targets=process.normalize_y,
         estimator=clone(process),
-        read_fit=partial(_from_duals, _gaussian_process_duals),
+        read_fit=_read_gaussian_process,
+        is_dual=True,
     )
 
 
@@ -133,16 +143,18 @@ def _describe_logistic(logistic: LogisticRegression) -> KernelModel:
     has_l1 = bool(logistic.l1_ratio) if penalty == "deprecated" else penalty in ("l1", "elasticnet")
     _refuse(has_l1, "an L1 penalty (penalty or l1_ratio) changes the problem")
     _refuse(penalty is None, "penalty=None may leave no optimum: give a finite C")
+    # Before 1.8, "multinomial" gave two classes the scores ±f, so that the log-odds are 2f.
+    scores = 2 if getattr(logistic, "multi_class", None) == "multinomial" else 1
     return KernelModel(
         kernel=Linear(),
         loss=Logistic(),
-        C=_cost(logistic),
+        C=scores * _cost(logistic),
         class_weight=_class_weight(logistic),
         intercept_penalty=_linear_intercept(logistic, is_penalised=logistic.solver == "liblinear"),
         takes_two_classes=True,
         tol=logistic.tol,
         estimator=clone(logistic),
-        read_fit=from_weights,
+        read_fit=partial(from_weights, factor=scores),
     )
 
 
@@ -180,15 +192,6 @@ TRANSFORMERS: dict[type, Callable[[Any], Preprocessing]] = {
     StandardScaler: lambda scaler: Standardisation(scaler.with_mean, scaler.with_std),
     PCA: _describe_pca,
 }
-
-
-def split_pipeline(model: Any) -> tuple[list[Any], Any]:
-    """A pipeline's transformers and its final estimator. Any other model has no transformers."""
-    if type(model) is not Pipeline:
-        return [], model
-    front = [step for _, step in model.steps[:-1] if step not in (None, "passthrough")]
-    inner, final = split_pipeline(model.steps[-1][1])
-    return front + inner, final
 
 
 def describe_estimator(estimator: Any) -> KernelModel:
@@ -234,7 +237,8 @@ def _cost(estimator: Any) -> float:
 
 
 def _inverse_penalty(alpha: Any) -> float:
-    _refuse(np.ndim(alpha) > 0, "alpha must be one number")
+    _refuse(np.size(alpha) != 1, "alpha must be one number")
+    alpha = np.asarray(alpha).item()
     _refuse(alpha == 0, "alpha must be greater than 0")
     return 1 / as_number(alpha, "the model's alpha", above=0)
 
@@ -284,7 +288,9 @@ def _named_kernel(estimator: Any, gamma: Any) -> dict[str, Any]:
         return {"kernel": RBF(gamma=gamma), "gamma_rule": rule}
     if name == "laplacian":
         return {"kernel": Laplacian(gamma=gamma), "gamma_rule": rule}
-    kernel = Polynomial(degree=estimator.degree, gamma=gamma, coef0=estimator.coef0)
+    degree = as_number(estimator.degree, "the model's degree", least=0)
+    _refuse(not degree.is_integer(), f"the degree must be a whole number, not {degree}")
+    kernel = Polynomial(degree=int(degree), gamma=gamma, coef0=estimator.coef0)
     return {"kernel": kernel, "gamma_rule": rule}
 
 
@@ -295,31 +301,28 @@ def _summands(kernel: Any) -> list[Any]:
 # Reading fits
 
 
-def from_weights(fitted: Any, X: Array, kernel: Kernel) -> KernelMachine:
-    """Read a fitted linear model, from its `coef_` and `intercept_`."""
-    # A machine's positive scores are for the first class, and scikit-learn's for the second.
-    sign = -1.0 if hasattr(fitted, "classes_") else 1.0
-    weights, intercepts = np.reshape(fitted.coef_, (-1, 1)), np.reshape(fitted.intercept_, 1)
-    return KernelMachine(sign * weights, sign * intercepts, converged=True)
+def from_weights(fitted: Any, factor: float = 1.0) -> KernelMachine:
+    """Read a fitted linear model, from its `coef_` and `intercept_`, both times `factor`."""
+    if not hasattr(fitted, "classes_"):
+        return _one_function(factor * fitted.coef_, factor * fitted.intercept_)
+    # A machine's positive scores are for the first class, and scikit-learn's for the second. Both
+    # give a score of 0 to their negative side, so the intercept moves by the least amount there is.
+    return _one_function(-factor * fitted.coef_, np.nextafter(-factor * fitted.intercept_, np.inf))
 
 
-def _from_duals(
-    duals: Callable[[Any, Array], tuple[Array, Any]], fitted: Any, X: Array, kernel: Kernel
-) -> KernelMachine:
-    coefficients, intercept = duals(fitted, X)
-    machine = KernelMachine(coefficients.reshape(-1, 1), np.reshape(intercept, 1), converged=True)
-    return machine.on_rows(X, expectations_of(kernel), gamma_of(kernel))
-
-
-def _svr_duals(fitted: SVR, X: Array) -> tuple[Array, Any]:
-    coefficients = np.zeros(len(X))
+def _read_svr(fitted: SVR) -> KernelMachine:
+    coefficients = np.zeros(fitted.shape_fit_[0])
     coefficients[fitted.support_] = fitted.dual_coef_[0]
-    return coefficients, fitted.intercept_
+    return _one_function(coefficients, fitted.intercept_)
 
 
-def _kernel_ridge_duals(fitted: KernelRidge, X: Array) -> tuple[Array, Any]:
-    return fitted.dual_coef_, 0.0
+def _read_kernel_ridge(fitted: KernelRidge) -> KernelMachine:
+    return _one_function(fitted.dual_coef_, 0.0)
 
 
-def _gaussian_process_duals(fitted: GaussianProcessRegressor, X: Array) -> tuple[Array, Any]:
-    return fitted._y_train_std * fitted.alpha_, fitted._y_train_mean
+def _read_gaussian_process(fitted: GaussianProcessRegressor) -> KernelMachine:
+    return _one_function(fitted._y_train_std * fitted.alpha_, fitted._y_train_mean)
+
+
+def _one_function(coefficients: Any, intercept: Any) -> KernelMachine:
+    return KernelMachine(np.reshape(coefficients, (-1, 1)), np.reshape(intercept, 1), True)

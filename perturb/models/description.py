@@ -9,18 +9,23 @@ where φ is the kernel's feature map. The solvers and the predictor read only th
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.utils.class_weight import compute_class_weight
 
 from perturb._checks import Array
 from perturb.expectations.base import Expectations
 from perturb.kernels.base import Kernel, expectations_of, gamma_of
+from perturb.kernels.linear import Linear
+from perturb.kernels.polynomial import Polynomial
+from perturb.kernels.rbf import is_plain_rbf
+from perturb.models.fitting import select_row_settings
 from perturb.models.losses import Loss
-from perturb.models.machine import KernelMachine
+from perturb.models.machine import KernelMachine, class_pairs
 from perturb.models.preprocessing import Preprocessing
 from perturb.noise import AffineMap, NoisyRows
 
@@ -33,16 +38,36 @@ def default_gamma(rows: NoisyRows) -> float:
     return float(1 / (rows.X.shape[1] * variance)) if variance > 0 else 1.0
 
 
+class Subproblem(NamedTuple):
+    """One decision function's rows. Row i falls short of its aim by aims[i] − signs[i] f(x_i)."""
+
+    members: Array  # index into the training rows
+    signs: Array  # +1 for a pair's first class and −1 for its second; +1 for a regressor
+    aims: Array  # 1, or a regressor's target
+
+
 class Targets(NamedTuple):
     """Training labels, as a solver takes them."""
 
     classes: Array  # empty for a regressor
     codes: Array  # (n,): each row's place among the classes, or a regressor's target
-    weights: Array  # (n,): its class's weight
+    weights: Array  # (n,): which multiply C
 
     def labels(self, codes: Array) -> Array:
         """Codes as the user's own labels."""
         return self.classes[codes] if self.classes.size else codes
+
+    def subproblems(self) -> list[Subproblem]:
+        """One for each pair of classes, in libsvm's order, or a regressor's only one."""
+        codes = self.codes
+        if not self.classes.size:
+            return [Subproblem(np.arange(len(codes)), np.ones(len(codes)), codes)]
+        found = []
+        for first, second in class_pairs(len(self.classes)):
+            members = np.flatnonzero((codes == first) | (codes == second))
+            signs = np.where(codes[members] == first, 1.0, -1.0)
+            found.append(Subproblem(members, signs, np.ones(len(members))))
+        return found
 
 
 def read_targets(y: Array, class_weight: Any) -> Targets:
@@ -86,6 +111,7 @@ class KernelModel:
     loss: Loss
     C: float
     class_weight: Any = None
+    row_weights: Array | None = None  # a regressor's, for all of X until `for_rows` picks some
     gamma_rule: Literal["scale", "auto"] | None = None  # sets the kernel's gamma from the rows
     preprocessing: Preprocessing | None = None
     intercept_penalty: float = 0.0  # 0 leaves the intercept free
@@ -95,15 +121,38 @@ class KernelModel:
     tol: float = 1e-3
     max_iter: int | None = None
     solver_options: dict[str, Any] = field(default_factory=dict)  # which change only the speed
-    # For a model that no solver here fits: its estimator, and the way to read that once fitted.
-    estimator: Any = None
-    read_fit: Callable[[Any, Array, Kernel], KernelMachine] | None = None
+    estimator: Any  # the user's own, unfitted
+    read_fit: Callable[[Any], KernelMachine]  # of that estimator, once it is fitted
+    is_dual: bool = False  # whether that gives a coefficient for each training row, or weights
+
+    @property
+    def runs_libsvm_to_the_end(self) -> bool:
+        """Whether the estimator is libsvm's, with no limit on its steps."""
+        return self.is_dual and self.loss.saturates and self.max_iter is None
+
+    @property
+    def is_rotation_invariant(self) -> bool:
+        """Whether the kernel is known to depend on the rows only through their inner products."""
+        return type(self.kernel) in (Linear, Polynomial) or is_plain_rbf(self.kernel)
+
+    def for_rows(self, rows: Array) -> "KernelModel":
+        """The model of a fit to these rows of X."""
+        if self.row_weights is None:
+            return self
+        estimator = select_row_settings(clone(self.estimator), rows)
+        return replace(self, row_weights=self.row_weights[rows], estimator=estimator)
 
     def targets(self, y: Array) -> Targets:
         """The labels or targets `y`, as this model's solvers take them."""
-        if self.loss.is_regression:
-            return Targets(np.empty(0), y, np.ones(len(y)))
-        return read_targets(y, self.class_weight)
+        if not self.loss.is_regression:
+            return read_targets(y, self.class_weight)
+        weights = np.ones(len(y)) if self.row_weights is None else self.row_weights
+        return Targets(np.empty(0), y, weights)
+
+    def on_rows(self, machine: KernelMachine, X: Array) -> KernelMachine:
+        """Turn a machine with a coefficient for each training row into one that takes rows."""
+        kernel = self.kernel_for(NoisyRows.clean(X))
+        return machine.on_rows(X, expectations_of(kernel), gamma_of(kernel))
 
     def expected_map(self, rows: NoisyRows) -> AffineMap:
         """The preprocessing to expect from a noisy copy of the training rows."""

@@ -1,29 +1,34 @@
-"""Refusing a model that would answer another question than the one that was asked."""
+"""What kind of model a user has given, and whether it would answer the question that was asked."""
 
 from typing import Any
 
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin, clone
 from sklearn.compose import make_column_selector
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 
 from perturb._checks import Array
-from perturb.models.adapters import split_pipeline
-from perturb.models.frames import FrameLayout
+from perturb._parallel import caught_warnings
+from perturb.models.fitting import parts_of, row_settings, split_pipeline
+from perturb.models.frames import FrameLayout, as_given
 
 _SUPERVISED = ("classifier", "regressor", None)  # a user's own class may not say what it is
+_MIXINS = {ClassifierMixin: "classifier", RegressorMixin: "regressor"}
+_PROBED_ROWS = 500
 
 
 def check_model(model: Any) -> bool:
-    """Refuse what is neither a classifier nor a regressor, and say whether it is a regressor."""
+    """Refuse what is neither a classifier nor a regressor. True if it declares a regressor."""
     if isinstance(model, type):
         raise TypeError(f"model must be an instance, {model.__name__}(), and not the class itself")
-    if not (hasattr(model, "fit") and hasattr(model, "predict")):
+    front, final = split_pipeline(model)
+    # Some meta-estimators show `predict` only once they are fitted, though their class has it.
+    if not all(hasattr(final, name) or hasattr(type(final), name) for name in ("fit", "predict")):
         raise TypeError(
             f"model must be a scikit-learn classifier or regressor, such as SVC(), not {model!r}"
         )
-    front, final = split_pipeline(model)
-    kind = get_tags(final).estimator_type if hasattr(final, "__sklearn_tags__") else None
-    if kind not in _SUPERVISED:
+    if (kind := declared_kind(model)) not in _SUPERVISED:
         raise TypeError(
             f"model must be a classifier or a regressor, but {type(final).__name__} is of "
             f"the kind {kind!r}, which does not learn y"
@@ -36,16 +41,54 @@ def check_model(model: Any) -> bool:
     return kind == "regressor"
 
 
+def declared_kind(model: Any) -> str | None:
+    """The model's type in scikit-learn's terms, such as "regressor", if it declares one.
+
+    A mixin that is listed after `BaseEstimator` sets no tag, and a search copies that silence.
+    """
+    final = split_pipeline(model)[1]
+    if hasattr(final, "__sklearn_tags__") and (tagged := get_tags(final).estimator_type):
+        return str(tagged)
+    for mixin, kind in _MIXINS.items():
+        if isinstance(final, mixin):
+            return kind
+    inner = getattr(final, "estimator", None)
+    return getattr(final, "_estimator_type", None) if inner is None else declared_kind(inner)
+
+
+def is_regressor_of(model: Any, X: Array, y: Any, layout: FrameLayout | None) -> bool:
+    """Whether a checked model is a regressor. One that does not say is judged by a fit."""
+    if kind := declared_kind(model):
+        return kind == "regressor"
+    y = np.ravel(y)
+    if y.dtype.kind not in "iuf" or len(y) != len(X) or not np.isfinite(y).all():
+        return False
+    fitted = _probe(model, as_given(X, layout), y)
+    if hasattr(fitted, "classes_"):
+        return False
+    predicted = fitted.predict(as_given(X[:_PROBED_ROWS], layout))
+    return bool((y % 1).any() or not np.isin(predicted, y).all())
+
+
 def is_frozen(model: Any) -> bool:
     """Whether the model's final estimator ignores the rows that it is fitted on."""
     return isinstance(split_pipeline(model)[1], FrozenEstimator)
 
 
+def check_row_settings(model: Any, n_rows: int) -> None:
+    """Refuse a parameter that has a value for each row, but not for each row of X."""
+    for name, values in row_settings(model).items():
+        if len(values) != n_rows:
+            raise ValueError(
+                f"model's {name} has {len(values)} values: give one number, or one for each of the "
+                f"{n_rows} rows of X, which are then split with the folds"
+            )
+
+
 def check_dtype_selectors(model: Any, layout: FrameLayout, clean: Array, noisy: Array) -> None:
     """Refuse a model that picks columns by a dtype which noise changes."""
-    settings = model.get_params() if hasattr(model, "get_params") else {}
-    lists = (steps for name, steps in settings.items() if name.endswith("transformers"))
-    for *_, pick in (step for steps in lists for step in steps):
+    parts = parts_of(model).values()
+    for *_, pick in (step for part in parts for step in getattr(part, "transformers", ())):
         if isinstance(pick, make_column_selector):
             changed = set(pick(layout.to_frame(clean))) ^ set(pick(layout.to_frame(noisy)))
             if changed:
@@ -53,3 +96,24 @@ def check_dtype_selectors(model: Any, layout: FrameLayout, clean: Array, noisy: 
                     f"noise turns column {min(changed)!r} into floats, which changes what "
                     "make_column_selector picks: give it no noise, or make it a float or a category"
                 )
+
+
+def reads_as_numbers(model: Any, X: Array, y: Array, layout: FrameLayout, place: int) -> bool:
+    """Whether the model takes a column of text or categories for the numbers that they spell.
+
+    If it does, it cannot be fitted once they are renamed. An encoder takes any names.
+    """
+    try:
+        _probe(model, layout.with_words(place).to_frame(X), y)
+    except (TypeError, ValueError):
+        _probe(model, layout.to_frame(X), y)  # any other fault of the model shows here
+        return True
+    return False
+
+
+def _probe(model: Any, X: Any, y: Array) -> Any:
+    """A fitted clone. Its warnings are dropped, since the real fits will give them again."""
+    fitted = clone(model)
+    with caught_warnings():
+        fitted.fit(X, y.copy())
+    return fitted

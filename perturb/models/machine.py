@@ -31,7 +31,6 @@ class KernelMachine:
     support: Array | None = None  # (support vectors, d)
     gram: GramFunction | None = None
     gamma: float | None = None
-    was_centred: bool = False  # because libsvm would have lost its digits to the rows' offset
 
     @property
     def n_classes(self) -> int:

@@ -18,9 +18,10 @@ from perturb.kernels.matern import Matern
 from perturb.kernels.polynomial import Polynomial
 from perturb.kernels.rational_quadratic import RationalQuadratic
 from perturb.kernels.rbf import RBF
-from perturb.models.adapters import describe, describe_estimator, split_pipeline
+from perturb.models.adapters import describe, describe_estimator
+from perturb.models.discrepancy import UnsupportedModel
+from perturb.models.fitting import split_pipeline
 from perturb.models.frames import FrameLayout
-from perturb.models.preprocessing import UnsupportedModel
 from perturb.noise import NoisyRows
 
 _KERNELS = {

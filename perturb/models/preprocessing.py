@@ -1,28 +1,29 @@
 """The steps before a kernel, each as the affine map to expect when it is fitted on noisy rows."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.base import clone
 from sklearn.decomposition import PCA
 
 from perturb._checks import Array
+from perturb.models.discrepancy import Discrepancy, NonlinearStep
+from perturb.models.fitting import apply_steps, dense, fit_steps
 from perturb.models.frames import FrameLayout, as_given
 from perturb.noise import AffineMap, NoisyRows
 from perturb.noise.designs import antithetic
 
+# Gives noisy copies of the training and scored rows, shape (any, d). They are drawn only if needed.
+NoisyPoints: TypeAlias = Callable[[], Array]
+
 _FITTED_COPIES = 16
-_NONLINEARITY = 1e-5  # of an output's spread; single precision stays under it
-_LARGEST_LEAK = 0.25  # components' worth of the kept subspace that changes from draw to draw
-
-
-class UnsupportedModel(TypeError, ValueError):
-    """The model's error cannot be predicted from a kernel's moments."""
-
-    def __str__(self) -> str:
-        return f"model: {self.args[0]}. Use measure_error, which refits any model"
+_MAX_NONLINEARITY = 1e-5  # of an output's spread; single precision stays under it
+_MAX_LEAK = 0.25  # components' worth of the kept subspace that changes from draw to draw
+_MIN_AXIS_COSINE = 0.9  # between a principal axis in one draw and the expected one
+_STEP_FAILURES = (TypeError, ValueError, LookupError)
 
 
 class Preprocessing(Protocol):
@@ -31,8 +32,13 @@ class Preprocessing(Protocol):
     def expected_map(self, rows: NoisyRows) -> AffineMap:
         """The map to expect from a noisy copy of `rows`. For clean rows it is the exact one."""
 
-    def doubts(self, rows: NoisyRows) -> list[str]:
-        """Why that map may not stand for the maps of single draws, in sentences."""
+    def discrepancies(
+        self, rows: NoisyRows, points: NoisyPoints, *, axes_matter: bool
+    ) -> list[Discrepancy]:
+        """Why that map may not stand for what the step does in single draws.
+
+        `axes_matter` if a rotation or reflection of its output could change the model.
+        """
         return []
 
 
@@ -62,40 +68,49 @@ class PrincipalComponents(Preprocessing):
 
     def expected_map(self, rows: NoisyRows) -> AffineMap:
         if rows.is_clean:  # its own solver may be a randomised one
-            return _read_map(self.pca, rows.X, None)
+            return LinearStep(self.pca).expected_map(rows)
         variances, axes, kept = self._spectrum(rows)
-        matrix = axes[:, :kept] / (np.sqrt(variances[:kept]) if self.pca.whiten else 1.0)
-        return AffineMap(rows.X.mean(axis=0), matrix=matrix)
+        # The floor is scikit-learn's, for a component with no variance.
+        scale = np.sqrt(variances[:kept]).clip(np.finfo(float).eps) if self.pca.whiten else 1.0
+        return AffineMap(rows.X.mean(axis=0), matrix=axes[:, :kept] / scale)
 
-    def doubts(self, rows: NoisyRows) -> list[str]:
+    def discrepancies(
+        self, rows: NoisyRows, points: NoisyPoints, *, axes_matter: bool
+    ) -> list[Discrepancy]:
+        if rows.is_clean:
+            return []
+        if self._leak(rows) > _MAX_LEAK:
+            return [Discrepancy.UNSTABLE_COMPONENTS]
+        return [Discrepancy.UNSTABLE_AXES] if axes_matter and self._axes_turn(rows) else []
+
+    def _leak(self, rows: NoisyRows) -> float:
         """A kept axis i turns towards a dropped one j by the angle C_ij / (λ_i − λ_j).
 
         With s the noise's share of each λ, Var C_ij is (λ_i s_j + s_i λ_j − s_i s_j) / n.
         """
-        if rows.is_clean:
-            return []
         variances, axes, kept = self._spectrum(rows)
         noise = rows.mean_noise_around(rows.X).quadratic_forms(axes.T)[0]
         signal = (variances - noise).clip(0)
         swing = np.outer(variances[:kept], noise[kept:]) + np.outer(noise[:kept], signal[kept:])
-        gaps = np.subtract.outer(variances[:kept], variances[kept:])
-        leaks = swing / (len(rows) * gaps**2 + 4 * swing + 1e-300)
-        if leaks.sum() <= _LARGEST_LEAK:
-            return []
-        return [
-            "Noise changes which principal components are kept from one fit to the next, and the "
-            "prediction holds them fixed: cut where the explained variance has a gap."
-        ]
+        eigengaps, moves = np.subtract.outer(variances[:kept], variances[kept:]), swing > 0
+        return float(np.sum(swing[moves] / (len(rows) * eigengaps**2 + 4 * swing)[moves]))
+
+    def _axes_turn(self, rows: NoisyRows) -> bool:
+        _, axes, kept = self._spectrum(rows)
+        drawn = (self._spectrum(NoisyRows.clean(X))[1] for X in _fixed_copies(rows))
+        return any(np.vecdot(axes, one, axis=0)[:kept].min() < _MIN_AXIS_COSINE for one in drawn)
 
     def _spectrum(self, rows: NoisyRows) -> tuple[Array, Array, int]:
         """The expected variances, largest first; their axes; and how many are kept."""
         n, d = rows.X.shape
         noise = rows.weighted_covariance(np.full(n, 1 / n))
         variances, axes = np.linalg.eigh(np.cov(rows.X, rowvar=False).reshape(d, d) + noise)
-        variances, wanted = variances[::-1].clip(1e-300), self.pca.n_components
+        variances, axes, wanted = variances[::-1].clip(0), axes[:, ::-1], self.pca.n_components
+        # scikit-learn makes each axis's largest entry positive.
+        axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(d)])
         if wanted is not None and 0 < wanted < 1:
-            wanted = np.searchsorted(variances.cumsum() / variances.sum(), wanted, "right") + 1
-        return variances, axes[:, ::-1], int(min(n, d) if wanted is None else wanted)
+            wanted = np.searchsorted(variances.cumsum(), wanted * variances.sum(), "right") + 1
+        return variances, axes, int(min(n, d) if wanted is None else wanted)
 
 
 @dataclass(frozen=True)
@@ -109,13 +124,14 @@ class LinearStep(Preprocessing):
     layout: FrameLayout | None = None
 
     def expected_map(self, rows: NoisyRows) -> AffineMap:
-        clean, d = _read_map(self.step, rows.X, self.layout), rows.X.shape[1]
+        (clean, is_linear), d = self._read(rows.X), rows.X.shape[1]
+        if not is_linear(rows.X):
+            raise _not_linear(self.step, "is not linear")
         if rows.is_clean:
             return clean
-        half = np.random.default_rng(0).standard_normal((_FITTED_COPIES // 2, *rows.X.shape))
         maps: list[AffineMap] = []
-        for white in antithetic(half):
-            affine = _read_map(self.step, rows.copies(white), self.layout)
+        for X in _fixed_copies(rows):
+            affine = self._read(X)[0]
             if not maps and _is_near(affine(rows.X), clean(rows.X)):
                 return clean
             used = affine.slopes(d) != 0
@@ -125,6 +141,41 @@ class LinearStep(Preprocessing):
         image = np.mean([affine(clean.centre) for affine in maps], axis=0)
         slopes = np.mean([affine.slopes(d) for affine in maps], axis=0)
         return AffineMap.through(clean.centre, image, slopes)
+
+    def discrepancies(
+        self, rows: NoisyRows, points: NoisyPoints, *, axes_matter: bool
+    ) -> list[Discrepancy]:
+        is_linear = self._read(rows.X)[1]
+        return [] if is_linear(np.vstack([rows.X, points()])) else [Discrepancy.NONLINEAR_STEP]
+
+    def _read(self, X: Array) -> tuple[AffineMap, Callable[[Array], bool]]:
+        """Fit a clone, and read its slopes by moving one feature at a time.
+
+        The function says whether the clone follows that map on some rows.
+        """
+        centre = X.mean(axis=0)
+        # Halfway to the farther end of each feature's range, since a step may clip beyond it.
+        up, down = X.max(axis=0) - centre, X.min(axis=0) - centre
+        reach = np.where(np.ptp(X, axis=0) > 0, np.where(up > -down, up, down) / 2, 1.0)
+        steps = [clone(self.step)]
+
+        def transform(points: Array) -> Array:
+            return np.asarray(dense(apply_steps(steps, as_given(points, self.layout))), dtype=float)
+
+        try:
+            fit_steps(steps, as_given(X, self.layout), None)
+            moved = transform(np.vstack([centre, centre + np.diag(reach)]))
+        except _STEP_FAILURES as error:
+            raise _not_linear(self.step, f"could not be read as one ({error})") from None
+        affine = AffineMap.through(centre, moved[0], (moved[1:] - moved[0]) / reach[:, None])
+
+        def is_linear(points: Array) -> bool:
+            try:
+                return _is_near(affine(points), transform(points))
+            except _STEP_FAILURES:
+                return False
+
+        return affine, is_linear
 
 
 @dataclass(frozen=True)
@@ -140,53 +191,39 @@ class StepSequence(Preprocessing):
             whole, rows = whole.then(affine), rows.mapped(affine)
         return whole
 
-    def doubts(self, rows: NoisyRows) -> list[str]:
+    def discrepancies(
+        self, rows: NoisyRows, points: NoisyPoints, *, axes_matter: bool
+    ) -> list[Discrepancy]:
         found = []
-        for step in self.steps[:-1]:
-            found += step.doubts(rows)
-            rows = rows.mapped(step.expected_map(rows))
-        return found + self.steps[-1].doubts(rows)
+        for place, step in enumerate(self.steps, start=1):
+            later = self.steps[place:]
+            matter = axes_matter or any(isinstance(other, LinearStep) for other in later)
+            found += step.discrepancies(rows, points, axes_matter=matter)
+            if found or not later:
+                break
+            affine = step.expected_map(rows)
+            rows, points = rows.mapped(affine), partial(_mapped_points, affine, points)
+        return found
 
 
-def fit_steps(steps: list[Any], X: Any, y: Array | None) -> Any:
-    """Fit transformers in place, as a pipeline would, and return what the last one gives."""
-    for step in steps:
-        has_shortcut = hasattr(step, "fit_transform")
-        X = step.fit_transform(X, y) if has_shortcut else step.fit(X, y).transform(X)
-    return X.toarray() if issparse(X) else X
+def _mapped_points(affine: AffineMap, points: NoisyPoints) -> Array:
+    return affine(points())
 
 
-def apply_steps(steps: list[Any], X: Any) -> Any:
-    """What fitted transformers give for other rows."""
-    for step in steps:
-        X = step.transform(X)
-    return X.toarray() if issparse(X) else X
-
-
-def _read_map(step: Any, X: Array, layout: FrameLayout | None) -> AffineMap:
-    """Fit a clone, read its slopes by moving one feature at a time, and check the result."""
-    centre, reach = X.mean(axis=0), np.where(np.ptp(X, axis=0) > 0, np.ptp(X, axis=0), 1.0)
-    steps, points = [clone(step)], np.vstack([centre, centre + np.diag(reach)])
-    try:
-        fitted = np.asarray(fit_steps(steps, as_given(X, layout), None), dtype=float)
-        moved = np.asarray(apply_steps(steps, as_given(points, layout)), dtype=float)
-    except (TypeError, ValueError, LookupError) as error:
-        raise _not_linear(step, f"could not be read as one ({error})") from None
-    affine = AffineMap.through(centre, moved[0], (moved[1:] - moved[0]) / reach[:, None])
-    if not _is_near(affine(X), fitted):
-        raise _not_linear(step, "is not linear")
-    return affine
+def _fixed_copies(rows: NoisyRows) -> Iterator[Array]:
+    half = np.random.default_rng(0).standard_normal((_FITTED_COPIES // 2, *rows.X.shape))
+    return map(rows.copies, antithetic(half))
 
 
 def _is_near(found: Array, expected: Array) -> bool:
     if found.shape != expected.shape:
         return False
     size = np.ptp(expected, axis=0)
-    return bool((np.abs(found - expected) <= _NONLINEARITY * (size + 1e-6 * size.max())).all())
+    return bool((np.abs(found - expected) <= _MAX_NONLINEARITY * (size + 1e-6 * size.max())).all())
 
 
-def _not_linear(step: Any, fault: str) -> UnsupportedModel:
-    return UnsupportedModel(
+def _not_linear(step: Any, fault: str) -> NonlinearStep:
+    return NonlinearStep(
         "only scalers, PCA and fixed linear maps may come before the estimator, "
         f"and {type(step).__name__} {fault}"
     )

@@ -18,7 +18,8 @@ from perturb._parallel import one_blas_thread, stream
 from perturb.error.metrics import ErrorMetric
 from perturb.error.problem import Draws, Problem
 from perturb.error.trial import ScoringSet, Trial, count_unconverged
-from perturb.models.refit import Fit, Refitter, refitter_for
+from perturb.models.adapters import describe
+from perturb.models.refit import Fit, MachineRefitter, Refitter
 from perturb.models.splitting import Fold, make_folds
 from perturb.noise import NoisyRows
 from perturb.paper.records import Plan, Point, Sweep
@@ -190,7 +191,7 @@ class RetunedSVM(ClassifierMixin, BaseEstimator):
 
 def quickest_refitter(model: BaseEstimator, X: Array, y: Array) -> Refitter:
     """The refitter for rows like `X`, in a run that makes thousands of fits."""
-    return refitter_for(model).tuned_to(X, y, _PAPER.draws)
+    return MachineRefitter(describe(model)).with_quickest_solver(X, y, _PAPER.draws)
 
 
 def fit_one(refitter: Refitter, X: Array, y: Array) -> Fit:

@@ -102,13 +102,11 @@ def read_problem(
 
 def _check_inner_folds(model: Any, problem: Problem) -> None:
     """Refuse now what a search would refuse in its first fit."""
-    if problem.groups is None:
+    if problem.groups is None or not problem.has_given_groups:
         return
     for rows, _ in problem.folds:
         try:
-            keep_groups_together(
-                clone(model), problem.train.X[rows], problem.y[rows], problem.groups[rows]
-            )
+            keep_groups_together(clone(model), problem.y[rows], problem.groups[rows])
         except ValueError as error:
             raise ValueError(
                 f"the model cannot split a fold's rows for its search: {error}"

@@ -9,9 +9,9 @@ from perturb._checks import Array
 from perturb.error.problem import Problem
 from perturb.kernels.rbf import RBF
 from perturb.models.adapters import describe
+from perturb.models.discrepancy import UnsupportedModel
 from perturb.models.frames import FrameLayout
 from perturb.models.names import describe_model, is_plain_svm
-from perturb.models.preprocessing import UnsupportedModel
 from perturb.noise import NoisyRows
 from perturb.studies.comparison import compare_edits
 from perturb.studies.comparison.result import saved_comparison

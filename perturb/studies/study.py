@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from perturb._progress import share
 from perturb.error.choice import why_not_predicted
 from perturb.error.problem import Problem, UnitsWarning
-from perturb.models.adapters import split_pipeline
+from perturb.models.fitting import split_pipeline
 from perturb.models.names import describe_model, model_title, searched_settings
 from perturb.models.refit import PlainRefitter
 from perturb.studies.arguments import PARTS, Settings

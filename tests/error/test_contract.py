@@ -75,7 +75,9 @@ def test_it_fits_once_a_fold_and_once_more_for_the_drift(blobs, monkeypatch):
     assert on_mean_gram.error != predicted.error
 
 
-@pytest.mark.filterwarnings("ignore:.*dwarfs", "ignore:.*loses digits", "ignore:.*did not converge")
+@pytest.mark.filterwarnings(
+    "ignore::perturb.error.problem.UnitsWarning", "ignore::sklearn.exceptions.ConvergenceWarning"
+)
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly"])
 @pytest.mark.parametrize("trouble", ["huge noise", "all alike", "two rows", "offset", "tiny C"])
 def test_degenerate_problems_are_right_or_flagged(blobs, kernel, trouble):

@@ -131,20 +131,6 @@ def test_random_questions_get_the_plain_loops_answer(seed):
     assert (faint.error, faint.flip_rate) == (result.clean_error, 0)
 
 
-@pytest.mark.parametrize("ask", [measure_error, predict_error])
-def test_a_large_offset_gets_the_exact_fit_and_a_warning(ask):
-    data = load_dataset("wisconsin")
-
-    def result(X):
-        split = {"X": X[:400], "y": data.y[:400], "X_test": X[400:], "y_test": data.y[400:]}
-        return ask(SVC(kernel="linear"), **split, train_noise=1e-9)
-
-    with pytest.warns(UserWarning, match="loses digits.*centring"):
-        shifted = result(data.X + 1e5 * (np.arange(9) == 0))
-    assert shifted.clean_error == result(data.X).clean_error == pytest.approx(4 / 283)
-    assert shifted.error == pytest.approx(shifted.clean_error, abs=1e-9)
-
-
 def test_rows_that_a_fold_repeats_share_their_draw():
     data = load_dataset("sonar")
     folds = [(np.tile(np.arange(0, 208, 2), 5), np.arange(1, 208, 2))]

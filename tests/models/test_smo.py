@@ -14,7 +14,8 @@ import perturb
 from perturb import Matern, measure_error
 from perturb.models.adapters import describe
 from perturb.models.refit import MachineRefitter
-from perturb.models.solvers import CompiledSMO, smo
+from perturb.models.solvers import smo
+from perturb.models.solvers.smo import CompiledSMO
 
 KERNELS = {
     "linear": {"kernel": "linear"},

@@ -8,8 +8,11 @@ from sklearn.svm import SVC, SVR
 from perturb.models.adapters import describe
 from perturb.models.description import read_targets
 from perturb.models.machine import vote
-from perturb.models.solvers import SOLVERS, CompiledSMO, InteriorPoint, Libsvm, libsvm
-from perturb.models.solvers.interior_point import solve_linear_svms
+from perturb.models.refit import SOLVERS
+from perturb.models.solvers import libsvm
+from perturb.models.solvers.interior_point import InteriorPoint, solve_linear_svms
+from perturb.models.solvers.libsvm import Libsvm
+from perturb.models.solvers.smo import CompiledSMO
 
 
 def solve(solver, svc, copies, y):

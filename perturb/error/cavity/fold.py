@@ -98,7 +98,7 @@ class CavityFold:
         clean, (_, codes, weights) = self.clean, self.clean.targets
         if clean.model.loss.is_regression:
             members, signs = np.arange(len(codes)), np.ones(len(codes))
-            offset = float(np.average(codes, weights=weights)) * clean.model.centres_targets
+            offset = clean.machine.intercepts.item() if clean.model.centres_targets else 0.0
             aims, unit = codes - offset, float(codes.std())
         else:
             first, second = class_pairs(clean.machine.n_classes)[pair]

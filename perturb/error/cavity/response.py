@@ -21,6 +21,7 @@ from perturb.error.folds import (
     Figures,
     clean_figures,
     expected_figures,
+    find_discrepancies,
     fit_clean_fold,
     predict_by_mean_gram,
 )
@@ -29,23 +30,17 @@ from perturb.error.response import Outcome, Response
 from perturb.error.trial import mean_gamma
 from perturb.models.adapters import describe
 from perturb.models.description import KernelModel
+from perturb.models.discrepancy import UnsupportedModel
 from perturb.models.machine import vote
-from perturb.models.preprocessing import UnsupportedModel
-from perturb.models.refit import warn_of_offset
 from perturb.models.solvers.base import is_svm
 
 # A predicted cost misses by these shares of itself, and of its rows' changes added in quadrature.
 # experiments/benchmarks/prediction_budget.py holds them to refits.
 MISS_OF_COST, MISS_OF_ROWS = 0.05, 0.5
 BOOTSTRAP_DRAWS = 200
-MAX_SOLVER_TOLERANCE = 0.1
 _NO_FLUCTUATION = (
     "One SVM on the expected Gram matrix sees the noise's mean drift and none of its fluctuation, "
     "and often misses by several points: use method='auto'."
-)
-_UNFINISHED_FIT = (
-    "An ordinary fit stopped short of the optimum, and the prediction describes the optimum: scale "
-    "the features, lower C or tol, or raise max_iter."
 )
 
 
@@ -146,9 +141,7 @@ class PredictedResponse(Response):
 
     def _fit(self, problem: Problem) -> list[CleanFold]:
         with one_blas_thread():
-            folds = [fit_clean_fold(self.model, problem, *fold) for fold in problem.folds]
-        warn_of_offset(fold.fit for fold in folds)
-        return folds
+            return [fit_clean_fold(self.model, problem, *fold) for fold in problem.folds]
 
     def _predict(
         self, factors: float | Array, starts: list[list[Sites]]
@@ -197,14 +190,8 @@ class PredictedResponse(Response):
 
     def _discrepancies(self, problem: Problem, folds: list[CleanFold]) -> list[str]:
         """The ways in which the user's estimator is not the model that is described."""
-        model, found = self.model, []
-        if model.preprocessing:
-            found += model.preprocessing.doubts(problem.train[folds[0].listed])
-        # SVR's tolerance is in the units of y. The other regressors are solved exactly.
-        unit = problem.y.std() if model.loss.is_regression and model.loss.saturates else 1.0
-        is_tight = model.tol <= MAX_SOLVER_TOLERANCE * unit
-        is_finished = is_tight and all(fold.machine.converged for fold in folds)
-        return found if is_finished or problem.train.is_clean else [*found, _UNFINISHED_FIT]
+        with one_blas_thread():
+            return list(map(str, find_discrepancies(problem, folds)))
 
     def _outcome(self, figures: Figures, gammas: list[float | None], reasons: list[str]) -> Outcome:
         return Outcome(

@@ -16,7 +16,7 @@ import numpy as np
 from perturb._checks import Array
 from perturb.kernels.base import expectations_of
 from perturb.models.description import KernelModel, Targets
-from perturb.models.machine import KernelMachine, class_pairs
+from perturb.models.machine import KernelMachine
 from perturb.models.solvers.base import Solver, is_svm, seeks_optimum
 from perturb.models.solvers.libsvm import Libsvm
 
@@ -44,12 +44,11 @@ class InteriorPoint(Solver):
     def fit(
         self, model: KernelModel, copies: Sequence[Array], targets: Targets
     ) -> list[KernelMachine | None]:
-        stack, codes, costs = np.stack(copies), targets.codes, model.C * targets.weights
-        planes = []
-        for first, second in class_pairs(len(targets.classes)):
-            rows = (codes == first) | (codes == second)
-            signs = np.where(codes[rows] == first, 1.0, -1.0)
-            planes.append(solve_linear_svms(stack[:, rows], signs, costs[rows]))
+        stack, costs = np.stack(copies), model.C * targets.weights
+        planes = [
+            solve_linear_svms(stack[:, members], signs, costs[members])
+            for members, signs, _ in targets.subproblems()
+        ]
         weights = np.stack([plane.weights for plane in planes], axis=-1)
         intercepts = np.stack([plane.intercepts for plane in planes], axis=-1)
         converged = np.all([plane.converged for plane in planes], axis=0).tolist()

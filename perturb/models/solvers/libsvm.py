@@ -1,7 +1,6 @@
 """libsvm, as scikit-learn wraps it: the reference for every SVM."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from sklearn import config_context
 from sklearn.svm import SVC
 
 from perturb._checks import Array
-from perturb.kernels.base import Kernel, expectations_of, gamma_of
+from perturb.kernels.base import expectations_of, gamma_of
 from perturb.kernels.linear import Linear
 from perturb.kernels.polynomial import Polynomial
 from perturb.kernels.rbf import is_plain_rbf
@@ -22,8 +21,6 @@ from perturb.noise import NoisyRows
 MOST_LIBSVM_STEPS = 2_000_000  # unscaled noise can keep libsvm going for hours
 MOST_GRAM_ROWS = 3000  # past this, libsvm's cache of the columns it needs beats a whole matrix
 _FEW_FEATURES = 32  # libsvm's own inner products are then as quick as reading a matrix
-_HARMFUL_ROUNDING = 0.01  # in a score
-_DISTANT = 100  # the squared offset over the rows' variance: under it, centring gains few digits
 _OWN_KERNELS: dict[type, str] = {Linear: "linear", Polynomial: "poly"}
 
 
@@ -46,36 +43,15 @@ class Libsvm(Solver):
         own_name = "rbf" if is_plain_rbf(kernel) else _OWN_KERNELS.get(type(kernel))
         options = {"tol": model.tol, "max_iter": model.max_iter, **model.solver_options}
         is_cheap = expectations.is_linear and X.shape[1] <= _FEW_FEATURES
-        centre = _harmful_offset(kernel, X, model.C)
-        rows = X if centre is None else X - centre
         if own_name and (is_cheap or len(X) > MOST_GRAM_ROWS):
-            given, options = rows, options | {"kernel": own_name, **vars(kernel)}
+            given, options = X, options | {"kernel": own_name, **vars(kernel)}
         else:
             with np.errstate(over="ignore", invalid="ignore"):
-                given = expectations.value(rows, rows)
+                given = expectations.value(X, X)
             if not expectations.is_gaussian_mixture:
                 check_fits_libsvm(given)
         machine = fit_libsvm(given, targets.codes, model.C, targets.weights, **options)
-        machine = replace(machine, was_centred=centre is not None)
-        if expectations.is_linear and centre is not None:
-            return machine.on_centred_rows(X, centre)
         return machine.on_rows(X, expectations, gamma_of(kernel))
-
-
-def _harmful_offset(kernel: Kernel, X: Array, C: float) -> Array | None:
-    """The rows' mean, if it is so far from 0 that libsvm's rounding would change the fit.
-
-    libsvm keeps x·y in single precision, and expands |x − y|² in double. Neither the linear nor the
-    RBF SVM changes when the mean is taken off.
-    """
-    if not (type(kernel) is Linear or is_plain_rbf(kernel)):
-        return None
-    centre = X.mean(axis=0)
-    square = float(centre @ centre)
-    gamma = gamma_of(kernel)
-    rounding = 6e-8 * square if gamma is None else 1e-16 * gamma * square
-    is_harmful = min(C, 1e6) * rounding * len(X) ** 0.5 > _HARMFUL_ROUNDING
-    return centre if is_harmful and square > _DISTANT * X.var(axis=0).sum() else None
 
 
 class _QuietSVC(SVC):
@@ -108,7 +84,12 @@ def fit_libsvm(
     )
     with config_context(assume_finite=True, skip_parameter_validation=True):
         svc.fit(K, codes, sample_weight=None if is_even else weights)
-    coefficients = np.zeros((len(K), len(svc.intercept_)))
+    return read_svc(svc)
+
+
+def read_svc(svc: SVC) -> KernelMachine:
+    """A fitted `SVC`, with a line of coefficients for every training row."""
+    coefficients = np.zeros((svc.shape_fit_[0], len(svc.intercept_)))
     coefficients[svc.support_] = _pair_coefficients(svc)
     sign = -1 if len(svc.classes_) == 2 else 1  # scikit-learn flips libsvm's signs for two classes
     converged, steps = svc.fit_status_ == 0, int(svc.n_iter_.max())

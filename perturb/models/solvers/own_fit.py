@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 
 from perturb._checks import Array
-from perturb._parallel import caught_warnings
 from perturb.models.description import KernelModel, Targets
+from perturb.models.fitting import fit_estimator
 from perturb.models.machine import KernelMachine
-from perturb.models.solvers.base import Solver
-from perturb.noise import NoisyRows
+from perturb.models.optimality import is_optimal
+from perturb.models.solvers.base import Solver, is_svm
 
 
 class OwnFit(Solver):
@@ -21,25 +19,15 @@ class OwnFit(Solver):
     name = "plain"
 
     def supports(self, model: KernelModel) -> bool:
-        return model.read_fit is not None
+        return not is_svm(model)
 
     def fit(
         self, model: KernelModel, copies: Sequence[Array], targets: Targets
     ) -> list[KernelMachine]:
-        assert model.read_fit is not None
-        machines = []
+        machines, y = [], targets.labels(targets.codes)
         for X in copies:
-            estimator, kernel = clone(model.estimator), model.kernel_for(NoisyRows.clean(X))
-            converged = fit_estimator(estimator, X.copy(), targets.labels(targets.codes))
-            machines.append(replace(model.read_fit(estimator, X, kernel), converged=converged))
+            estimator = clone(model.estimator)
+            converged = fit_estimator(estimator, X.copy(), y) and is_optimal(model, estimator, X, y)
+            machine = replace(model.read_fit(estimator), converged=converged)
+            machines.append(model.on_rows(machine, X) if model.is_dual else machine)
         return machines
-
-
-def fit_estimator(estimator: Any, X: Any, y: Array) -> bool:
-    """Fit in place and say whether it converged, so that callers count and do not warn."""
-    with caught_warnings() as caught:
-        estimator.fit(X, y)
-    others = [warning for warning in caught if not issubclass(warning.category, ConvergenceWarning)]
-    for warning in others:
-        warning.issue()
-    return len(others) == len(caught)

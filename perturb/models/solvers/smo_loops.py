@@ -14,72 +14,27 @@ libsvm's, its loops have no branches, so they vectorise: a bound is an infinite 
 maximum is taken over the floats' bits as integers.
 """
 
-import warnings
-from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
-from numba.core import event
 
 from perturb._checks import Array
-from perturb._progress import aside
+from perturb.models.solvers.compilation import compiled, inner
 
-_OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "nogil": True}
-_LEAST_CURVATURE = np.float32(1e-12)  # libsvm's, for equal rows and indefinite matrices
+_MIN_CURVATURE = np.float32(1e-12)  # libsvm's, for equal rows and indefinite matrices
 _NEGLIGIBLE = np.float32(1e-26)  # smaller entries lead to subnormals, which processors crawl on
-_LARGEST_EXPONENT = np.float32(60)  # for the same reason
+_MAX_EXPONENT = np.float32(60)  # for the same reason
 _STEPS_BETWEEN_RENEWALS = 20_000  # of the running residuals, which gather rounding
 _FLAT_RANGE = 5  # tolerances that the intercept can move at no cost, if it is not unique
-
-# Called only from compiled code, so the wrappers that Python would need are not compiled.
-_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-_helper: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(**_NO_WRAPPERS, **_OPTIONS)
-
-
-class _Notice(event.Listener):
-    """Tells the user why they wait. A load from the cache starts no compilation, so is silent."""
-
-    def __init__(self) -> None:
-        self._shown, self._depth = ExitStack(), 0
-
-    def on_start(self, _: event.Event) -> None:
-        if not self._depth:
-            self._shown.enter_context(aside("Compiling the solver, once (about 15 s)"))
-        self._depth += 1
-
-    def on_end(self, _: event.Event) -> None:
-        self._depth -= 1
-        if not self._depth:
-            self._shown.close()
-
-
-def _compiled(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Compile now, or load from numba's cache: beside this file, or else in the user's home."""
-
-    def compile_now(function: Callable[..., Any]) -> Callable[..., Any]:
-        try:
-            with event.install_listener("numba:compile", _Notice()):
-                return njit(signature, cache=True, **_OPTIONS)(function)
-        except (RuntimeError, OSError):
-            warnings.warn(
-                "the compiled solver cannot be saved, so each process compiles it anew: set "
-                "NUMBA_CACHE_DIR to a folder that you can write to",
-                stacklevel=1,
-            )
-            return njit(signature, **_OPTIONS)(function)
-
-    return compile_now
 
 
 # Rows of the kernel matrix
 
 
-@_helper
+@inner
 def _exp_minus(x: np.float32) -> np.float32:
     """exp(−x) = 2^k exp(r), with |r| ≤ ln(2)/2. The library's exp would not vectorise."""
-    x = x if x < _LARGEST_EXPONENT else _LARGEST_EXPONENT
+    x = x if x < _MAX_EXPONENT else _MAX_EXPONENT
     k = np.rint(x * np.float32(-1.442695))
     r = (k * np.float32(-0.693359375) - x) + k * np.float32(2.1219444e-4)  # ln 2, in two parts
     series = np.float32(1 / 720) + r * np.float32(1 / 5040)
@@ -89,7 +44,7 @@ def _exp_minus(x: np.float32) -> np.float32:
     return series * np.int32((np.int32(k) + 127) << 23).view(np.float32)
 
 
-@_helper
+@inner
 def _rbf_row(x: Array, columns: Array, out: Array) -> None:
     """exp(−|x − z|²) for each column z of `columns`, shape (d, n)."""
     d, n = columns.shape
@@ -109,7 +64,7 @@ def _rbf_row(x: Array, columns: Array, out: Array) -> None:
         out[k] = _exp_minus(out[k])
 
 
-@_compiled("void(f4[:, ::1], f4[:, ::1], f8[:, ::1], f8[:, ::1])")
+@compiled("void(f4[:, ::1], f4[:, ::1], f8[:, ::1], f8[:, ::1])")
 def add_rbf_sums(points: Array, columns: Array, coefficients: Array, sums: Array) -> None:
     """Add Σ_j c_j exp(−|x_j − z|²) to `sums`, shape (outputs, n), for each column z."""
     row = np.empty(columns.shape[1], np.float32)
@@ -133,7 +88,7 @@ class _KernelRows(NamedTuple):
     owners: Array  # (slots + 1,): each slot's row, and last the slot that was filled last
 
 
-@_helper
+@inner
 def _load_row(rows: _KernelRows, i: int, keep: int) -> int:
     """Make row i, in any slot but `keep`, and return the slot."""
     count = len(rows.slots)
@@ -157,14 +112,14 @@ def _load_row(rows: _KernelRows, i: int, keep: int) -> int:
 # The passes of one step
 
 
-@_helper
+@inner
 def _ordered(x: np.float32) -> np.int32:
     """An integer that sorts as x does."""
     bits = np.float32(x).view(np.int32)
     return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
-@_helper
+@inner
 def _place_of(values: Array, key: np.int32) -> int:
     bits = np.int32(key ^ ((key >> 31) & 0x7FFFFFFF))
     place = np.int32(0)
@@ -173,7 +128,7 @@ def _place_of(values: Array, key: np.int32) -> int:
     return int(place)
 
 
-@_helper
+@inner
 def _update(gains: Array, costs: Array, step: np.float32, row_i: Array, row_j: Array) -> int:
     """Take step · (K_i − K_j) off the residuals, and return the place of the largest gain."""
     largest = np.int32(-(2**31))
@@ -185,7 +140,7 @@ def _update(gains: Array, costs: Array, step: np.float32, row_i: Array, row_j: A
     return _place_of(gains, largest)
 
 
-@_helper
+@inner
 def _partner(
     gain: np.float32, costs: Array, row: Array, own: np.float32, diagonal: Array, low_bits: np.int32
 ) -> tuple[int, np.float32]:
@@ -198,14 +153,14 @@ def _partner(
         gap = gain - costs[k]
         gap = gap if gap > 0 else np.float32(0)
         curvature = own + diagonal[k] - (row[k] + row[k])
-        curvature = curvature if curvature > _LEAST_CURVATURE else _LEAST_CURVATURE
+        curvature = curvature if curvature > _MIN_CURVATURE else _MIN_CURVATURE
         bits = np.float32(gap * gap / curvature).view(np.int32)
         best = max(best, np.int32((bits & ~low_bits) | k))
         widest = max(widest, np.float32(gap).view(np.int32))
     return int(best & low_bits), np.int32(widest).view(np.float32)
 
 
-@_helper
+@inner
 def _slopes(
     residual: float, beta: float, lowest: float, highest: float, epsilon: float
 ) -> tuple[float, float]:
@@ -218,7 +173,7 @@ def _slopes(
 # The solver
 
 
-@_helper
+@inner
 def _take_steps(
     rows: _KernelRows,
     diagonal: Array,
@@ -253,7 +208,7 @@ def _take_steps(
         residual_i = gains[i] + (-epsilon if beta[i] < 0 else epsilon)
         residual_j = costs[j] + (epsilon if beta[j] > 0 else -epsilon)
         curvature = np.float64(diagonal[i]) + diagonal[j] - 2.0 * row_i[j]
-        step = (np.float64(gains[i]) - costs[j]) / max(curvature, np.float64(_LEAST_CURVATURE))
+        step = (np.float64(gains[i]) - costs[j]) / max(curvature, np.float64(_MIN_CURVATURE))
         step = min(step, top - beta[i], beta[j] - bottom)
         beta[i] = top if step == top - beta[i] else beta[i] + step
         beta[j] = bottom if step == beta[j] - bottom else beta[j] - step
@@ -263,7 +218,7 @@ def _take_steps(
     return most
 
 
-@_helper
+@inner
 def _is_flat(residuals: Array, intercept: float, bounds: Array, epsilon: float) -> bool:
     """Whether the loss has no slope in the intercept, at this value of it."""
     slope = size = 0.0
@@ -274,7 +229,7 @@ def _is_flat(residuals: Array, intercept: float, bounds: Array, epsilon: float) 
     return abs(slope) <= 1e-12 * size
 
 
-@_compiled("Tuple((f8, intp, b1, b1))(f4[:, ::1], b1, intp[::1], f8[::1], f8[:, ::1], f8, f8, intp, f4[::1], f8[::1])")  # noqa: E501 # fmt: skip
+@compiled("Tuple((f8, intp, b1, b1))(f4[:, ::1], b1, intp[::1], f8[::1], f8[:, ::1], f8, f8, intp, f4[::1], f8[::1])")  # noqa: E501 # fmt: skip
 def solve(
     source: Array,
     is_gram: bool,
@@ -283,7 +238,7 @@ def solve(
     bounds: Array,
     epsilon: float,
     tolerance: float,
-    most_steps: int,
+    max_steps: int,
     memory: Array,
     beta: Array,
 ) -> tuple[float, int, bool, bool]:
@@ -328,13 +283,13 @@ def solve(
                 free_sum, free = free_sum + gain, free + 1
         intercept = free_sum / free if free else (largest + least) / 2
         converged = largest - least < tolerance
-        if converged or steps >= most_steps:
+        if converged or steps >= max_steps:
             break
         for k in range(n):  # the deciding residuals are near the intercept, so it is taken off
             gains[k], costs[k] = _slopes(
                 residuals[k] - intercept, beta[k], bounds[0, k], bounds[1, k], epsilon
             )
-        most = min(most_steps - steps, _STEPS_BETWEEN_RENEWALS)
+        most = min(max_steps - steps, _STEPS_BETWEEN_RENEWALS)
         steps += _take_steps(rows, diagonal, beta, bounds, epsilon, gains, costs, tolerance, most)
 
     reach = _FLAT_RANGE * tolerance

@@ -1,0 +1,148 @@
+"""Whether a user's own estimator reaches the optimum that its description promises.
+
+It can stop short and still report success. liblinear and L-BFGS judge the gradient relative to its
+first value, which one badly scaled column inflates, and libsvm holds the kernel in single
+precision. Our solvers and the cavity method describe the optimum, so they stand for the estimator
+only where it gets there. A fit in the dual is tested by its Karush–Kuhn–Tucker conditions, and a
+fit of weights by the length of Newton's step.
+"""
+
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lstsq
+from sklearn.base import clone
+
+from perturb._checks import Array
+from perturb.kernels.base import expectations_of, gamma_of
+from perturb.models.description import KernelModel, Targets
+from perturb.models.fitting import fit_estimator
+from perturb.models.gram import check_fits_libsvm
+from perturb.models.machine import KernelMachine
+from perturb.models.solvers.libsvm import MOST_LIBSVM_STEPS
+from perturb.noise import NoisyRows
+
+# Of a margin, or of a regressor's spread in y. Smaller violations change under 1% of the labels.
+_MAX_MARGIN_VIOLATION, _MAX_TARGET_VIOLATION = 0.3, 0.05
+_MAX_NEWTON_STEP = 0.15  # of a classifier's scores, or of a regressor's residuals
+_MIN_RESIDUAL = 1e-3  # of the spread in y, below which a fit interpolates
+# In `rounding_in_scores`. Violations reach about a quarter of it.
+_HARMLESS_ROUNDING, _RUINOUS_ROUNDING = 0.2, 100.0
+_DISTANT = 1e4  # the rows' squared offset from 0, over their squared radius
+_MAX_COST = 1e6  # the dual variables of a hard margin stay finite
+MAX_OWN_STEPS = 20_000_000  # of libsvm, on rows where no other solver can stand in for it
+
+
+class Verdict(Enum):
+    """What the estimator's own fit does on some rows."""
+
+    OPTIMAL = auto()
+    STOPS_SHORT = auto()
+    NEVER_ENDS = auto()  # within `MAX_OWN_STEPS`
+
+
+def try_own_fit(model: KernelModel, X: Array, y: Array) -> Verdict:
+    """Fit the model's estimator to preprocessed rows, unless it is sure to reach the optimum."""
+    if model.max_iter is None and not may_stop_short(model, X, y):
+        return Verdict.OPTIMAL
+    estimator, if_cut_off = clone(model.estimator), Verdict.STOPS_SHORT
+    if model.runs_libsvm_to_the_end:
+        steps, if_cut_off = _step_limit(model, X, y)
+        estimator.set_params(max_iter=steps)
+    if not fit_estimator(estimator, X.copy(), y):
+        return if_cut_off
+    return Verdict.OPTIMAL if is_optimal(model, estimator, X, y) else Verdict.STOPS_SHORT
+
+
+def _step_limit(model: KernelModel, X: Array, y: Array) -> tuple[int, Verdict]:
+    """How long to wait for libsvm, and what to conclude if it takes longer."""
+    rounding = rounding_in_scores(model, X, y)
+    if rounding < _RUINOUS_ROUNDING:  # it is slow, but on its way
+        return MOST_LIBSVM_STEPS, Verdict.OPTIMAL
+    if rounding > _DISTANT * rounding_in_scores(model, X - X.mean(axis=0), y):
+        return MOST_LIBSVM_STEPS, Verdict.STOPS_SHORT  # most such fits end at once, and a few cycle
+    return MAX_OWN_STEPS, Verdict.NEVER_ENDS
+
+
+def is_optimal(model: KernelModel, fitted: Any, X: Array, y: Array) -> bool:
+    """Whether an estimator that claims to have converged on these rows is at the optimum."""
+    if not may_stop_short(model, X, y):
+        return True
+    machine, targets = model.read_fit(fitted), model.targets(y)
+    if model.is_dual:
+        return _meets_kkt_conditions(model, machine, X, targets)
+    # liblinear solves the hinge loss in the dual, and its own test is absolute.
+    return model.loss.saturates or _has_short_newton_step(model, machine, X, targets)
+
+
+def rounding_in_scores(model: KernelModel, X: Array, y: Array) -> float:
+    """Roughly the most that rounding in the estimator's kernel can move a score: C √n δK.
+
+    It is in margins, or in a regressor's spread of y. libsvm keeps K in single precision, and
+    scikit-learn expands |x − y|² into products, which cancel when the rows are far from 0.
+    """
+    kernel, squares = model.kernel_for(NoisyRows.clean(X)), np.einsum("ij,ij->i", X, X)
+    longest = X[[squares.argmax()]]
+    with np.errstate(over="ignore", invalid="ignore"):
+        largest = np.abs(expectations_of(kernel).value(longest, longest))
+    if model.loss.saturates:
+        check_fits_libsvm(largest)
+    precision = np.finfo(np.float32 if model.loss.saturates else float).epsneg
+    cancellation = np.finfo(float).epsneg * (gamma_of(kernel) or 0.0) * squares.max()
+    unit = y.std() if model.loss.is_regression else 1.0
+    cost = min(model.C, _MAX_COST) if model.loss.saturates else model.C
+    return float(cost * len(X) ** 0.5 * largest.item() * (float(precision) + cancellation) / unit)
+
+
+def may_stop_short(model: KernelModel, X: Array, y: Array) -> bool:
+    """Whether the estimator could report success on these rows and not be at the optimum."""
+    if model.is_dual:
+        return rounding_in_scores(model, X, y) > _HARMLESS_ROUNDING
+    return not (model.takes_two_classes and len(np.unique(y)) > 2)  # which is not described
+
+
+def _meets_kkt_conditions(
+    model: KernelModel, machine: KernelMachine, X: Array, targets: Targets
+) -> bool:
+    """At the optimum, a row that is left out and put back gets its own α again, whatever χ is."""
+    scores = model.on_rows(machine, X).scores(X)
+    is_regression = model.loss.is_regression
+    limit = _MAX_TARGET_VIOLATION * targets.codes.std() if is_regression else _MAX_MARGIN_VIOLATION
+    for pair, (members, signs, aims) in enumerate(targets.subproblems()):
+        duals = signs * machine.coefficients[members, pair]
+        shortfall = aims - signs * scores[members, pair]
+        chi = np.array(aims.std() if is_regression else 1.0) / (np.abs(duals).max() or 1.0)
+        again = model.loss.dual(shortfall + chi * duals, chi, model.C * targets.weights[members])
+        if not (chi * np.abs(again - duals)).max() <= limit:
+            return False
+    return True
+
+
+def _has_short_newton_step(
+    model: KernelModel, machine: KernelMachine, X: Array, targets: Targets
+) -> bool:
+    """The step is found by least squares, as the normal equations would square the conditioning."""
+    ((_, signs, aims),) = targets.subproblems()
+    scores, weights = machine.scores(X)[:, 0], machine.coefficients[:, 0]
+    if X.shape[1] > len(X):  # w lies in the span of the rows
+        span, coordinates = np.linalg.qr(X.T)
+        X, weights = coordinates.T, weights @ span
+    shortfall, costs = aims - signs * scores, model.C * targets.weights
+    delta = 1e-3 * np.abs(aims).max()
+    below, duals, above = (
+        model.loss.dual(shortfall + change, np.zeros(1), costs) for change in (-delta, 0, delta)
+    )
+    root_curvature = np.sqrt(np.maximum((above - below) / (2 * delta), 1e-9 * costs))
+    root_penalty = np.sqrt(np.append(np.ones(X.shape[1]), model.intercept_penalty))
+    design = np.column_stack([X, np.ones(len(X))])
+    matrix = np.vstack([root_curvature[:, None] * design, np.diag(root_penalty)])
+    theta = np.append(weights, machine.intercepts)
+    residuals = np.append(signs * duals / root_curvature, -root_penalty * theta)
+    norms = np.linalg.norm(matrix, axis=0)
+    step = lstsq(matrix / norms, residuals, lapack_driver="gelsy")[0] / norms
+    if model.loss.is_regression:
+        size = max(np.linalg.norm(shortfall), _MIN_RESIDUAL * np.linalg.norm(aims - aims.mean()))
+    else:
+        size = np.linalg.norm(scores)
+    return bool(np.linalg.norm(design @ step) <= _MAX_NEWTON_STEP * size)
