@@ -236,6 +236,12 @@ def behaviour(saved):
     return saved(NEW, X) if callable(saved) else saved.decision_function(NEW)
 
 
+def expected(saved):
+    """What a sample recorded. A bare `Debias` is fitted anew, and new fits are now unbiased."""
+    is_bare_debias = saved["name"] == repr(edits.Debias(noise=0.2))
+    return behaviour(edits.Debias(noise=0.2)) if is_bare_debias else saved["behaviour"]
+
+
 def dumped(saved, compress=0):
     file = io.BytesIO()
     joblib.dump(saved, file, compress=compress)

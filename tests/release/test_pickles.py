@@ -114,7 +114,7 @@ loaded = [joblib.load(io.BytesIO(saved["file"])) for saved in samples]
 for module, name, value in removed:
     setattr(module, name, value)
 for saved, found in zip(samples, loaded):
-    np.testing.assert_allclose(record.behaviour(found), saved["behaviour"], atol=1e-6)
+    np.testing.assert_allclose(record.behaviour(found), record.expected(saved), atol=1e-6)
 """
 
 

@@ -68,7 +68,7 @@ def test_objects_load_and_give_the_same_numbers(saved, record):
     loaded = joblib.load(io.BytesIO(saved["file"]))
     assert set(saved["attributes"]) <= set(vars(loaded))
     for copy in (loaded, pickle.loads(pickle.dumps(loaded))):
-        np.testing.assert_allclose(record.behaviour(copy), saved["behaviour"], atol=1e-6)
+        np.testing.assert_allclose(record.behaviour(copy), record.expected(saved), atol=1e-6)
     if hasattr(loaded, "predict"):
         rows = (
             record.with_error_bars(record.NEW, loaded) if hasattr(loaded, "errors") else record.NEW
