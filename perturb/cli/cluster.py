@@ -14,7 +14,7 @@ from typing import Any
 
 import joblib
 
-from perturb.data.names import install_command
+from perturb._messages import install_command
 
 _PATIENCE = 10.0  # seconds to wait for the scheduler, and again for a first worker
 _PATIENCE_MIDWAY = 60.0  # for a worker to come back, once all have gone

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from perturb._checks import Array
+from perturb._messages import counted
 from perturb.cli.inputs import read_data
 from perturb.data.dataset import Dataset
-from perturb.data.names import counted
 from perturb.studies.comparison.compare import MAX_ROWS
 from perturb.studies.subsample import subsample
 

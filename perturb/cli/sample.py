@@ -11,8 +11,8 @@ import pandas as pd
 from perturb.cli.inputs import read_items, read_numbers, read_pairs
 from perturb.cli.options import ASSUMED_SPREAD
 from perturb.cli.rows import read_complete_data, rows_to_use, take_rows
+from perturb.cli.stated_noise import Sizes, stated_batch_noise, stated_bias, stated_noise
 from perturb.data.dataset import Dataset, class_counts
-from perturb.data.noise import Sizes, stated_batch_noise, stated_bias, stated_noise
 from perturb.noise import GaussianNoise, NoisyRows, noisy_rows
 from perturb.noise.base import Noise, NoiseSum
 from perturb.studies.noise_summary import (

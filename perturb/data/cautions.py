@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from perturb._checks import Array
+from perturb._messages import listed, named, option, quoted
 from perturb.data.cells import USUAL_MARKERS
 from perturb.data.grid import MOST_CATEGORIES
-from perturb.data.names import listed, named, option, quoted, words
+from perturb.data.names import words
 from perturb.data.units import stated_multiple
 
 _FOLDS = 5

@@ -12,20 +12,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from perturb._messages import hint, listed, named, option, quoted
 from perturb.data import guesses
 from perturb.data.cells import FLAGS, LIMIT_SIGNS
 from perturb.data.grid import Column, Grid
-from perturb.data.names import (
-    LABEL_NAMES,
-    as_list,
-    find_name,
-    hint,
-    listed,
-    named,
-    option,
-    quoted,
-    words,
-)
+from perturb.data.names import LABEL_NAMES, as_list, find_name, words
 from perturb.data.neighbours import about_sides, flag_owners, is_named_after, owners
 from perturb.data.pairing import (
     PAIR_EXAMPLE,

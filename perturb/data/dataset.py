@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from perturb._checks import Array
+from perturb._messages import counted
 from perturb._results import Tabular
 from perturb.data.cells import LOWER, UPPER
-from perturb.data.names import counted
 from perturb.noise import GaussianNoise, gaussian_rows
 
 if TYPE_CHECKING:

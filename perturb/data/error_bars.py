@@ -8,11 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from perturb._checks import Array, as_number
+from perturb._messages import counted, listed, named, option, quoted
 from perturb.data import cautions
 from perturb.data.cells import USUAL_MARKERS
 from perturb.data.companions import is_covariance
 from perturb.data.grid import Column, Grid
-from perturb.data.names import counted, find_names, listed, named, option, quoted
+from perturb.data.names import find_names
 from perturb.data.roles import ColumnRoles
 from perturb.data.units import (
     BarMeaning,

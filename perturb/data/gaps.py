@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from perturb._checks import Array
+from perturb._messages import counted, hint, listed, named, option, quoted
 from perturb.data.dataset import class_counts
 from perturb.data.grid import Grid
 from perturb.data.measurements import Measurements
-from perturb.data.names import counted, hint, listed, named, option, quoted
 from perturb.data.roles import ColumnRoles
 
 POLICIES = ("drop-rows", "drop-columns", "keep")

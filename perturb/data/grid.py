@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perturb._checks import Array
+from perturb._messages import option, quoted
 from perturb.data.cells import (
     NUMBER,
     Reading,
@@ -23,7 +24,6 @@ from perturb.data.cells import (
     parse_reading,
     to_number,
 )
-from perturb.data.names import option, quoted
 
 MOST_BYTES = 256 * 2**20
 MOST_ROWS = 1_000_000

@@ -5,9 +5,10 @@ from collections.abc import Collection
 
 import numpy as np
 
+from perturb._messages import listed, option, quoted
 from perturb.data.cells import UNSAVED_FORMULA, is_value
 from perturb.data.grid import MOST_CATEGORIES, Column, Declared, Grid
-from perturb.data.names import LABEL_NAMES, listed, option, quoted, words
+from perturb.data.names import LABEL_NAMES, words
 from perturb.data.units import clean_unit, split_unit
 
 # Reasons to leave a column out, on which something else depends.

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from perturb._checks import Array
+from perturb._messages import counted, listed, named, option, quoted
 from perturb.data import cautions
 from perturb.data.cells import FLAG_ADVICE, FLAGS, LOWER, UPPER
 from perturb.data.companions import is_covariance
 from perturb.data.error_bars import ROUNDING, Sigmas, Sizes, one_sigma, read_bars, read_correlations
 from perturb.data.grid import Column, Grid, find_decimal
-from perturb.data.names import counted, listed, named, option, quoted
 from perturb.data.roles import ColumnRoles
 from perturb.data.units import (
     BarMeaning,

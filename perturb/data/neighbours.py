@@ -5,8 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from perturb._messages import option, quoted
 from perturb.data.grid import Column
-from perturb.data.names import option, quoted, words
+from perturb.data.names import words
 from perturb.data.units import heading, split_unit
 
 _USUAL_DECADES = (-2.0, 0.0)  # of an error bar over the spread of its values

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from perturb._checks import Array
+from perturb._messages import counted, named, option, quoted
 from perturb.data import cautions
 from perturb.data.dataset import Dataset
 from perturb.data.error_bars import Sigmas
@@ -16,7 +17,7 @@ from perturb.data.formats import read_grid
 from perturb.data.grid import Column, Grid
 from perturb.data.guesses import find_identifier
 from perturb.data.measurements import Measurements, decimal_mark, measure
-from perturb.data.names import as_list, counted, find_name, find_names, named, option, quoted
+from perturb.data.names import as_list, find_name, find_names
 from perturb.data.roles import ColumnRoles, assign_roles
 from perturb.data.table import Codes, about_rows, build_features
 from perturb.data.units import conversion, refuse_units, unit_of

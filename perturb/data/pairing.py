@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import pairwise, product
 from typing import TypeAlias
 
-from perturb.data.names import as_list, find_name, hint, named, option, quoted
+from perturb._messages import hint, named, option, quoted
+from perturb.data.names import as_list, find_name
 from perturb.data.neighbours import flag_owners, owners
 from perturb.data.units import ANNOTATION, ERROR_WORD, heading, split_unit
 

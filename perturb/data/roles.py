@@ -6,20 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from perturb._messages import counted, hint, listed, named, option, quoted
 from perturb.data import companions, guesses
 from perturb.data.companions import Companions, find_companions
 from perturb.data.grid import Column, Declared, Grid
-from perturb.data.names import (
-    as_list,
-    counted,
-    find_name,
-    find_names,
-    hint,
-    listed,
-    named,
-    option,
-    quoted,
-)
+from perturb.data.names import as_list, find_name, find_names
 from perturb.data.pairing import Correlations, Errors, Limits, Links, Pairs, unpaired
 
 _ALL_NAMES = 200  # notes are the record of what was left out, so they list far more than errors do

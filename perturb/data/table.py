@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perturb._checks import Array
+from perturb._messages import listed, named, option, quoted
 from perturb.data import cautions
 from perturb.data.dataset import Dataset
 from perturb.data.error_bars import Sigmas
@@ -15,7 +16,7 @@ from perturb.data.formats import read_grid
 from perturb.data.gaps import POLICIES, apply_policy
 from perturb.data.grid import check_shape
 from perturb.data.measurements import Measurements, decimal_mark, measure
-from perturb.data.names import as_list, find_names, listed, named, option, quoted
+from perturb.data.names import as_list, find_names
 from perturb.data.pairing import Correlations, Errors, Limits
 from perturb.data.roles import ColumnRoles, assign_roles
 

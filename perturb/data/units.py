@@ -11,7 +11,8 @@ from statistics import NormalDist
 import numpy as np
 
 from perturb._checks import Array
-from perturb.data.names import install_command, option, quoted, words
+from perturb._messages import install_command, option, quoted
+from perturb.data.names import words
 
 ERROR_WORD = (
     r"uncertainty|uncertainties|uncert|unc|errors?|errs?|sigma|sig|σ|stderr|stdev|std[ _.]?dev|std"

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from perturb._checks import Array
+from perturb._messages import named
 from perturb.data.cells import FLAG_ADVICE, FLAGS
 from perturb.data.error_bars import combine_bars
-from perturb.data.names import named
 from perturb.data.pairing import Errors, Limits, pair_errors, pair_limits, suggest_pattern, unpaired
 from perturb.data.units import BarMeaning, bar_meaning
 from perturb.models.classifier import constructor_noise

@@ -19,8 +19,8 @@ import jinja2
 import pandas as pd
 from markupsafe import Markup
 
+from perturb._messages import counted, listed, option
 from perturb._plotting import HEIGHT, SUMMARY_HEIGHT, SUMMARY_WIDTH, WIDTH, new_axes
-from perturb.data.names import counted, listed, option
 from perturb.error.metrics import ERROR_RATE
 from perturb.output import file_word
 from perturb.report import formats

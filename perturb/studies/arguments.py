@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from perturb._checks import as_count
-from perturb.data.names import option
+from perturb._messages import option
 from perturb.error.problem import Problem, UnitsWarning, make_problem
 from perturb.models.splitting import keep_groups_together
 from perturb.studies.budget.costs import read_tolerance

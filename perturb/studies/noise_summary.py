@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from perturb._checks import Array
-from perturb.data.names import counted, listed
+from perturb._messages import counted, listed
 from perturb.error.problem import Problem
 from perturb.noise import NoisyRows
 from perturb.studies.records import Side

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import metrics
 
 from perturb._checks import Array
-from perturb.data.names import listed, option
+from perturb._messages import listed, option
 from perturb.error.metrics import in_words
 
 # The scores of two classes that depend on which is positive.

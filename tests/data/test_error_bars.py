@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from perturb.data.noise import stated_noise
+from perturb.cli.stated_noise import stated_noise
 
 
 @pytest.mark.parametrize(

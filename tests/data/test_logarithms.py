@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from perturb.data.noise import stated_noise
+from perturb.cli.stated_noise import stated_noise
 from perturb.noise import noisy_rows
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from perturb._checks import as_count
+from perturb._messages import option
 from perturb.data.formats import arff, astronomy, frames, libsvm, packing, text, workbook
 from perturb.data.grid import Grid
-from perturb.data.names import as_list, option
+from perturb.data.names import as_list
 
 # How other files that hold tables begin. Naming them beats advice about encodings.
 _UNREAD = {

@@ -10,8 +10,8 @@ from itertools import islice
 
 import numpy as np
 
+from perturb._messages import counted, named, quoted
 from perturb.data.grid import Declared, Grid, check_shape
-from perturb.data.names import counted, named, quoted
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _BEFORE_COMMENT = re.compile(rf"(?:(?<![^\s,{{])(?:{_QUOTED})|[^%]|(?<=[^\s,'\"}}])%)*+")

@@ -11,9 +11,10 @@ from xml.parsers import expat
 
 import numpy as np
 
+from perturb._messages import import_extra, quoted
 from perturb.data.formats.frames import read_astropy
 from perturb.data.grid import Grid, check_bytes, check_shape
-from perturb.data.names import choose_table, import_extra, quoted
+from perturb.data.names import choose_table
 
 _OPENING = 10_000  # bytes or lines in which a format must declare itself
 

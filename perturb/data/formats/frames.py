@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from perturb._checks import Array
+from perturb._messages import import_extra, quoted
 from perturb.data.cells import StoredNumber
 from perturb.data.formats.text import units_in_yaml
 from perturb.data.grid import Declared, Grid, check_bytes, check_shape
-from perturb.data.names import import_extra, quoted
 
 _EXACT_WHOLE = 2**53  # past this a float loses digits, which an id cannot spare
 

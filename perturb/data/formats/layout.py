@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from perturb._messages import counted, listed, option, quoted
 from perturb.data.cells import is_number, is_value, is_word, to_number
 from perturb.data.grid import Grid
-from perturb.data.names import LABEL_NAMES, counted, listed, option, quoted, words
+from perturb.data.names import LABEL_NAMES, words
 from perturb.data.units import is_error_heading, is_usual_unit
 
 _SUMMARY = re.compile(r"(grand )?totals?|sum|mean|average|median")

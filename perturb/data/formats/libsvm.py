@@ -7,8 +7,8 @@ from itertools import islice
 
 import numpy as np
 
+from perturb._messages import option
 from perturb.data.grid import MOST_COLUMNS, Grid, check_shape
-from perturb.data.names import option
 
 _NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
 _LABEL_ALONE = re.compile(rf"\s*(?:{_NUMBER}\s*)?(?:[#%].*)?")

@@ -11,8 +11,9 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from perturb._messages import quoted
 from perturb.data import grid
-from perturb.data.names import choose_table, quoted
+from perturb.data.names import choose_table
 
 ZIP = b"PK\x03\x04"
 

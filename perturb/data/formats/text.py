@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, pairwise, takewhile
 
+from perturb._messages import option, quoted
 from perturb.data.cells import is_gap, is_value, is_word
 from perturb.data.formats.layout import Record, lay_out
 from perturb.data.grid import MOST_COLUMNS, Grid, check_shape
-from perturb.data.names import choose_table, option, quoted
+from perturb.data.names import choose_table
 
 _LONGEST_LINE = 100 * MOST_COLUMNS
 # UTF-32 comes first, since its mark starts with that of UTF-16.

@@ -11,10 +11,11 @@ from itertools import islice
 from typing import Any
 from xml.etree.ElementTree import iterparse
 
+from perturb._messages import import_extra, named, option, quoted
 from perturb.data.cells import UNSAVED_FORMULA, StoredNumber, is_value
 from perturb.data.formats.layout import Record, lay_out
 from perturb.data.grid import Grid, check_bytes, check_shape
-from perturb.data.names import choose_table, import_extra, named, option, quoted
+from perturb.data.names import choose_table
 
 _OPENING_ROWS = 1000
 _FORMULA_OR_MERGE = re.compile(rb"[<:](f[ >/]|mergeCell )")

@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_count, as_number, as_rows
+from perturb._messages import named
 from perturb._parallel import Seed, root_seed, run_tasks, stream
-from perturb.data.names import named
 from perturb.edits.base import as_edit, check_row_wise, has_repair
 from perturb.edits.edited_svc import edit_gram
 from perturb.error.problem import Problem, make_problem, warn_of_units

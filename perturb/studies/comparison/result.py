@@ -8,9 +8,9 @@ import pandas as pd
 from scipy.special import stdtr, stdtrit
 
 from perturb._checks import Array
+from perturb._messages import counted
 from perturb._plotting import draw
 from perturb._results import Tabular
-from perturb.data.names import counted
 from perturb.error.problem import Problem
 from perturb.models.splitting import Fold
 from perturb.studies.comparison.arms import FIXED, TUNED, Arm, ArmRecord

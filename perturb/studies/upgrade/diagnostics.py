@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import chdtr
 
 from perturb._checks import Array
-from perturb.data.names import listed
+from perturb._messages import listed
 from perturb.noise.rows import NoisyRows, split_covariance
 from perturb.studies.upgrade.simulation import Simulation
 

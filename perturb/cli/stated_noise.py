@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from perturb._checks import Array, as_number
+from perturb._messages import listed, named, quoted
 from perturb.data.dataset import Dataset
-from perturb.data.names import find_names, listed, named, quoted
+from perturb.data.names import find_names
 from perturb.noise import BatchNoise, Bias, GaussianNoise
 from perturb.noise.base import Noise
 
