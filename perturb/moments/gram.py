@@ -106,7 +106,7 @@ class GramMoments:
         entries = self._entries
         if (total := entries.cross_product()) is not None:
             return total, np.zeros_like(total)
-        if self.method == "exact":
+        if self.method == "exact" and not self._rows.customs:
             found = column_covariances(self._expectations, self._rows.marginal(), self._others.X)
             if found is not None:
                 return self.mean.T @ self.mean + found, np.zeros_like(found)

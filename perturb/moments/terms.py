@@ -7,7 +7,7 @@ from numpy.polynomial import Polynomial
 from perturb._checks import Array
 from perturb.expectations.base import Expectations
 
-MAX_DEGREE = 20  # past this, a polynomial's terms about 0 lose too many digits
+MAX_DEGREE = 20  # past this, a polynomial's terms about 0 cancel too badly
 
 
 class SimpleTerms(NamedTuple):

@@ -24,7 +24,7 @@ class NoisyRows:
     """Rows and their noise, whatever kind and shape the user gave it.
 
     The first axis of `var` and `cov` has length 1 when all rows share the noise. Code that reads
-    only those two asks first for `require_gaussian`, `marginal` or `given`.
+    only those two asks first for `require_gaussian` or `marginal`.
     """
 
     X: Array  # (n, d)
@@ -138,12 +138,6 @@ class NoisyRows:
         for term in self.batches:
             rows = rows.plus_noise(NoisyRows.with_variances(rows.X, term.loadings**2))
         return rows
-
-    def given(self, normals: Mapping[int, Array], rng: np.random.Generator) -> "NoisyRows":
-        """The rows once the other terms have moved them by one draw: see `changes`."""
-        if self.is_gaussian:
-            return self.gaussian
-        return self.gaussian.around((self.X + self.changes(normals, rng, 1)).reshape(self.X.shape))
 
     # Other rows, or other noise
 
@@ -370,18 +364,12 @@ class NoisyRows:
         return replace(self, batches=tuple(terms))
 
 
-def batch_shapes(*sides: NoisyRows) -> dict[int, tuple[int, int]]:
-    """The shape (batches, d) of the z of each source that these rows read."""
+def draw_batches(rng: np.random.Generator, count: int, *sides: NoisyRows) -> dict[int, Array]:
+    """Random z for each source that these rows read, shape (count, batches, d)."""
     shapes: dict[int, tuple[int, int]] = {}
     for term in (term for side in sides for term in side.batches):
         shape = (int(term.codes.max()) + 1, term.loadings.shape[1])
         shapes[term.source] = max(shape, shapes.get(term.source, shape))
-    return shapes
-
-
-def draw_batches(rng: np.random.Generator, count: int, *sides: NoisyRows) -> dict[int, Array]:
-    """Random z for each source that these rows read, shape (count, batches, d)."""
-    shapes = batch_shapes(*sides)
     return {source: rng.standard_normal((count, *shape)) for source, shape in shapes.items()}
 
 

@@ -1,1 +1,1 @@
-"""Independent witnesses for the formulas: Monte Carlo and quadrature."""
+"""Reference implementations that test the formulas: Monte Carlo and quadrature."""

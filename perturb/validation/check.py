@@ -27,7 +27,7 @@ _TILE_ROWS = 128
 _DEFAULT_VALUES = 10**8  # kernel values in a default run: a few seconds' work
 _DEFAULT_DRAWS = (2_000, 20_000)
 _SIZING_DRAWS = 16
-MAX_DEGREE = 20  # a little past this, the outer weights of a Gauss rule lose their digits
+MAX_DEGREE = 20  # a little past this, the outer weights of a Gauss rule are lost in rounding
 _QUADRATURE_TOLERANCE = 0.01  # of an entry's typical deviation, or of its variance
 
 

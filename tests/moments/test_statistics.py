@@ -31,7 +31,7 @@ y = np.arange(20) % 5 < 2
 X, W = rng.normal(size=(20, 3)) + y[:, None], rng.normal(size=(20, 20))
 RUNS = np.arange(20) // 5
 EXACT = [
-    Linear(),
+    Polynomial(degree=1, gamma=0.7),
     Polynomial(degree=2),
     Polynomial(degree=5, gamma=0.3, coef0=-1),
     RBF(gamma=0.4),
@@ -136,6 +136,15 @@ def test_other_kernels_and_noise(kernel, noise, method):
     assert (found.std_error > 0) == (method == "monte-carlo")
     values = [np.vdot(W, kernel(noise.sample(X, rng=draws))) for _ in range(800)]
     assert_agrees(found, np.array(values))
+
+
+@pytest.mark.parametrize("kernel", [Polynomial(gamma=0.1), RBF(gamma=0.03)], ids=repr)
+def test_noise_that_barely_differs_by_row_agrees_with_common_noise(kernel):
+    """The two take different routes, and these rows are enough for several tiles."""
+    rows, weights = np.split(np.random.default_rng(2).normal(size=(60, 90)), [30], axis=1)
+    by_row = 0.5 + 1e-12 * np.c_[:60]
+    common, each = (gram_moments(kernel, rows, std).weighted_sum(weights) for std in (0.5, by_row))
+    assert each.std == pytest.approx(common.std, rel=1e-8)
 
 
 def test_work_past_the_limit_is_sampled():

@@ -123,6 +123,7 @@ def test_a_heavy_tailed_variance_can_still_be_too_small():
     assert not check.passed
 
 
+@pytest.mark.slow
 @may_be_inconclusive
 @pytest.mark.parametrize("noise", [0.1, 1])
 @pytest.mark.parametrize("factor", [0.5, 2])
