@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn import config_context
 from sklearn.svm import SVC
 
@@ -101,7 +102,8 @@ def _pair_coefficients(svc: SVC) -> Array:
     ends = np.cumsum(svc.n_support_)
     owned = [slice(end - count, end) for end, count in zip(ends, svc.n_support_, strict=True)]
     coefficients = np.zeros((ends[-1], len(svc.intercept_)))
+    duals = svc.dual_coef_.toarray() if issparse(svc.dual_coef_) else svc.dual_coef_
     for pair, (i, j) in enumerate(class_pairs(len(svc.classes_))):
-        coefficients[owned[i], pair] = svc.dual_coef_[j - 1, owned[i]]
-        coefficients[owned[j], pair] = svc.dual_coef_[i, owned[j]]
+        coefficients[owned[i], pair] = duals[j - 1, owned[i]]
+        coefficients[owned[j], pair] = duals[i, owned[j]]
     return coefficients

@@ -1,0 +1,253 @@
+"""`flip_radius`: the smallest measurement error that changes a row's label, between two bounds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from perturb._checks import Array, as_floats, as_labels, as_rows, columns_of, is_reordered
+from perturb._parallel import one_blas_thread
+from perturb._plotting import BLUE, VERMILION, draw, percent
+from perturb._progress import counted
+from perturb._results import Tabular
+from perturb.models.machine import pair_signs
+from perturb.sensitivity.attack import Neighbourhood, labels_of
+from perturb.sensitivity.certificate import Ball, NormBound, RBFExpansion, largest_radius
+from perturb.sensitivity.fitted import FittedClassifier
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_FEATURES = 2000  # for a kernel that is not linear, whose proof decomposes d × d matrices
+_BLOCK = 256  # rows that the model predicts at once
+# An example lies on the boundary to rounding, so it is pushed out until the model agrees.
+_PUSHES = 1 + np.array([1e-8, 1e-6, 1e-4, 1e-2, 1, 100])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FlipRadius(Tabular):
+    """For each of n rows, bounds on the smallest change that alters the model's label.
+
+    Attributes
+    ----------
+    lower : array of shape (n,)
+        Proved: no change up to this size alters the label.
+    upper : array of shape (n,)
+        The size of the smallest change found that does, or infinity if none was found.
+    examples : array of shape (n, d), or a data frame if X is one
+        The rows so changed, as confirmed by the model's ``predict``. NaN where none was found.
+    labels, new_labels : arrays of shape (n,)
+        The model's label for each row, and for its example (the same, where there is none).
+    method : str
+        How `lower` is proved. "exact" for a linear model, where the bounds meet; "hyperplanes" for
+        a linear `SVC` of more than two classes; "expansion" for the RBF kernel; "norm", which is
+        looser, for other built-in kernels. With "none" there is no proof, and `lower` is 0.
+    norm : float
+        2 or infinity.
+    is_scaled : bool
+        Whether sizes are in multiples of a `scale`, and not in the units of X.
+    """
+
+    lower: Array
+    upper: Array
+    examples: Any
+    labels: Array
+    new_labels: Array
+    method: str
+    norm: float
+    is_scaled: bool
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return `label`, `lower`, `upper` and `new_label` for each row."""
+        bounds = {"lower": self.lower, "upper": self.upper}
+        return pd.DataFrame({"label": self.labels, **bounds, "new_label": self.new_labels})
+
+    def plot(self, ax: "Axes | None" = None, *, y: ArrayLike | None = None) -> "Axes":
+        """Draw certified accuracy against the radius. Without `y`, every label counts as right."""
+        is_right = True if y is None else as_labels(y, len(self.labels)) == self.labels
+        lower, upper = (np.where(is_right, bound, -1.0) for bound in (self.lower, self.upper))
+        size = "Euclidean norm" if self.norm == 2 else "largest coordinate"
+        xlabel = (
+            f"Radius ({size}, in {'multiples of the scale' if self.is_scaled else 'units of X'})"
+        )
+        ylabel = "Rows that keep their label" if y is None else "Worst-case accuracy"
+        return draw(plot_certified, ax, lower, upper, xlabel, ylabel)
+
+    def __repr__(self) -> str:
+        return (
+            f"FlipRadius({len(self.lower)} rows, median between {np.median(self.lower):.3g} and "
+            f"{np.median(self.upper):.3g}, norm={self.norm:g}, method={self.method!r})"
+        )
+
+
+def plot_certified(ax: "Axes", lower: Array, upper: Array, xlabel: str, ylabel: str) -> None:
+    """The share of rows whose bound exceeds each radius. The truth lies between the two lines."""
+    bounds = np.concatenate([lower, upper])
+    radii = np.linspace(0, 1.05 * bounds[np.isfinite(bounds)].max(initial=0) or 1.0, 400)
+    certified, not_flipped = (
+        1 - np.searchsorted(np.sort(bound), radii) / len(bound) for bound in (lower, upper)
+    )
+    ax.fill_between(radii, certified, not_flipped, color=BLUE, alpha=0.12, linewidth=0)
+    ax.plot(radii, not_flipped, "--", color=VERMILION, label="At most: no flip found")
+    ax.plot(radii, certified, color=BLUE, label="At least: certified")
+    ax.set(xlabel=xlabel, ylabel=ylabel, xlim=(0, radii[-1]), ylim=(0, 1.02))
+    ax.yaxis.set_major_formatter(percent())
+    ax.legend(frameon=False)
+
+
+def flip_radius(
+    model: Any, X: ArrayLike, *, norm: float = 2, scale: ArrayLike | None = None
+) -> FlipRadius:
+    """Bracket, for each row, the smallest change in its values that alters the model's label.
+
+    Parameters
+    ----------
+    model : fitted classifier
+        `SVC`, `LinearSVC` or `LogisticRegression`, alone or in a pipeline after scikit-learn's
+        scalers and `PCA`, with any number of classes.
+    X : array of shape (n, d)
+        The rows. The proof is for rows in double precision.
+    norm : 2 or numpy.inf
+        A change's size is its Euclidean norm, or its largest coordinate.
+    scale : float, or array of shape (d,) or (n, d), optional
+        The unit of each value's change, such as its error bar. 0 holds the value fixed. By default
+        changes are in the units of X.
+
+    Returns
+    -------
+    FlipRadius
+    """
+    fitted, rows = FittedClassifier.of(model), as_rows(X)
+    if isinstance(norm, str) or norm not in (2, np.inf):
+        raise ValueError(f"norm must be 2 or np.inf, not {norm!r}")
+    scales, columns = _read_scale(scale, rows, columns_of(X)), columns_of(X)
+    support = fitted.machine.support
+    if support is not None and rows.shape[1] > MAX_FEATURES:
+        raise ValueError(f"X may have up to {MAX_FEATURES:,} features, unless the kernel is linear")
+
+    def as_given(values: Array) -> Any:
+        return values if columns is None else pd.DataFrame(values, columns=columns)
+
+    def predict(values: Array) -> Array:
+        blocks = np.array_split(values, -(-len(values) // _BLOCK))  # a step may write to its input
+        return np.concatenate([model.predict(as_given(block.copy())) for block in blocks])
+
+    labels, prover = predict(rows), _Prover(fitted)
+    codes = np.searchsorted(fitted.classes, labels)
+    targets = None if support is None else labels_of(fitted, fitted.machine.scores(support))
+    lower, moves = np.full(len(rows), np.inf), np.full(rows.shape, np.nan)
+    with one_blas_thread():
+        for i in counted(range(len(rows)), len(rows)):
+            near = Neighbourhood(fitted, rows[i], scales[i], norm, codes[i])
+            if near.is_fixed:
+                continue
+            move = near.nearest_flip(targets)
+            moves[i] = np.nan if move is None else move
+            found = np.inf if move is None else float(np.linalg.norm(move, norm))
+            lower[i] = prover.radius(near, found)
+    examples, new_labels = _confirmed(predict, rows, moves * scales, labels)
+    moves = np.divide(examples - rows, scales, out=np.zeros(rows.shape), where=scales > 0)
+    upper = np.where(new_labels == labels, np.inf, np.linalg.norm(moves, norm, axis=1))
+    given = as_given(examples).set_axis(X.index) if isinstance(X, pd.DataFrame) else examples
+    return FlipRadius(
+        lower, upper, given, labels, new_labels, prover.method, float(norm), scale is not None
+    )
+
+
+def _read_scale(scale: Any, rows: Array, columns: list[Any] | None) -> Array:
+    values = as_floats(1.0 if scale is None else scale, "scale")
+    if values.shape not in ((), rows.shape[1:], rows.shape, (len(rows), 1)):
+        shapes = f"{rows.shape[1:]} or {rows.shape}"
+        raise ValueError(f"scale must be a number or of shape {shapes}, not {values.shape}")
+    if (values < 0).any():
+        raise ValueError("scale must not be negative")
+    if is_reordered(
+        list(scale.index) if isinstance(scale, pd.Series) else columns_of(scale), columns
+    ):
+        raise ValueError("scale has the columns of X in another order: put them in that of X")
+    return np.broadcast_to(values, rows.shape)
+
+
+def _confirmed(
+    predict: Callable[[Array], Array], rows: Array, changes: Array, labels: Array
+) -> tuple[Array, Array]:
+    """The changed rows that the model itself relabels, with NaN for the rest; and their labels."""
+    examples, new_labels = np.full(rows.shape, np.nan), labels.copy()
+    pending = np.flatnonzero(np.isfinite(changes).all(axis=1))
+    for push in _PUSHES:
+        if not pending.size:
+            break
+        tried = rows[pending] + push * changes[pending]
+        new_labels[pending] = predict(tried)
+        is_flipped = new_labels[pending] != labels[pending]
+        examples[pending[is_flipped]], pending = tried[is_flipped], pending[~is_flipped]
+    return examples, new_labels
+
+
+class _Prover:
+    """Proves a radius for each pair of classes, and from those one for the vote."""
+
+    def __init__(self, model: FittedClassifier) -> None:
+        self.model = model
+        self.kind = next((k for k in (RBFExpansion, NormBound) if k.takes(model.kernel)), None)
+        self.method = self.kind.method if self.kind else "none"
+        if model.machine.support is None:
+            self.method = "hyperplanes" if model.n_terms and len(model.classes) > 2 else "exact"
+        self._bound = cache(self._make_bound)
+
+    def radius(self, near: Neighbourhood, upper: float) -> float:
+        pairs, signs = near.contests
+        if self.model.machine.support is None:
+            radii = self._to_hyperplanes(near, pairs, signs)
+        else:
+            radii = self._under_bounds(near, pairs, signs, min(upper, near.farthest))
+        return float(radii.min()) if near.is_unanimous else self._of_vote(near.label, radii, signs)
+
+    def _to_hyperplanes(self, near: Neighbourhood, pairs: Array, signs: Array) -> Array:
+        gradients = self.model.pull(self.model.machine.coefficients[:, pairs].T) * near.scale
+        slopes = np.linalg.norm(gradients, 2 if near.norm == 2 else 1, axis=1)
+        radii = np.full(len(pairs), np.inf)
+        for place in np.flatnonzero(slopes):
+            margin = signs[place] * near.scores[pairs[place]]
+            reach = np.abs(near.row) + near.scale * abs(margin) / slopes[place]
+            radii[place] = (margin - 2 * self.model.rounding(reach)[1][pairs[place]]) / slopes[
+                place
+            ]
+        return radii.clip(0)
+
+    def _under_bounds(self, near: Neighbourhood, pairs: Array, signs: Array, limit: float) -> Array:
+        radii = np.zeros(len(pairs))
+        blur, slack = self.model.rounding(np.abs(near.row) + limit * near.scale)
+        ball = Ball(near.centre, near.slopes[near.scale > 0], near.norm, 2 * blur)
+        for place in np.argsort(signs * near.scores[pairs]) if self.kind else ():
+            proof = self._bound(pairs[place]).proof(ball, signs[place], 2 * slack[pairs[place]])
+            radii[place] = largest_radius(proof, limit)
+            limit = radii[place] if near.is_unanimous else limit  # only the least then matters
+            if not limit:
+                break
+        return radii
+
+    def _make_bound(self, pair: int) -> RBFExpansion | NormBound:
+        machine = self.model.machine
+        assert self.kind and machine.support is not None
+        duals = machine.coefficients[:, pair]
+        used = duals != 0
+        return self.kind(
+            self.model.kernel, machine.support[used], duals[used], machine.intercepts[pair]
+        )
+
+    def _of_vote(self, label: int, radii: Array, signs: Array) -> float:
+        """The least radius at which the pairs that are not proved could elect another class."""
+        sides = pair_signs(len(self.model.classes)) * signs[:, None]
+        wins_ties = (np.arange(sides.shape[1]) < label) | self.model.breaks_ties
+        for radius in np.unique(np.append(radii, 0.0)):
+            is_open = (radii <= radius)[:, None]
+            least = ((sides > 0) & ~is_open)[:, label].sum()
+            most = ((sides > 0) | (is_open & (sides != 0))).sum(axis=0)
+            if np.delete(most + 0.5 * wins_ties, label).max() > least:
+                return float(radius)
+        return float(radii.max())
