@@ -27,7 +27,7 @@ from sklearn.utils import resample
 from perturb import compare_edits, edits, load_dataset, read_table
 from perturb.report import style
 from perturb.studies.comparison.arms import FIXED, TUNED
-from perturb.studies.comparison.result import across_data_sets
+from perturb.studies.comparison.result import Design, corrected_t_test, holm, verdict
 
 sys.path.append(str(Path(__file__).parent / "benchmarks"))
 from recordings import record_rows
@@ -118,6 +118,23 @@ def run(cases, file, n_jobs):
 # The data sets together
 
 
+def across_data_sets(differences):
+    """The test of `pool_comparisons`, for differences (data sets, arms) from any baseline."""
+    found = corrected_t_test(differences.to_numpy().T, Design(overlap=0, scored_rows=np.inf))
+    adjusted = holm(found.p)
+    columns = {
+        "difference": found.mean,
+        "ci_low": found.low,
+        "ci_high": found.high,
+        "p_adjusted": adjusted,
+        "verdict": list(map(verdict, found.mean, adjusted)),
+        "least_margin": found.least_margin,
+        "sets_ahead": (differences < 0).sum(),
+        "sets": len(differences),
+    }
+    return pd.DataFrame(columns, index=differences.columns)
+
+
 def across(table, baseline):
     """Each arm against `baseline` in each setting, with the data sets as the unit."""
     tests = {}
@@ -139,8 +156,8 @@ def summarise():
     draw_recorded(recorded, tests[1].droplevel("against"), koi)
 
 
-def colour_of(verdict, least_margin):
-    return COLOURS["equivalent" if verdict == "inconclusive" and least_margin < 0.01 else verdict]
+def colour_of(outcome, least_margin):
+    return COLOURS["equivalent" if outcome == "inconclusive" and least_margin < 0.01 else outcome]
 
 
 def add_legend(figure, marks):

@@ -36,6 +36,8 @@ from .saved import load_results as load_results
 from .studies.budget import NoiseBudget as NoiseBudget
 from .studies.budget import noise_budget as noise_budget
 from .studies.comparison import compare_edits as compare_edits
+from .studies.comparison.pooled import PooledComparison as PooledComparison
+from .studies.comparison.pooled import pool_comparisons as pool_comparisons
 from .studies.comparison.result import EditComparison as EditComparison
 from .studies.curve import NoiseCurve as NoiseCurve
 from .studies.curve import noise_curve as noise_curve

@@ -1,10 +1,22 @@
-"""What result objects share: a table in notebooks."""
+"""What result objects share: a table in notebooks, and text that is safe in LaTeX."""
 
 import html
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+_LATEX_ESCAPES = str.maketrans(
+    {"^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "\\": r"\textbackslash{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {special: "\\" + special for special in "_{}#$%&"}
+)
+
+
+def latex_text(text: str) -> str:
+    """A user's text, on one line, with nothing that LaTeX would read as a command."""
+    return " ".join(text.split()).translate(_LATEX_ESCAPES)
 
 
 class Tabular:

@@ -14,7 +14,7 @@ from perturb import load_results
 from perturb.cli import main
 from perturb.saved import SavedResults
 from perturb.studies.comparison.arms import FIXED, TUNED
-from perturb.studies.comparison.result import judge, summarise
+from perturb.studies.comparison.result import Design, judge, summarise
 
 SAMPLES = Path(__file__).parents[1] / "release" / "samples"
 
@@ -28,7 +28,7 @@ def comparison(edit, control, *, tuned_C=1.0):
     data, rng = sample("edits"), np.random.default_rng(0)
     changes = {FIXED: 0.05, TUNED: 0, "Fix": control, "Edit": edit}
     errors = pd.DataFrame({k: 0.2 + v + rng.normal(0, 0.005, 10) for k, v in changes.items()})
-    folds = [(np.arange(90), np.arange(10))] * 10
+    folds = Design.of_folds([(np.arange(90), np.arange(10))] * 10)
     table = judge(errors, ["control"] * 3 + ["edit"], folds)
     data["edits"].update(
         table=table.to_dict("records"),

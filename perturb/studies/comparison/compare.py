@@ -34,7 +34,7 @@ from perturb.studies.comparison.arms import (
     make_arms,
     read_arms,
 )
-from perturb.studies.comparison.result import EditComparison, collect
+from perturb.studies.comparison.result import EditComparison, as_margin, collect
 from perturb.studies.comparison.splits import (
     ComparedSVM,
     EstimatedEntries,
@@ -168,8 +168,7 @@ def compare_edits(
     if entry_noise is not None and not is_precomputed(kernel):
         raise ValueError("entry_noise falls on a Gram matrix: pass one, with kernel='precomputed'")
     entries = None if entry_noise is None else read_entry_noise(entry_noise, problem.train.X)
-    if as_number(margin, "margin", above=0) >= 1:
-        raise ValueError(f"margin must be a fraction, such as 0.01 for one point, not {margin:g}")
+    margin = as_margin(margin)
     inner_folds = as_count(inner_folds, "inner_folds", least=2)
     _check_folds(problem, inner_folds)
     budget, draws = as_count(budget, "budget", least=2), as_count(draws, "draws")
@@ -202,7 +201,7 @@ def compare_edits(
         noisy_entries=situation.noisy_entries,
         copies=copies,
         draws=draws,
-        margin=float(margin),
+        margin=margin,
     )
     compiled_loops()  # here, so that the workers find them compiled
     return collect(arms, run_tasks(_run_fold, tasks, n_jobs=n_jobs), problem, model, protocol)

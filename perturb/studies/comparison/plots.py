@@ -19,7 +19,7 @@ def plot_forest(ax: "Axes", frame: pd.DataFrame, margin: float | None = None) ->
 
     A `margin` is drawn as a band, and the arms that are equivalent within it in green.
     """
-    arms = frame[frame.edit != TUNED].sort_values(["kind", "error"], ascending=[False, True])
+    arms = in_order(frame)
     _draw_arms(ax, arms, margin)
     tuned = frame.error[frame.edit == TUNED].iloc[0]
     ax.set_xlabel(f"Error minus the tuned clean matrix's {tuned:.1%}\n(points, with 95% intervals)")
@@ -39,9 +39,29 @@ def plot_forest(ax: "Axes", frame: pd.DataFrame, margin: float | None = None) ->
     )
 
 
+def plot_pooled(ax: "Axes", frame: pd.DataFrame, margin: float) -> None:
+    """The same for means over tables, with the number on which each arm is ahead."""
+    plot_forest(ax, frame, margin)
+    ax.set_xlabel(
+        f"Error minus the tuned clean matrix's, mean over {frame.tables.max()} tables\n"
+        "(points, with 95% intervals)"
+    )
+    counts = [f"{arm.tables_ahead}/{arm.tables}" for arm in in_order(frame).itertuples()]
+    right = ax.secondary_yaxis("right")
+    right.set_ticks(ax.get_yticks(), counts)
+    right.set_ylabel("Tables on which it is ahead")
+    right.tick_params(length=0)
+    right.spines["right"].set_visible(False)
+
+
+def in_order(frame: pd.DataFrame) -> pd.DataFrame:
+    """The edits and then the controls, each best first, without the baseline."""
+    return frame[frame.edit != TUNED].sort_values(["kind", "error"], ascending=[False, True])
+
+
 def plot_best_arms(ax: "Axes", frame: pd.DataFrame) -> None:
     """The few edits and controls that erred least, against the tuned baseline."""
-    arms = frame[frame.edit != TUNED].sort_values(["kind", "error"], ascending=[False, True])
+    arms = in_order(frame)
     best = [arms[arms.kind == kind].head(count) for kind, count in (("edit", 5), ("control", 2))]
     _draw_arms(ax, pd.concat(best), None)
     ax.set_xlabel("Change in error (points)\n← fewer mistakes than plain tuning")

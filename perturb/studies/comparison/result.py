@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from perturb._checks import Array
+from perturb._checks import Array, as_number
 from perturb._messages import counted
 from perturb._plotting import draw
 from perturb._results import Tabular
@@ -22,6 +22,29 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 LEVEL = 0.05
+_EQUAL = 1e-12  # errors that differ by less are one count, added in another order
+
+
+class MeanDifferences(NamedTuple):
+    """Mean differences, with their 95% intervals and two-sided p-values, one at a time."""
+
+    mean: Array
+    low: Array
+    high: Array
+    p: Array
+    least_margin: Array  # two one-sided tests find equivalence within any margin above this
+
+
+class Design(NamedTuple):
+    """What the errors were measured on: folds of one table, or independent tables."""
+
+    overlap: float  # n_test / n_train for folds, which share training rows; 0 for tables
+    scored_rows: float  # behind each error
+
+    @classmethod
+    def of_folds(cls, folds: list[Fold]) -> "Design":
+        n_train, n_test = np.mean([(len(train), len(test)) for train, test in folds], axis=0)
+        return cls(n_test / n_train, n_test)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,6 +119,7 @@ def collect(
 ) -> EditComparison:
     """Turn each fold's records into the result."""
     assert protocol.margin is not None
+    design = Design.of_folds(problem.folds)
     by_arm = list(zip(arms, zip(*by_fold, strict=True), strict=True))
     kept, notes = [], []
     for arm, records in by_arm:
@@ -108,10 +132,10 @@ def collect(
         else:
             notes.append(f"{arm.name} was left out: {refusal}.")
     errors = pd.DataFrame({arm.name: [r.error for r in records] for arm, records in kept})
-    table = judge(errors, [arm.kind for arm, _ in kept], problem.folds)
+    table = judge(errors, [arm.kind for arm, _ in kept], design)
     for count in ("fits", "unconverged", "indefinite"):
         table[count] = [sum(getattr(r, count) for r in records) for _, records in kept]
-    table = table.join(equivalence(errors, problem.folds, protocol.margin))
+    table = table.join(equivalence(errors, design, protocol.margin))
     choices = pd.DataFrame(
         _choice(arm, fold, record) for arm, records in kept for fold, record in enumerate(records)
     )
@@ -120,7 +144,7 @@ def collect(
     summary = summarise(
         table,
         errors,
-        problem.folds,
+        design,
         is_weighted=is_weighted,
         has_noise_aware=any(arm.is_noise_aware for arm, _ in kept),
     )
@@ -142,7 +166,7 @@ def collect(
         rows=len(problem.y),
         summary=summary,
         winners=list(winners.edit),
-        beats_controls=beats_controls(table, errors, problem.folds),
+        beats_controls=beats_controls(table, errors, design),
         notes=notes,
         protocol=protocol,
         table=table,
@@ -170,12 +194,14 @@ def edge_caution(tuned: pd.DataFrame, protocol: Protocol) -> str:
     )
 
 
-def judge(errors: pd.DataFrame, kinds: list[str], folds: list[Fold]) -> pd.DataFrame:
-    """Test each column of fold errors against the tuned baseline."""
-    found = corrected_t_test(errors.sub(errors[TUNED], axis=0).to_numpy().T, folds)
+def judge(errors: pd.DataFrame, kinds: list[str], design: Design) -> pd.DataFrame:
+    """Test each column of errors against the tuned baseline."""
+    found = corrected_t_test(errors.sub(errors[TUNED], axis=0).to_numpy().T, design)
     tested, adjusted = errors.columns != TUNED, np.ones(len(kinds))
     adjusted[tested] = holm(found.p[tested])
-    means = errors.mean().to_numpy()
+    # An arm that some tables lack is put on the baseline's scale, so that all can be ranked.
+    means = errors.mean(skipna=False).to_numpy()
+    means = np.where(np.isnan(means), errors[TUNED].mean() + found.mean, means)
     return pd.DataFrame(
         {
             "edit": errors.columns,
@@ -191,9 +217,9 @@ def judge(errors: pd.DataFrame, kinds: list[str], folds: list[Fold]) -> pd.DataF
     )
 
 
-def equivalence(errors: pd.DataFrame, folds: list[Fold], margin: float) -> pd.DataFrame:
-    """Whether each column of fold errors is shown to be within `margin` of the tuned baseline."""
-    found = corrected_t_test(errors.sub(errors[TUNED], axis=0).to_numpy().T, folds)
+def equivalence(errors: pd.DataFrame, design: Design, margin: float) -> pd.DataFrame:
+    """Whether each column of errors is shown to be within `margin` of the tuned baseline."""
+    found = corrected_t_test(errors.sub(errors[TUNED], axis=0).to_numpy().T, design)
     least = np.where(errors.columns == TUNED, 0.0, found.least_margin)
     return pd.DataFrame({"equivalent": least < margin, "least_margin": least})
 
@@ -214,6 +240,13 @@ def equivalence_sentence(table: pd.DataFrame, margin: float) -> str:
     return f"{text}."
 
 
+def as_margin(margin: Any) -> float:
+    """Check a margin of equivalence."""
+    if as_number(margin, "margin", above=0) >= 1:
+        raise ValueError(f"margin must be a fraction, such as 0.01 for one point, not {margin:g}")
+    return float(margin)
+
+
 def margin_in_points(margin: float) -> str:
     """Such as "1 point"."""
     points = f"{100 * margin:.3g}"
@@ -223,7 +256,7 @@ def margin_in_points(margin: float) -> str:
 def summarise(
     table: pd.DataFrame,
     errors: pd.DataFrame,
-    folds: list[Fold],
+    design: Design,
     *,
     is_weighted: bool = False,
     has_noise_aware: bool = False,
@@ -251,14 +284,14 @@ def summarise(
         text += f", the best of {len(winners)} edits that did"
     if winners.error.iloc[0] >= controls.error.iloc[0]:
         return f"{text}, but a simple control did as well: {_named(controls)}."
-    if not beats_controls(table, errors, folds):
+    if not beats_controls(table, errors, design):
         return (
             f"{text}, but a simple control did as well within the uncertainty: {_named(controls)}."
         )
     return f"{text}, and no simple control did as well: the best was {_named(controls)}."
 
 
-def beats_controls(table: pd.DataFrame, errors: pd.DataFrame, folds: list[Fold]) -> bool:
+def beats_controls(table: pd.DataFrame, errors: pd.DataFrame, design: Design) -> bool:
     """Whether the best of the winning edits also beat the best simple control."""
     ranked = table.sort_values("error", kind="stable")
     edits = ranked[ranked.kind == "edit"]
@@ -266,9 +299,11 @@ def beats_controls(table: pd.DataFrame, errors: pd.DataFrame, folds: list[Fold])
     if winners.empty:
         return False
     control = ranked.edit[(ranked.kind == "control") & (ranked.edit != TUNED)].iloc[0]
-    difference = errors[winners.iloc[0]] - errors[control]
+    difference = (errors[winners.iloc[0]] - errors[control]).dropna()
+    if len(difference) < 2:
+        return False
     # The best of each side was picked after the fact, so every such pair is in the family.
-    p = corrected_t_test(difference.to_numpy()[None], folds).p[0] * len(edits)
+    p = corrected_t_test(difference.to_numpy()[None], design).p[0] * len(edits)
     return bool(difference.mean() < 0 and p < LEVEL)
 
 
@@ -315,63 +350,26 @@ def _fit_notes(table: pd.DataFrame, repaired: list[str]) -> list[str]:
     return notes
 
 
-# The tests
+def corrected_t_test(differences: Array, design: Design) -> MeanDifferences:
+    """Nadeau and Bengio's corrected resampled t-test, for each row of shape (arms, k).
 
-
-class MeanDifferences(NamedTuple):
-    """Mean differences, with their 95% intervals and two-sided p-values, one at a time."""
-
-    mean: Array
-    low: Array
-    high: Array
-    p: Array
-    least_margin: Array  # two one-sided tests find equivalence within any margin above this
-
-
-def corrected_t_test(differences: Array, folds: list[Fold]) -> MeanDifferences:
-    """Nadeau and Bengio's corrected resampled t-test, for each row of shape (arms, folds).
-
-    Folds share training rows, so the variance of the mean is (1/k + n_test/n_train) s², not s²/k.
+    The variance of the mean is (1/k + overlap) s², so with no overlap it is Student's test. A NaN
+    is a table that the arm did not run on.
     """
-    n_train, n_test = np.mean([(len(train), len(test)) for train, test in folds], axis=0)
-    mean, variance = differences.mean(axis=1), differences.var(axis=1, ddof=1)
-    # Errors are counts, so a few folds can agree exactly by luck. That is not certainty: allow
-    # the variance of rounding to a whole row.
-    lucky = (np.ptp(differences, axis=1) < 1e-12) & (mean != 0)
-    rounding = 1 / (12 * n_test**2)
-    variance[lucky] = rounding
-    factor, freedom = 1 / len(folds) + n_test / n_train, len(folds) - 1
-    found = _t_test(mean, np.sqrt(factor * variance), freedom)
+    count = np.isfinite(differences).sum(axis=1)
+    mean, variance = np.nanmean(differences, axis=1), np.nanvar(differences, axis=1, ddof=1)
+    # Errors are counts, so a few can agree exactly by luck. That is not certainty: allow the
+    # variance of rounding to a whole row.
+    rounding = 1 / (12 * design.scored_rows**2)
+    variance[(variance < _EQUAL**2) & (mean != 0)] = rounding
+    factor = 1 / count + design.overlap
+    found = _t_test(mean, np.sqrt(factor * variance), count - 1)
     # Nor do arms that agree on a few rows show that they would agree on more.
-    cautious = _t_test(mean, np.sqrt(factor * variance.clip(rounding)), freedom)
+    cautious = _t_test(mean, np.sqrt(factor * variance.clip(rounding)), count - 1)
     return found._replace(least_margin=cautious.least_margin)
 
 
-def across_data_sets(differences: pd.DataFrame) -> pd.DataFrame:
-    """Student's t-test of each column of mean differences, of shape (data sets, arms).
-
-    Data sets are independent, so the variance needs no correction. The result has a row for each
-    arm, and Holm's adjustment allows for their number.
-    """
-    values, count = differences.to_numpy(), len(differences)
-    if count < 2 or not np.isfinite(values).all():
-        raise ValueError("differences must hold every arm on two data sets or more")
-    found = _t_test(values.mean(axis=0), values.std(axis=0, ddof=1) / np.sqrt(count), count - 1)
-    adjusted = holm(found.p)
-    columns = {
-        "difference": found.mean,
-        "ci_low": found.low,
-        "ci_high": found.high,
-        "p_adjusted": adjusted,
-        "verdict": list(map(verdict, found.mean, adjusted)),
-        "least_margin": found.least_margin,
-        "sets_ahead": (values < 0).sum(axis=0),
-        "sets": count,
-    }
-    return pd.DataFrame(columns, index=differences.columns)
-
-
-def _t_test(mean: Array, stderr: Array, freedom: int) -> MeanDifferences:
+def _t_test(mean: Array, stderr: Array, freedom: Array) -> MeanDifferences:
     t = np.divide(mean, stderr, out=np.zeros(len(mean)), where=stderr > 0)
     half_width = stdtrit(freedom, 1 - LEVEL / 2) * stderr
     # Both one-sided tests reject at 5% just when the 90% interval lies inside the margin.

@@ -9,7 +9,7 @@ from scipy import stats
 from perturb.noise import GaussianNoise, noisy_rows
 from perturb.studies.comparison.arms import Arm, best_threshold, candidates
 from perturb.studies.comparison.result import (
-    across_data_sets,
+    Design,
     corrected_t_test,
     edge_caution,
     equivalence,
@@ -20,13 +20,13 @@ from perturb.studies.comparison.result import (
 )
 from perturb.studies.comparison.splits import measure_sample
 
-FOLDS = [(range(80), range(20))] * 20
+FOLDS = Design.of_folds([(range(80), range(20))] * 20)
 
 
 def test_with_no_overlap_to_correct_it_is_the_paired_t_test():
     differences = np.random.default_rng(0).normal(0.3, size=(3, 12))
     found, plain = (
-        corrected_t_test(differences, [(range(10**12), range(1))] * 12),
+        corrected_t_test(differences, Design(0, 1)),
         stats.ttest_1samp(differences.T, 0),
     )
     assert_allclose(found.p, plain.pvalue)
@@ -41,14 +41,14 @@ def test_the_correction_holds_its_level_when_folds_are_correlated_as_it_assumes(
 
 
 def test_folds_that_agree_by_luck_are_not_certainty():
-    found = corrected_t_test(np.array([[0.0, 0.0], [-0.05, -0.05]]), FOLDS[:2])
+    found = corrected_t_test(np.array([[0.0, 0.0], [-0.05, -0.05]]), FOLDS)
     assert found.p[0] == 1
     assert 0.05 < found.p[1] < 1
 
 
 def test_the_least_margin_is_where_two_one_sided_tests_begin_to_reject():
     differences = np.random.default_rng(0).normal([[0.3], [-0.2], [0]], size=(3, 12))
-    found = corrected_t_test(differences, [(range(10**12), range(100))] * 12)
+    found = corrected_t_test(differences, Design(0, 100))
     for row, margin in zip(differences, found.least_margin, strict=True):
         above = stats.ttest_1samp(row, -margin, alternative="greater").pvalue
         below = stats.ttest_1samp(row, margin, alternative="less").pvalue
@@ -65,7 +65,7 @@ def test_an_arm_at_the_margin_is_seldom_called_equivalent():
 @pytest.mark.parametrize(("scored", "shown"), [(10, False), (200, True)])
 def test_equal_errors_show_equivalence_only_on_enough_rows(scored, shown):
     errors = pd.DataFrame({"Clean, tuned": [0.2] * 20, "same": 0.2})
-    folds = [(range(4 * scored), range(scored))] * 20
+    folds = Design(0.25, scored)
     assert list(equivalence(errors, folds, 0.01).equivalent) == [True, shown]
 
 
@@ -78,18 +78,6 @@ def test_the_summary_counts_equivalent_and_undecided_edits():
         " Of 3 edits, 1 is shown to be equivalent to the tuned matrix within 2 points, and for 1 "
         "the evidence is too weak to say."
     )
-
-
-def test_across_data_sets_is_students_test_with_holms_adjustment():
-    differences = np.random.default_rng(0).normal([-3, 0, 3], size=(8, 3))
-    found = across_data_sets(pd.DataFrame(differences, columns=["good", "idle", "bad"]))
-    plain = stats.ttest_1samp(differences, 0)
-    assert_allclose(found.p_adjusted, holm(plain.pvalue))
-    assert_allclose([found.ci_low, found.ci_high], plain.confidence_interval())
-    assert found.verdict.to_dict() == {"good": "better", "idle": "inconclusive", "bad": "worse"}
-    assert (found.sets_ahead["good"], found.sets_ahead["bad"]) == (8, 0)
-    with pytest.raises(ValueError, match="every arm on two data sets"):
-        across_data_sets(pd.DataFrame({"gap": [0.1, np.nan, 0.2]}))
 
 
 def test_holm_steps_down_and_keeps_the_order():
