@@ -83,12 +83,13 @@ class PooledComparison(Tabular):
             rf"in percentage points, as a mean over {len(self.errors)} data sets. Intervals are "
             r"for one method alone, and $p$ has Holm's adjustment for all. Equivalent means "
             rf"within {margin_in_points(self.margin)}, by two one-sided tests at 5\%.}}",
-            r"\begin{tabular}{lrcrrl}",
+            r"\smallskip",
+            r"\begin{tabular}{@{}lrcrrl@{}}",
             r"\hline",
-            r"Method & Difference & 95\% interval & Ahead on & $p$ & Verdict \\",
+            r"Method & Difference & 95\% interval & Ahead & $p$ & Verdict \\",
         ]
         for kind, arms in in_order(self._table).groupby("kind", sort=False):
-            lines += [r"\hline", rf"\multicolumn{{6}}{{l}}{{\emph{{{kind.title()}s}}}} \\"]
+            lines += [r"\hline", rf"\multicolumn{{6}}{{@{{}}l}}{{\emph{{{kind.title()}s}}}} \\"]
             lines += map(_latex_line, arms.itertuples())
         return "\n".join([*lines, r"\hline", r"\end{tabular}", r"\end{table}", ""])
 
