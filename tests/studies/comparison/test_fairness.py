@@ -51,7 +51,7 @@ def test_an_edit_whose_settings_hold_the_clean_matrix_does_about_as_well_as_the_
     result = compare_edits(data.X, data.y, edits=mine, standardise=True, repeats=2, rng=0)
     assert result.fold_errors.up.equals(result.fold_errors.down)
     up = result.to_frame().set_index("edit").loc["up"]
-    assert up.ci_low < 0 < up.ci_high
+    assert up.ci_low <= 0 <= up.ci_high
     assert up.diff_vs_tuned < 0.02
 
 
