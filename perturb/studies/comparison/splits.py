@@ -188,7 +188,11 @@ class Workspace:
 
     def __post_init__(self) -> None:
         train, model = self.split.train, self.model
-        self.classes, self.codes, weights = read_targets(train.y, model.class_weight)
+        stated = model.class_weight if isinstance(model.class_weight, dict) else {}
+        # Grouped folds can leave a class out of training, and scikit-learn refuses its weight then.
+        present = {label: stated.get(label, 1) for label in np.unique(train.y).tolist()}
+        class_weight = present if stated else model.class_weight
+        self.classes, self.codes, weights = read_targets(train.y, class_weight)
         self.weights = read_only(weights)
         # Scaling shrunk values by their own spread would blow the noisiest features up again.
         prior = self.split.prior if self.deconvolved else None
@@ -202,7 +206,7 @@ class Workspace:
             rows.mapped(self.units) for rows in (train.carried, train.expected, train.lacking)
         )
         # Errors are weighted as the fits are, or an edit could win by undoing the class weights.
-        self._metric = WeightedErrorRate(dict(zip(train.y.tolist(), weights, strict=True)))
+        self._metric = WeightedErrorRate(stated | dict(zip(train.y.tolist(), weights, strict=True)))
         self.scored = self.split.scored.mapped(self.units)
         self.X, self.X_scored = read_only(self.carried.X), self.scored.X
 

@@ -33,3 +33,11 @@ def test_too_few_groups_for_the_inner_folds_are_refused(quick):
     X, y = np.random.default_rng(0).standard_normal((90, 2)), np.arange(90) % 2
     with pytest.raises(ValueError, match="too few groups for inner_folds=3"):
         compare_edits(X, y, groups=PATIENTS // 10, **quick | {"inner_folds": 3})
+
+
+def test_a_class_of_one_group_keeps_its_weight_where_no_fit_can_see_it(quick):
+    y = np.where(PATIENTS == 0, 2, PATIENTS % 2)
+    X = np.random.default_rng(0).normal(10 * y[:, None], 0.1, (90, 2))
+    result = compare_edits(X, y, groups=PATIENTS, class_weight={2: 9}, edits=[], **quick)
+    # Its 3 rows are the only mistakes, in a fold with 27 others.
+    assert sorted(result.fold_errors["Clean, tuned"]) == pytest.approx([0, 0, 0.5])
