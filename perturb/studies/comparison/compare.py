@@ -365,7 +365,8 @@ def _check_row_wise(plan: ComparisonPlan, split: Split) -> None:
 def _inner_splits(problem: Problem, number: int, count: int) -> list[Fold]:
     """Folds of one outer fold's training rows, which keep each group together."""
     train = problem.folds[number][0]
-    return make_folds(count, train, *problem.labels_of(train), seed=number)
+    y, groups, _ = problem.labels_of(train)
+    return make_folds(count, train, y, groups, seed=number)
 
 
 def _outer_split(plan: ComparisonPlan, number: int, seed: int) -> Split:
