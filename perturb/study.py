@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -101,27 +102,27 @@ def run_study(
         As from `load_results`: `.findings`, `.tables`, `.plot(name)`, `.save(out)` and `.data`.
     """
     models = _read_models(model)
-    if train_noise is None and test_noise is None:
-        if recorded_noise is None:
-            raise ValueError("a study needs noise: give train_noise, test_noise or recorded_noise")
-        train_noise = test_noise = recorded_noise
+    is_added = train_noise is not None or test_noise is not None
+    if not is_added and recorded_noise is None:
+        raise ValueError("a study needs noise: give train_noise, test_noise or recorded_noise")
     if out is not None:
         OutputFolder(Path(out)).check(possible_files("study", list(models)))
     count_jobs(n_jobs)
     drawn = root_seed(rng)
     seed = int(rng) if isinstance(rng, int | np.integer) else drawn
 
-    added = {"train_noise": train_noise, "test_noise": test_noise}
-    problem, cautions = read_problem(
-        models, X, y, cv=cv, scoring=scoring, positive=positive, groups=groups, **added
-    )
-    settings = Settings.checked(
-        problem, levels=levels, draws=draws, tolerance=tolerance, skip=skip, cv=cv
-    )
+    cv = list(cv) if isinstance(cv, Iterator) else cv  # it is read more than once
+    read = partial(read_problem, models, X, y, cv=cv, scoring=scoring, positive=positive)
+    problem, cautions = read(groups=groups, train_noise=train_noise, test_noise=test_noise)
     recorded = None
     if recorded_noise is not None:
         rows = problem.recorded_rows(recorded_noise, "recorded_noise")
         recorded = RecordedNoise(rows, describe_recorded_noise(rows))
+        if not is_added:
+            problem, cautions = read(groups=groups, train_noise=rows, test_noise=rows)
+    settings = Settings.checked(
+        problem, levels=levels, draws=draws, tolerance=tolerance, skip=skip, cv=cv
+    )
     data = _summary(problem, recorded, problem.feature_names(feature_names), y, groups, cautions)
     for text in cautions:
         warnings.warn(text, stacklevel=2)

@@ -124,7 +124,7 @@ def test_own_folds_reach_the_edits_and_rows_that_they_never_score_are_left_out()
     scored = len({row for _, test in cv.split(X) for row in test})
     options = {"train_noise": 0.2, "test_noise": 0.6, "draws": 2, "rng": 0}
     skip = ["curve", "budget", "check"]
-    results = run_study(SVC(kernel="linear"), X, STATUS, cv=cv, skip=skip, **options)
+    results = run_study(SVC(kernel="linear"), X, STATUS, cv=cv.split(X), skip=skip, **options)
     assert f"of {scored} rows wrong" in results.findings[0]
     assert len(results.tables["fragile_rows"]) == scored
     assert results.data["edits"]["protocol"]["outer_folds"] == 2
@@ -147,6 +147,7 @@ def test_the_recorded_seed_repeats_a_study_that_had_none():
     ("change", "cause"),
     [
         ({"test_noise": None}, "needs noise"),
+        ({"test_noise": None, "recorded_noise": [1, 2, 3]}, "recorded_noise"),
         ({"skip": "edit"}, "takes upgrade, curve"),
         ({"draws": 1}, "draws must be at least 2"),
         ({"levels": [-1]}, "levels must be"),

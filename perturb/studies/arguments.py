@@ -1,7 +1,7 @@
 """A study's arguments, checked before any work: its `Problem`, and a few settings."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -85,7 +85,6 @@ def read_problem(
 
     `options` are the noise and the groups, as `make_problem` takes them.
     """
-    cv = list(cv) if isinstance(cv, Iterator) else cv
     with warnings.catch_warnings(record=True, action="always") as caught:
         warnings.simplefilter("ignore", UnitsWarning)  # the report names each such feature
         problem = make_problem(X, y, model=next(iter(models.values())), cv=cv, **options)
@@ -97,7 +96,8 @@ def read_problem(
             _check_inner_folds(model, problem)
     if label is not None:
         problem = replace(problem, scorer=replace(problem.scorer, label=label))
-    return problem, list(dict.fromkeys(str(warning.message) for warning in caught))
+    texts = (str(each.message) for each in caught if issubclass(each.category, UserWarning))
+    return problem, list(dict.fromkeys(texts))
 
 
 def _check_inner_folds(model: Any, problem: Problem) -> None:

@@ -68,10 +68,27 @@ def test_the_study_measures_the_noise_that_it_names(path, tmp_path):
     for words in ("including a bias and batch offsets", "bias adds -0.4 on", "30% of each value"):
         assert words in page
     assert "They are for independent Gaussian noise alone" in page
-    assert "--noise-on test" in page and "same column to --groups" in page
+    assert "--noise-on test" in page
     assert all(
         "independent Gaussian" in results.data[part]["skipped"] for part in ("budget", "edits")
     )
+
+
+@pytest.mark.parametrize("batches", [40, 2])
+def test_the_default_folds_keep_batches_whole_or_the_report_says_not(batches, tmp_path, capsys):
+    """Each batch holds one class and there is no signal, so only a leak beats guessing."""
+    rng, run = np.random.default_rng(0), np.arange(160) % batches
+    frame = pd.DataFrame(rng.normal(size=(160, 6)), columns=list("abcdef"))
+    frame.assign(run=run, label=np.where(run % 2, "x", "y")).to_csv(tmp_path / "t.csv", index=False)
+    options = ["--batch-noise", "5", "--batches", "run", *QUICK, "--skip", ",".join(SLOW), "--json"]
+    options += ["--folds", "5", "--out", str(tmp_path / "out")]
+    assert main(["study", str(tmp_path / "t.csv"), *options]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert any("batch" in text for text in found["data"]["warnings"]) == (batches == 2)
+    if batches == 40:
+        assert found["data"]["groups"] == {"name": "run", "count": 40}
+        line = found["models"][0]["curve"][1]
+        assert line["measured"] == pytest.approx(0.5, abs=4 * line["stderr"])
 
 
 def test_the_check_samples_the_batches(path, capsys):

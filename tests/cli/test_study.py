@@ -84,6 +84,17 @@ def test_the_findings_are_the_librarys_numbers(done, awkward_table):
     assert fragile.predicted.to_numpy() == pytest.approx(predicted.per_sample, abs=1e-6)
 
 
+def test_the_wisconsin_study_predicts_both_kernels(tmp_path):
+    options = "study --skip curve,budget,edits,check --draws 10 --jobs 1 --out"
+    assert main([*options.split(), str(tmp_path)]) == 0
+    models = load_results(tmp_path).data["models"]
+    assert [model["name"] for model in models] == ["RBF", "linear"]
+    for model in models:
+        line = model["curve"][1]
+        assert (line["method"], model["why_not_predicted"]) == ("cavity", None)
+        assert line["predicted"] == pytest.approx(line["measured"], abs=0.01)
+
+
 def test_recorded_adds_the_upgrade_and_leaves_added_noise_as_it_was(tmp_path):
     options = "--noise mitoses=1 --noise-on test --kernel linear --max-rows 30 --levels 1 --draws 2"
     found = []

@@ -19,7 +19,7 @@ def test_the_report_gives_each_class_and_the_flips_at_the_largest_level():
     measured = there.to_frame().groupby("label")["error"].mean()
     np.testing.assert_allclose(results.tables["budget_classes"].level_error, measured, atol=0.015)
     assert abs(budget["level_flip_rate"] - there.flip_rate) < 0.005
-    assert f"{budget['level_flip_rate']:.1%} of the calls flip" in results._page.html
+    assert f"{budget['level_flip_rate']:.1%} of the labels flip" in results._page.html
 
 
 def test_a_winner_is_named_only_outside_the_uncertainty():
