@@ -43,17 +43,17 @@ def test_a_regression_is_told_in_the_targets_units():
     results = run_study(Ridge(), X, YIELD, recorded_noise=0.3, skip=["curve", "check"], **QUICK)
     noise = {"train_noise": 0.3, "test_noise": 0.3}
     measured = measure_error(Ridge(), X, YIELD, **noise, **QUICK)
-    predicted = predict_error(Ridge(), X, YIELD, **noise, cv=2)
     gain = upgrade_gain(Ridge(), X, YIELD, noise=0.3, cv=2, rng=0).gain
     said = words(results)
     assert f"would gain {gain:.3g} in RMSE" in results.findings[1]
     assert f"ridge regression has an RMSE of {measured.clean_error:.4g} on 48 rows" in said
-    assert f"predicted at {predicted.error:.4g} and measured at {measured.error:.4g}" in said
+    assert f"measured at {measured.error:.4g}" in said
     assert "in the units of 'yield'" in said
     assert "no comparison of Gram edits: it is for classifiers" in said
     assert not re.search(r"SVM|points|\bpt\b|wrong|[Cc]lass\b|(?<!9[05])%", said)
     assert results.data["budget"]["tolerance"] == pytest.approx(measured.clean_error / 20, rel=0.05)
-    assert results.tables["fragile_rows"].row.iloc[0] == predicted.fragile().row[0]
+    rises = measured.per_sample - measured.clean_per_sample
+    assert results.tables["fragile_rows"].row.iloc[0] == rises.argmax()
 
 
 @pytest.mark.parametrize(("scoring", "label"), [("sensitivity", "ill"), ("specificity", "well")])

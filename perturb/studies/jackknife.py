@@ -41,13 +41,16 @@ def score_errors(
     # A fold that is left without a score drops out of the mean.
     clean, *noisy = by_fold.mean(axis=0).filled(np.nan)
     costs = clean - np.array(noisy)
-    # A mean of few draws still holds 1 / draws of their scatter, which is taken out.
-    of_cost = (draws * _variance(costs.mean(axis=0)) - _variance(costs)) / (draws - 1)
+    # A mean of few draws still holds 1 / draws of their scatter, which is taken out. What is left
+    # cannot be told from 0 below the sampling error of what was taken, so it gets at least that.
+    of_one = _variance(costs)
+    of_cost = (draws * _variance(costs.mean(axis=0)) - of_one) / (draws - 1)
+    resolution = math.sqrt(2 / len(clean)) * of_one / draws
     scorer = problem.scorer
     return ScoreErrors(
         clean=math.sqrt(_variance(clean)),
         noisy=math.sqrt(_variance(np.array(noisy))),
-        cost=math.sqrt(np.maximum(of_cost, 0)),
+        cost=math.sqrt(np.maximum(of_cost, resolution)),
         is_discrete=problem.metric.has_classes
         and not (scorer.needs_values or scorer.needs_estimator),
     )

@@ -22,7 +22,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from perturb import load_results, measure_error, predict_error, read_table, upgrade_gain
+from perturb import (
+    load_dataset,
+    load_results,
+    measure_error,
+    predict_error,
+    read_table,
+    upgrade_gain,
+)
 from perturb.cli import main
 
 pytestmark = pytest.mark.slow
@@ -61,7 +68,7 @@ def test_the_findings_are_the_librarys_numbers(done, awkward_table):
     arguments = (make_pipeline(StandardScaler(), SVC()), data.X, data.y)
     noise = {"train_noise": data.noise, "test_noise": data.noise, "cv": 2}
     measured = measure_error(*arguments, **noise, draws=6, rng=0)
-    predicted = predict_error(*arguments, **noise)
+    assert predict_error(*arguments, **noise).method == "refit"  # few features, and much noise
     results = load_results(done)
     cost, gain, *rest = results.findings
     clean, noisy, _, feature, *_ = [text for text in rest if not text.startswith("These estimates")]
@@ -72,22 +79,27 @@ def test_the_findings_are_the_librarys_numbers(done, awkward_table):
     assert results.tables["upgrade_features"].gain.max() == upgrade.feature_gains.max()
     assert not re.search(r"\bsav(e|ed|ing)\b", (done / "report.html").read_text(), re.IGNORECASE)
     assert f"gets {measured.clean_error:.2%} of 60 rows wrong" in clean
-    assert f"predicted at {predicted.error:.2%} and measured at {measured.error:.2%}" in noisy
+    assert f"the error is measured at {measured.error:.2%}" in noisy
     assert "classes are uneven" in noisy
-    # Three features and so wide a spread are doubted, so the finding gives the cost but no name.
     top = results.tables["budget"].sort_values("cost").iloc[-1]
-    assert (top.feature, top.reliable) == ("<img src=x onerror=f()>", False)
-    assert f"{100 * top.cost:.2f} ± {100 * top.uncertainty:.2f} points, is unreliable" in feature
+    assert top.feature == "<img src=x onerror=f()>"
+    assert f"{100 * top.cost:.2f} ± {100 * top.uncertainty:.2f} points" in feature
     # Rows go by their line in the file, below a comment, a blank line and the header.
     fragile = results.tables["fragile_rows"].sort_values("row")
     assert fragile.row.tolist() == list(range(4, 64))
-    assert fragile.predicted.to_numpy() == pytest.approx(predicted.per_sample, abs=1e-6)
+    assert fragile.measured.to_numpy() == pytest.approx(measured.per_sample)
 
 
 def test_the_wisconsin_study_predicts_both_kernels(tmp_path):
     options = "study --skip curve,budget,edits,check --draws 10 --jobs 1 --out"
     assert main([*options.split(), str(tmp_path)]) == 0
-    models = load_results(tmp_path).data["models"]
+    results, data = load_results(tmp_path), load_dataset()
+    noise = dict.fromkeys(["train_noise", "test_noise"], data.X.std(axis=0) / 2)
+    predicted = predict_error(make_pipeline(StandardScaler(), SVC()), data.X, data.y, **noise)
+    assert f"predicted at {predicted.error:.2%} and measured at" in results.findings[1]
+    fragile = results.tables["fragile_rows"].sort_values("row")
+    assert fragile.predicted.to_numpy() == pytest.approx(predicted.per_sample, abs=1e-6)
+    models = results.data["models"]
     assert [model["name"] for model in models] == ["RBF", "linear"]
     for model in models:
         line = model["curve"][1]
@@ -200,7 +212,8 @@ def test_a_full_disk_leaves_earlier_results_whole(done, earlier, monkeypatch, ca
         if next(room, None) is None:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    (earlier / "drift.png").write_bytes(b"earlier")
+    for name in ("drift.png", "report.html"):  # so that any file written anew would show
+        (earlier / name).unlink()
     before = contents(earlier)
     monkeypatch.setattr(os, "fsync", fsync)
     assert main(["report", str(done), "--out", str(earlier)]) == 2

@@ -197,11 +197,15 @@ def test_a_scores_standard_errors_are_its_spread_over_fresh_rows(scoring):
         found.append([errors.clean, errors.noisy, errors.cost])
     fresh = []
     for X, y in (rows() for _ in range(300)):
-        copies = X + rng.normal(size=(200, 100, 1))
-        clean, many = scorer(model, X, y), scorer(model, np.vstack(copies), np.tile(y, 200))
-        fresh.append([clean, scorer(model, copies[0], y), clean - many])
+        copies, clean = X + rng.normal(size=(2, 100, 100, 1)), scorer(model, X, y)
+        costs = [clean - scorer(model, np.vstack(half), np.tile(y, 100)) for half in copies]
+        fresh.append([clean, scorer(model, copies[0, 0], y), *costs])
+    # The two halves share their rows and no noise, so their covariance is the rows' part alone.
+    covariance = np.cov(np.transpose(fresh))
+    clean, noisy, cost = np.mean(found, axis=0) / np.sqrt(covariance[[0, 1, 2], [0, 1, 3]])
     # A spread of 300 is good to 4%, and the mean of these eight estimates to about 5%.
-    assert np.mean(found, axis=0) == pytest.approx(np.std(fresh, axis=0), rel=0.2)
+    assert (clean, noisy) == pytest.approx((1, 1), abs=0.2)
+    assert 0.8 < cost < 2  # it errs on the large side where the draws hide the rows' part
 
 
 def test_a_counts_range_is_the_binomials_for_equal_chances():
