@@ -15,12 +15,12 @@ from perturb._parallel import Seed, count_jobs, root_seed
 from perturb._progress import progress_bar
 from perturb.data.dataset import class_counts
 from perturb.error.problem import Problem
-from perturb.models.inspection import check_model
+from perturb.models.inspection import check_model, declared_kind
 from perturb.models.names import default_name, final_estimator
 from perturb.noise import NoiseLike
 from perturb.output import OutputFolder, possible_files
 from perturb.saved import SavedResults, new_results
-from perturb.studies.arguments import MAX_MODELS, Settings, read_problem
+from perturb.studies.arguments import MAX_MODELS, MIXED_KINDS, Settings, read_problem
 from perturb.studies.noise_summary import (
     RecordedNoise,
     describe_added_noise,
@@ -145,8 +145,10 @@ def _read_models(model: Any) -> dict[str, Any]:
         return {default_name(model): model}
     if not 1 <= len(model) <= MAX_MODELS:
         raise ValueError(f"model may name from 1 to {MAX_MODELS} models, not {len(model)}")
-    if len({check_model(each) for each in model.values()}) > 1:
-        raise ValueError("model mixes classifiers and regressors: study each kind alone")
+    for each in model.values():
+        check_model(each)
+    if len(set(filter(None, map(declared_kind, model.values())))) > 1:
+        raise ValueError(MIXED_KINDS)
     return {str(name): each for name, each in model.items()}
 
 

@@ -137,6 +137,13 @@ def test_folds_that_part_a_group_are_warned_of_in_the_report():
     assert "rows of one group on both sides" in results.findings[-1]
 
 
+def test_fits_that_stop_early_and_huge_noise_are_warned_of_in_the_report_alone():
+    results = run_study(LogisticRegression(max_iter=1), X, STATUS, test_noise=[0, 30], **CORE)
+    said = " ".join(results.findings)
+    assert "Warning: The noise dwarfs the spread of x1" in said
+    assert "fits of the logistic regression did not converge" in said
+
+
 def test_the_recorded_seed_repeats_a_study_that_had_none():
     first = run_study(Ridge(), X, YIELD, test_noise=1, **CORE | {"rng": None})
     again = run_study(Ridge(), X, YIELD, test_noise=1, **CORE | {"rng": first.data["seed"]})

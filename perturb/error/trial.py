@@ -24,6 +24,10 @@ _BATCH_VALUES = 1 << 22
 _SCORING_BATCH = 25  # draws in one task when nothing is refitted
 
 
+class UnconvergedFitsWarning(ConvergenceWarning):
+    """Some fits stopped before converging. The result counts them."""
+
+
 @dataclass(frozen=True)
 class ScoringSet:
     """Which fit is scored on which rows, and by what metric if not the problem's."""
@@ -195,7 +199,7 @@ def warn_of_unconverged(count: int) -> None:
         warnings.warn(
             f"{count} fits did not converge, or stopped short of the optimum, and were scored as "
             "they stood: scale the features, as StandardScaler does, or lower C",
-            ConvergenceWarning,
+            UnconvergedFitsWarning,
             stacklevel=4,
         )
 

@@ -12,12 +12,13 @@ from sklearn.base import clone
 from perturb._checks import as_count
 from perturb._messages import option
 from perturb.error.problem import Problem, UnitsWarning, make_problem
-from perturb.models.splitting import keep_groups_together
+from perturb.models.splitting import LeakageWarning, keep_groups_together
 from perturb.studies.budget.costs import read_tolerance
 from perturb.studies.curve import check_sweep, read_levels
 from perturb.studies.scores import check_gives_score, choose_score
 
 MAX_MODELS = 6  # one for each colour in the plots
+MIXED_KINDS = "model mixes classifiers and regressors: study each kind alone"
 
 # The parts that can be skipped, and what a sentence calls each.
 PARTS = {
@@ -81,7 +82,7 @@ def read_problem(
     positive: Any,
     **options: Any,
 ) -> tuple[Problem, list[str]]:
-    """The problem that all the `models` can take, and its warnings, which the report repeats.
+    """The problem that all the `models` can take, and its warnings of leakage, for the report.
 
     `options` are the noise and the groups, as `make_problem` takes them.
     """
@@ -92,11 +93,13 @@ def read_problem(
         scoring, label = choose_score(scoring, positive, problem.y, has_classes=has_classes)
         for model in models.values():
             problem = make_problem(X, y, model=model, cv=cv, scoring=scoring, **options)
+            if problem.metric.has_classes != has_classes:  # one did not declare its kind
+                raise ValueError(MIXED_KINDS)
             check_gives_score(model, scoring, label or problem.scorer.label)
             _check_inner_folds(model, problem)
     if label is not None:
         problem = replace(problem, scorer=replace(problem.scorer, label=label))
-    texts = (str(each.message) for each in caught if issubclass(each.category, UserWarning))
+    texts = (str(each.message) for each in caught if issubclass(each.category, LeakageWarning))
     return problem, list(dict.fromkeys(texts))
 
 

@@ -9,12 +9,13 @@ from dataclasses import fields
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
-from sklearn.exceptions import ConvergenceWarning
 
 from perturb._progress import share
 from perturb.error.choice import why_not_predicted
 from perturb.error.problem import Problem, UnitsWarning
+from perturb.error.trial import UnconvergedFitsWarning
 from perturb.models.fitting import split_pipeline
 from perturb.models.names import describe_model, model_title, searched_settings
 from perturb.models.refit import PlainRefitter
@@ -68,11 +69,12 @@ def study_noise(
     if recorded is None:
         times.pop("upgrade", None)
     unit = 1 / (sum(times.values()) + len(models))  # one model's share of the progress bar
-    if problem.groups is not None and "group" not in names:  # the folds keep batches whole
+    if data.groups and ("group" not in names or names.group.nunique() != data.groups.count):
+        # The folds keep batches whole, and so must the intervals.
         names = names.assign(group=problem.groups)
 
     with warnings.catch_warnings():
-        for category in (UnitsWarning, ConvergenceWarning):  # the report names and counts these
+        for category in (UnitsWarning, UnconvergedFitsWarning):  # the report has both
             warnings.simplefilter("ignore", category)
         upgrade: UpgradeRecord | Skipped | None = None
         if recorded is not None:
@@ -159,7 +161,8 @@ def _study_model(
 
 def _chosen_settings(search: Any, problem: Problem) -> dict[str, str]:
     """What a search chooses on all the clean rows, as text."""
-    fit = PlainRefitter(search, problem.layout).fit(problem.train.X, problem.y, problem.groups)
+    labels = problem.labels_of(np.arange(len(problem.y)))
+    fit = PlainRefitter(search, problem.layout).fit(problem.train.X, *labels)
     chosen = getattr(split_pipeline(fit.estimator)[1], "best_params_", {})
     return {name: " ".join(str(value).split()) for name, value in chosen.items()}
 
