@@ -215,22 +215,8 @@ class GramSensitivity(Tabular):
         """
         radius = as_number(size, "size", least=0) * float(np.linalg.norm(self.gram))
         count = None if entries is None else as_count(entries, "entries")
-        fit, change = self._fit, np.zeros_like(self.gram)
-        best, least = change, self._errors_and_loss(fit)
-        first_loss = least[1]
-        for _ in range(DESCENT_STEPS if radius else 0):
-            weights = self._loss(fit, DESCENT_SHARPNESS)[1]
-            gradient = _keep_largest(fit.gradient(weights, DESCENT_RIDGE), count)
-            if not gradient.any():
-                break
-            # Small even steps: the loss has a kink wherever the active set changes.
-            step = 2 * radius / DESCENT_STEPS / np.linalg.norm(gradient)
-            change = _keep_largest(change - step * gradient, count)
-            change *= radius / max(float(np.linalg.norm(change)), radius)
-            fit = self._fit.changed(change)
-            if (found := self._errors_and_loss(fit)) < least and found[1] < first_loss:
-                best, least = change, found
-        return best
+        change = self._descent(radius, count, DESCENT_SHARPNESS)
+        return change if change.any() else self._descent(radius, count, 1.0)
 
     def to_frame(self) -> pd.DataFrame:
         """Return the 20 `entries` that matter most to the loss, or without labels to row 0."""
@@ -277,6 +263,25 @@ class GramSensitivity(Tabular):
         margins = sharpness * signs * fit.scores
         loss = np.logaddexp(0, -margins)[signs != 0].sum() / len(signs)
         return float(loss), -signs * expit(-margins) / len(signs)
+
+    def _descent(self, radius: float, count: int | None, sharpness: float) -> Array:
+        """The step down the sharpened loss that errs least, among those that lower the loss."""
+        fit, change = self._fit, np.zeros_like(self.gram)
+        best, least = change, self._errors_and_loss(fit)
+        first_loss = least[1]
+        for _ in range(DESCENT_STEPS if radius else 0):
+            weights = self._loss(fit, sharpness)[1]
+            gradient = _keep_largest(fit.gradient(weights, DESCENT_RIDGE), count)
+            if not gradient.any():
+                break
+            # Small even steps: the loss has a kink wherever the active set changes.
+            step = 2 * radius / DESCENT_STEPS / np.linalg.norm(gradient)
+            change = _keep_largest(change - step * gradient, count)
+            change *= radius / max(float(np.linalg.norm(change)), radius)
+            fit = self._fit.changed(change)
+            if (found := self._errors_and_loss(fit)) < least and found[1] < first_loss:
+                best, least = change, found
+        return best
 
     def _errors_and_loss(self, fit: _Fit) -> tuple[int, float]:
         loss = self._loss(fit)[0]
