@@ -45,7 +45,7 @@ from .studies.upgrade import UpgradeGain as UpgradeGain
 from .studies.upgrade import upgrade_gain as upgrade_gain
 from .study import run_study as run_study
 from .symbolic.derivation import Derivation as Derivation
-from .symbolic.derive.routes import derive as derive
+from .symbolic.derivation import derive as derive
 from .symbolic.kernel import SymbolicKernel as SymbolicKernel
 from .symbolic.verify.verification import Verification as Verification
 from .validation.check import check_moments as check_moments

@@ -23,6 +23,7 @@ Record = TypeVar("Record")
 # These change where and how fast a command runs, and nothing that it finds.
 _NOT_SETTINGS = ("command", "out", "jobs", "scheduler", "json")
 _FILES = ("data", "new")  # the arguments that go by position
+_UNDECIDED = 3  # the exit code: 1 is a wrong formula, and 2 bad input
 
 
 def study(args: Namespace) -> int:
@@ -153,10 +154,11 @@ def derive(args: Namespace) -> int:
 def _derivation(args: Namespace) -> "Derivation":
     import perturb
     from perturb.cli.models import named_kernels
+    from perturb.kernels.names import FAMILIES
     from perturb.symbolic.expression import general_statistic
 
-    if args.parameter and "r2" not in args.kernel and "dot" not in args.kernel:
-        raise ValueError(f"--parameter is for an expression in r2 or dot, not for {args.kernel}")
+    if args.parameter and args.kernel.strip().lower() in FAMILIES:
+        raise ValueError(f"--parameter is for an expression, not for {args.kernel}")
     read = None
     if args.parameter or general_statistic(args.kernel) is not None:
         read = partial(perturb.SymbolicKernel, parameters=dict(args.parameter) or None)
@@ -190,7 +192,7 @@ def verify(args: Namespace) -> int:
         raise ValueError("give one formula for each result to judge, as in --mean 'exp(-gamma*r2)'")
     verdict = _derivation(args).verify(**dict(given))
     print(_verdict_json(verdict) if args.json else verdict)
-    return int(verdict.correct is False)
+    return {True: 0, False: 1, None: _UNDECIDED}[verdict.correct]
 
 
 def _verdict_json(verdict: "Verification") -> str:

@@ -21,9 +21,8 @@ from perturb.error.metrics import POINT
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.kernels.laplacian import Laplacian
 from perturb.kernels.linear import Linear
-from perturb.kernels.matern import Matern
+from perturb.kernels.names import FAMILIES
 from perturb.kernels.polynomial import Polynomial
-from perturb.kernels.rational_quadratic import RationalQuadratic
 from perturb.kernels.rbf import RBF
 from perturb.models.description import default_gamma
 from perturb.models.names import default_name, kernel_title
@@ -31,14 +30,6 @@ from perturb.noise import NoisyRows
 from perturb.studies.arguments import MAX_MODELS
 from perturb.studies.scores import choose_score
 
-_FAMILIES: dict[str, type[Kernel]] = {
-    "rbf": RBF,
-    "linear": Linear,
-    "poly": Polynomial,
-    "laplacian": Laplacian,
-    "matern": Matern,
-    "rq": RationalQuadratic,
-}
 _PARAMETERS = ("gamma", "degree", "coef0", "nu", "alpha", "length_scale")
 _REGRESSORS = ("svr", "ridge", "kernel-ridge", "gp")
 _LINEAR_MODELS = ("logistic", "linear-svc", "ridge")
@@ -183,7 +174,7 @@ def _kernel_model(
 ) -> Any:
     """`gammas` has what the rules "scale" and "auto" give, for an estimator that lacks them."""
     allowed = _ONLY_KERNELS.get(family)
-    if allowed and type(kernel) not in {_FAMILIES[name] for name in allowed}:
+    if allowed and type(kernel) not in {FAMILIES[name] for name in allowed}:
         raise ValueError(f"--model {family} takes only the kernels {', '.join(allowed)}")
     C, gamma = options.get("C", 1.0), options.get("gamma") or "scale"
     if family == "svc":
@@ -239,10 +230,10 @@ def _rounded(value: float) -> float:
 
 def _named_kernel(text: str) -> Kernel:
     name = text.strip().lower()
-    if name in _FAMILIES:
-        return _FAMILIES[name]()
+    if name in FAMILIES:
+        return FAMILIES[name]()
     if name.isalpha() and name != "dot":
-        near = difflib.get_close_matches(name, _FAMILIES, n=1)
+        near = difflib.get_close_matches(name, FAMILIES, n=1)
         hint = f"did you mean {near[0]}?" if near else f"use {KERNELS}"
         raise ValueError(f"there is no kernel {text!r}; {hint}")
     from perturb.symbolic.kernel import SymbolicKernel

@@ -66,7 +66,7 @@ def make_parser() -> Parser:
             f"--{form}", dest="form", action="store_const", const=form, help=f"print {form}"
         )
 
-    verify = command("verify", "judge your own formula for a moment; exit 1 if it is wrong")
+    verify = command("verify", "judge your own formula; exit 1 if it is wrong, 3 if undecided")
     _add_verify_options(verify)
 
     check = command("check", "check the formulas against Monte Carlo; exit 1 if they disagree")
@@ -200,7 +200,7 @@ def _add_verify_options(parser: Parser) -> None:
     add = parser.add_argument
     add("kernel", metavar="KERNEL", help=KERNELS)
     for moment in ("mean", "variance", "covariance"):
-        add(f"--{moment}", metavar="TEXT", help=f"your {moment}, in the symbols of perturb derive")
+        add(f"--{moment}", metavar="TEXT", help=f"your {moment}, as plain text or LaTeX")
     other_help = "any other result, as in one_noisy_mean='dot'"
     add("--result", action="append", default=[], metavar="NAME=TEXT", help=other_help)
     _add_derivation_options(parser, ("isotropic", "diagonal"))
@@ -209,7 +209,7 @@ def _add_verify_options(parser: Parser) -> None:
 
 def _add_derivation_options(parser: Parser, noises: tuple[str, ...]) -> None:
     add = parser.add_argument
-    noise_help = "the noise's covariance; the others are for linear and rbf (default %(default)s)"
+    noise_help = "the noise's covariance; full is for linear and rbf (default %(default)s)"
     add("--noise", choices=noises, default="isotropic", help=noise_help)
     _add_kernel_parameters(parser)
     add(

@@ -8,10 +8,10 @@ user's formula is: right by a proof, or wrong by a counterexample.
 import sympy as sp
 
 from perturb.paper.records import Algebra, Expansion
+from perturb.symbolic.arithmetic import Deadline
 from perturb.symbolic.derive.rules import expect_polynomial
 from perturb.symbolic.symbols import NOISE, STD
 from perturb.symbolic.verify.comparison import Comparison
-from perturb.symbolic.verify.prover import Deadline
 
 x, y, u, v = sp.symbols("x y u v")
 e, e_ = NOISE["x"], NOISE["y"]

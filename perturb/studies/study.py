@@ -186,11 +186,11 @@ def _check(
 
 def _derivation(model: Any, problem: Problem) -> str | None:
     # SymPy is slow to load, and workers never need it.
-    from perturb.symbolic.derive.routes import derive
+    from perturb.symbolic.derivation import derive
 
     try:
         return derive(kernel_inputs(model, problem.train, problem.layout)[0]).summary()
-    except TypeError:  # no rule reaches this kernel, which the report says
+    except (TypeError, ValueError):  # no rule reaches this kernel, which the report says
         return None
 
 

@@ -1,37 +1,127 @@
-"""A finished derivation, as text, Markdown and LaTeX. In its prose, backticks mark symbols."""
+"""`derive`, and the finished derivation that it returns."""
 
 import math
-import re
-import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import sympy as sp
-from sklearn.base import clone
+from numpy.typing import ArrayLike
 
-from perturb._checks import Array, as_number
-from perturb.kernels.base import Kernel, expectations_of
+from perturb._checks import Array, as_floats, as_number
+from perturb.kernels.base import Kernel
 from perturb.symbolic import symbols as s
-from perturb.symbolic.derive.rules import QUANTITIES, Equation, Step, split_condition
+from perturb.symbolic.arithmetic import OutOfReach, at_each_point, in_floats, precisely
+from perturb.symbolic.derive.coordinates import Average
+from perturb.symbolic.derive.definition import Definition, as_derivable, definition_of, f_at_0
+from perturb.symbolic.derive.expansion import GENERAL_MEANINGS
+from perturb.symbolic.derive.routes import work_through
+from perturb.symbolic.derive.rules import QUANTITIES, Equation, Step, Worked, split_condition
+from perturb.symbolic.derive.unbiased import UNBIASED
 from perturb.symbolic.evaluation import (
-    as_function,
     checked_series,
+    in_columns,
     require_possible,
     require_symbols,
-    value_of,
+    symbols_of,
+    true_moment,
 )
-from perturb.symbolic.kernel import SymbolicKernel
-from perturb.symbolic.printing import as_latex, as_text, terms_of
+from perturb.symbolic.features import BY_FEATURE, SUMMANDS
+from perturb.symbolic.printing import as_text
+from perturb.symbolic.rendering import (
+    equation_as_text,
+    steps_as_latex,
+    steps_as_markdown,
+    steps_as_text,
+)
 from perturb.symbolic.verify.verification import Truth, Verification, verify_formulas
 
-_WIDTH, _INDENT = 88, 4
-_LATEX_WIDTH = 42  # roughly, in printed symbols
-_ESCAPES = str.maketrans(
-    {"^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "\\": r"\textbackslash{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}"}
-    | {special: "\\" + special for special in "_{}#$%&"}
-)
+_NOISES = ("isotropic", "diagonal", "full")
+
+
+def derive(kernel: Kernel | str, *, noise: str = "isotropic") -> "Derivation":
+    """Derive the mean, variance and covariance of noisy Gram entries with SymPy.
+
+    The kernel's definition is worked through general rules: Gaussian moments, completing the
+    square, and independence. A function of r2 alone or of dot alone that is beyond their reach
+    gets its small-noise expansions, and so does the general profile ``"f(r2)"``.
+
+    Parameters
+    ----------
+    kernel : kernel or str
+        A built-in kernel, a `SymbolicKernel`, or a sum or product of those. Text is a built-in
+        kernel's name or an expression, as on the command line.
+    noise : {"isotropic", "diagonal", "full"}
+        One standard deviation throughout; one for each feature of each point; or a covariance
+        matrix for each point, which is for the linear and RBF kernels.
+
+    Returns
+    -------
+    Derivation
+    """
+    if not (isinstance(noise, str) and noise in _NOISES):
+        raise ValueError(
+            f"noise must be 'isotropic', 'diagonal' or 'full', not {noise!r}: its size stays a "
+            "symbol"
+        )
+    kernel = as_derivable(kernel)
+    definition = definition_of(kernel)
+    worked = work_through(definition, noise)
+    meanings = _meanings(definition, worked, noise)
+    return Derivation(
+        kernel=" ".join(repr(kernel).split()),
+        method=worked.method,
+        results=worked.results,
+        symbols=meanings,
+        parameters=definition.parameters,
+        roughness=definition.roughness.replace("`", "")
+        if "drift_expansion" in worked.results
+        else "",
+        steps=(_opening(definition, meanings, noise), *worked.steps),
+        _definition=definition,
+        noise=noise,
+    )
+
+
+def _meanings(definition: Definition, worked: Worked, noise: str) -> dict[str, str]:
+    used = set().union(*(result.free_symbols for result in worked.results.values()))
+    if worked.method == "series" or any(x.has(Average) for x in worked.results.values()):
+        # The true moments may need symbols that these results lack.
+        q = definition.statistic if worked.method == "series" else None
+        used = used.union(*(symbols_of(quantity, q, noise) for quantity in QUANTITIES.values()))
+    names = {symbol.name for symbol in used} - ({"d"} if noise == "full" else set())
+    known = s.MEANINGS | GENERAL_MEANINGS | {f_at_0: "the profile at 0"}
+    meanings = {symbol.name: text for symbol, text in known.items() if symbol.name in names}
+    for name, value in definition.parameters.items():
+        here = ", ".join(f"{x:g}" for x in np.ravel(value))
+        each = " for each feature" if name in definition.widths else ""
+        meanings[name] = f"the kernel's parameter{each}, here {here}"
+    return meanings
+
+
+def _opening(definition: Definition, meanings: dict[str, str], noise: str) -> Step:
+    # A general profile's derivatives are explained where they arise.
+    listed = [name for name in meanings if sp.Symbol(name) not in GENERAL_MEANINGS]
+    glossary = "\n".join(f"- `{name}`: {meanings[name]}" for name in listed)
+    lines = [Equation("k(x, y)", "k(x, y)", definition.expr)]
+    text = "Inside a sum or a product over the features, `x` and `y` are one feature's values."
+    if (q := definition.statistic) is not None:
+        text = (
+            "The kernel is a function of one statistic `q` of two points, here their "
+            f"{'squared distance' if q == s.r2 else 'inner product'} `{q}`. That is a sum of terms "
+            "`q_k` over the features."
+        )
+        lines.append(Equation("q_k(x, y)", "q_k(x, y)", SUMMANDS[q]))
+    elif definition.is_geometric:
+        text = "Distances and inner products are sums over the features."
+    between = "points" if noise == "full" else "points and features"
+    return Step(
+        "The kernel and the noise",
+        f"{text} A prime marks a noisy point: `x' = x + e_x`, where `e_x` is Gaussian with mean 0, "
+        f"and independent between {between}.\n\n{glossary}",
+        tuple(lines),
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,13 +137,15 @@ class Derivation:
         The kernel's `repr`.
     noise : str
         "isotropic": one standard deviation `sigma` on each of `d` features. With "diagonal" or
-        "full", the symbols are the points and their noise, and take arrays.
+        "full", and for a kernel in coordinates, the symbols are the points, and take arrays.
     mean, variance : SymPy expressions
         Of an entry off the diagonal, with both points noisy.
     results : dict of SymPy expressions
-        "mean", "variance" and "covariance" (of k(x, y) and k(x, z)); each again with the prefix
-        "diagonal_" (for k(x, x)) and "one_noisy_" (only x is noisy); and "drift_expansion" and
-        "variance_expansion", which hold up to a remainder of order sigma⁶, for isotropic noise.
+        "mean", "variance", "covariance" (of k(x, y) and k(x, z)) and, if those are exact,
+        "unbiased" (the kernel whose mean over noisy points is k); each again with the prefix
+        "diagonal_" (for k(x, x)) and "one_noisy_" (only x is noisy). A function of r2 or of dot
+        under isotropic noise also has "drift_expansion" and "variance_expansion", which hold up
+        to a remainder of order sigma⁶.
     method : str
         "exact"; "quadrature" if the results are integrals; "series" if they are expansions too.
     symbols : dict
@@ -70,11 +162,10 @@ class Derivation:
     method: str
     results: dict[str, sp.Expr]
     symbols: dict[str, str]
-    parameters: dict[str, float]
+    parameters: dict[str, Any]
     roughness: str
     steps: tuple[Step, ...]
-    _kernel: Kernel | None  # None for a general profile
-    _profile: sp.Expr | None = None
+    _definition: Definition
     noise: str = "isotropic"
 
     @property
@@ -85,7 +176,7 @@ class Derivation:
     def variance(self) -> sp.Expr:
         return self.results["variance"]
 
-    def evaluate(self, result: str, /, **values: float) -> float:
+    def evaluate(self, result: str, /, **values: ArrayLike) -> float:
         """Return a result as a number, as in ``evaluate("mean", r2=1, sigma=0.5, d=3)``.
 
         The kernel's parameters default to its own values. Values that no points or noise could
@@ -98,43 +189,69 @@ class Derivation:
             returned as `gram_moments` finds it. The two "_expansion" results are always the series,
             and warn when they are over 1% off.
         """
-        expr = self._result(result)
-        given = self.parameters | {name: as_number(x, name) for name, x in values.items()}
-        require_symbols(result, expr, given, self.symbols)
-        kernel = self._checked_kernel(given)
-        require_possible(given, radial="r2" in self.symbols)
-        value = value_of(expr, given)
-        is_series = result.endswith("_expansion") or self.method == "series"
-        if is_series and kernel is not None:
-            value = checked_series(kernel, result, given, value)
+        expr, definition = self._result(result), self._definition
+        arrays = {*map(str, BY_FEATURE), *(f"Sigma_{x}" for x in "xyz"), *definition.widths}
+        given = self.parameters | {
+            name: as_floats(x, name) if name in arrays else as_number(x, name)
+            for name, x in values.items()
+        }
+        columns = self._columns(result, given)
+        if any(x.ndim > 2 for x in columns.values()):
+            raise ValueError(f"evaluate takes one point of each name: use to_function({result!r})")
+        if definition.kernel is not None:
+            definition.kernel_at(given)
+        require_possible(given)
+        try:
+            # With many features, only floats are quick.
+            has_arrays = not arrays.isdisjoint(given)
+            value = float(self._values(result, columns) if has_arrays else precisely(expr, given))
+        except OutOfReach:
+            value = math.nan
+        if (result.endswith("_expansion") or self.method == "series") and definition.kernel:
+            value = checked_series(definition, result, given, value)
         if math.isnan(value):
-            raise ValueError(f"{result} is infinite or undefined at {values}: see the derivation")
+            conditions = " and ".join(map(as_text, split_condition(expr)[1]))
+            advice = f"it is finite only if {conditions}" if conditions else "see the derivation"
+            raise ValueError(f"{result} is infinite or undefined at {values}: {advice}")
         if math.isinf(value):
             raise ValueError(f"{result} is too large for 64-bit floats at {values}: rescale them")
         return value
 
-    def _checked_kernel(self, given: dict[str, Any]) -> Kernel | None:
-        """The kernel at these values of its parameters, if it and the results hold for them."""
-        if self._kernel is None:
-            return None
-        kernel = clone(self._kernel).set_params(**{name: given[name] for name in self.parameters})
-        expectations_of(kernel)
-        if isinstance(kernel, SymbolicKernel):
-            for name, own in self.parameters.items():
-                if own and given[name] * own <= 0:
-                    raise ValueError(
-                        f"these results assume that {name} has the sign of {own:g}: derive the "
-                        f"kernel with {name} = {given[name]:g}"
-                    )
-        return kernel
-
     def to_function(self, result: str) -> Callable[..., Array]:
         """Return a result as a NumPy function of its symbols, which it takes by name.
 
-        Arrays broadcast, and the kernel's parameters default to its own values. Unlike `evaluate`,
-        it checks neither the values nor a series, and works closed forms in 64-bit floats.
+        Arrays broadcast, with the features last, and the kernel's parameters default to its own
+        values. Unlike `evaluate`, it checks neither the values nor a series.
         """
-        return as_function(result, self._result(result), [*self.symbols], self.parameters)
+        self._result(result)
+
+        def function(**values: ArrayLike) -> Array:
+            return self._values(result, self._columns(result, self.parameters | values))
+
+        return function
+
+    def _columns(self, result: str, given: dict[str, Any]) -> dict[str, Array]:
+        expr = self.results[result]
+        is_numerical = expr.has(Average)
+        needed = (
+            symbols_of(QUANTITIES[result], None, self.noise) if is_numerical else expr.free_symbols
+        )
+        require_symbols(result, needed, given, self.symbols)
+        arrays = {name: np.asarray(x, dtype=float) for name, x in given.items()}
+        return in_columns(arrays, self._definition.widths)
+
+    def _values(self, result: str, columns: dict[str, Array]) -> Array:
+        if not self.results[result].has(Average):
+            return in_floats(self.results[result], columns)
+
+        def by_quadrature(point: dict[str, Array]) -> float:
+            values = {
+                name: x[:, 0] if name in "xyz" else x.squeeze().tolist()
+                for name, x in point.items()
+            }
+            return true_moment(self._definition, result, values)[0]
+
+        return at_each_point(by_quadrature, columns)
 
     def verify(self, **formulas: sp.Expr | str | float) -> Verification:
         """Judge your own formulas, as in ``verify(mean="exp(-gamma*r2)")``.
@@ -145,24 +262,30 @@ class Derivation:
         Parameters
         ----------
         **formulas : str, SymPy expression or number
-            By any keys of `results`, in `symbols`. Text is read as mathematics and never run. SymPy
-            symbols are matched by name, whatever their assumptions.
+            By any keys of `results`, in `symbols`. Text, plain or LaTeX, is read as mathematics and
+            never run. SymPy symbols are matched by name, whatever their assumptions.
 
         Returns
         -------
         Verification
         """
-        self._require_formulas(formulas)
-        truth = Truth(self.results, self.method, [*self.symbols], self.parameters, self._profile)
-        return verify_formulas(truth, formulas)
-
-    def _require_formulas(self, formulas: dict[str, Any]) -> None:
+        if self.noise == "full":
+            raise ValueError(
+                "verify has no algebra for matrices: judge the formula with noise='diagonal', "
+                "and test it in numbers with to_function or check_moments"
+            )
         if not formulas:
             raise ValueError("verify needs a formula, as in verify(mean='exp(-gamma*r2)')")
         for name in formulas:
             self._result(name)
+        truth = Truth(self._definition, self.results, self.method, [*self.symbols], self.noise)
+        return verify_formulas(truth, formulas)
 
     def _result(self, name: str) -> sp.Expr:
+        if name in UNBIASED and name not in self.results:
+            raise ValueError(
+                f"{name} is derived only from an exact mean, and this one is {self.method}"
+            )
         if name not in self.results:
             raise ValueError(f"result must be one of {', '.join(self.results)}, not {name!r}")
         return self.results[name]
@@ -175,12 +298,13 @@ class Derivation:
         ]
         equations = [line for step in self.steps for line in step.equations]
         final = {line.label: line for line in equations}
-        lines = [final[label] for label in labels]
+        lines = [final[label] for label in labels if label in final]
         # The first line with each label: later ones reuse the labels for other entries.
         printed = {line.label: line for line in equations[::-1]}
         parts = {str(x) for line in lines for x in line.expr.atoms(sp.Symbol, sp.Function)}
         lines += [printed[label] for label in sorted(parts & set(printed) - set(self.parameters))]
         used = {symbol.name for line in lines for symbol in line.expr.free_symbols}
+        used |= {name.rstrip("'") for name in used}
         notes = [f"{name}: {meaning}" for name, meaning in self.symbols.items() if name in used]
         notes.append("A prime marks a noisy point.")
         if self.method == "series":
@@ -188,18 +312,18 @@ class Derivation:
             notes.append(
                 f"These are approximate, with a remainder of order sigma^6. {self.roughness}"
             )
-        return "\n".join([*map(_equation_as_text, lines), "", *notes]).rstrip()
+        return "\n".join([*map(equation_as_text, lines), "", *notes]).rstrip()
 
     def latex(self) -> str:
         """Return the derivation as the body of a LaTeX document. It needs amsmath."""
-        return _as_latex(self.kernel, self.steps)
+        return steps_as_latex(self.kernel, self.steps, self._definition.widths)
 
     def markdown(self) -> str:
         """Return the derivation as Markdown, with its formulas in LaTeX."""
-        return _as_markdown(self.kernel, self.steps)
+        return steps_as_markdown(self.kernel, self.steps, self._definition.widths)
 
     def __str__(self) -> str:
-        return _as_text(self.kernel, self.steps)
+        return steps_as_text(self.kernel, self.steps)
 
     def __repr__(self) -> str:
         return (
@@ -209,97 +333,3 @@ class Derivation:
 
     def _repr_markdown_(self) -> str:
         return self.markdown()
-
-
-def _as_text(kernel: str, steps: Sequence[Step]) -> str:
-    """For a terminal: formulas as they would be typed, wrapped between terms."""
-    blocks = [f"Moments of {kernel} under Gaussian noise"]
-    for number, step in enumerate(steps, 1):
-        heading = f"{number}. {step.title}".replace("`", "")
-        blocks.append(f"{heading}\n{'-' * len(heading)}")
-        if step.text:
-            lines = step.text.replace("`", "").splitlines()
-            blocks[-1] += "\n" + "\n".join(textwrap.fill(line, _WIDTH) for line in lines)
-        if step.equations:
-            blocks.append("\n".join(_equation_as_text(equation) for equation in step.equations))
-    return "\n\n".join(blocks)
-
-
-def _equation_as_text(equation: Equation) -> str:
-    """One formula, indented and wrapped."""
-    expr, conditions = split_condition(equation.expr)
-    line = f"{equation.label} = {as_text(expr)}"
-    if conditions:
-        line += f", finite if {' and '.join(map(as_text, conditions))}"
-    lines, rest = [], " " * _INDENT + line
-    while len(rest) > _WIDTH and (cut := _best_break(rest)):
-        lines.append(rest[:cut].rstrip())
-        rest = " " * 2 * _INDENT + rest[cut:].lstrip()
-    return "\n".join([*lines, rest])
-
-
-def _best_break(line: str) -> int | None:
-    """The place before an operator that is inside the fewest brackets, and then the latest."""
-    places = [
-        found.start() for found in re.finditer(r"(?<= )[+-] |(?<= )= |[*/]|(?<=, )", line[:_WIDTH])
-    ]
-
-    def cost(place: int) -> tuple[int, bool, bool, int]:
-        depth = sum((mark in "([") - (mark in ")]") for mark in line[:place])
-        return depth, line[place] != "=", line[place] in "*/", -place
-
-    return min((place for place in places if place > _WIDTH // 3), key=cost, default=None)
-
-
-def _as_markdown(kernel: str, steps: Sequence[Step]) -> str:
-    """For a page or a notebook."""
-    blocks = [f"# Moments of `{kernel}` under Gaussian noise"]
-    for number, step in enumerate(steps, 1):
-        blocks += [f"## {number}. {step.title}", step.text]
-        blocks += [f"$$\n{_latex_equation(equation)}\n$$" for equation in step.equations]
-    return "\n\n".join(filter(None, blocks))
-
-
-def _as_latex(kernel: str, steps: Sequence[Step]) -> str:
-    """For a paper."""
-    blocks = [rf"\section*{{Moments of {_prose(f'`{kernel}`')} under Gaussian noise}}"]
-    for number, step in enumerate(steps, 1):
-        blocks += [rf"\subsection*{{{number}. {_prose(step.title)}}}"]
-        blocks += [_prose(line) for line in step.text.splitlines()]
-        blocks += [f"\\[\n{_latex_equation(equation)}\n\\]" for equation in step.equations]
-    return "\n\n".join(filter(None, blocks))
-
-
-def _prose(text: str) -> str:
-    names = {symbol.name: as_latex(symbol) for symbol in (*s.LATEX, *s.MEANINGS)}
-    parts = text.split("`")
-    return "".join(
-        part.translate(_ESCAPES)
-        if index % 2 == 0
-        else f"${names[part]}$"
-        if part in names
-        else rf"\texttt{{{part.translate(_ESCAPES)}}}"
-        for index, part in enumerate(parts)
-    )
-
-
-def _latex_equation(equation: Equation) -> str:
-    """Break a long sum between its terms."""
-    expr, conditions = split_condition(equation.expr)
-    lines = [""]
-    for term in terms_of(expr) if expr.is_Add else [expr]:
-        written = as_latex(term)
-        if lines[0] and not written.startswith("-"):
-            written = f"+ {written}"
-        if lines[-1] and _printed_length(lines[-1] + written) > _LATEX_WIDTH:
-            lines.append("")
-        lines[-1] = f"{lines[-1]} {written}".strip()
-    lines += [rf"\text{{finite if }} {as_latex(condition)}" for condition in conditions]
-    if len(lines) == 1:
-        return f"{equation.latex_label} = {lines[0]}"
-    body = " \\\\\n&\\quad ".join(lines)
-    return f"\\begin{{aligned}}\n{equation.latex_label} &= {body}\n\\end{{aligned}}"
-
-
-def _printed_length(latex: str) -> int:
-    return len(re.sub(r"\\(left|right|frac)|[{}^_ ]|(?<=\\)[a-zA-Z]+", "", latex))

@@ -1,140 +1,91 @@
-"""Numbers from a derivation's results, at values that points and noise could really have."""
+"""Values for a derivation's symbols, and the true moments at the points that they describe."""
 
 import warnings
-from collections.abc import Callable, Collection
-from itertools import combinations, product
-from math import comb, nan, prod
+from collections.abc import Collection, Mapping
+from itertools import combinations
+from math import nan, prod
 from typing import Any
 
 import numpy as np
 import sympy as sp
-from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_number
-from perturb.expectations.base import Expectations
 from perturb.expectations.memory import within_floats
 from perturb.expectations.moments import Moments
-from perturb.kernels.base import Kernel, expectations_of
-from perturb.noise import NoisyRows
+from perturb.kernels.base import expectations_of
+from perturb.noise import GaussianNoise, NoisyRows, gaussian_rows
 from perturb.noise.rows import split_covariance
 from perturb.symbolic import symbols as s
+from perturb.symbolic.derive.definition import Definition
 from perturb.symbolic.derive.rules import QUANTITIES, Quantity, is_constant
+from perturb.symbolic.features import BY_FEATURE, degree
 
-_DIGITS = 60  # a variance under tiny noise is a difference of nearly equal terms
-_STEP_DIGITS = 30
-_KNOTS, _KNOT_SCALE = 700, 0.06  # w from 1e-64 to 1e3, closest near 1
-_MOST_WORK = 1e7  # a derivative's points times its order squared: some seconds of differencing
 _SQUARES = ("r2", "r2_xz", "r2_yz", "dot_xx", "dot_yy", "dot_zz")
 _FLAT = 1e-6  # slack in the eigenvalues of the points' cosines, for values that were rounded
 _MOMENT_TOLERANCE, _EXPANSION_TOLERANCE = 1e-3, 1e-2
 _COVARIANCE_ERROR = 2e-3  # of quadrature, over the product of the standard deviations
-_MOST_FEATURES, _MOST_COVARIANCE_FEATURES = 1_000_000, 1000
-
-
-def value_of(expr: sp.Expr, values: dict[str, float]) -> float:
-    """A result as a float, with its derivatives and integrals taken. NaN if it is not real."""
-    numbers = {sp.Symbol(name): sp.Float(x, _DIGITS) for name, x in values.items()}
-    nodes = {node: _differentiate(node, numbers) for node in expr.atoms(sp.Subs)}
-    nodes |= {node: _integrate(node, numbers) for node in expr.atoms(sp.Integral)}
-    value = sp.N(expr.xreplace(numbers | nodes), _DIGITS)
-    return float(value) if value.is_real else nan
+MAX_FEATURES, MAX_COVARIANCE_FEATURES = 1_000_000, 1000
 
 
 def require_symbols(
-    result: str, expr: sp.Expr, given: Collection[str], symbols: Collection[str]
+    result: str, needed: Collection[sp.Symbol], given: Collection[str], symbols: Collection[str]
 ) -> None:
-    """Refuse a value for an unknown symbol, and the lack of one that `expr` needs."""
+    """Refuse a value for an unknown symbol, and the lack of one that is needed."""
     unknown = sorted(set(given) - set(symbols))
-    missing = sorted({symbol.name for symbol in expr.free_symbols} & set(symbols) - set(given))
+    missing = sorted({symbol.name for symbol in needed} & set(symbols) - set(given))
     if unknown or missing:
         problem = f"has no symbol {unknown[0]}" if unknown else f"needs {', '.join(missing)}"
         raise ValueError(f"{result} {problem}: the symbols are {', '.join(symbols)}")
 
 
-def as_function(
-    result: str, expr: sp.Expr, symbols: list[str], defaults: dict[str, float]
-) -> Callable[..., Array]:
-    """A result as a function of arrays. Integrals and derivatives are taken value by value."""
-    names = sorted(symbol.name for symbol in expr.free_symbols)
-    if expr.has(sp.Integral, sp.Subs):
-        compute = np.vectorize(
-            lambda *point: value_of(expr, dict(zip(names, point, strict=True))), otypes=[float]
-        )
-    else:
-        compute = sp.lambdify([*map(sp.Symbol, names)], expr, ["scipy", "numpy"], dummify=True)
-
-    def function(**values: ArrayLike) -> Array:
-        given = {name: np.asarray(x, dtype=float) for name, x in {**defaults, **values}.items()}
-        require_symbols(result, expr, given, symbols)
-        zeros = np.zeros(np.broadcast_shapes(*(x.shape for x in given.values())))
-        with np.errstate(invalid="ignore"):  # a moment that is infinite comes out as NaN
-            return compute(*(given[name] for name in names)) + zeros
-
-    return function
+def in_columns(given: Mapping[str, Array], widths: Collection[str]) -> dict[str, Array]:
+    """Values with the two last axes that `arithmetic` takes, and `d` if any differs by feature."""
+    vectors = {*widths, *(symbol.name for symbol in BY_FEATURE)} & given.keys()
+    matrices = {name for name in given if name.startswith("Sigma_")}
+    d = max((given[name].shape[-1] for name in vectors | matrices if given[name].ndim), default=1)
+    columns = {"d": np.array([[d]], dtype=float)}
+    for name, array in given.items():
+        ending = (d, d) if name in matrices else (d,) if name in vectors else ()
+        is_shared = name in vectors - set("xyz") and array.shape[-1:] in ((), (1,))
+        if ending and array.shape[-len(ending) :] != ending and not is_shared:
+            raise ValueError(
+                f"{name} has shape {array.shape}: with {d} features, it must end in {ending}"
+            )
+        array = np.atleast_1d(array) if is_shared else array
+        columns[name] = array.reshape(array.shape + (1,) * (2 - len(ending)))
+    return columns
 
 
-def _integrate(node: sp.Integral, numbers: dict[Any, sp.Expr]) -> sp.Float:
-    """An integral over w > 0 whose weight has mean 1, by the trapezium rule in asinh log w."""
-    knots, step = np.linspace(-8.5, 5.5, _KNOTS, retstep=True)
-    w = np.exp(_KNOT_SCALE * np.sinh(knots))
-    widths = step * _KNOT_SCALE * np.cosh(knots) * w
-    variables = [limit[0] for limit in node.limits]
-    # Numbers go in last: SymPy would split the weight's one exponential into parts that overflow.
-    integrand = sp.lambdify(
-        [*variables, *numbers], node.function, ["scipy", "numpy"], cse=True, dummify=True
-    )
-    with np.errstate(all="ignore"):
-        values = integrand(*np.ix_(*[w] * len(variables)), *map(float, numbers.values()))
-    fine = np.nan_to_num(values, posinf=0, neginf=0)  # far out, inf · 0 stands for 0
-    coarse = fine[(slice(None, None, 2),) * len(variables)]
-    for _ in variables:
-        fine, coarse = fine @ widths, coarse @ (2 * widths[::2])
-    if not abs(fine - coarse) < 1e-8 * abs(fine):  # two zeros have both missed a narrow weight
-        raise ValueError("the integral does not settle at these values: use gram_moments for them")
-    return sp.Float(float(fine))
-
-
-def _differentiate(node: sp.Subs, numbers: dict[Any, sp.Expr]) -> sp.Expr:
-    """A derivative at 0, by differences so fine, and with so many digits, that they are exact."""
-    function, counts = node.expr, {}
-    if isinstance(function, sp.Derivative):
-        function, counts = function.expr, dict(function.variable_count)
-    orders = [int(counts.get(variable, 0)) for variable in node.variables]
-    if prod(order + 1 for order in orders) * sum(orders) ** 2 > _MOST_WORK:
-        raise ValueError(
-            f"this result is a derivative of order {sum(orders)}, which is too high to evaluate: "
-            "lower the degree, or use gram_moments"
-        )
-    digits = _DIGITS + _STEP_DIGITS * sum(orders)
-    function = function.xreplace({key: sp.Float(x, digits) for key, x in numbers.items()})
-    step = sp.Float(10, digits) ** -_STEP_DIGITS
-    total = sp.S.Zero
-    for index in product(*(range(order + 1) for order in orders)):
-        pairs = list(zip(orders, index, strict=True))
-        point = [step * (n - 2 * k) for n, k in pairs]
-        value = function.xreplace(dict(zip(node.variables, point, strict=True)))
-        total += prod((-1) ** k * comb(n, k) for n, k in pairs) * value
-    return total / (2 * step) ** sum(orders)
-
-
-# The points that the values describe
-
-
-def require_possible(values: dict[str, float], *, radial: bool) -> None:
+def require_possible(values: Mapping[str, Any]) -> None:
     """Refuse values that no points or noise could have."""
-    for name in sorted(values.keys() & {"sigma", *_SQUARES}):
-        as_number(values[name], name, least=0)
+    for name, value in values.items():
+        if name in ("sigma", *_SQUARES):
+            as_number(value, name, least=0)
+        elif name in map(str, s.STD.values()) and np.min(value) < 0:
+            raise ValueError(f"{name} holds standard deviations, which cannot be negative")
+        elif name.startswith("Sigma_"):
+            try:
+                gaussian_rows(np.zeros((1, len(value))), GaussianNoise(cov=value))
+            except ValueError as error:
+                raise ValueError(f"{name} is not a covariance matrix: {error}") from None
     d = values.get("d", 3.0)
     if d < 1 or d % 1:
         raise ValueError(f"d counts features, so it must be a whole number from 1 up, not {d:g}")
-    gram = _gram(values, radial)
-    for size in (2, 3):
-        for points in combinations(range(3), size):
+    products = _gram(values, radial=False)
+    for (a, b), distance in zip(combinations(range(3), 2), s.DISTANCES.values(), strict=True):
+        lengths, given = products[a, a] + products[b, b], values.get(distance.name, nan)
+        if abs(lengths - 2 * products[a, b] - given) > _FLAT * lengths:
+            raise ValueError(
+                f"{distance} is {given:g}, but the inner products make it "
+                f"{lengths - 2 * products[a, b]:g}: compute them from the same points"
+            )
+    for gram in (products, _gram(values, radial=True)):
+        for points in (*combinations(range(3), 2), range(3)):
             if not np.isnan(part := gram[np.ix_(points, points)]).any():
                 _coordinates(part, int(d))
 
 
-def _gram(values: dict[str, float], radial: bool) -> Array:
+def _gram(values: Mapping[str, Any], *, radial: bool) -> Array:
     """The inner products of x, y and z, NaN where not given. Distances put x at the origin."""
     if radial:
         xy, xz, yz = (values.get(name, nan) for name in _SQUARES[:3])
@@ -158,52 +109,80 @@ def _coordinates(gram: Array, d: int) -> Array:
     return (lengths[:, None] * axes * np.sqrt(eigenvalues.clip(0)))[:, -d:]
 
 
-def _rows(quantity: Quantity, values: dict[str, float], radial: bool) -> dict[str, NoisyRows]:
+# The true moments, as `gram_moments` finds them
+
+
+def symbols_of(quantity: Quantity, q: sp.Symbol | None, noise: str) -> set[sp.Symbol]:
+    """The symbols on which a quantity's true value can depend. Without `q`, it is the points."""
+    if q is not None:
+        return quantity.generating(q).at().free_symbols - {s.t, s.u}
+    points = set("".join(quantity.entries))
+    stds = {s.STD[x] for x in points & set(quantity.noisy)} if noise == "diagonal" else {s.sigma}
+    return {*map(sp.Symbol, points), *stds}
+
+
+def _rows(quantity: Quantity, values: Mapping[str, Any], radial: bool) -> dict[str, NoisyRows]:
     """The quantity's points, by name, each with its noise."""
-    d = int(values.get("d", 3))
     names = sorted(set("".join(quantity.entries)))
-    gram = _gram(values, radial)[: len(names), : len(names)]
-    if np.isnan(gram[0, 0]):  # against clean points, x may have any length that fits
-        gram[0, 0] = gram[0, 1:] @ np.linalg.pinv(gram[1:, 1:]) @ gram[1:, 0]
-    points = _coordinates(gram, d)
-    points = np.pad(points, ((0, 0), (0, d - points.shape[1])))
-    variance = np.full((1, d), values["sigma"]) ** 2
+    if "x" in values:
+        points = np.array([values[name] for name in names], dtype=float)
+    else:
+        d, gram = int(values.get("d", 3)), _gram(values, radial=radial)[: len(names), : len(names)]
+        if np.isnan(gram[0, 0]):  # against clean points, x may have any length that fits
+            gram[0, 0] = gram[0, 1:] @ np.linalg.pinv(gram[1:, 1:]) @ gram[1:, 0]
+        points = _coordinates(gram, d)
+        points = np.pad(points, ((0, 0), (0, d - points.shape[1])))
+    stds = {name: values.get(f"sigma_{name}", values.get("sigma")) for name in quantity.noisy}
     return {
-        name: NoisyRows(point[None], variance * (name in quantity.noisy))
+        name: NoisyRows(point[None], np.full((1, len(point)), stds.get(name, 0), float) ** 2)
         for name, point in zip(names, points, strict=True)
     }
 
 
-# Whether a series holds there
+def true_moment(
+    definition: Definition, name: str, values: Mapping[str, Any]
+) -> tuple[float, float]:
+    """One of `QUANTITIES`, or the "drift" of a mean, with its likely error."""
+    expectations = expectations_of(definition.kernel_at(values))
+    quantity = QUANTITIES["mean" if name == "drift" else name]
+    rows = _rows(quantity, values, definition.statistic == s.r2)
+
+    def moments(entry: str) -> Moments:
+        a, b = (rows[point] for point in entry)
+        return expectations.diagonal(a) if a is b else expectations.pairs(a, b)
+
+    def compute() -> tuple[float, float]:
+        if quantity.is_joint:
+            covariance = (
+                expectations.shared_covariance if "z" in rows else expectations.diagonal_covariance
+            )
+            spreads = [moments(entry).variance.item() ** 0.5 for entry in quantity.entries]
+            return covariance(*rows.values()), _COVARIANCE_ERROR * prod(spreads)
+        found, kind = moments(quantity.entries[0]), "mean" if quantity.is_mean else "variance"
+        return found["drift" if name == "drift" else kind].item(), found[f"{kind}_error"].sum()
+
+    return within_floats(compute, f"the {name}")
 
 
-def symbols_of(quantity: Quantity, q: sp.Symbol) -> set[sp.Symbol]:
-    """The symbols on which a quantity's true value can depend."""
-    return quantity.generating(q).at().free_symbols - {s.t, s.u}
-
-
-def checked_series(kernel: Kernel, result: str, values: dict[str, float], series: float) -> float:
+def checked_series(
+    definition: Definition, result: str, values: Mapping[str, Any], series: float
+) -> float:
     """The series of `result` if it holds at `values`. If not, warn and give the true moment.
 
     An expansion that was asked for by name is never replaced.
     """
-    expectations, moment = expectations_of(kernel), result.removesuffix("_expansion")
-    quantity = QUANTITIES["mean" if moment == "drift" else moment]
-    q, is_expansion = s.r2 if expectations.is_radial else s.dot, result != moment
-    degree = expectations.polynomial_degree
+    moment, q = result.removesuffix("_expansion"), definition.statistic
+    quantity, is_expansion = QUANTITIES["mean" if moment == "drift" else moment], result != moment
     # A polynomial's moments stop at sigma to twice its degree, for each entry in them.
-    if is_constant(quantity, q) or (degree is not None and degree * len(quantity.entries) <= 2):
+    if is_constant(quantity, q) or degree(definition.expr, [q]) * len(quantity.entries) <= 2:
         return series
-    missing = sorted({symbol.name for symbol in symbols_of(quantity, q)} - set(values))
-    most = _MOST_COVARIANCE_FEATURES if quantity.is_joint else _MOST_FEATURES
-    if missing or values.get("d", 0) > most:
-        obstacle = f"without {', '.join(missing)}" if missing else f"for d over {most:,}"
+    missing = sorted({symbol.name for symbol in symbols_of(quantity, q, "isotropic")} - set(values))
+    limit = MAX_COVARIANCE_FEATURES if quantity.is_joint else MAX_FEATURES
+    if missing or values.get("d", 0) > limit:
+        obstacle = f"without {', '.join(missing)}" if missing else f"for d over {limit:,}"
         warnings.warn(f"the series for {moment} cannot be checked {obstacle}", stacklevel=3)
         return series
-    rows = _rows(quantity, values, expectations.is_radial)
-    truth, error = within_floats(
-        lambda: _true_value(expectations, quantity, rows, drift=moment == "drift"), f"the {moment}"
-    )
+    truth, error = true_moment(definition, moment, values)
     tolerance = _EXPANSION_TOLERANCE if is_expansion else _MOMENT_TOLERANCE
     if abs(series - truth) <= tolerance * abs(truth) + error:
         return series
@@ -214,26 +193,3 @@ def checked_series(kernel: Kernel, result: str, values: dict[str, float], series
         stacklevel=3,
     )
     return series if is_expansion else truth
-
-
-def _true_value(
-    expectations: Expectations, quantity: Quantity, rows: dict[str, NoisyRows], *, drift: bool
-) -> tuple[float, float]:
-    """A quantity, or the `drift` of a mean, as `gram_moments` finds it, and its likely error."""
-
-    def moments(entry: str) -> Moments:
-        a, b = (rows[name] for name in entry)
-        return expectations.diagonal(a) if a is b else expectations.pairs(a, b)
-
-    if quantity.is_joint:
-        covariance = (
-            expectations.shared_covariance if "z" in rows else expectations.diagonal_covariance
-        )
-        spreads = [moments(entry).variance.item() ** 0.5 for entry in quantity.entries]
-        return covariance(*rows.values()), _COVARIANCE_ERROR * prod(spreads)
-    found, kind = moments(quantity.entries[0]), "mean" if quantity.is_mean else "variance"
-    value = found.drift if drift else getattr(found, kind)
-    is_estimated = (
-        expectations.tolerance is None and expectations.method(*[rows["x"]] * 2) != "exact"
-    )
-    return value.item(), np.sum(getattr(found, f"{kind}_error")) if is_estimated else 0.0

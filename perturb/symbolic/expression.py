@@ -1,16 +1,19 @@
 """Users' expressions, as text or SymPy, rebuilt from known parts of bounded size.
 
-Text is read as a syntax tree and never run. SymPy computes eagerly and exactly, so each part is
-checked before it goes into the next: that is what stops 9**9**9.
+Text is read as a syntax tree and never run. LaTeX and Unicode are first rewritten as plain text.
+SymPy computes eagerly and exactly, so each part is checked before it goes into the next: that is
+what stops 9**9**9.
 """
 
 import ast
 import keyword
 import operator
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
@@ -23,19 +26,21 @@ from perturb.symbolic.features import (
     OverFeatures,
     require_enclosed,
 )
+from perturb.symbolic.typeset import as_plain
 
-_MOST_EXPONENT = 200
-_MOST_BESSEL_ORDER = 50
-_LARGEST_EXACT = 10_000
-_LARGEST = 1e300
+MAX_EXPONENT = 200
+MAX_BESSEL_ORDER = 50
+MAX_NUMBER = 1e300
+MAX_DIGITS = 1000
+_MAX_PLAIN = 10_000  # of a numerator or a denominator that SymPy may compute with
+_LATEX_RATIO = 3  # LaTeX takes this many times the characters of plain text
+_FLOAT_DIGITS = range(13, 18)  # a decimal of this many digits is taken for a rounded float
 
-Functions: TypeAlias = dict[str, Callable[..., sp.Expr]]
-
-_FUNCTIONS: Functions = {
+_FUNCTIONS: dict[str, Callable[..., sp.Expr]] = {
     **{
         name: getattr(sp, name)
         for name in (
-            *("exp", "log", "sqrt", "sin", "cos", "sinc", "asin", "acos", "atan"),
+            *("exp", "log", "sqrt", "sin", "cos", "tan", "sinc", "asin", "acos", "atan"),
             *("sinh", "cosh", "tanh", "sech", "asinh", "erf", "erfc", "gamma"),
         )
     },
@@ -50,7 +55,6 @@ _FUNCTIONS: Functions = {
 _BINARY = ("besselj", "besselk", "max", "min")
 _SYMBOLS = {"r2": s.r2, "dot": s.dot}
 _OF_THE_POINTS = (s.r2, s.dot, s.dot_xx, s.dot_yy, POINTS["x"], POINTS["y"])
-_CONSTANTS = {"pi": sp.pi, "E": sp.E}  # in text only: a SymPy symbol named E is not the number
 _TAKEN = re.compile(
     r"expr|parameters|pi|E|[dtuvw]|[xyz](_k)?|(r2|dot|[sS]igma)(_[xyz]+)?|e_[xyz]|(f|g|kappa)_\d+"
 )
@@ -64,9 +68,30 @@ _OPERATORS: dict[type, Callable[..., sp.Expr]] = {
     ast.UAdd: operator.pos,
 }
 _CONDITIONS = (sp.Eq, sp.Ne, sp.Lt, sp.Le, sp.Gt, sp.Ge, sp.And, sp.Or, sp.Not)
-_TYPESET = str.maketrans(
-    {"^": "**", "²": "**2", "⁴": "**4", "−": "-", "·": "*", "σ": "sigma", "γ": "gamma"}
-)
+
+
+class LongNumber(sp.AtomicExpr):
+    """A fraction that is kept exact but never computed with, so that 9^9^9 is not worked out."""
+
+    is_number = is_commutative = is_real = True
+    value: sp.Rational
+    is_rounded: bool
+
+    def __new__(cls, value: sp.Rational, is_rounded: bool = False) -> "LongNumber":
+        number = super().__new__(cls)
+        number.value, number.is_rounded = value, is_rounded
+        return number
+
+    def _hashable_content(self) -> tuple[sp.Rational, bool]:
+        return self.value, self.is_rounded
+
+    def _eval_evalf(self, prec: int) -> sp.Float:
+        return self.value._eval_evalf(prec)
+
+    def _sympystr(self, printer: Any) -> str:
+        if self.is_rounded:
+            return repr(float(self.value))
+        return str(self.value) if self.value.is_Integer and self.value > 0 else f"({self.value})"
 
 
 def read_kernel(expr: Any, parameters: Mapping[str, sp.Expr] | None = None) -> sp.Expr:
@@ -90,9 +115,6 @@ def read_kernel(expr: Any, parameters: Mapping[str, sp.Expr] | None = None) -> s
             "expr is a constant: write it in r2 (squared distance), dot (inner product), or sum "
             "and prod over the features"
         )
-    for part in kernel.atoms(OverFeatures):
-        if part.has(*s.GEOMETRY):
-            raise ValueError(f"expr has {part}: inside {part.word}, write the points as x and y")
     return kernel
 
 
@@ -126,15 +148,20 @@ def require_free_name(name: Any) -> None:
 
 
 def read_formula(
-    formula: Any, name: str, symbols: list[str], more_functions: Functions | None = None
+    formula: Any, name: str, symbols: Collection[str], widths: Collection[str] = ()
 ) -> sp.Expr:
-    """Return a user's formula for the result `name`, in plain symbols with these names."""
+    """Return a user's formula for the result `name`, in plain symbols with these names.
+
+    No number in it is rounded. `widths` names the parameters that differ by feature.
+    """
     if isinstance(formula, int | float) and not isinstance(formula, bool):
         formula = sp.Number(formula)
     known = {symbol: sp.Symbol(symbol) for symbol in symbols}
     advice = f"use only {', '.join(symbols)}"
-    limits = {"most_characters": 4000, "most_parts": 3000, "most_depth": 20}
-    return _Reader(name, known, advice, more_functions or {}, False, **limits).read(formula)
+    limits = {"max_characters": 4000, "max_parts": 3000, "max_depth": 20}
+    claimed = _Reader(name, known, advice, False, **limits).read(formula)
+    require_enclosed(claimed, name, [known[width] for width in widths])
+    return claimed
 
 
 @dataclass(frozen=True)
@@ -144,15 +171,19 @@ class _Reader:
     name: str
     symbols: Mapping[str, sp.Expr]
     advice: str  # for a symbol that is not one of them
-    more_functions: Functions = field(default_factory=dict)
     is_kernel: bool = True
-    most_characters: int = 500
-    most_parts: int = 200
-    most_depth: int = 12
+    max_characters: int = 500
+    max_parts: int = 200
+    max_depth: int = 12
 
     @property
-    def functions(self) -> Functions:
-        return _FUNCTIONS | self.more_functions
+    def shorthands(self) -> dict[str, sp.Expr]:
+        """What text may write besides the symbols. A SymPy symbol named E is not the number."""
+        known = [q for q in s.DISTANCES.values() if q.name in self.symbols]
+        roots = {q.name.replace("r2", "r"): sp.sqrt(q) for q in known}
+        if "r" in roots:
+            roots["r_xy"] = roots["r"]
+        return {"pi": sp.pi, "E": sp.E, "e": sp.E, **roots}
 
     def read(self, expr: Any) -> sp.Expr:
         if isinstance(expr, str):
@@ -172,43 +203,68 @@ class _Reader:
 
     def _too_long(self) -> ValueError:
         return self._refusal(
-            f"is too long: use at most {self.most_parts} parts, nested at most "
-            f"{self.most_depth} deep"
+            f"is too long: use at most {self.max_parts} parts, nested at most {self.max_depth} deep"
         )
 
     def _from_text(self, text: str) -> sp.Expr:
-        if len(text) > self.most_characters:
-            raise self._refusal(f"has {len(text)} characters: use at most {self.most_characters}")
+        limit = self.max_characters * (_LATEX_RATIO if "\\" in text else 1)
+        if len(text) > limit:
+            raise self._refusal(f"has {len(text)} characters: use at most {limit}")
         if "#" in text:  # the parser would drop the rest as a comment
             raise self._refusal("holds '#', which is not mathematics: remove it")
         try:
-            tree = ast.parse(" ".join(text.translate(_TYPESET).split()), mode="eval")
-        except (SyntaxError, ValueError, RecursionError):
-            raise self._refusal(
-                f"{text[:60]!r} cannot be read: write it like 'exp(-2*r2)/(1 + r2^2)'"
-            ) from None
-        try:
-            return self._from_node(tree.body)
+            plain = " ".join(text.replace("^", "**").split())
+            if self._is_typeset(plain):
+                plain = as_plain(text, self.name, {**self.symbols, **self.shorthands}, _FUNCTIONS)
+            if (tree := _parsed(plain)) is None:
+                raise self._refusal(
+                    f"{text[:60]!r} cannot be read: write it like 'exp(-2*r2)/(1 + r2^2)'"
+                )
+            return self._from_node(tree, plain)
         except RecursionError:
             raise self._too_long() from None
 
-    def _from_node(self, node: ast.expr) -> sp.Expr:
+    def _is_typeset(self, text: str) -> bool:
+        """Whether text is LaTeX or Unicode, or is a formula with implicit products."""
+        if not text.isascii() or re.search(r"[\\{$|]", text):
+            return True
+        if self.is_kernel:
+            return False
+        if (tree := _parsed(text)) is None:
+            return True
+        for node in ast.walk(tree):
+            match node:
+                case ast.Call(func=ast.Name(id=name)) if name in _FUNCTIONS:
+                    continue
+                case ast.Call(func=ast.Name(id=name)) if name in self.symbols:
+                    return True
+                case ast.Call(func=ast.Constant() | ast.BinOp() | ast.Call()) | ast.List():
+                    return True
+        return False
+
+    def _from_node(self, node: ast.expr, text: str) -> sp.Expr:
+        def parts(*nodes: ast.expr) -> list[sp.Expr]:
+            return [self._from_node(part, text) for part in nodes]
+
         match node:
+            case ast.Constant(value=float(number)) if not self.is_kernel and number < MAX_NUMBER:
+                return self._decimal(Decimal(text[node.col_offset : node.end_col_offset]))
             case ast.Constant(value=int() | float() as number) if not isinstance(number, bool):
                 return self._build(sp.Number, number)
             case ast.Name(id=name):
-                return _CONSTANTS[name] if name in _CONSTANTS else self._symbol(name)
+                is_short = name not in self.symbols and name in self.shorthands
+                return self.shorthands[name] if is_short else self._symbol(name)
             case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
-                return self._build(_OPERATORS[type(op)], self._from_node(operand))
+                return self._build(_OPERATORS[type(op)], *parts(operand))
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
-                return self._build(_OPERATORS[type(op)], *map(self._from_node, (left, right)))
+                return self._build(_OPERATORS[type(op)], *parts(left, right))
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
                 count = 2 if name.lower() in _BINARY else 1
-                if name.lower() in self.functions and len(arguments) != count:
+                if name.lower() in _FUNCTIONS and len(arguments) != count:
                     raise self._refusal(
                         f"gives {name} {len(arguments)} arguments: it takes {count}"
                     )
-                return self._call(name, *map(self._from_node, arguments))
+                return self._call(name, *parts(*arguments))
         symbols = "r2 or dot" if self.is_kernel else "symbols"
         raise self._refusal(
             f"holds {ast.unparse(node)!r}, which is not mathematics: use real numbers, {symbols}, "
@@ -241,8 +297,8 @@ class _Reader:
         return self._build(operator.pos, self.symbols[name])
 
     def _require_known(self, name: str) -> None:
-        if name.lower() not in self.functions:
-            raise self._refusal(f"uses {name}, which is not one of {', '.join(self.functions)}")
+        if name.lower() not in _FUNCTIONS:
+            raise self._refusal(f"uses {name}, which is not one of {', '.join(_FUNCTIONS)}")
 
     def _call(self, name: str, *arguments: sp.Expr) -> sp.Expr:
         self._require_known(name)
@@ -250,12 +306,10 @@ class _Reader:
         varies = self.is_kernel and first.has(*_OF_THE_POINTS)
         if name == "gamma" and varies:
             raise self._refusal("may take gamma of a number only")
-        is_high = first.is_number and abs(first) > _MOST_BESSEL_ORDER
+        is_high = first.is_number and abs(first) > MAX_BESSEL_ORDER
         if name.startswith("bessel") and (varies or is_high):
-            raise self._refusal(
-                f"must give {name} a number up to {_MOST_BESSEL_ORDER} as its order"
-            )
-        return self._build(self.functions[name], *arguments)
+            raise self._refusal(f"must give {name} a number up to {MAX_BESSEL_ORDER} as its order")
+        return self._build(_FUNCTIONS[name], *arguments)
 
     def _build(self, function: Callable[..., sp.Expr], *arguments: Any) -> sp.Expr:
         """Apply a function to checked parts, and check the outcome."""
@@ -272,31 +326,63 @@ class _Reader:
         for power in expr.atoms(sp.Pow):
             if power.base == 0:
                 raise self._refusal(f"holds {power}, which has no derivative: use a base above 0")
-            if not power.base.is_number and power.exp.is_number and abs(power.exp) > _MOST_EXPONENT:
+            if not power.base.is_number and power.exp.is_number and abs(power.exp) > MAX_EXPONENT:
                 raise self._refusal(
-                    f"has the power {float(power.exp):g}: use at most {_MOST_EXPONENT}"
+                    f"has the power {float(power.exp):g}: use at most {MAX_EXPONENT}"
                 )
         return expr
 
-    def _bounded(self, number: sp.Number) -> sp.Number:
-        """A short fraction if there is one, or else a float, whose arithmetic cannot blow up."""
+    def _bounded(self, number: sp.Number) -> sp.Expr:
+        """A short fraction if there is one, or else a number whose arithmetic cannot blow up."""
         self._require_real(number)
+        if number.is_Float and not self.is_kernel:
+            is_float = number._prec <= 53
+            return self._decimal(Decimal(repr(float(number)) if is_float else str(number)))
         exact = number if number.is_Rational else sp.Rational(repr(float(number)))
-        return exact if max(abs(exact.p), exact.q) <= _LARGEST_EXACT else sp.Float(exact, 17)
+        if (size := max(abs(exact.p), exact.q)) <= _MAX_PLAIN:
+            return exact
+        if self.is_kernel:
+            return sp.Float(exact, 17)
+        if size > 10**MAX_DIGITS:
+            raise self._too_many_digits()
+        return LongNumber(exact)
+
+    def _decimal(self, number: Decimal) -> sp.Expr:
+        """A decimal as it is written, unless it is the float nearest to a simple fraction."""
+        if abs(number.adjusted()) > MAX_DIGITS:
+            raise self._too_many_digits()
+        exact = sp.Rational(*number.as_integer_ratio())
+        if len("".join(map(str, number.as_tuple().digits)).rstrip("0")) not in _FLOAT_DIGITS:
+            return self._bounded(exact)
+        simple = exact.limit_denominator(10**5)
+        is_simple = Decimal(repr(simple.p / simple.q)) == number
+        return self._bounded(simple) if is_simple else LongNumber(exact, is_rounded=True)
+
+    def _too_many_digits(self) -> ValueError:
+        return self._refusal(f"holds a number of over {MAX_DIGITS:,} digits: use shorter constants")
 
     def _require_real(self, number: sp.Expr) -> None:
         if not number.is_Number:
             raise self._not_real()
-        if abs(number) > _LARGEST:
-            raise self._refusal(f"holds a number above {_LARGEST:g}: use smaller constants")
+        if abs(number) > MAX_NUMBER:
+            raise self._refusal(f"holds a number above {MAX_NUMBER:g}: use smaller constants")
 
     def _require_small(self, expr: sp.Basic) -> None:
         level, parts = [expr], 0
-        for _ in range(self.most_depth):
+        for _ in range(self.max_depth):
             parts += len(level)
-            if parts > self.most_parts:
+            if parts > self.max_parts:
                 break
             level = [part for node in level for part in node.args]
             if not level:
                 return
         raise self._too_long()
+
+
+def _parsed(text: str) -> ast.expr | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", SyntaxWarning)  # such as for 2d, which is a product here
+            return ast.parse(text, mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None

@@ -1,15 +1,15 @@
-"""Sums and products over the features, for results in which each feature has its own noise."""
+"""Sums and products over the features, and the way between them and r2 or dot."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from itertools import combinations
+from math import inf
 from typing import Any
 
 import sympy as sp
 
 from perturb.symbolic import symbols as s
-from perturb.symbolic.verify.prover import Deadline, proves_identity
 
 POINTS = {point: sp.Symbol(point) for point in "xyz"}
-ONE = sp.Dummy("one")
 BY_FEATURE = (*POINTS.values(), *s.STD.values())
 
 
@@ -18,114 +18,128 @@ class OverFeatures(sp.Function):
 
     nargs = 1
     word: str
-    operation: Any
+    neutral: int
     is_number = False  # even sum(1) depends on the number of features
+
+    @classmethod
+    def eval(cls, term: sp.Expr) -> sp.Expr | None:
+        return term if term == cls.neutral else None
 
     def _sympystr(self, printer: Any) -> str:
         return f"{self.word}({printer._print(self.args[0])})"
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
-        body = printer._print(self.args[0])
-        body = rf"\left({body}\right)" if self.args[0].is_Add else body
-        whole = rf"\{self.word}_{{k}} {body}"
+        (term,) = self.args
+        body = printer._print(term)
+        is_one_fraction = term.is_Mul and sp.denom(term) != 1 and body.startswith(r"\frac")
+        is_bare = is_one_fraction or (not term.is_Add and not (term.is_Mul and self.word == "prod"))
+        whole = rf"\{self.word}_{{k}} " + (body if is_bare else rf"\left[{body}\right]")
         return whole if exp is None else rf"\left({whole}\right)^{{{exp}}}"
 
 
 class FeatureSum(OverFeatures):
     """Σ_k of its argument."""
 
-    word, operation = "sum", sp.Add
+    word, neutral = "sum", 0
 
 
 class FeatureProduct(OverFeatures):
     """∏_k of its argument."""
 
-    word, operation = "prod", sp.Mul
+    word, neutral = "prod", 1
 
 
-def require_enclosed(expr: sp.Expr, name: str) -> None:
+def require_enclosed(expr: sp.Expr, name: str, widths: Collection[sp.Symbol] = ()) -> None:
     """Refuse a formula that is not one number, or that has one sum or product inside another."""
     parts = expr.atoms(OverFeatures)
-    if any(part.args[0].has(OverFeatures) for part in parts):
-        raise ValueError(f"{name} has one sum or prod inside another: write them side by side")
+    if any(part.args[0].has(OverFeatures, *s.GEOMETRY) for part in parts):
+        raise ValueError(
+            f"{name} has one sum or prod inside another, as r2 and dot are sums: write them side "
+            "by side, with x and y inside"
+        )
     outside = expr.xreplace({part: sp.Dummy() for part in parts}).free_symbols
-    if loose := [symbol for symbol in BY_FEATURE if symbol in outside]:
+    if loose := [symbol for symbol in (*BY_FEATURE, *widths) if symbol in outside]:
         raise ValueError(
             f"{name} has {loose[0]}, which differs by feature: put it inside sum(...) or prod(...)"
         )
 
 
-def in_feature(symbol: sp.Symbol, k: int) -> sp.Symbol:
-    """Feature k's own value of one of `BY_FEATURE`."""
-    return sp.Symbol(f"{symbol.name}[{k}]")
+def degree(expr: sp.Expr, variables: Collection[sp.Symbol]) -> float:
+    """A bound on a polynomial's degree, without multiplying it out. Infinite if it is none."""
+    if expr in variables or not expr.has(*variables):
+        return int(expr in variables)
+    if expr.is_Add or expr.is_Mul:
+        degrees = [degree(part, variables) for part in expr.args]
+        return max(degrees) if expr.is_Add else sum(degrees)
+    if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
+        return int(expr.exp) * degree(expr.base, variables)
+    return inf
 
 
-def written_out(expr: sp.Expr, count: int) -> sp.Expr:
-    """An expression for `count` features, with each one's standard deviations in units of `sigma`.
+# Each symbol of the geometry, and what it is the sum of.
+SUMMANDS = {symbol: POINTS[a] * POINTS[b] for (a, b), symbol in s.INNER_PRODUCTS.items()} | {
+    symbol: (POINTS[a] - POINTS[b]) ** 2 for (a, b), symbol in s.DISTANCES.items()
+}
 
-    Every term gains the factor `ONE`, so that SymPy never works out sum(9)^sum(9)^sum(9) exactly.
+
+def in_inner_products(expr: sp.Expr) -> sp.Expr:
+    """Write squared distances in inner products, by the law of cosines."""
+    dots = s.INNER_PRODUCTS
+    return expr.xreplace(
+        {q: dots[a + a] + dots[b + b] - 2 * dots[a + b] for (a, b), q in s.DISTANCES.items()}
+    )
+
+
+def in_coordinates(expr: sp.Expr) -> sp.Expr:
+    """Write r2, dot and their like as sums over the features."""
+    return expr.xreplace({symbol: FeatureSum(term) for symbol, term in SUMMANDS.items()})
+
+
+def quadratic_weights(
+    term: sp.Expr, tidy: Callable[[sp.Expr], sp.Expr] = sp.sympify
+) -> dict[sp.Symbol, sp.Expr] | None:
+    """The weight of each of `SUMMANDS` in a term, and of 1 under `d`. None if it has other parts.
+
+    A term that depends only on differences of the points is written in distances.
     """
-    features = [
-        {x: in_feature(x, k) * (1 if x in POINTS.values() else s.sigma) for x in BY_FEATURE}
-        for k in range(count)
-    ]
-    whole = {
-        part: part.operation(*(ONE * part.args[0].xreplace(names) for names in features))
-        for part in expr.atoms(OverFeatures)
-    }
-    return expr.xreplace(whole)
+    points = list(POINTS.values())
+    origin = dict.fromkeys(points, sp.S.Zero)
+    if degree(term, points) > 2:
+        return None
+    slopes = {a: term.diff(point) for a, point in POINTS.items()}
+    if any(tidy(slope.xreplace(origin)) != 0 for slope in slopes.values()):
+        return None
+    curves = {a + b: tidy(slopes[a].diff(POINTS[b])) for a, b in s.INNER_PRODUCTS}
+    if all(tidy(sum(curves[min(a + b, b + a)] for b in POINTS)) == 0 for a in POINTS):
+        weights = {s.DISTANCES[a + b]: -curves[a + b] / 2 for a, b in combinations(POINTS, 2)}
+    else:
+        weights = {
+            q: curves[a + b] / (2 if a == b else 1) for (a, b), q in s.INNER_PRODUCTS.items()
+        }
+    return weights | {s.d: tidy(term.xreplace(origin))}
 
 
-def proves_for_any_features(
-    left: sp.Expr, right: sp.Expr, positive: Collection[sp.Symbol], deadline: Deadline
-) -> bool:
-    """Whether left = right is proved, by merging sums and products and comparing their terms."""
-    difference = _merged(left - right)
-    names = {FeatureSum(0): sp.S.Zero, FeatureProduct(1): sp.S.One}
-    seen = list(names)
-    for part in sorted(difference.atoms(OverFeatures), key=str):
-        for other in seen:
-            if other.func is part.func and proves_identity(
-                part.args[0], other.args[0], positive, deadline
-            ):
-                names[part] = names[other]
-                break
-        else:
-            seen.append(part)
-            names[part] = sp.Dummy()
-    return proves_identity(difference.xreplace(names), sp.S.Zero, positive, deadline)
+def in_geometry(expr: sp.Expr, tidy: Callable[[sp.Expr], sp.Expr] = sp.sympify) -> sp.Expr:
+    """Write sums and products in d, r2, dot and their like, where one `sigma` serves all features.
+
+    `tidy` is applied to each weight.
+    """
+
+    def summed(term: sp.Expr) -> sp.Expr:
+        weights = quadratic_weights(term, tidy)
+        return FeatureSum(term) if weights is None else gathered(weights)
+
+    def multiplied(factor: sp.Expr) -> sp.Expr:
+        base, exponent = factor.as_base_exp()
+        return FeatureProduct(factor) if base.has(*BY_FEATURE) else base ** summed(exponent)
+
+    totals = {part: summed(part.args[0]) for part in expr.atoms(FeatureSum)}
+    for part in expr.atoms(FeatureProduct):
+        totals[part] = sp.Mul(*map(multiplied, sp.Mul.make_args(part.args[0])))
+    return expr.xreplace(totals)
 
 
-def _merged(expr: sp.Expr) -> sp.Expr:
-    """Move all that can be moved inside: a sum is linear, and its exponential is a product."""
-    if expr == s.d:
-        return FeatureSum(1)
-    if isinstance(expr, OverFeatures) or not expr.has(OverFeatures, s.d):
-        return expr
-    if not (expr.is_Add or expr.is_Mul or expr.is_Pow or isinstance(expr, sp.exp)):
-        return expr
-    expr = expr.func(*map(_merged, expr.args))
-    if expr.is_Add:
-        sums, rest = sp.sift(expr.args, lambda x: isinstance(x, FeatureSum), binary=True)
-        # Equal sums have been gathered into multiples by now.
-        multiples, rest = sp.sift(
-            rest, lambda x: isinstance(x.as_coeff_Mul()[1], FeatureSum), binary=True
-        )
-        terms = [part.args[0] for part in (*sums, *map(_merged, multiples))]
-        return sp.Add(*rest, *([FeatureSum(sp.Add(*terms))] if terms else []))
-    if expr.is_Mul:
-        constant, varying = expr.as_independent(OverFeatures, as_Add=False)
-        if isinstance(varying, FeatureSum):
-            return FeatureSum(constant * varying.args[0])
-        if varying.is_Add:
-            return _merged(sp.Add(*(constant * term for term in varying.args)))
-        factors = [_merged(x) if x.is_Pow else x for x in sp.Mul.make_args(varying)]
-        products, rest = sp.sift(factors, lambda x: isinstance(x, FeatureProduct), binary=True)
-        terms = [part.args[0] for part in products]
-        return sp.Mul(constant, *rest, *([FeatureProduct(sp.Mul(*terms))] if terms else []))
-    base, exponent = expr.as_base_exp()
-    if isinstance(exponent, FeatureSum) and not base.has(OverFeatures):
-        return FeatureProduct(base ** exponent.args[0])
-    if isinstance(base, FeatureProduct) and not exponent.has(OverFeatures):
-        return FeatureProduct(base.args[0] ** exponent)
-    return expr
+def gathered(weights: dict[sp.Symbol, sp.Expr]) -> sp.Expr:
+    """The sum of each symbol times its weight, with equal weights written once."""
+    groups = sp.sift(weights, weights.get)
+    return sp.Add(*(weight * sp.Add(*symbols) for weight, symbols in groups.items()))

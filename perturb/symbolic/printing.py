@@ -1,21 +1,26 @@
 """Formulas as people write them: 1 + 4γσ², where SymPy has 4γσ² + 1."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 import sympy as sp
-from sympy.printing.latex import LatexPrinter
+from sympy.printing.latex import LatexPrinter, translate
 from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
 from perturb.symbolic import symbols as s
+from perturb.symbolic.features import OverFeatures
 
 # The order of factors. A kernel's parameters, which may have any name, come after d.
-_FACTORS = ("d", None, "t|u|w|v", "sigma.*|s", "r2.*|dot.*|delta.*|[xyz](_k'?)?", r"e(_.)?|[fg]_\d")
+_FACTORS = ("d", None, "t|u|w|v", "sigma.*|s", "r2.*|dot.*|delta.*|[xyz]'?", r"e(_.)?|[fg]_\d")
 _IN_FEATURE_K = {
     **{point: f"{point}_{{k}}" for point in "xyz"},
+    **{f"{point}'": f"{{{point}'_{{k}}}}" for point in "xyz"},
     **{std.name: rf"\sigma_{{{point},k}}" for point, std in s.STD.items()},
 }
+_STEMS = {"coef0": ("c", "0"), "length_scale": (r"\ell",)}
+_TIMES = r"\times "
 _SQUARED = {"r2": "r", "r2_xz": "r_{xz}", "r2_yz": "r_{yz}"}
 
 
@@ -98,20 +103,35 @@ class _Text(StrPrinter):
         return self._print(expr.blocks.tolist())
 
 
+def _symbol_in_latex(name: str, is_by_feature: bool = False) -> str:
+    """A letter with its subscripts, or else a word in roman type."""
+    if sp.Symbol(name) in s.LATEX:
+        return s.LATEX[sp.Symbol(name)]
+    stem, *scripts = re.findall(rf"{'|'.join(_STEMS)}|[a-zA-Z]+|\d+", name)
+    letter, *own = _STEMS.get(stem, [translate(stem)])
+    if not re.fullmatch(r"\\[a-zA-Z]+|.", letter) or any(len(x) > 2 for x in scripts):
+        letter, scripts = r"\mathrm{" + name.replace("_", r"\_") + "}", []
+    subscript = ",".join([*own, *scripts, *(["k"] if is_by_feature else [])])
+    return f"{letter}_{{{subscript}}}" if subscript else letter
+
+
 class _Latex(LatexPrinter):
+    def __init__(self, widths: Collection[str]) -> None:
+        super().__init__()
+        self.widths = widths
+
     def _print_Symbol(self, expr: sp.Symbol, style: str = "plain") -> str:
-        plain = sp.Symbol(_name(expr))
-        own = s.LATEX.get(plain) or _IN_FEATURE_K.get(plain.name)
-        return own or super()._print_Symbol(plain, style)
+        name = _name(expr)
+        return _IN_FEATURE_K.get(name) or _symbol_in_latex(name, name in self.widths)
 
     def _print_MatrixSymbol(self, expr: sp.MatrixSymbol) -> str:
-        return super()._print_Symbol(sp.Symbol(expr.name))
+        return _symbol_in_latex(expr.name)
 
     def _print_Identity(self, expr: sp.Expr) -> str:
         return "I"
 
     def _needs_mul_brackets(self, expr: sp.Expr, first: bool = False, last: bool = False) -> bool:
-        reaches_on = hasattr(expr, "word") and not last  # a sum or product over the features
+        reaches_on = isinstance(expr, OverFeatures) and not last
         return reaches_on or super()._needs_mul_brackets(expr, first, last)
 
     def _as_ordered_terms(self, expr: sp.Expr, order: Any = None) -> list[sp.Expr]:
@@ -136,12 +156,99 @@ class _Latex(LatexPrinter):
     def _print_MatAdd(self, expr: sp.Expr) -> str:
         return " + ".join(map(self._print, terms_of(expr))).replace("+ -", "- ")
 
+    def pieces(self, expr: sp.Expr, width: int) -> list[str]:
+        """The formula in pieces of at most `width`, as far as it can be cut.
+
+        A piece that follows another as a factor starts with `_TIMES`.
+        """
+        whole = self._print(expr)
+        if printed_width(whole) <= width or expr.is_Matrix:
+            return [whole]
+        if expr.is_Add:
+            terms = [self.pieces(term, width) for term in terms_of(expr)]
+            for term in terms[1:]:
+                term[0] = term[0] if term[0].startswith("-") else f"+ {term[0]}"
+            return [piece for term in terms for piece in term]
+        if expr.is_Mul:
+            number, rest = expr.as_coeff_Mul()
+            factors = [self._factor(x, width) for x in (abs(number), *rest.as_ordered_factors())]
+            first, *others = factors[1:] if abs(number) == 1 else factors
+            first[0] = f"- {first[0]}" if number < 0 else first[0]
+            return first + [piece for head, *tail in others for piece in (_TIMES + head, *tail)]
+        if expr.is_Pow:
+            return self._enclosed("", expr.base, f"^{{{self._print(expr.exp)}}}", width)
+        if isinstance(expr, sp.Integral):
+            signs = r"\int_{0}^{\infty} " * len(expr.variables)
+            ends = "".join(rf" \, d{self._print(x)}" for x in expr.variables)
+            return self._enclosed(signs, expr.function, ends, width)
+        if isinstance(expr, OverFeatures):
+            return self._enclosed(rf"\{expr.word}_{{k}} ", expr.args[0], "", width)
+        if isinstance(expr, sp.exp | sp.sin | sp.cos):
+            return self._enclosed(f"\\{type(expr).__name__}", expr.args[0], "", width)
+        return [whole]
+
+    def _factor(self, expr: sp.Expr, width: int) -> list[str]:
+        if expr.is_Add or isinstance(expr, OverFeatures):
+            return self._enclosed("", expr, "", width)
+        return self.pieces(expr, width)
+
+    def _enclosed(self, before: str, inside: sp.Expr, after: str, width: int) -> list[str]:
+        pieces = self.pieces(inside, width - 3)
+        # Brackets that size themselves cannot stand on different lines.
+        left, right = (r"\left(", r"\right)") if len(pieces) == 1 else (r"\biggl(", r"\biggr)")
+        pieces[0] = before + left + pieces[0]
+        pieces[-1] += right + after
+        return pieces
+
 
 def as_text(expr: sp.Basic) -> str:
     """A formula as it would be typed."""
     return _Text().doprint(_ranked(expr)).replace("**", "^")
 
 
-def as_latex(expr: sp.Basic) -> str:
-    """A formula in LaTeX."""
-    return _Latex().doprint(_ranked(expr))
+def as_latex(expr: sp.Basic, widths: Collection[str] = ()) -> str:
+    """A formula in LaTeX. `widths` names the parameters that differ by feature."""
+    return _Latex(widths).doprint(_ranked(expr))
+
+
+def latex_lines(expr: sp.Basic, width: int, widths: Collection[str] = ()) -> list[str]:
+    """The same in lines of about `width` printed characters."""
+    first, *others = _Latex(widths).pieces(_ranked(expr), width)
+    lines = [first]
+    for piece in others:
+        bare = piece.removeprefix(_TIMES)
+        joined = f"{lines[-1]} {piece if bare[0].isdigit() else bare}"
+        lines[-1:] = [joined] if printed_width(joined) <= width else [lines[-1], piece]
+    return lines
+
+
+def printed_width(latex: str) -> int:
+    """About how many characters wide a formula prints."""
+    text = re.sub(r"\\(left|right|bigg[lr]|mathrm|operatorname)|\s", "", latex)
+    text = re.sub(r"\\(?:(exp|log|det|a?(?:sin|cos|tan)h?)|(?!frac)[a-zA-Z]+)", _as_wide, text)
+    text = re.sub(r"[-+=]", "..", text)
+    for _ in range(text.count("{")):  # from the inside out: a fraction is as wide as its wider half
+        text = re.sub(r"\\frac\{([^{}]*)\}\{([^{}]*)\}", lambda x: max(x.groups(), key=len), text)
+        text = re.sub(r"(?<!frac)(?<!\})[_^]?\{([^{}]*)\}", r"\1", text)
+    return len(re.sub(r"[{}_^]", "", text))
+
+
+def _as_wide(command: re.Match[str]) -> str:
+    return command[1] or (".." if command[0] in (r"\sum", r"\prod", r"\times") else ".")
+
+
+def inline_latex(text: str) -> str:
+    """Mathematics from a step's prose, which is written as it would be typed, in LaTeX."""
+
+    def word(found: re.Match[str]) -> str:
+        if found["call"] and len(found["name"]) > 1 and found["name"].isalpha():
+            return rf"\operatorname{{{found['name']}}}("
+        return f"{{{_symbol_in_latex(found['name'])}}}{found['call']}"
+
+    inner = r"((?:[^()]|\([^()]*\))*)"
+    text = re.sub(rf"\^(?:\({inner}\)|([\w.]+))", r"^{\1\2}", text)
+    text = re.sub(rf"\bsqrt\({inner}\)", r"√{\1}", text)
+    text = re.sub(r"(?P<name>[A-Za-z]\w*)(?P<call>\(?)", word, text)
+    return (
+        text.replace("√", r"\sqrt").replace("*", r"\,").replace(r"\operatorname{Gamma}", r"\Gamma")
+    )

@@ -8,20 +8,19 @@ import sympy as sp
 r2, r2_xz, r2_yz = sp.symbols("r2 r2_xz r2_yz")
 dot, dot_xx, dot_yy, dot_zz, dot_xz, dot_yz = sp.symbols("dot dot_xx dot_yy dot_zz dot_xz dot_yz")
 sigma, d, t, u, w, v = sp.symbols("sigma d t u w v")
-gamma, coef0, nu, alpha, length_scale = sp.symbols("gamma coef0 nu alpha length_scale")
 
-# One coordinate of the points x, y and z, its noise, and that noise's standard deviation.
-COORDINATE = {point: sp.Symbol(f"{point}_k") for point in "xyz"}
+# One feature's noise on the points x, y and z, its standard deviation, and the noisy value.
 NOISE = {point: sp.Symbol(f"e_{point}") for point in "xyz"}
 STD = {point: sp.Symbol(f"sigma_{point}") for point in "xyz"}
+NOISY = {point: sp.Symbol(f"{point}'") for point in "xyz"}
 
 # In the steps only: any Gaussian value and its standard deviation, and differences of coordinates.
 e, s, delta = sp.symbols("e s delta")
-noisy_x = sp.Symbol("x_k'")
-GAPS = sp.symbols("delta_y delta_z")
+DIFFERENCES = sp.symbols("delta_y delta_z")
 
 INNER_PRODUCTS = {"xy": dot, "xx": dot_xx, "yy": dot_yy, "zz": dot_zz, "xz": dot_xz, "yz": dot_yz}
-GEOMETRY = (r2, r2_xz, r2_yz, *INNER_PRODUCTS.values())
+DISTANCES = {"xy": r2, "xz": r2_xz, "yz": r2_yz}
+GEOMETRY = (*DISTANCES.values(), *INNER_PRODUCTS.values())
 
 MEANINGS = {
     r2: "squared distance between the clean points x and y",
@@ -33,6 +32,9 @@ MEANINGS = {
     dot_zz: "squared length of the clean point z",
     dot_xz: "inner product of the clean points x and z",
     dot_yz: "inner product of the clean points y and z",
+    **{sp.Symbol(point): f"the clean point {point}, as d values" for point in "xyz"},
+    **{std: f"the d standard deviations of the noise on {point}" for point, std in STD.items()},
+    **{sp.Symbol(f"Sigma_{p}"): f"the d by d covariance of the noise on {p}" for p in "xyz"},
     sigma: "standard deviation of the noise on each feature of a noisy point",
     d: "number of features",
 }
@@ -42,9 +44,6 @@ LATEX = {
     r2_xz: "r_{xz}^{2}",
     r2_yz: "r_{yz}^{2}",
     e: r"\varepsilon",
-    noisy_x: "{x'_{k}}",
-    coef0: "c_{0}",
-    length_scale: r"\ell",
     **{symbol: rf"\langle {ab[0]}, {ab[1]} \rangle" for ab, symbol in INNER_PRODUCTS.items()},
     **{symbol: rf"\varepsilon_{{{point}}}" for point, symbol in NOISE.items()},
 }

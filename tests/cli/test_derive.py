@@ -29,6 +29,13 @@ def test_json(capsys):
     assert saved["steps"][0]["equations"][0] == {"label": "k(x, y)", "expr": "exp(-gamma*r2)"}
 
 
+@pytest.mark.parametrize(
+    ("formula", "code"), [(r"x^\top y", 0), ("2*dot", 1), ("dot +", 2), ("dot*cos(2*pi*d)", 3)]
+)
+def test_each_verdict_has_its_own_exit_code(formula, code):
+    assert main(["verify", "linear", "--mean", formula]) == code
+
+
 def test_markdown_formulas_parse(capsys):
     formulas = printed(capsys, "linear", "--markdown").split("$$")[1::2]
     assert len(formulas) > 15

@@ -17,7 +17,6 @@ from perturb import (
     EditedSVC,
     Laplacian,
     Linear,
-    Matern,
     NoiseAwareSVC,
     PosteriorSVC,
     check_moments,
@@ -183,10 +182,8 @@ def test_the_command_names_the_laplacian():
 
 def test_derive_takes_a_kernel_or_refuses_it_by_name():
     assert derive(gp.RBF(2.0)).mean == derive(RBF(gamma=0.125)).mean
-    for kernel in (Matern(length_scale=[1, 2]), RBF() + Linear(), Laplacian(), gaussian):
-        with pytest.raises(TypeError) as refusal:
-            derive(kernel)
-        assert f"kernel {as_kernel(kernel)!r} has" in str(refusal.value)
+    with pytest.raises(TypeError, match="kernel gaussian has no formula"):
+        derive(gaussian)
 
 
 @pytest.mark.parametrize(

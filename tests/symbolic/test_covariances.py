@@ -38,7 +38,7 @@ def values_of(derivation, rows):
 )
 def test_every_result_against_quadrature(kernel, shape, rows):
     derivation = pickle.loads(pickle.dumps(derive(kernel, noise=shape)))
-    assert derivation.noise == shape and derivation.results.keys() == QUANTITIES.keys()
+    assert derivation.noise == shape and derivation.results.keys() >= QUANTITIES.keys()
     for name, quantity in QUANTITIES.items():
         noisy = np.array([point in quantity.noisy for point in "xyz"])[:, None, None]
         grid = HermiteGram(kernel, rows, COVARIANCES[shape] * noisy, order=40)
@@ -64,6 +64,18 @@ def test_a_function_broadcasts_over_rows(kernel, rows):
         found = derive(kernel, noise=shape).to_function("variance")(**points, **sizes)
         fast = gram_moments(kernel, rows, noise, Y=others, Y_noise=0.2)
         np.testing.assert_allclose(found, fast.variance, rtol=1e-10)
+
+
+@pytest.mark.parametrize("shape", ["isotropic", "diagonal", "full"])
+def test_a_variance_under_tiny_noise_does_not_cancel(shape):
+    values = {
+        "isotropic": {"r2": 1, "d": 1, "sigma": 1e-9},
+        "diagonal": {"x": [0], "y": [1], "sigma_x": 1e-9, "sigma_y": 1e-9},
+        "full": {"x": [0], "y": [1], "Sigma_x": [[1e-18]], "Sigma_y": [[1e-18]]},
+    }[shape]
+    derivation = derive(RBF(gamma=0.5), noise=shape)
+    found = derivation.evaluate("variance", **values), derivation.to_function("variance")(**values)
+    np.testing.assert_allclose(found, 7.3575888e-19, rtol=1e-7)
 
 
 def test_a_parameter_broadcasts_apart_from_the_features(diagonal):
@@ -110,12 +122,24 @@ def test_slips_are_refuted(kernel, name, formula, order, slip, diagonal):
     assert slip in verdict.slip if slip else verdict.slip is None
     true = diagonal[kernel].evaluate(name, **verdict.counterexample)
     assert true == pytest.approx(verdict.true_value) and true != verdict.claimed_value
-    assert "sigma_x = [0.5, 0.1]" in repr(verdict)
+    assert "sigma_x = [0.5, 0.1, 0.6]" in repr(verdict)
 
 
-def test_agreement_in_three_features_is_no_proof(diagonal):
-    verdict = diagonal["linear"].verify(mean="sum(x*y) + (d - 1)*(d - 2)*(d - 3)")
-    assert verdict.correct is None
+@pytest.mark.parametrize(
+    "excess",
+    [
+        "(d - 1)*(d - 2)*(d - 3)",
+        "(d - 1)*(d - 2)*(d - 3)*(d - 4)*(d - 5)*(d - 7)*(d - 20)",
+        "max(d - 100, 0)",
+        # 24 times the sum of the products of four different features
+        "sum(x)^4 - 6*sum(x)^2*sum(x^2) + 3*sum(x^2)^2 + 8*sum(x)*sum(x^3) - 6*sum(x^4)",
+    ],
+)
+def test_a_formula_that_holds_for_a_few_features_is_refuted_with_more(excess, diagonal):
+    verdict = diagonal["linear"].verify(mean=f"sum(x*y) + {excess}")
+    point = verdict.counterexample
+    assert verdict.correct is False and len(point["x"]) > 3
+    assert verdict.true_value == pytest.approx(np.dot(point["x"], point["y"]))
 
 
 @pytest.mark.parametrize("formula", ["sum(9)^sum(9)^sum(9)", "sum(2^((20*x)^200))", "d^d^d^d^d^d"])
@@ -128,7 +152,7 @@ def test_bad_input(diagonal):
     for call, message in [
         (lambda: derive(RBF(), noise=0.5), "noise must be 'isotropic'"),
         (lambda: derive(Matern(), noise="full"), "linear and RBF kernels only"),
-        (lambda: derive(SymbolicKernel("exp(r2)"), noise="diagonal"), "linear and RBF"),
+        (lambda: derive(SymbolicKernel("exp(r2)"), noise="full"), "linear and RBF"),
         (lambda: full.verify(mean="x*y"), "no algebra for matrices"),
         (lambda: full.evaluate("variance", **point), "needs Sigma_x, Sigma_y"),
         (lambda: full.evaluate("mean", **point, Sigma_x=-np.eye(2)), "not a covariance"),

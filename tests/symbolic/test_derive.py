@@ -1,6 +1,7 @@
 """The NumPy forms, held equal to the derived expressions."""
 
 import pickle
+from functools import cache
 
 import numpy as np
 import pytest
@@ -19,9 +20,8 @@ from perturb import (
 )
 from perturb.noise import noisy_rows
 from perturb.symbolic import symbols as s
-from perturb.symbolic.derive.generating import coordinate_generating
-from perturb.symbolic.derive.routes import definition_of
-from perturb.symbolic.derive.rules import complete_square, expect_polynomial
+from perturb.symbolic.derive.definition import definition_of
+from perturb.symbolic.derive.rules import complete_square, expect_polynomial, split_condition
 
 KERNELS = [
     Linear(),
@@ -71,7 +71,7 @@ def test_the_definition_is_the_kernel(kernel, rows):
     definition = definition_of(kernel)
     x, y = rows[:2]
     point = definition.parameters | {"r2": (x - y) @ (x - y), "dot": x @ y}
-    assert float(definition.profile.subs(point)) == pytest.approx(kernel(rows)[0, 1], rel=1e-12)
+    assert float(definition.expr.subs(point)) == pytest.approx(kernel(rows)[0, 1], rel=1e-12)
 
 
 def test_a_degree_too_high_to_write_out(rows):
@@ -82,10 +82,15 @@ def test_a_degree_too_high_to_write_out(rows):
         assert value == pytest.approx(getattr(fast, name)[0, 1], rel=1e-10)
 
 
+@cache
+def mean_of_exponential(q):
+    return derive(SymbolicKernel(f"exp(a*{q})", parameters={"a": -1}), noise="diagonal").mean
+
+
 def by_coordinate(q, x, y, std_x, std_y):
-    """The derived generating function, multiplied over coordinates with noise of their own."""
-    names = [s.COORDINATE["x"], s.COORDINATE["y"], s.STD["x"], s.STD["y"], s.t]
-    factor = sp.lambdify(names, coordinate_generating(q))
+    """The derived generating function of a statistic, for noise that differs by feature."""
+    (term,) = split_condition(mean_of_exponential(q))[0].args
+    factor = sp.lambdify(sp.symbols("x y sigma_x sigma_y a"), term)
     return lambda t: factor(x, y, std_x, std_y, np.asarray(t)[..., None]).prod(axis=-1)
 
 
@@ -166,8 +171,18 @@ def test_a_derivation_can_be_pickled(derived):
     assert pickle.loads(pickle.dumps(derivation)).summary() == derivation.summary()
 
 
+def test_text_is_a_kernel_as_on_the_command_line(derived):
+    assert derive("exp(-r2)").mean == derived(RBF()).mean.subs("gamma", 1)
+    assert derive(sp.exp(-sp.Symbol("r2"))).mean == derive("exp(-r2)").mean
+    assert derive("rbf").variance == derived(RBF()).variance
+
+
 def test_bad_kernels():
     with pytest.raises(TypeError, match="kernel must be"):
-        derive("rbf")
+        derive(3)
+    with pytest.raises(TypeError, match="has no formula"):
+        derive(RBF() + (lambda X, Y: X @ Y.T))
+    with pytest.raises(ValueError, match="has the symbol rbff"):
+        derive("rbff")
     with pytest.raises(ValueError, match="gamma"):
         derive(RBF(gamma=-1))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from perturb import RBF, Matern, Polynomial, RationalQuadratic, SymbolicKernel, gram_moments
-from perturb.symbolic.derive.routes import definition_of
+from perturb.symbolic.derive.definition import definition_of
 
 X = np.array([[1.0, 0.0, 0.3], [0.5, 1.0, -0.2], [-0.4, 0.3, 0.6]])
 POINT = {"r2": 1.5, "dot": 0.44, "dot_xx": 1.09, "dot_yy": 1.29, "d": 3}

@@ -3,9 +3,12 @@ import math
 import pytest
 import sympy as sp
 
-from perturb import RBF, Linear, Polynomial, RationalQuadratic, SymbolicKernel
+from perturb import RBF, Linear, Polynomial, RationalQuadratic, SymbolicKernel, derive
+from perturb.symbolic.arithmetic import Deadline
+from perturb.symbolic.derive.rules import split_condition
+from perturb.symbolic.expression import read_formula
 from perturb.symbolic.verify import verification
-from perturb.symbolic.verify.prover import Deadline, proves_identity
+from perturb.symbolic.verify.prover import is_zero
 
 KERNELS = {
     "rbf": RBF(gamma=0.5),
@@ -59,6 +62,7 @@ RIGHT = [
     ("rbf", "wider_gamma", "1/(1/gamma + 4*sigma^2)"),
     ("rbf", "ridge", f"({A}^(d/2) - 1)/{A}^(d/2)"),
     ("linear", "mean", "dot"),
+    ("linear", "mean", "dot*(sin(sigma)^2 + cos(sigma)^2)"),
     ("linear", "variance", LINEAR),
     ("linear", "variance", "(dot_xx + dot_yy + d*abs(sigma)^2) * sqrt(sigma^4)"),
     ("linear", "variance", "((dot_xx + d*sigma^2)*(dot_yy + d*sigma^2) - dot_xx*dot_yy)/d"),
@@ -138,18 +142,18 @@ def test_slips_are_refuted(kernel, name, formula, order, slip, derived):
 @pytest.mark.parametrize(("kernel", "name", "formula"), [case[:3] for case in SLIPS[:-1]])
 def test_no_slip_is_proved_even_with_no_numbers_to_stop_it(kernel, name, formula, derived):
     derivation = derived(KERNELS[kernel])
-    claimed = verification.read_formula(formula, name, [*derivation.symbols])
-    true = verification.split_condition(derivation.results[name])[0]
+    claimed = read_formula(formula, name, [*derivation.symbols])
+    true = split_condition(derivation.results[name])[0]
     positive = sp.symbols("sigma d gamma r2 dot_xx dot_yy")
-    assert not proves_identity(claimed, true, positive, Deadline.after(5))
+    assert not is_zero(claimed - true, positive, Deadline.after(5))
 
 
 def test_proofs_respect_signs():
     a, b = sp.symbols("a b")
     for left, right in [(sp.sqrt(a**2), a), (sp.sqrt(a**2 * b**2 + a**2), a * sp.sqrt(b**2 + 1))]:
-        assert proves_identity(left, right, [a], Deadline.after(5))
-        assert not proves_identity(left, right, [b], Deadline.after(5))
-    assert not proves_identity(sp.sqrt((a - b) ** 2), a - b, [a, b], Deadline.after(5))
+        assert is_zero(left - right, [a], Deadline.after(5))
+        assert not is_zero(left - right, [b], Deadline.after(5))
+    assert not is_zero(sp.sqrt((a - b) ** 2) - (a - b), [a, b], Deadline.after(5))
 
 
 @pytest.mark.parametrize("assumptions", [{}, {"positive": True}, {"real": True}])
@@ -161,21 +165,84 @@ def test_symbols_are_matched_by_name(assumptions, derived):
 
 @pytest.mark.parametrize("kernel", KERNELS.values(), ids=KERNELS)
 def test_a_derivation_accepts_its_own_results(kernel, derived):
-    assert derived(kernel).verify(**derived(kernel).results)
+    derivation = derived(kernel)
+    names = [x for x in derivation.results if derivation.method != "series" or "expansion" in x]
+    assert derivation.verify(**{name: derivation.results[name] for name in names})
 
 
 @pytest.mark.parametrize(
-    "formula", ["dot*(sin(sigma)^2 + cos(sigma)^2)", "dot + max(d - 1000, 0)", "dot*cos(2*pi*d)"]
+    "formula", ["dot*(erf(sigma) + erfc(sigma))", "dot + max(d - 1000, 0)", "dot*cos(2*pi*d)"]
 )
 def test_agreement_in_numbers_is_not_enough(formula, derived):
     verdict = derived(Linear()).verify(mean=formula)
     assert verdict.correct is None and not verdict and "no proof" in verdict.note
 
 
-def test_a_series_cannot_refute_what_lies_beyond_it(derived):
-    derivation = derived(KERNELS["tanh"])
-    assert derivation.verify(mean=derivation.mean + sp.Symbol("sigma") ** 6).correct is None
-    assert "approximates" in derivation.verify(mean=derivation.mean).note
+@pytest.mark.parametrize(
+    ("expr", "name"),
+    [
+        ("tanh(dot)", "mean"),
+        ("tanh(dot)", "one_noisy_variance"),
+        ("tanh(dot)", "diagonal_mean"),
+        ("abs(dot)", "mean"),  # whose series has no sigma in it
+        ("exp(-r2) + 1/(1 + r2)", "variance"),
+    ],
+)
+def test_a_truncated_series_is_refuted_by_quadrature(expr, name, derived):
+    derivation = derived(SymbolicKernel(expr))
+    verdict = derivation.verify(**{name: derivation.results[name]})
+    assert verdict.correct is False and "series" in verdict.slip and "quadrature" in verdict.note
+    with pytest.warns(UserWarning, match="does not hold"):
+        true = derivation.evaluate(name, **verdict.counterexample)
+    assert verdict.true_value == pytest.approx(true, rel=1e-3)
+
+
+def test_the_series_of_a_cosine_is_correct_only_as_an_expansion(derived):
+    derivation = derived(SymbolicKernel("cos(dot)"))
+    drift = derivation.results["drift_expansion"]
+    verdict = derivation.verify(mean=sp.cos(sp.Symbol("dot")) + drift)
+    assert (verdict.correct, verdict.first_wrong_order) == (False, 6)
+    assert derivation.verify(drift_expansion=drift).correct
+
+
+def test_a_series_is_undecided_where_quadrature_cannot_refute_it(derived):
+    general = derive("f(r2)")
+    assert general.verify(mean=general.mean).correct is None
+    assert general.verify(diagonal_mean="f_at_0").correct
+    folded = "sqrt(2/pi)*S*exp(-dot^2/(2*S^2)) + dot*erf(dot/(S*sqrt(2)))"
+    verdict = derived(SymbolicKernel("abs(dot)")).verify(
+        one_noisy_mean=folded.replace("S", "(sigma*sqrt(dot_yy))")
+    )
+    assert verdict.correct is None and "agrees with quadrature" in verdict.note
+
+
+@pytest.mark.parametrize(
+    ("factor", "correct"),
+    [
+        ("100000000000000000001/100000000000000000000", False),
+        ("1.00000000000000000001", False),
+        ("(1 + 1e-20)", False),
+        ("(1 + 10^-20)", False),
+        ("(1e20 + 1 - 1e20 + 1)", False),
+        ("0.333*3", False),
+        ("(1 + 1e-400)", None),
+        ("1.0000000000000001", None),
+        ("(1.0000000000000002 + 1000 - 1000)", None),
+        ("0.3333333333333333*3", True),
+        ("123456789012345678901/123456789012345678901", True),
+        ("0.000001*1000000", True),
+        ("99999*100001/(10^10 - 1)", True),
+    ],
+)
+def test_no_number_is_rounded_into_a_proof(factor, correct, derived):
+    assert derived(Linear()).verify(mean=f"{factor}*dot").correct is correct
+
+
+def test_sympy_numbers_are_not_rounded_either(derived):
+    verify, dot = derived(Linear()).verify, sp.Symbol("dot")
+    assert verify(mean=sp.Rational(10**20 + 1, 10**20) * dot).correct is False
+    assert verify(mean=sp.Float("1.00000000000000000001", 30) * dot).correct is False
+    assert derive("0.123456789*dot").verify(variance=f"0.123456789^2*({LINEAR})").correct
 
 
 def test_several_formulas_give_the_worst_verdict(derived):
@@ -191,7 +258,7 @@ def test_a_formula_that_is_never_real_is_wrong(derived):
 
 
 def test_work_stops_at_the_deadline(derived, monkeypatch):
-    monkeypatch.setattr(verification, "_SECONDS", 0.0)
+    monkeypatch.setattr(verification, "MAX_SECONDS", 0.0)
     assert derived(KERNELS["rbf"]).verify(mean=RIGHT[1][2]).correct is None
 
 
@@ -201,12 +268,13 @@ def test_work_stops_at_the_deadline(derived, monkeypatch):
         ("print(1)", "mean uses print"),
         ("dot.real", "not mathematics"),
         ("r2", "mean has the symbol r2: use only dot"),
-        ("2 dot", "cannot be read"),
+        ("2 dot +", "cannot be read at character 8"),
         ("9**9**9", "number above"),
+        ("1e-99999999*dot", "digits"),
         ("dot+" * 1001, "characters"),
         ("-" * 3000 + "dot", "too long|cannot be read"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_text_is_only_ever_mathematics(formula, message, derived):
     with pytest.raises(ValueError, match=message):

@@ -4,28 +4,28 @@ Each applies the general rules to one pattern of profile, and narrates its steps
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import cache
 from itertools import product
 from math import factorial
 
 import sympy as sp
 
-from perturb.expectations.cumulants import moments_from_cumulants
 from perturb.symbolic import symbols as s
-from perturb.symbolic.derive.generating import M_1, M, M_xz, generating_steps
+from perturb.symbolic.derive.coordinates import average
+from perturb.symbolic.derive.generating import M_1, M, M_xz, generating_steps, square_step
 from perturb.symbolic.derive.rules import (
     QUANTITIES,
-    Equation,
     Quantity,
+    Stds,
     Step,
     Worked,
-    coordinate_term,
-    expect_polynomial,
+    assemble,
     is_constant,
+    moments_from,
     named,
-    sum_over_coordinates,
 )
+from perturb.symbolic.features import POINTS, FeatureProduct
 from perturb.symbolic.patterns import Terms, power_of_line
 from perturb.symbolic.printing import as_text
 
@@ -38,31 +38,12 @@ _SHOWN_OPERATIONS = 70
 # Sums and mixtures of exponentials
 
 
-def _assemble(
-    expect: Callable[[Quantity], sp.Expr], at_zero: sp.Expr, q: sp.Symbol
-) -> dict[str, sp.Expr]:
-    """Every result, from the expectation of an entry or of a product of two."""
-    expect = cache(expect)
-    results = {}
-    for name, quantity in QUANTITIES.items():
-        if is_constant(quantity, q):
-            results[name] = at_zero if quantity.is_mean else sp.S.Zero
-        elif quantity.is_mean:
-            results[name] = expect(quantity)
-        else:
-            means = sp.Mul(*map(expect, quantity.factors))
-            results[name] = expect(quantity) - sp.powsimp(means, combine="exp")
-    return results
-
-
 def _place(quantity: Quantity, values: tuple[sp.Expr, ...]) -> tuple[sp.Expr, sp.Expr]:
     """Share rates or powers between t and u: an entry times itself has them added."""
     return (values[0], values[1]) if quantity.is_joint else (sum(values), 0)
 
 
-def derive_exponentials(
-    profile: sp.Expr, q: sp.Symbol, terms: Terms, positive: Collection[sp.Symbol]
-) -> Worked:
+def derive_exponentials(profile: sp.Expr, q: sp.Symbol, terms: Terms) -> Worked:
     """Derive the moments of Σ c q^p exp(a q) from values and derivatives of M."""
 
     @cache
@@ -75,8 +56,8 @@ def derive_exponentials(
 
     def term(quantity: Quantity, powers: tuple[int, int], rates: tuple[sp.Expr, ...]) -> sp.Expr:
         point = {s.t: rates[0], s.u: rates[1]}
-        moments = moments_from_cumulants(lambda i, j: slope(quantity, i, j).subs(point), *powers)
-        return moments[powers] * tilted(quantity, rates)
+        moment = moments_from(lambda order: slope(quantity, *order).subs(point))
+        return moment(powers) * tilted(quantity, rates)
 
     def expect(quantity: Quantity) -> sp.Expr:
         parts = []
@@ -85,12 +66,11 @@ def derive_exponentials(
             parts.append(sp.Mul(*(terms[key] for key in chosen), term(quantity, powers, rates)))
         return sp.Add(*parts)
 
-    results = _assemble(expect, profile.subs(q, 0), q)
-    for name, quantity in QUANTITIES.items():
-        if not is_constant(quantity, q):
-            finite = _finite_where(quantity, q, [rate for _, rate in terms], positive)
-            results[name] = sp.Piecewise((results[name], finite), (sp.nan, True))
-    return Worked("exact", [*generating_steps(q), _substitution_step(q, terms)], results)
+    results = assemble(expect, profile.subs(q, 0), q)
+    rates = [rate for _, rate in terms]
+    minors = {name: _determinants(quantity, q, rates) for name, quantity in QUANTITIES.items()}
+    steps = [*generating_steps(q), _substitution_step(q, terms)]
+    return Worked("exact", steps, results, minors=minors)
 
 
 def _substitution_step(q: sp.Symbol, terms: Terms) -> Step:
@@ -119,20 +99,18 @@ def _substitution_step(q: sp.Symbol, terms: Terms) -> Step:
     )
 
 
-def _finite_where(
-    quantity: Quantity, q: sp.Symbol, rates: list[sp.Expr], positive: Collection[sp.Symbol]
-) -> sp.Basic:
-    """The condition that every square on the way could be completed."""
-    numbers = [sp.S.Zero, *(rate for rate in rates if rate.is_number)]
-    extremes = {min(numbers), max(numbers), sp.S.Zero, *(x for x in rates if not x.is_number)}
-    signs = {symbol: sp.Dummy(positive=True) for symbol in (s.sigma, *positive)}
-    determinant = quantity.generating(q).determinant
-    conditions = []
-    for chosen in product(extremes, repeat=len(quantity.entries)):
-        value = sp.expand(determinant.subs(zip((s.t, s.u), _place(quantity, chosen), strict=True)))
-        if not value.xreplace(signs).is_positive:
-            conditions.append(value > 0)
-    return sp.And(*conditions)
+def _determinants(quantity: Quantity, q: sp.Symbol, rates: list[sp.Expr]) -> list[sp.Expr]:
+    """The D of every square on the way to a quantity."""
+    if is_constant(quantity, q):
+        return []
+    return [
+        sp.expand(
+            quantity.generating(q).determinant.subs(
+                zip((s.t, s.u), _place(quantity, chosen), strict=True)
+            )
+        )
+        for chosen in product({sp.S.Zero, *rates}, repeat=len(quantity.entries))
+    ]
 
 
 class p(sp.Function):
@@ -143,18 +121,36 @@ class g(sp.Function):
     """A mixture's rate, by name."""
 
 
-def derive_mixture(weight: sp.Expr, rate: sp.Expr, description: str, at_zero: sp.Expr) -> Worked:
-    """Derive the moments of ∫ weight(w) exp(−rate(w) r2) dw as integrals of the RBF's moments."""
+def derive_mixture(
+    weight: sp.Expr,
+    rate: sp.Expr,
+    description: str,
+    at_zero: sp.Expr,
+    summand: sp.Expr,
+    stds: Stds | None,
+) -> Worked:
+    """Derive the moments of ∫ weight(w) exp(−rate(w) q) dw as integrals of the RBF's moments.
 
-    def average(inner: sp.Expr, *variables: sp.Symbol) -> sp.Expr:
+    q is r2, or with `stds` the sum of `summand` over features that have that noise.
+    """
+
+    def generating(quantity: Quantity) -> sp.Expr:
+        if stds is None:
+            return quantity.generating(s.r2).at()
+        others = (POINTS[entry[1]] for entry in dict.fromkeys(quantity.entries))
+        terms = (summand.xreplace({POINTS["y"]: other}) for other in others)
+        exponent = sum(x * term for x, term in zip((s.t, s.u), terms, strict=False))
+        return FeatureProduct(average(sp.exp(exponent), quantity.noise(stds))[0])
+
+    def mixed(inner: sp.Expr, *variables: sp.Symbol) -> sp.Expr:
         return sp.Integral(sp.Mul(*map(p, variables), inner), *((x, 0, sp.oo) for x in variables))
 
     def expect(quantity: Quantity) -> sp.Expr:
         variables = (s.w, s.v)[: len(quantity.entries)]
-        inner = quantity.generating(s.r2).at(*_place(quantity, tuple(-g(x) for x in variables)))
-        return average(inner, *variables)
+        rates = _place(quantity, tuple(-g(x) for x in variables))
+        return mixed(generating(quantity).xreplace({s.t: rates[0], s.u: rates[1]}), *variables)
 
-    shown = _assemble(expect, at_zero, s.r2)
+    shown = assemble(expect, at_zero, s.r2)
     # As an exponential of a logarithm, the weight of a large order stays within the floats.
     log_weight = sp.expand_log(sp.log(weight), force=True).replace(
         lambda e: isinstance(e, sp.log) and isinstance(e.args[0], sp.gamma),
@@ -169,65 +165,37 @@ def derive_mixture(weight: sp.Expr, rate: sp.Expr, description: str, at_zero: sp
     steps = [
         Step(
             "Write the kernel as a mixture of RBF kernels",
-            f"{description} So the kernel is the integral of `p(w) exp(-g(w) r2)` over `w > 0`.",
+            f"{description} So the kernel is the integral of `p(w) exp(-g(w) q)` over `w > 0`.",
             (named(p(s.w), weight), named(g(s.w), rate)),
         ),
-        *generating_steps(s.r2),
+        *(generating_steps(s.r2) if stds is None else [square_step()]),
     ]
+    if stds is not None:
+        calls = {M(s.t): "mean", M(s.t, s.u): "covariance", M_1(s.t, s.u): "one_noisy_covariance"}
+        steps.append(
+            Step(
+                "Multiply the features",
+                f"Here `q` is the sum of `{as_text(summand)}` over the features. Apply the rule to "
+                "each noisy point's value in one feature, and multiply the features. That gives "
+                "the generating function `M` of `q`, and the joint one of two entries that share "
+                "`x'`. With only `x` noisy it is `M_1`.",
+                tuple(named(call, generating(QUANTITIES[name])) for call, name in calls.items()),
+            )
+        )
     results = {name: result.xreplace(spelled) for name, result in shown.items()}
-    means = average(M(-g(s.w)), s.w) * average(M_xz(-g(s.w)), s.w)
-    shown["covariance"] = average(M(-g(s.w), -g(s.v)), s.w, s.v) - means
+    means = mixed(M(-g(s.w)), s.w) * mixed(M_xz(-g(s.w)), s.w)
+    shown["covariance"] = mixed(M(-g(s.w), -g(s.v)), s.w, s.v) - means
     shown["one_noisy_covariance"] = shown["covariance"].replace(M, M_1)
     last_move = (
         "The mixture's integrand is positive, so the expectation may go inside, where it is `M` at "
         "`t = -g(w)`. The product of two entries is a double integral. Subtract the product of the "
         "means to get a variance or covariance. Here `M_xz` is the generating function of the "
-        "second entry, which has `r2_xz` for `r2`."
+        "second entry, which has `z` for `y`."
     )
     return Worked("quadrature", steps, results, shown, last_move)
 
 
 # Polynomials
-
-
-def coordinate_moment(quantity: Quantity, q: sp.Symbol) -> sp.Expr:
-    """The quantity for one coordinate's share of the statistic, by the moments of the noise."""
-    terms = [coordinate_term(q, entry, quantity.noisy) for entry in quantity.entries]
-    moment = expect_polynomial(sp.Mul(*terms))
-    return (
-        moment if quantity.is_mean else sp.expand(moment - sp.Mul(*map(expect_polynomial, terms)))
-    )
-
-
-def coordinate_moments_step(q: sp.Symbol) -> Step:
-    """Show those moments, but for ones that are 0 or that only leave some noise out."""
-    shown = [x for x in QUANTITIES.values() if x.noisy == "xyz" and not is_constant(x, q)]
-    term = coordinate_term(q, "xy", "xy")
-    return Step(
-        "Average one coordinate",
-        "Multiply out `q_k`, or a product of two, and replace each power `e^n` of a noise value by "
-        "its Gaussian moment: 0 for odd `n`, and `(n - 1)!! sigma^n` for even `n`. Here each point "
-        "has its own standard deviation, which is 0 for a clean point.",
-        (
-            Equation("q_k(x', y')", "q_k(x', y')", sp.expand(term)),
-            *(x.equation(coordinate_moment(x, q), "q_k") for x in shown),
-        ),
-    )
-
-
-def derive_linear(profile: sp.Expr, q: sp.Symbol) -> Worked:
-    """Derive the moments of a + b q, straight from the moments of the noise."""
-    slope = profile.diff(q)
-    results = {}
-    for name, quantity in QUANTITIES.items():
-        total = sp.expand(sum_over_coordinates(coordinate_moment(quantity, q), q))
-        results[name] = profile.subs(q, total) if quantity.is_mean else slope**2 * total
-    last_move = (
-        "The coordinates are independent, so their means, variances and covariances add. With one "
-        "`sigma` throughout, constants add up to `d` times themselves, and products of coordinates "
-        f"add up to {'squared distances' if q == s.r2 else 'inner products'}."
-    )
-    return Worked("exact", [coordinate_moments_step(q)], results, last_move=last_move)
 
 
 def derive_polynomial(profile: sp.Expr, q: sp.Symbol, degree: int) -> Worked:
@@ -270,9 +238,8 @@ def _in_cumulants(profile: sp.Expr, q: sp.Symbol, degree: int, kind: str) -> sp.
     orders = list(product(*(range(limit + 1) for limit in limits[kind])))
     ring = sp.ring([_kappa(i, j, joint) for i, j in orders], sp.ZZ)[0]
     kappa = dict(zip(orders, ring.gens, strict=True))
-    central = moments_from_cumulants(
-        lambda i, j: kappa[i, j] * int(i + j > 1), *limits[kind], one=ring.one
-    )
+    moment = moments_from(lambda order: kappa[order] if sum(order) > 1 else ring.zero)
+    central = {order: ring(moment(order)) for order in orders}
     taylor = [profile.diff(q, n) / factorial(n) for n in range(degree + 1)]
     first = [c.subs(q, _kappa(1, 0, joint)) for c in taylor]
     if kind == "mean":

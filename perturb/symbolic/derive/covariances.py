@@ -1,4 +1,4 @@
-"""The linear and RBF kernels under noise with a covariance matrix: diagonal, or full."""
+"""The linear and RBF kernels under noise with a full covariance matrix."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,94 +6,27 @@ from functools import partial
 import sympy as sp
 
 from perturb.symbolic import symbols as s
-from perturb.symbolic.derive.closed_forms import coordinate_moment, coordinate_moments_step
-from perturb.symbolic.derive.generating import gap_step, square_step
+from perturb.symbolic.arithmetic import largest_eigenvalue
+from perturb.symbolic.derive.generating import difference_step, square_step
 from perturb.symbolic.derive.rules import (
     QUANTITIES,
     Equation,
     Quantity,
     Step,
     Worked,
+    assemble,
     complete_square,
-    expect_exponential,
-    is_constant,
     named,
 )
-from perturb.symbolic.features import POINTS, FeatureProduct, FeatureSum
 from perturb.symbolic.printing import as_text
 
 VECTORS = {point: sp.MatrixSymbol(point, s.d, 1) for point in "xyz"}
 COVARIANCES = {point: sp.MatrixSymbol(f"Sigma_{point}", s.d, s.d) for point in "xyz"}
 
-MEANINGS = {
-    noise: {point: f"the clean point {point}, as d values" for point in "xyz"}
-    | {symbol.name: meaning.format(point) for point, symbol in symbols.items()}
-    for noise, symbols, meaning in (
-        ("diagonal", s.STD, "the d standard deviations of the noise on {}"),
-        ("full", COVARIANCES, "the d by d covariance of the noise on {}"),
-    )
-}
-_BY_NAME = {s.COORDINATE[point]: symbol for point, symbol in POINTS.items()}
 
-
-def derive_with_covariance(noise: str, rate: sp.Expr | None) -> Worked:
+def derive_with_covariance(rate: sp.Expr | None) -> Worked:
     """Derive the moments of exp(rate r2), or of the linear kernel if there is no `rate`."""
-    if rate is None:
-        return _diagonal_linear() if noise == "diagonal" else _full_linear()
-    return _diagonal_rbf(rate) if noise == "diagonal" else _full_rbf(rate)
-
-
-def _diagonal_linear() -> Worked:
-    results = {
-        name: FeatureSum(coordinate_moment(quantity, s.dot).xreplace(_BY_NAME))
-        for name, quantity in QUANTITIES.items()
-    }
-    last_move = "The coordinates are independent, so their means, variances and covariances add."
-    return Worked("exact", [coordinate_moments_step(s.dot)], results, last_move=last_move)
-
-
-def _rbf_results(expect: dict[Quantity, sp.Expr]) -> dict[str, sp.Expr]:
-    """Every result, from the mean of each entry and of each product of two."""
-    results = {}
-    for name, quantity in QUANTITIES.items():
-        if is_constant(quantity, s.r2):
-            results[name] = sp.Integer(quantity.is_mean)
-        else:
-            means = 0 if quantity.is_mean else sp.Mul(*(expect[x] for x in quantity.factors))
-            results[name] = expect[quantity] - means
-    return results
-
-
-_PRODUCTS = [
-    part
-    for quantity in QUANTITIES.values()
-    if not (quantity.is_mean or is_constant(quantity, s.r2))
-    for part in (quantity, *quantity.factors)
-]
-
-
-def _diagonal_rbf(rate: sp.Expr) -> Worked:
-    x, y, z = s.COORDINATE.values()
-    expect = {}
-    for quantity in _PRODUCTS:
-        exponent = quantity.exponent(s.r2).xreplace({s.t: rate, s.u: rate})
-        determinant, exponent = expect_exponential(exponent, {p: s.STD[p] for p in quantity.noisy})
-        # Write the quadratic by the squared differences of the points, as the law of cosines can.
-        top = sp.expand(sp.cancel(exponent * determinant))
-        pairs = ((x, y), (x, z), (y, z))
-        top = sp.Add(*(sp.factor(-top.diff(a, b) / 2) * (a - b) ** 2 for a, b in pairs))
-        factor = sp.exp(sp.factor_terms(top) / determinant) / sp.sqrt(determinant)
-        expect[quantity] = FeatureProduct(factor.xreplace(_BY_NAME))
-    last_move = (
-        f"Substitute `t = {as_text(rate)}` for an entry, and twice that for its square. The "
-        "coordinates are independent, so their means multiply. For the product of two entries, "
-        "apply the rule to the noise of `x`, of `y` and of `z` in turn. Subtract the product of "
-        "the means to get a variance or covariance."
-    )
-    return Worked("exact", [square_step(), gap_step()], _rbf_results(expect), last_move=last_move)
-
-
-# Full covariances
+    return _linear() if rate is None else _rbf(rate)
 
 
 def _between(a: str, b: str, noisy: str) -> sp.MatrixExpr:
@@ -128,7 +61,7 @@ def _isserlis(
     return total
 
 
-def _full_linear() -> Worked:
+def _linear() -> Worked:
     results = {
         name: _isserlis(quantity, VECTORS, partial(_between, noisy=quantity.noisy))
         for name, quantity in QUANTITIES.items()
@@ -185,17 +118,20 @@ def _in_any_axes(t: sp.Expr, m: sp.MatrixExpr, S: sp.MatrixExpr) -> sp.Expr:
     return sp.exp(weight * form) / sp.sqrt(sp.Determinant(D))
 
 
-def _full_rbf(rate: sp.Expr) -> Worked:
-    expect = {
-        quantity: _in_any_axes(
-            rate if quantity.is_joint else rate * len(quantity.entries), *_stacked(quantity)
-        )
-        for quantity in _PRODUCTS
+def _rbf(rate: sp.Expr) -> Worked:
+    def expect(quantity: Quantity) -> sp.Expr:
+        t = rate if quantity.is_joint else rate * len(quantity.entries)
+        return _in_any_axes(t, *_stacked(quantity))
+
+    # With the variances negated, the square can be completed only along axes of small noise.
+    minors = {
+        name: [1 + 2 * rate * largest_eigenvalue(_stacked(QUANTITIES[mean])[1])]
+        for name, mean in (("unbiased", "mean"), ("one_noisy_unbiased", "one_noisy_mean"))
     }
     m, S = sp.MatrixSymbol("m", s.d, 1), sp.MatrixSymbol("S", s.d, s.d)
     steps = [
         square_step(),
-        gap_step(),
+        difference_step(),
         Step(
             "Turn to the axes of the noise",
             "Let `g` be a Gaussian vector with mean `m` and covariance `S`. A rotation keeps its "
@@ -223,4 +159,4 @@ def _full_rbf(rate: sp.Expr) -> Worked:
         f"Substitute `t = {as_text(rate)}` for an entry or a stack of two, and twice that for an "
         "entry's square. Subtract the product of the means to get a variance or covariance."
     )
-    return Worked("exact", steps, _rbf_results(expect), last_move=last_move)
+    return Worked("exact", steps, assemble(expect, sp.S.One, s.r2), {}, last_move, minors)

@@ -1,5 +1,6 @@
 """Small-noise expansions, which need nothing of a kernel but its derivatives."""
 
+from collections.abc import Callable
 from functools import cache
 from math import factorial
 from typing import Any
@@ -7,15 +8,16 @@ from typing import Any
 import sympy as sp
 
 from perturb.expectations.base import ORDER
-from perturb.expectations.cumulants import moments_from_cumulants
 from perturb.symbolic import symbols as s
 from perturb.symbolic.derive.rules import (
     QUANTITIES,
     Equation,
+    Order,
     Quantity,
     Step,
     Worked,
     is_constant,
+    moments_from,
     named,
 )
 from perturb.symbolic.printing import as_latex, as_text
@@ -34,38 +36,39 @@ _RING = sp.ring([s.sigma, s.d, *s.GEOMETRY], sp.QQ)[0]
 
 
 @cache
-def _deviations(quantity: Quantity, q: sp.Symbol) -> dict[tuple[int, int], Any]:
+def _deviations(quantity: Quantity, q: sp.Symbol) -> Callable[[Order], Any]:
     """The moments of its statistics' deviations from their clean values, as polynomials."""
     generating = quantity.generating(q)
 
-    def cumulant(i: int, j: int) -> sp.Expr:
+    @cache
+    def cumulant(order: Order) -> Any:
         # The part with no sigma is the clean statistic, which the deviation leaves out.
-        return _truncate(_RING(generating.cumulant(i, j)), 1) if i + j <= ORDER else _RING.zero
+        return _truncate(generating.cumulant(*order), 1)
 
-    return moments_from_cumulants(cumulant, ORDER, ORDER * quantity.is_joint, one=_RING.one)
+    return moments_from(cumulant)
 
 
 def _truncate(polynomial: Any, least: int = 0) -> Any:
-    return _RING({m: c for m, c in polynomial.items() if least <= m[0] <= ORDER})
+    return _RING({m: c for m, c in _RING(polynomial).items() if least <= m[0] <= ORDER})
 
 
 @cache
 def general_expansion(quantity: Quantity, q: sp.Symbol) -> sp.Expr:
     """A quantity up to σ⁴, in the derivatives f_n at its first entry and g_n at its second."""
-    joint, moments = quantity.is_joint, _deviations(quantity, q)
+    joint, moment = quantity.is_joint, _deviations(quantity, q)
     if quantity.is_mean:
-        parts = [(_F[n] / factorial(n), moments[n, 0]) for n in range(ORDER + 1)]
+        parts = [(_F[n] / factorial(n), moment((n, 0))) for n in range(ORDER + 1)]
     else:
         parts = [
             (
                 _F[i] * (_G if joint else _F)[j] / (factorial(i) * factorial(j)),
-                moments[(i, j) if joint else (i + j, 0)]
-                - moments[i, 0] * moments[(0, j) if joint else (j, 0)],
+                moment((i, j) if joint else (i + j, 0))
+                - moment((i, 0)) * moment((0, j) if joint else (j, 0)),
             )
             for i in range(1, ORDER)
             for j in range(1, ORDER + 1 - i)
         ]
-    total = sp.expand(sp.Add(*(weight * _truncate(moment).as_expr() for weight, moment in parts)))
+    total = sp.expand(sp.Add(*(weight * _truncate(part).as_expr() for weight, part in parts)))
     return _by_order(total)
 
 
@@ -121,14 +124,14 @@ def derive_series(
 
 def _taylor_steps(q: sp.Symbol, slopes: tuple[sp.Expr, ...], roughness: str) -> list[Step]:
     """Narrate the expansion, for a kernel that has no other results."""
-    Delta, moments = sp.Symbol("Delta"), _deviations(QUANTITIES["mean"], q)
+    Delta, moment = sp.Symbol("Delta"), _deviations(QUANTITIES["mean"], q)
     orders = range(1, ORDER + 1)
     series = sp.Add(*(_F[n] * Delta**n / factorial(n) for n in range(ORDER + 1)))
     powers = [
         Equation(
             f"E[{as_text(Delta**n)}]",
             rf"\mathrm{{E}}[{as_latex(Delta**n)}]",
-            _by_order(_truncate(moments[n, 0]).as_expr()),
+            _by_order(_truncate(moment((n, 0))).as_expr()),
         )
         for n in orders
     ]

@@ -10,11 +10,11 @@ from perturb.symbolic.derive.rules import (
     Step,
     coefficients,
     complete_square,
-    coordinate_term,
     expect_exponential,
     factored,
     named,
 )
+from perturb.symbolic.features import POINTS
 from perturb.symbolic.printing import as_latex, as_text
 
 
@@ -28,12 +28,6 @@ class M_1(sp.Function):
 
 class M_xz(sp.Function):
     """M for the second of two entries."""
-
-
-def coordinate_generating(q: sp.Symbol, entry: str = "xy") -> sp.Expr:
-    """E exp(t q_k) for one coordinate, with each point's own standard deviation."""
-    stds = {point: s.STD[point] for point in entry}
-    return averaged(*expect_exponential(s.t * coordinate_term(q, entry, entry), stds))
 
 
 def averaged(determinant: sp.Expr, exponent: sp.Expr) -> sp.Expr:
@@ -81,7 +75,7 @@ def square_step() -> Step:
     )
 
 
-def gap_step() -> Step:
+def difference_step() -> Step:
     """The rule, applied to one coordinate of a squared distance."""
     exponent = s.t * (s.delta + s.e) ** 2
     return Step(
@@ -100,7 +94,7 @@ def generating_steps(q: sp.Symbol) -> list[Step]:
 
 
 def _distance_steps() -> list[Step]:
-    e, (first, second) = s.NOISE["x"], s.GAPS
+    e, (first, second) = s.NOISE["x"], s.DIFFERENCES
     shared = s.t * (first + e) ** 2 + s.u * (second + e) ** 2
     determinant, exponent = complete_square(shared, e, s.sigma)
     # The clean exponent, and what the shared noise takes from it: that is how the sum is read.
@@ -108,7 +102,7 @@ def _distance_steps() -> list[Step]:
     numerator = clean + sp.factor(exponent * determinant - clean)
     alone, narrowed = complete_square(s.t * (1 + s.e) ** 2, s.e, s.sigma)
     return [
-        gap_step(),
+        difference_step(),
         Step(
             "Multiply the coordinates",
             "The coordinates are independent, so their means multiply. The `d` square roots make a "
@@ -153,7 +147,7 @@ def _distance_steps() -> list[Step]:
 
 
 def _inner_product_steps() -> list[Step]:
-    exponent = s.t * s.noisy_x * (s.COORDINATE["y"] + s.NOISE["y"])
+    exponent = s.t * s.NOISY["x"] * (POINTS["y"] + s.NOISE["y"])
     given = sp.expand(complete_square(exponent, s.NOISE["y"], s.sigma)[1])
     steps = [
         Step(
@@ -178,7 +172,7 @@ def _inner_product_steps() -> list[Step]:
             "covariance",
         ),
         "The diagonal": (
-            "The term `t x_k'^2` of an entry on the diagonal is quadratic in the noise already. "
+            "The term `t x'^2` of an entry on the diagonal is quadratic in the noise already. "
             "For its covariance with an entry in its row, add that entry's exponent, in `u`. At "
             "`u = 0` this is the generating function of the diagonal entry by itself.",
             "diagonal_covariance",

@@ -1,25 +1,63 @@
 """General rules for Gaussian expectations, and the quantities that they are applied to.
 
-No kernel appears here. A kernel is a function of one statistic of two points: `r2` or `dot`. Both
-are sums over coordinates, and the coordinates' noise is independent, so each rule works on one
-coordinate.
+No kernel appears here. The statistics `r2` and `dot` are sums over the features, and the features'
+noise is independent, so each rule works on one feature.
 """
 
-from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from math import factorial
+from itertools import islice, product
+from math import comb, factorial, prod
+from typing import Any, TypeAlias
 
 import sympy as sp
 
 from perturb.symbolic import symbols as s
+from perturb.symbolic.features import POINTS, SUMMANDS, gathered, quadratic_weights
 from perturb.symbolic.printing import as_latex, as_text
+
+Order: TypeAlias = tuple[int, ...]  # of a joint moment or cumulant: a power for each variable
+Stds: TypeAlias = tuple[sp.Expr, ...]  # of x, y and z in one feature: 0 for a clean point
 
 
 def coordinate_term(statistic: sp.Symbol, entry: str, noisy: str) -> sp.Expr:
-    """One coordinate's share of the statistic of `entry`, such as "xy", with noise on `noisy`."""
-    a, b = (s.COORDINATE[point] + (s.NOISE[point] if point in noisy else 0) for point in entry)
-    return (a - b) ** 2 if statistic == s.r2 else a * b
+    """One feature's share of the statistic of `entry`, such as "xy", with noise on `noisy`."""
+    a, b = (POINTS[point] + (s.NOISE[point] if point in noisy else 0) for point in entry)
+    return SUMMANDS[statistic].xreplace({POINTS["x"]: a, POINTS["y"]: b})
+
+
+def _splits(order: Order) -> Iterator[tuple[int, Order, Order]]:
+    """The ways to choose the variables that share a cumulant with the first, and the rest."""
+    first = next(index for index, power in enumerate(order) if power)
+    free = [power - (index == first) for index, power in enumerate(order)]
+    for rest in product(*(range(power + 1) for power in free)):
+        chosen = tuple(power - left for power, left in zip(order, rest, strict=True))
+        yield prod(map(comb, free, rest)), chosen, rest
+
+
+def moments_from(cumulant: Callable[[Order], Any]) -> Callable[[Order], Any]:
+    """Joint moments from joint cumulants, which may be expressions or elements of a ring."""
+
+    @cache
+    def moment(order: Order) -> Any:
+        if not any(order):
+            return 1
+        return sum(ways * cumulant(chosen) * moment(rest) for ways, chosen, rest in _splits(order))
+
+    return moment
+
+
+def cumulants_from(moment: Callable[[Order], Any]) -> Callable[[Order], Any]:
+    """The same relation, solved for the cumulants."""
+    moment = cache(moment)
+
+    @cache
+    def cumulant(order: Order) -> Any:
+        lower = (split for split in _splits(order) if any(split[2]))
+        return moment(order) - sum(n * cumulant(chosen) * moment(rest) for n, chosen, rest in lower)
+
+    return cumulant
 
 
 def expect_polynomial(polynomial: sp.Expr) -> sp.Expr:
@@ -44,36 +82,28 @@ def complete_square(exponent: sp.Expr, noise: sp.Symbol, std: sp.Expr) -> tuple[
     With the density's own exponent, aε² + bε + c becomes −D (ε − bσ²/D)² / 2σ² + Q, where
     D = 1 − 2aσ² and Q = c + b²σ² / 2D. The square integrates to 1/√D.
     """
+    if std == 0 or not exponent.has(noise):
+        return sp.S.One, exponent.xreplace({noise: sp.S.Zero})
     a, b, c = coefficients(exponent, noise)
     determinant = sp.cancel(1 - 2 * a * std**2)
     return determinant, sp.cancel(c + b**2 * std**2 / (2 * determinant))
 
 
-def expect_exponential(exponent: sp.Expr, stds: dict[str, sp.Expr]) -> tuple[sp.Expr, sp.Expr]:
-    """Complete the square in each point's noise in turn, and return the whole (D, Q)."""
-    determinant = sp.S.One
+def expect_exponential(
+    exponent: sp.Expr, stds: dict[str, sp.Expr]
+) -> tuple[list[sp.Expr], sp.Expr]:
+    """Complete the square in each point's noise in turn, and return each D and the last Q."""
+    determinants = []
     for point, std in stds.items():
-        factor, exponent = complete_square(exponent, s.NOISE[point], std)
-        determinant = sp.cancel(determinant * factor)
-    return determinant, exponent
+        determinant, exponent = complete_square(exponent, s.NOISE[point], std)
+        determinants.append(determinant)
+    return determinants, exponent
 
 
-def sum_over_coordinates(term: sp.Expr, statistic: sp.Symbol) -> sp.Expr:
-    """Add up d copies of a term that is quadratic in one coordinate, with one `sigma` for all."""
-    term = term.xreplace(dict.fromkeys(s.STD.values(), s.sigma))
-    x, y, z = s.COORDINATE.values()
-    if statistic == s.r2:
-        # Only differences matter, so put x at the origin and use the law of cosines.
-        term = term.subs(x, 0)
-        sums = {y * y: s.r2, z * z: s.r2_xz, y * z: (s.r2 + s.r2_xz - s.r2_yz) / 2}
-    else:
-        sums = {
-            s.COORDINATE[pair[0]] * s.COORDINATE[pair[1]]: total
-            for pair, total in s.INNER_PRODUCTS.items()
-        }
-    sums[sp.S.One] = s.d
-    parts = sp.Poly(term, x, y, z).terms()
-    return sp.Add(*(c * sums[x**i * y**j * z**k] for (i, j, k), c in parts if c != 0))
+def sum_over_features(term: sp.Expr) -> sp.Expr:
+    """Add up d copies of a term that is quadratic in one feature."""
+    weights = quadratic_weights(term, sp.expand) or {}
+    return sp.expand(gathered(weights))
 
 
 def factored(expr: sp.Expr) -> sp.Expr:
@@ -88,12 +118,8 @@ def factored(expr: sp.Expr) -> sp.Expr:
 
 def _tidy(expr: sp.Expr) -> sp.Expr:
     """Write an expression that is linear in the geometry with one factored weight for each part."""
-    present = [symbol for symbol in s.GEOMETRY if expr.has(symbol)]
-    parts = defaultdict(list)
-    for symbol in present:
-        parts[factored(expr.diff(symbol))].append(symbol)
-    rest = factored(expr.xreplace(dict.fromkeys(present, sp.S.Zero)))
-    total = sp.Add(rest, *(weight * sp.Add(*symbols) for weight, symbols in parts.items()))
+    weights = {symbol: factored(expr.diff(symbol)) for symbol in s.GEOMETRY}
+    total = gathered(weights) + factored(expr.xreplace(dict.fromkeys(weights, sp.S.Zero)))
     return total if total.has(s.t) else sp.factor_terms(total)
 
 
@@ -139,9 +165,9 @@ def generating(statistic: sp.Symbol, entries: tuple[str, ...], noisy: str) -> Ge
     """Derive the generating function of the statistics of one or two entries."""
     exponent = Quantity(entries, noisy).exponent(statistic)
     stds = {point: s.sigma for point in noisy if point in "".join(entries)}
-    determinant, exponent = expect_exponential(exponent, stds)
-    numerator = sum_over_coordinates(sp.cancel(exponent * determinant), statistic)
-    return Generating(determinant, sp.expand(numerator))
+    determinants, exponent = expect_exponential(exponent, stds)
+    determinant = sp.cancel(sp.Mul(*determinants))
+    return Generating(determinant, sum_over_features(sp.cancel(exponent * determinant)))
 
 
 # What a derivation finds, and how it hands that over
@@ -197,11 +223,15 @@ class Quantity:
 
     def clean(self, statistic: sp.Symbol) -> sp.Expr:
         """The statistic of its first entry, with no noise."""
-        return sum_over_coordinates(coordinate_term(statistic, self.entries[0], ""), statistic)
+        return sum_over_features(coordinate_term(statistic, self.entries[0], ""))
+
+    def noise(self, stds: Stds) -> Stds:
+        """The standard deviations `stds`, with 0 for its clean points."""
+        return tuple(x if p in self.noisy else sp.S.Zero for p, x in zip("xyz", stds, strict=True))
 
     def calls(self, function: str) -> list[str]:
         """Its distinct entries as calls, such as k(x', y), with a prime on each noisy point."""
-        marked = {point: point + "'" * (point in self.noisy) for point in "xyz"}
+        marked = {point: f"{point}'" if point in self.noisy else point for point in "xyz"}
         pairs = dict.fromkeys(self.entries)
         return [f"{function}({marked[pair[0]]}, {marked[pair[1]]})" for pair in pairs]
 
@@ -240,6 +270,8 @@ class Worked:
     results: dict[str, sp.Expr]
     shown: dict[str, sp.Expr] = field(default_factory=dict)
     last_move: str = ""  # from the steps to the results, told where those begin
+    # For a result, what must be positive for every square on the way to be completed.
+    minors: dict[str, list[sp.Expr]] = field(default_factory=dict)
 
 
 def named(symbol: sp.Expr, expr: sp.Expr) -> Equation:
@@ -252,35 +284,46 @@ def is_constant(quantity: Quantity, statistic: sp.Symbol) -> bool:
     return any(coordinate_term(statistic, entry, quantity.noisy) == 0 for entry in quantity.entries)
 
 
+def assemble(
+    expect: Callable[[Quantity], sp.Expr], at_zero: sp.Expr, q: sp.Symbol
+) -> dict[str, sp.Expr]:
+    """Every result, from the expectation of an entry or of a product of two."""
+    expect = cache(expect)
+    results = {}
+    for name, quantity in QUANTITIES.items():
+        if is_constant(quantity, q):
+            results[name] = at_zero if quantity.is_mean else sp.S.Zero
+        elif quantity.is_mean:
+            results[name] = expect(quantity)
+        else:
+            means = sp.Mul(*map(expect, quantity.factors))
+            results[name] = expect(quantity) - (
+                means if means.has(sp.MatrixExpr) else sp.powsimp(means, combine="exp")
+            )
+    return results
+
+
+def is_short(expr: sp.Basic, max_parts: int = 200) -> bool:
+    """Whether an expression has few enough parts to read. A long one is not walked to its end."""
+    return next(islice(sp.preorder_traversal(expr), max_parts, None), None) is None
+
+
+def with_condition(
+    result: sp.Expr, minors: Iterable[sp.Expr], positive: Collection[sp.Symbol]
+) -> sp.Expr:
+    """A result that is NaN unless all `minors` are positive. Only the binding ones are stated."""
+    signs = {x: sp.Dummy(positive=True) for x in (s.sigma, *s.STD.values(), *positive)}
+    doubtful = {minor for minor in minors if not minor.xreplace(signs).is_positive}
+    binding = [
+        minor > 0
+        for minor in doubtful
+        if not any((minor - other).xreplace(signs).is_positive for other in doubtful)
+    ]
+    return sp.Piecewise((result, sp.And(*binding)), (sp.nan, True)) if binding else result
+
+
 def split_condition(expr: sp.Expr) -> tuple[sp.Expr, list[sp.Basic]]:
     """Part a result from the conditions under which it is finite."""
     if isinstance(expr, sp.Piecewise) and expr.args[-1].expr is sp.nan:
         return expr.args[0].expr, sorted(sp.And.make_args(expr.args[0].cond), key=str)
     return expr, []
-
-
-_SECTIONS = {
-    "": ("both points noisy", "The covariance is of two entries that share the point `x'`."),
-    "diagonal_": ("the diagonal", "An entry on the diagonal holds one draw twice."),
-    "one_noisy_": ("one point noisy", "Only `x` is noisy, as a new row is at test time."),
-}
-
-
-def result_steps(worked: Worked, statistic: sp.Symbol) -> list[Step]:
-    """State a route's results. A diagonal that the noise cannot move takes only a sentence."""
-    shown, sections = worked.results | worked.shown, dict(_SECTIONS)
-    title, text = sections[""]
-    if is_constant(QUANTITIES["diagonal_mean"], statistic):
-        del sections["diagonal_"]
-        text += (
-            " A noisy point is at distance 0 from itself, so the diagonal stays at "
-            f"`{as_text(shown['diagonal_mean'])}`."
-        )
-    sections[""] = title, f"{worked.last_move} {text}".strip()
-    heading = "Approximate results" if worked.method == "series" else "Results"
-    steps = []
-    for prefix, (title, text) in sections.items():
-        names = [prefix + moment for moment in ("mean", "variance", "covariance")]
-        lines = tuple(QUANTITIES[name].equation(shown[name]) for name in names)
-        steps.append(Step(f"{heading}: {title}", text, lines))
-    return steps

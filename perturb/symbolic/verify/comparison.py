@@ -1,168 +1,128 @@
 """Two expressions compared: identical by proof, different at some numbers, or neither."""
 
-import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeAlias
+from fractions import Fraction
+from typing import Any
 
+import mpmath
 import sympy as sp
 
-from perturb.symbolic import symbols as s
-from perturb.symbolic.evaluation import value_of
-from perturb.symbolic.verify.prover import Deadline, OutOfReach, proves_identity
-
-Point: TypeAlias = dict[sp.Symbol, sp.Expr]
+from perturb.symbolic.arithmetic import Deadline, OutOfReach, precisely
+from perturb.symbolic.expression import LongNumber
+from perturb.symbolic.verify.over_features import proves_for_any_features
+from perturb.symbolic.verify.probes import Point, with_noise
 
 _DIGITS = 40
-_ORDER_DIGITS, _TINY = 150, sp.Rational(1, 10**8)  # these reach about sigma^16
-_PLAIN_GAP = 1e-3  # a counterexample this large, relatively, ends the search for a better one
-_LARGEST_ARGUMENT, _LARGEST_SPECIAL = 1e6, 200  # of exp, and of functions that are slow far out
-_SPECIAL = (sp.besselj, sp.besselk, sp.gamma)
+_ORDER_DIGITS, _TINY = 150, Fraction(1, 10**8)  # these reach about sigma^16
+_PLAIN = 1e-3  # a counterexample this large, relatively, ends the search for a better one
 _FLOAT_ERROR, _INTEGRAL_ERROR = 1e-10, 1e-6
+# Quadrature's error is an estimate, and at a kink it can be low.
+_QUADRATURE_MARGIN, _QUADRATURE_ERROR = 30, 5e-3
 
 
 @dataclass(frozen=True)
-class Gap:
+class Counterexample:
     """The values of two expressions at a point where they differ. NaN stands for a complex one."""
 
-    point: Point
+    point: Mapping[Any, Any]
     claimed: float
     true: float
-    size: float  # relative to the larger
+    size: float  # of the difference, relative to the larger
 
 
+@dataclass(frozen=True)
 class Comparison:
     """A claimed expression beside the true one. `deadline` bounds all work on them."""
 
-    def __init__(self, claimed: sp.Expr, true: sp.Expr, deadline: Deadline) -> None:
-        self.claimed, self.true, self.deadline = _exact(claimed), _exact(true), deadline
-        self.is_rounded = self.claimed.has(sp.Float) or self.true.has(sp.Float)
+    claimed: sp.Expr
+    true: sp.Expr
+    deadline: Deadline
+    # If `true` is only a series or has no value, this finds the true value and its error.
+    quadrature: Callable[[Any], tuple[float, float]] | None = None
 
-    def is_identity(self, positive: Collection[sp.Symbol]) -> bool:
+    @property
+    def is_rounded(self) -> bool:
+        """Whether either holds a float that may stand for some other number."""
+        is_long = any(number.is_rounded for number in self.claimed.atoms(LongNumber))
+        return is_long or self.true.has(sp.Float)
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the true one has a value to any number of digits."""
+        return not self.true.has(sp.Integral, sp.Subs)
+
+    def is_identity(self, positive: Collection[sp.Symbol], widths: Collection[str] = ()) -> bool:
         """Whether the two are proved identical. Other symbols than `positive` are any reals."""
-        return proves_identity(self.claimed, self.true, positive, self.deadline)
+        difference = self.claimed - self.true
+        return proves_for_any_features(difference, positive, widths, self.deadline)
 
-    def counterexample(self, points: Sequence[Point]) -> Gap | None:
+    def counterexample(self, points: Iterable[Mapping[Any, Any]]) -> Counterexample | None:
         """The first of `points` at which the two plainly differ, or else the best."""
-        gaps = []
+        found = []
         for point in points:
             with suppress(OutOfReach):
-                if gap := self.gap(point):
-                    gaps.append(gap)
-                    if gap.size > _PLAIN_GAP:
+                if one := self._at(point):
+                    found.append(one)
+                    if one.size > _PLAIN:
                         break
-        return max(gaps, key=lambda gap: gap.size, default=None)
+        return max(found, key=lambda one: one.size, default=None)
 
     def agrees(self, points: Sequence[Point]) -> bool:
         """Whether the two have equal values at all of `points`, which proves nothing."""
         try:
-            return bool(points) and not any(self.gap(point) for point in points)
+            return bool(points) and not any(map(self._at, points))
         except OutOfReach:
             return False
 
-    def gap(self, point: Point) -> Gap | None:
-        """How the two differ at `point`, if by more than the error of computing them."""
-        claimed, true, difference = self._values(point, _DIGITS)
-        if not difference:
-            return None
-        if not claimed.is_real:
-            return Gap(point, math.nan, float(true), 0.0)
-        return Gap(point, float(claimed), float(true), _share(difference, claimed, true))
-
     def first_wrong_order(self, point: Point) -> float | None:
         """The power of sigma with which the difference vanishes, read from its slope near 0."""
-        small = sp.Rational(1, 100) if self.is_rounded else _TINY
+        small = Fraction(1, 100) if self.is_rounded else _TINY
         try:
             wide, narrow = (
-                self._values(point | {s.sigma: sigma}, _ORDER_DIGITS)[2]
+                self._values(with_noise(point, sigma), _ORDER_DIGITS)[2]
                 for sigma in (small, small / 2)
             )
         except OutOfReach:
             return None
-        if not (wide and narrow):
+        if not (wide and narrow) or mpmath.isnan(wide / narrow):
             return None
-        slope = float(sp.log(abs(wide / narrow))) / math.log(2)
+        slope = float(mpmath.log(abs(wide / narrow), 2))
         if abs(slope - round(slope)) < 0.02:
             return round(slope)
         return round(2 * slope) / 2 if abs(2 * slope - round(2 * slope)) < 0.02 else None
 
-    def _values(self, point: Point, digits: int) -> tuple[sp.Expr, sp.Expr, sp.Expr]:
-        """Both values and their difference, which is 0 if rounding can explain it."""
-        claimed, true = (number_at(x, point, digits, self.deadline) for x in self._sides)
-        if not true.is_real:
-            raise OutOfReach
-        difference = claimed - true
-        if self.true.has(sp.Integral, sp.Subs):
+    def _at(self, point: Mapping[Any, Any]) -> Counterexample | None:
+        claimed, true, difference = self._values(point, _DIGITS)
+        if not difference:
+            return None
+        size = 0.0 if mpmath.isnan(claimed) else abs(difference) / max(abs(claimed), abs(true))
+        return Counterexample(point, float(claimed), float(true), float(size))
+
+    def _values(self, point: Mapping[Any, Any], digits: int) -> tuple[Any, Any, Any]:
+        """Both values and their difference, which is 0 if the error of computing can explain it."""
+
+        def value(expr: sp.Expr, digits: int = digits) -> Any:
+            return precisely(expr, point, digits, self.deadline)
+
+        claimed = value(self.claimed)
+        if self.quadrature:
+            true, error = self.quadrature(point)
+            error = _QUADRATURE_MARGIN * error + _QUADRATURE_ERROR * abs(true)
+        elif not self.is_closed:
             # A variance is a difference of integrals, and inherits the error of the larger.
-            parts = [
-                number_at(x, point, digits, self.deadline) for x in sp.Add.make_args(self.true)
-            ]
-            is_real = abs(difference) > _INTEGRAL_ERROR * sum(map(abs, parts))
+            parts = [value(part) for part in sp.Add.make_args(self.true)]
+            true, error = sum(parts), _INTEGRAL_ERROR * sum(map(abs, parts))
         elif self.is_rounded:
-            is_real = _share(difference, claimed, true) > _FLOAT_ERROR
+            true = value(self.true)
+            error = _FLOAT_ERROR * sum(abs(value(part)) for part in sp.Add.make_args(self.true))
         else:
             # Rounding changes with the number of digits, and a real difference does not.
-            finer = [number_at(x, point, 2 * digits, self.deadline) for x in self._sides]
-            is_real = abs(finer[0] - finer[1] - difference) < 1e-6 * abs(difference)
-        return claimed, true, difference if is_real else sp.S.Zero
-
-    @property
-    def _sides(self) -> tuple[sp.Expr, sp.Expr]:
-        return self.claimed, self.true
-
-
-def _share(difference: sp.Expr, claimed: sp.Expr, true: sp.Expr) -> float:
-    return float(abs(difference) / max(abs(claimed), abs(true))) if difference else 0.0
-
-
-def _exact(expr: sp.Expr) -> sp.Expr:
-    """Replace each float by the short decimal or the simple fraction that it rounds, if any."""
-    exact: dict[sp.Float, sp.Rational] = {}
-    for number in expr.atoms(sp.Float):
-        value = sp.Rational(number)
-        for candidate in (sp.Rational(f"{float(number):.12g}"), value.limit_denominator(10**5)):
-            if abs(candidate - value) <= abs(value) / 10**15 and abs(value) < 10**15:
-                exact.setdefault(number, candidate)
-        if value.is_Integer and abs(value) < 2**53:
-            exact[number] = value
-    return expr.xreplace(exact)
-
-
-def number_at(expr: sp.Expr, point: Point, digits: int, deadline: Deadline) -> sp.Expr:
-    """The value of `expr`, part by part, giving up on any part that is infinite or slow."""
-    known = {symbol: sp.N(value, digits) for symbol, value in point.items()}
-
-    def value(part: sp.Expr) -> sp.Expr:
-        if part not in known:
-            deadline.check()
-            known[part] = compute(part)
-            if not known[part].is_finite:
-                raise OutOfReach
-        return known[part]
-
-    def compute(part: sp.Expr) -> sp.Expr:
-        if part.is_Atom:
-            return sp.N(part, digits)
-        if isinstance(part, sp.Integral | sp.Subs):
-            return sp.Float(value_of(part, {x.name: float(v) for x, v in point.items()}), digits)
-        if isinstance(part, sp.Piecewise):
-            for piece, condition in part.args:
-                sides = [side for x in condition.atoms(sp.Rel) for side in x.args]
-                if condition.xreplace({side: value(side) for side in sides}):
-                    return value(piece)
+            true = value(self.true)
+            finer = value(self.claimed, 2 * digits) - value(self.true, 2 * digits)
+            error = 1e6 * abs(finer - (claimed - true))
+        if not mpmath.isfinite(true) or mpmath.isinf(claimed):
             raise OutOfReach
-        arguments = [x if x.is_Integer and part.is_Pow else value(x) for x in part.args]
-        if not (part.is_Add or part.is_Mul):
-            most = _LARGEST_SPECIAL if isinstance(part, _SPECIAL) else _LARGEST_ARGUMENT
-            if not isinstance(part, sp.log) and any(
-                abs(x) > most for x in arguments[part.is_Pow :]
-            ):
-                raise OutOfReach
-        result = part.func(*arguments)
-        return result if result.is_Float else sp.N(result, digits)
-
-    try:
-        return value(expr)
-    except (ValueError, TypeError, ZeroDivisionError):  # a pole, or the larger of complex values
-        raise OutOfReach from None
+        difference = claimed - true
+        return claimed, true, 0 if abs(difference) <= error else difference

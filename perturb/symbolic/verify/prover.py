@@ -2,14 +2,14 @@
 
 An expression is written as Σ P exp(E) over a product of such sums, where P is a polynomial and E a
 ratio of polynomials. A power aᵇ is exp(b log a), and the logarithm of a product is split over
-its positive irreducible factors. Logarithms and other functions count as further variables. If the
-difference of two expressions has every P equal to 0, they are identical. The converse can fail, as
-for sin² + cos² = 1, so no proof is never a disproof.
+its positive irreducible factors. Sines and cosines are exponentials in a variable i with i² = −1.
+Logarithms and other functions count as further variables. If the difference of two expressions has
+every P equal to 0, they are identical. The converse can fail, as for erf + erfc = 1, so the lack of
+a proof is never a disproof.
 
 SymPy's `simplify` and `equals` have no bound on their time, and `equals` samples complex values.
 """
 
-import time
 from collections import Counter
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
@@ -19,51 +19,24 @@ from typing import Any, TypeAlias
 
 import sympy as sp
 
+from perturb.symbolic.arithmetic import Deadline, OutOfReach
+from perturb.symbolic.expression import LongNumber
+
 _SPARE_VARIABLES = 24
-_MOST_PRODUCTS = 200_000  # of terms, in one multiplication: under a second
-_MOST_POWER = 400
-_MOST_TERMS, _MOST_DEGREE, _MOST_BITS = 150, 32, 256  # of a polynomial to factor or cancel
-_HYPERBOLIC = (sp.sinh, sp.cosh, sp.tanh, sp.sech)
+MAX_PRODUCTS = 200_000  # of terms, in one multiplication: under a second
+MAX_POWER = 400
+MAX_TERMS, MAX_DEGREE, MAX_BITS = 150, 32, 256  # of a polynomial to factor or cancel
+_HYPERBOLIC, _CIRCULAR = (sp.sinh, sp.cosh, sp.tanh, sp.sech), (sp.sin, sp.cos, sp.tan)
 
 Polynomial: TypeAlias = Any  # of SymPy's sparse rings
 Ratio: TypeAlias = Any  # of two of those, in lowest terms
 Sum: TypeAlias = frozenset[tuple[Ratio, Polynomial]]  # Σ P exp(E), as pairs (E, P)
 
 
-class OutOfReach(Exception):
-    """The work would take too long, or has no value."""
-
-
-@dataclass(frozen=True)
-class Deadline:
-    """A moment in this thread's CPU time, so that a busy machine changes no verdict."""
-
-    moment: float
-
-    @classmethod
-    def after(cls, seconds: float) -> "Deadline":
-        return cls(time.thread_time() + seconds)
-
-    def share(self, parts: int) -> "Deadline":
-        """The end of the first of `parts` equal shares of the time that is left."""
-        return self.after((self.moment - time.thread_time()) / parts)
-
-    @property
-    def has_passed(self) -> bool:
-        return time.thread_time() > self.moment
-
-    def check(self) -> None:
-        if self.has_passed:
-            raise OutOfReach
-
-
-def proves_identity(
-    left: sp.Expr, right: sp.Expr, positive: Collection[sp.Symbol], deadline: Deadline
-) -> bool:
-    """Whether left = right is proved, wherever both are real. Symbols are real, or `positive`."""
-    difference = left - right
+def is_zero(expr: sp.Expr, positive: Collection[sp.Symbol], deadline: Deadline) -> bool:
+    """Whether `expr` is proved to be 0, wherever it is real. Symbols are real, or `positive`."""
     try:
-        return difference == 0 or _Algebra(difference, positive, deadline).vanishes(difference)
+        return expr == 0 or _Algebra(expr, positive, deadline).vanishes(expr)
     except OutOfReach:
         return False
 
@@ -91,6 +64,7 @@ class _Algebra:
         self.positive = {self.variables[symbol] for symbol in symbols if symbol in positive}
         self.logarithms: dict[Polynomial, Ratio] = {}  # each one's variable, and its argument
         self.known: dict[sp.Expr, _Quotient] = {}
+        self.i = self._variable(sp.I) if expr.has(*_CIRCULAR) else None
 
     def vanishes(self, expr: sp.Expr) -> bool:
         """Whether `expr` is 0, once whole powers such as exp(2 log a) have joined the P."""
@@ -122,11 +96,11 @@ class _Algebra:
         return self.known[expr]
 
     def _read_new(self, expr: sp.Expr) -> _Quotient:
-        if expr.is_Rational:
-            return self._term(self.ring(expr))
+        if expr.is_Rational or isinstance(expr, LongNumber):
+            return self._term(self.ring(getattr(expr, "value", expr)))
         if expr.is_Add or expr.is_Mul:
             return reduce(self._add if expr.is_Add else self._multiply, map(self._read, expr.args))
-        if isinstance(expr, _HYPERBOLIC):
+        if isinstance(expr, _HYPERBOLIC + _CIRCULAR):
             return self._read(expr.func(x := sp.Dummy()).rewrite(sp.exp).subs(x, expr.args[0]))
         if isinstance(expr, sp.Max) and len(expr.args) == 2 and sum(expr.args) == 0:
             return self._term(self.ring.one, self._log(expr.args[0] ** 2) / 2)
@@ -173,6 +147,8 @@ class _Algebra:
 
     def _log(self, expr: sp.Expr) -> Ratio:
         """A logarithm, split as far as signs allow: log(ab) = log a + log b if a is positive."""
+        if expr.has(*_CIRCULAR):  # no sign is known in the complex parts
+            return self._log_variable(self._ratio(expr))
         quotient = self._read(expr)
         total, rest = self.field.zero, self.field.one
         for terms, power in [(quotient.above, 1), *((x, -n) for x, n in quotient.below.items())]:
@@ -247,9 +223,11 @@ class _Algebra:
 
     def _product(self, first: Polynomial, second: Polynomial) -> Polynomial:
         self.deadline.check()
-        if len(first) * len(second) > _MOST_PRODUCTS:
+        if len(first) * len(second) > MAX_PRODUCTS:
             raise OutOfReach
-        return first * second
+        product = first * second
+        is_reducible = self.i is not None and product.degree(self.i) > 1
+        return product % (self.i**2 + 1) if is_reducible else product
 
     def _gather(self, terms: list[tuple[Ratio, Polynomial]]) -> Sum:
         totals: dict[Ratio, Polynomial] = {}
@@ -265,16 +243,16 @@ class _Algebra:
 
 
 def _repeated(factor: Any, count: int) -> list[Any]:
-    if count > _MOST_POWER:
+    if count > MAX_POWER:
         raise OutOfReach
     return [factor] * count
 
 
 def _require_small(polynomial: Polynomial) -> Polynomial:
     """Factoring and cancelling cannot be interrupted, so they get only small polynomials."""
-    if len(polynomial) > _MOST_TERMS or any(
-        sum(powers) > _MOST_DEGREE
-        or int(weight.numerator * weight.denominator).bit_length() > _MOST_BITS
+    if len(polynomial) > MAX_TERMS or any(
+        sum(powers) > MAX_DEGREE
+        or int(weight.numerator * weight.denominator).bit_length() > MAX_BITS
         for powers, weight in polynomial.items()
     ):
         raise OutOfReach

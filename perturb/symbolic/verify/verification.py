@@ -1,59 +1,34 @@
 """A user's formulas, judged against a derivation's results."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import cached_property, partial
-from itertools import cycle
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from perturb.expectations.base import ORDER
 from perturb.symbolic import symbols as s
+from perturb.symbolic.arithmetic import Deadline, OutOfReach, precisely
+from perturb.symbolic.derive.coordinates import Average
+from perturb.symbolic.derive.definition import Definition
 from perturb.symbolic.derive.expansion import expand_quantity
-from perturb.symbolic.derive.rules import QUANTITIES, split_condition
+from perturb.symbolic.derive.rules import QUANTITIES, is_constant, is_short, split_condition
+from perturb.symbolic.evaluation import symbols_of, true_moment
 from perturb.symbolic.expression import read_formula
-from perturb.symbolic.features import (
-    BY_FEATURE,
-    ONE,
-    FeatureProduct,
-    FeatureSum,
-    in_feature,
-    proves_for_any_features,
-    require_enclosed,
-    written_out,
-)
+from perturb.symbolic.features import POINTS, degree, in_geometry
 from perturb.symbolic.patterns import derivatives
-from perturb.symbolic.verify.comparison import Comparison, Gap, Point
-from perturb.symbolic.verify.prover import Deadline
-from perturb.symbolic.verify.slips import slips_by_feature, usual_slips
+from perturb.symbolic.printing import as_text
+from perturb.symbolic.verify.comparison import Comparison, Counterexample
+from perturb.symbolic.verify.probes import GENERIC, LARGE, SIMPLE, Point, Probe, with_noise
+from perturb.symbolic.verify.slips import usual_slips
 
-_SECONDS = 6.0  # of the 10 that are promised: reading, and a last step, cannot be interrupted
-_SIGNED = (
-    "dot",
-    "dot_xz",
-    "dot_yz",
-    "coef0",
-    "f_at_0",
-    *"xyz",
-    *(f"{f}_{n}" for f in "fg" for n in range(ORDER + 1)),
-)
-
-# Each is sigma, d, the points x, y and z in tenths, and a factor on the kernel's own parameters.
-# The first are easy to check by hand. The last two have no coincidences for a slip to hide behind.
-_TRIALS = (
-    ("0.5", 3, ((10, 0, 0), (10, 10, 0), (0, 10, 10)), "1"),
-    ("0.1", 2, ((10, 0), (-5, 5), (5, 10)), "1"),
-    ("0.5", 3, ((10, 0, 0), (10, 10, 0), (0, 10, 10)), "2"),
-    ("2", 1, ((20,), (-10,), (5,)), "0.5"),
-    ("1", 20, ((30, 0, 0), (10, 20, 0), (-10, 10, 20)), "0.1"),
-    ("0.01", 4, ((1, 0, 0), (2, 1, 0), (0, 1, 3)), "1"),
-    ("0.23", 5, ((7, 3, 2), (4, 9, -1), (-6, 2, 8)), "1.37"),
-    ("0.07", 7, ((-11, 4, 3), (5, 1, 6), (2, -9, 7)), "0.61"),
-)
-_GENERIC = 2
-# For each feature: x, y and z in tenths, and their standard deviations in tenths of sigma.
-_FEATURES = ((10, -5, 2, 10, 4, 6), (3, 9, -8, 2, 14, 8), (-7, 4, 6, 12, 6, 18))
+MAX_SECONDS = 6.0  # of the 10 that are promised: reading, and a last step, cannot be interrupted
+_MAX_SHOWN = 10  # values of a list, and hundreds of parts of a formula
+_STDS = (s.sigma, *s.STD.values())
+_POSITIVE = (*_STDS, s.d, *s.DISTANCES.values(), s.dot_xx, s.dot_yy, s.dot_zz)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,6 +55,8 @@ class Verification:
         A usual slip that would give this formula, if one fits.
     note : str
         Why it is undecided, or what limits the verdict.
+    read_as : str
+        The formula as it was read, in plain text.
     verdicts : dict of Verification
         The verdict on each formula.
     """
@@ -93,6 +70,7 @@ class Verification:
     slip: str | None = None
     note: str = ""
     verdicts: dict[str, "Verification"] = field(default_factory=dict)
+    read_as: str = ""
 
     def __bool__(self) -> bool:
         return self.correct is True
@@ -101,10 +79,9 @@ class Verification:
         if self.verdicts:
             return "\n".join(map(repr, self.verdicts.values()))
         word = {True: "correct", False: "wrong", None: "undecided"}[self.correct]
-        lines = [f"{self.result}: {word}"]
+        lines = [f"{self.result}: {word}", f"Read as: {self.read_as}"]
         if self.counterexample is not None:
-            values = self.counterexample.items()
-            where = ", ".join(f"{n} = {x if isinstance(x, list) else f'{x:g}'}" for n, x in values)
+            where = ", ".join(f"{name} = {_shown(x)}" for name, x in self.counterexample.items())
             claimed, true = self._told_apart()
             lines.append(f"At {where}, it gives {claimed}, and the true value is {true}.")
         if self.first_wrong_order is not None:
@@ -121,268 +98,196 @@ class Verification:
         return claimed, f"{true}, which differs in later digits"
 
 
+def _shown(value: float | list[float]) -> str:
+    if not isinstance(value, list):
+        return f"{value:g}"
+    rest = f", ... ({len(value)} in all)" if len(value) > _MAX_SHOWN else ""
+    return f"[{', '.join(map(_shown, value[:_MAX_SHOWN]))}{rest}]"
+
+
 @dataclass(frozen=True)
 class Truth:
     """What a derivation knows, to judge formulas by."""
 
+    definition: Definition
     results: dict[str, sp.Expr]
     method: str
     symbols: list[str]
-    parameters: dict[str, float]
-    profile: sp.Expr | None
+    noise: str
 
     @cached_property
     def formulas(self) -> dict[str, sp.Expr]:
         """The results, without their conditions."""
         return {name: split_condition(result)[0] for name, result in self.results.items()}
 
+    @property
+    def is_geometric(self) -> bool:
+        """Whether the results are in r2, dot and their like, and not in the points."""
+        return self.noise == "isotropic" and self.definition.is_geometric
+
     @cached_property
     def names(self) -> list[str]:
         """The symbols that a formula may use. A wrong one may have a `d` where none belongs."""
-        return list(dict.fromkeys([*self.symbols, "sigma", "d"]))
+        stds = s.STD.values() if self.noise == "diagonal" else [s.sigma]
+        geometry = () if self.is_geometric and self.definition.statistic else s.GEOMETRY
+        return list(dict.fromkeys([*self.symbols, *map(str, (*stds, s.d, *geometry)), *POINTS]))
 
-    @cached_property
-    def own_values(self) -> Point:
-        return {sp.Symbol(name): sp.Rational(repr(x)) for name, x in self.parameters.items()}
+    def read(self, name: str, formula: Any) -> sp.Expr:
+        if isinstance(formula, sp.Expr):
+            formula = split_condition(formula)[0]
+            if formula in self.formulas.values():  # these may be integrals, or over the limits
+                return formula
+        claimed = read_formula(formula, name, self.names, self.definition.widths)
+        short = in_geometry(claimed) if self.is_geometric else claimed
+        return short if set(map(str, short.free_symbols)) <= set(self.names) else claimed
 
-    def points(self, name: str, trials: tuple[Any, ...]) -> list[Point]:
-        """The trials as values of the symbols, where the result `name` is finite."""
-        conditions = split_condition(self.results[name])[1]
-        points = []
-        for trial in trials:
-            point = self._point(*trial)
-            for sigma in (point[s.sigma] / 10**n for n in range(6)):
-                if all(x.xreplace(point | {s.sigma: sigma}) for x in conditions):
-                    points.append(point | {s.sigma: sigma})
+    def points(self, name: str, probes: Iterable[Probe]) -> Iterator[Point]:
+        """The probes, each with its noise lowered until the result `name` is finite."""
+        finite = sp.And(*split_condition(self.results[name])[1])
+        indicator = sp.Piecewise((1, finite), (sp.nan, True))
+        for probe in probes:
+            point = probe.point(self.definition.parameters, self.names)
+            for lowered in (with_noise(point, point["sigma"] / 10**n) for n in range(6)):
+                if precisely(indicator, lowered) == 1:
+                    yield lowered
                     break
-        return points
-
-    def _point(self, sigma: str, d: int, tenths: Any, factor: str) -> Point:
-        x, y, z = (sp.Matrix(point) / 10 for point in tenths)
-        vectors = {"x": x, "y": y, "z": z}
-        point = {
-            symbol: vectors[ab[0]].dot(vectors[ab[1]]) for ab, symbol in s.INNER_PRODUCTS.items()
-        }
-        gaps = {s.r2: x - y, s.r2_xz: x - z, s.r2_yz: y - z}
-        point |= {symbol: gap.dot(gap) for symbol, gap in gaps.items()}
-        point |= {s.sigma: sp.Rational(sigma), s.d: sp.Integer(d)}
-        scale = sp.Rational(factor)
-        # Each parameter moves by its own factor, and one that is 0 moves too.
-        for power, (symbol, value) in zip(cycle((1, 2, 3)), self.own_values.items()):
-            point[symbol] = value * scale**power if value else scale - 1
-        # What is left are a general profile's derivatives, which can be any numbers.
-        others = [symbol for symbol in map(sp.Symbol, self.names) if symbol not in point]
-        return point | {x: (-1) ** n * (n * n + scale) / (n + 1) for n, x in enumerate(others)}
 
     def is_series(self, name: str) -> bool:
         """Whether the result only approximates the moment that it is named for."""
-        has_noise = self.formulas[name].has(s.sigma)
-        return self.method == "series" and name in QUANTITIES and has_noise
+        q = self.definition.statistic
+        return (
+            self.method == "series" and name in QUANTITIES and not is_constant(QUANTITIES[name], q)
+        )
 
     def series(self, name: str) -> sp.Expr | None:
-        """The small-noise series of a result that is an integral or an unevaluated derivative."""
-        if self.profile is None:
-            return None
-        q = s.r2 if self.profile.has(s.r2) else s.dot
-        slopes = derivatives(self.profile, q)
-        return slopes and expand_quantity(QUANTITIES[name], q, slopes)
+        """The small-noise series of a moment, if the kernel has one."""
+        q = self.definition.statistic
+        if self.is_series(name) or name not in QUANTITIES or "drift_expansion" not in self.results:
+            return self.formulas[name] if self.is_series(name) else None
+        return expand_quantity(QUANTITIES[name], q, derivatives(self.definition.expr, q) or ())
+
+    def by_quadrature(self, name: str, point: Point) -> tuple[float, float]:
+        values = {key: np.asarray(x, dtype=float).tolist() for key, x in point.items()}
+        unused = s.STD.values() if self.noise == "isotropic" else ()
+        values = {key: x for key, x in values.items() if sp.Symbol(key) not in unused}
+        try:
+            return true_moment(self.definition, name, values)
+        except ValueError:  # the moment is infinite there, or the parameters make no kernel
+            raise OutOfReach from None
 
 
 def verify_formulas(truth: Truth, formulas: dict[str, Any]) -> Verification:
     """Judge each formula. They share the time, and one that is quick leaves more for the rest."""
-    return _judge_all(formulas, partial(_read, truth), partial(_judge, truth))
-
-
-def _judge_all(
-    formulas: dict[str, Any],
-    read: Callable[[str, Any], sp.Expr],
-    judge: Callable[[str, sp.Expr, Deadline], Verification],
-) -> Verification:
-    end = Deadline.after(_SECONDS)
-    claims = {name: read(name, formula) for name, formula in formulas.items()}
-    verdicts = {
-        name: judge(name, claimed, end.share(len(claims) - done))
-        for done, (name, claimed) in enumerate(claims.items())
-    }
+    end = Deadline.after(MAX_SECONDS)
+    claims = {name: truth.read(name, formula) for name, formula in formulas.items()}
+    verdicts = {}
+    for name, claimed in claims.items():
+        comparison = Comparison(
+            claimed, truth.formulas[name], end.share(len(claims) - len(verdicts))
+        )
+        is_numerical = truth.is_series(name) or comparison.true.has(Average)
+        verdict = (_judge_by_quadrature if is_numerical else _judge)(truth, name, comparison)
+        is_own = claimed is comparison.true and not is_short(claimed, 100 * _MAX_SHOWN)
+        verdicts[name] = replace(
+            verdict, read_as="the derived result" if is_own else as_text(claimed)
+        )
     worst = min(verdicts.values(), key=lambda x: (False, None, True).index(x.correct))
     return replace(worst, verdicts=verdicts)
 
 
-def _positive(names: list[str], parameters: dict[str, float]) -> list[sp.Symbol]:
-    """The symbols that a proof may take to be positive."""
-    return [sp.Symbol(x) for x in names if x not in _SIGNED and parameters.get(x, 1) > 0]
-
-
-def _read(truth: Truth, name: str, formula: Any) -> sp.Expr:
-    if isinstance(formula, sp.Expr):
-        formula = split_condition(formula)[0]
-        if formula in truth.formulas.values():  # these may be integrals, or over the limits
-            return formula
-    return read_formula(formula, name, truth.names)
-
-
-def _judge(truth: Truth, name: str, claimed: sp.Expr, deadline: Deadline) -> Verification:
-    true = truth.formulas[name]
-    comparison = Comparison(claimed, true, deadline)
-    positive = _positive(truth.names, truth.parameters)
-    # Numbers refute quickly, so they go first, and leave half of the time for a proof.
-    search = Comparison(claimed, true, deadline.share(2))
-    gap = None if claimed == true else search.counterexample(truth.points(name, _TRIALS))
-    if gap is None:
-        if comparison.is_identity(positive):
-            return Verification(True, name, note=" ".join(_limits(truth, name)))
-        return Verification(None, name, note=_why_undecided(comparison))
-
-    generic = truth.points(name, _TRIALS[-_GENERIC:])
-    order = _first_wrong_order(truth, name, comparison, generic)
-    note = ""
-    if truth.is_series(name):
-        if order is None or order >= ORDER + 2:
-            note = f"The result is known only to sigma^{ORDER}, and no term up to there is off."
-            return Verification(None, name, note=note)
-        # Only under small noise does the series stand for the moment.
-        small = [point | {s.sigma: sp.Rational(1, 1000)} for point in generic]
-        gap = comparison.counterexample(small) or gap
-        note = f"The true value is that of the series to sigma^{ORDER}."
+def _judge(truth: Truth, name: str, comparison: Comparison) -> Verification:
+    """Numbers refute quickly, so they go first. Half of the time left is kept for what follows."""
+    if comparison.claimed != comparison.true:
+        search = replace(comparison, deadline=comparison.deadline.share(2))
+        if found := search.counterexample(truth.points(name, SIMPLE + GENERIC)):
+            return _wrong(truth, name, comparison, found)
+        proof = replace(comparison, deadline=comparison.deadline.share(1.5))
+        if not proof.is_identity([*_POSITIVE, *truth.definition.positive], truth.definition.widths):
+            if found := comparison.counterexample(truth.points(name, LARGE)):
+                return _wrong(truth, name, comparison, found)
+            return Verification(None, name, note=_why_undecided(comparison))
+    conditions = " and ".join(map(as_text, split_condition(truth.results[name])[1]))
     return Verification(
-        False,
-        name,
-        counterexample=_values(gap, truth, claimed.free_symbols | true.free_symbols),
-        claimed_value=gap.claimed,
-        true_value=gap.true,
-        first_wrong_order=order,
-        slip=_slip(truth, name, comparison, generic, order),
-        note=note,
+        True, name, note=f"It is finite only if {conditions}." if conditions else ""
     )
 
 
-def _limits(truth: Truth, name: str) -> Iterator[str]:
+def _judge_by_quadrature(truth: Truth, name: str, comparison: Comparison) -> Verification:
+    """With no closed form to prove it by, a formula can only be refuted."""
+    if comparison.claimed == comparison.true and not truth.is_series(name):
+        return Verification(True, name)
+    if truth.is_series(name) and _first_wrong_order(truth, name, comparison) is not None:
+        # Only under small noise does the series stand for the moment.
+        small = (with_noise(point, Fraction(1, 1000)) for point in truth.points(name, GENERIC))
+        if found := comparison.counterexample(small):
+            note = f"The true value is that of the series to sigma^{ORDER}."
+            return replace(_wrong(truth, name, comparison, found), note=note)
+    note = ""
     if truth.is_series(name):
-        yield f"It is the series to sigma^{ORDER}, which only approximates the moment."
-    if conditions := split_condition(truth.results[name])[1]:
-        yield f"The moment is finite only if {' and '.join(map(str, conditions))}."
+        note = (
+            f"No term up to sigma^{ORDER} is off, but a series is correct only as an expansion, "
+            "such as drift_expansion."
+        )
+    if truth.definition.kernel is not None:
+        numerical = replace(comparison, quadrature=partial(truth.by_quadrature, name))
+        if found := numerical.counterexample(truth.points(name, SIMPLE + GENERIC)):
+            note = f"The true value is by quadrature. {note}".strip()
+            return replace(_wrong(truth, name, numerical, found), note=note)
+        note = f"It agrees with quadrature wherever that was tried, which is no proof. {note}"
+    return Verification(None, name, note=note.strip())
 
 
 def _why_undecided(comparison: Comparison) -> str:
     note = "No counterexample was found, and no proof."
-    if comparison.true.has(sp.Integral, sp.Subs):
+    if not comparison.is_closed:
         return f"{note} The result is an integral or a derivative that is only known in numbers."
     if comparison.is_rounded:
         return f"{note} Long decimals are rounded: write them as fractions or parameters."
     return f"{note} Try a form that is nearer to the derivation's."
 
 
-def _values(gap: Gap, truth: Truth, used: set[sp.Symbol]) -> dict[str, float]:
-    values = {name: gap.point[sp.Symbol(name)] for name in truth.names}
-    wanted = {symbol.name for symbol in used} | {"sigma"}
-    return {
-        name: int(x) if name == "d" else float(x) for name, x in values.items() if name in wanted
-    }
-
-
-def _first_wrong_order(
-    truth: Truth, name: str, comparison: Comparison, points: list[Point]
-) -> float | None:
-    reach = float("inf")
-    if comparison.true.has(sp.Integral, sp.Subs):  # too few digits to take a limit with
-        if (series := truth.series(name)) is None:
-            return None
-        comparison, reach = Comparison(comparison.claimed, series, comparison.deadline), ORDER + 2
-    orders = [comparison.first_wrong_order(point) for point in points]
-    return min((order for order in orders if order is not None and order < reach), default=None)
-
-
-def _slip(
-    truth: Truth, name: str, comparison: Comparison, points: list[Point], order: float | None
-) -> str | None:
-    claimed, deadline = comparison.claimed, comparison.deadline
-    for description, slipped in usual_slips(name, truth.formulas, truth.own_values):
-        if deadline.has_passed:
-            return None
-        if slipped != comparison.true and Comparison(claimed, slipped, deadline).agrees(points):
-            return description
-    if order and _degree_in_sigma(claimed) < order:
-        return f"it is a small-noise series, which stops before sigma^{order}"
-    return None
-
-
-def _degree_in_sigma(expr: sp.Expr) -> float:
-    """A bound on a polynomial's degree, without multiplying it out. Infinite if it is none."""
-    if not expr.has(s.sigma) or expr == s.sigma:
-        return int(expr == s.sigma)
-    if expr.is_Add or expr.is_Mul:
-        degrees = [_degree_in_sigma(part) for part in expr.args]
-        return max(degrees) if expr.is_Add else sum(degrees)
-    if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
-        return int(expr.exp) * _degree_in_sigma(expr.base)
-    return float("inf")
-
-
-# Noise that differs by feature
-
-
-def verify_by_feature(
-    results: dict[str, sp.Expr],
-    symbols: list[str],
-    parameters: dict[str, float],
-    formulas: dict[str, Any],
-) -> Verification:
-    """Judge formulas that hold sums and products over the features."""
-    # A wrong formula may have a symbol where none belongs.
-    names = list(dict.fromkeys([*symbols, *(symbol.name for symbol in BY_FEATURE), "d"]))
-    truth = Truth(results, "exact", names, parameters, None)
-
-    def read(name: str, formula: Any) -> sp.Expr:
-        claimed = read_formula(formula, name, names, {"sum": FeatureSum, "prod": FeatureProduct})
-        require_enclosed(claimed, name)
-        return claimed
-
-    return _judge_all(formulas, read, partial(_judge_by_feature, truth))
-
-
-def _judge_by_feature(
-    truth: Truth, name: str, claimed: sp.Expr, deadline: Deadline
-) -> Verification:
-    true, search = truth.results[name], deadline.share(2)
-    # `sigma` scales all the noise, which gives the first wrong power its meaning.
-    features = {ONE: sp.S.One} | {
-        in_feature(symbol, k): sp.Rational(tenths, 10)
-        for k, row in enumerate(_FEATURES)
-        for symbol, tenths in zip(BY_FEATURE, row, strict=True)
-    }
-    for count in (2, 3, 1):
-        points = [x | features | {s.d: sp.Integer(count)} for x in truth.points(name, _TRIALS)]
-        comparison = Comparison(written_out(claimed, count), written_out(true, count), search)
-        if gap := comparison.counterexample(points):
-            break
-    else:
-        if proves_for_any_features(
-            claimed, true, _positive(truth.symbols, truth.parameters), deadline
-        ):
-            return Verification(True, name)
-        return Verification(None, name, note=_why_undecided(comparison))
-
-    used, generic = claimed.free_symbols | true.free_symbols, points[-_GENERIC:]
-    values = {
-        x.name: [
-            float(gap.point[in_feature(x, k)] * (1 if x.name in "xyz" else gap.point[s.sigma]))
-            for k in range(count)
-        ]
-        for x in BY_FEATURE
-        if x in used
-    }
-    slips = (
-        description
-        for description, slipped in slips_by_feature(name, truth.results)
-        if Comparison(comparison.claimed, written_out(slipped, count), deadline).agrees(generic)
-    )
+def _wrong(truth: Truth, name: str, comparison: Comparison, found: Counterexample) -> Verification:
+    used = comparison.claimed.free_symbols | comparison.true.free_symbols
+    if comparison.quadrature:
+        q = truth.definition.statistic if truth.is_geometric else None
+        used |= symbols_of(QUANTITIES[name], q, truth.noise)
+    wanted = {*map(str, used), "sigma"}
+    values = {x: np.asarray(found.point[x], float).tolist() for x in truth.names if x in wanted}
+    order = _first_wrong_order(truth, name, comparison)
     return Verification(
         False,
         name,
-        counterexample=values
-        | {x.name: float(gap.point[x]) for x in truth.own_values if x in used},
-        claimed_value=gap.claimed,
-        true_value=gap.true,
-        first_wrong_order=_first_wrong_order(truth, name, comparison, generic),
-        slip=next(slips, None),
+        counterexample=values | ({"d": found.point["d"]} if "d" in values else {}),
+        claimed_value=found.claimed,
+        true_value=found.true,
+        first_wrong_order=order,
+        slip=_slip(truth, name, comparison, order),
     )
+
+
+def _first_wrong_order(truth: Truth, name: str, comparison: Comparison) -> float | None:
+    reach = float("inf")
+    if truth.is_series(name) or comparison.quadrature or not comparison.is_closed:
+        # These have too few digits to take a limit with.
+        if (series := truth.series(name)) is None:
+            return None
+        comparison, reach = Comparison(comparison.claimed, series, comparison.deadline), ORDER + 2
+    orders = map(comparison.first_wrong_order, truth.points(name, GENERIC))
+    return min((order for order in orders if order is not None and order < reach), default=None)
+
+
+def _slip(truth: Truth, name: str, comparison: Comparison, order: float | None) -> str | None:
+    claimed, deadline = comparison.claimed, comparison.deadline
+    points, highest = list(truth.points(name, GENERIC)), degree(claimed, _STDS)
+    if comparison.quadrature:
+        is_cut = truth.is_series(name) and highest <= ORDER
+        return f"it is a small-noise series, which stops at sigma^{ORDER}" if is_cut else None
+    for description, slipped in usual_slips(name, truth.formulas, truth.definition.parameters):
+        if deadline.has_passed:
+            return None
+        is_new = slipped != comparison.true and not slipped.has(Average)
+        if is_new and Comparison(claimed, slipped, deadline).agrees(points):
+            return description
+    if order and highest < order:
+        return f"it is a small-noise series, which stops before sigma^{order}"
+    return None

@@ -1,0 +1,116 @@
+"""A derivation's steps as text, Markdown and LaTeX. In their prose, backticks mark mathematics."""
+
+import re
+import textwrap
+from collections.abc import Collection, Sequence
+
+from perturb.symbolic.derive.rules import Equation, Step, split_condition
+from perturb.symbolic.printing import as_latex, as_text, inline_latex, latex_lines, printed_width
+
+_WIDTH, _INDENT = 88, 4
+_LATEX_WIDTH = 52  # in printed characters: an article's line holds about 60
+_MAX_LABEL = 13  # a wider left side has a line to itself
+_MAX_TITLE = 45
+_ESCAPES = str.maketrans(
+    {"^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "\\": r"\textbackslash{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}"}
+    | {special: "\\" + special for special in "_{}#$%&"}
+)
+
+
+def steps_as_text(kernel: str, steps: Sequence[Step]) -> str:
+    """For a terminal: formulas as they would be typed, wrapped between terms."""
+    blocks = [f"Moments of {kernel} under Gaussian noise"]
+    for number, step in enumerate(steps, 1):
+        heading = f"{number}. {step.title}".replace("`", "")
+        blocks.append(f"{heading}\n{'-' * len(heading)}")
+        if step.text:
+            lines = step.text.replace("`", "").splitlines()
+            blocks[-1] += "\n" + "\n".join(textwrap.fill(line, _WIDTH) for line in lines)
+        if step.equations:
+            blocks.append("\n".join(map(equation_as_text, step.equations)))
+    return "\n\n".join(blocks)
+
+
+def equation_as_text(equation: Equation) -> str:
+    """One formula, indented and wrapped."""
+    expr, conditions = split_condition(equation.expr)
+    line = f"{equation.label} = {as_text(expr)}"
+    if conditions:
+        line += f", finite if {' and '.join(map(as_text, conditions))}"
+    lines, rest = [], " " * _INDENT + line
+    while len(rest) > _WIDTH and (cut := _best_break(rest)):
+        lines.append(rest[:cut].rstrip())
+        rest = " " * 2 * _INDENT + rest[cut:].lstrip()
+    return "\n".join([*lines, rest])
+
+
+def _best_break(line: str) -> int | None:
+    """The place before an operator that is inside the fewest brackets, and then the latest."""
+    places = [
+        found.start() for found in re.finditer(r"(?<= )[+-] |(?<= )= |[*/]|(?<=, )", line[:_WIDTH])
+    ]
+
+    def cost(place: int) -> tuple[int, bool, bool, int]:
+        depth = sum((mark in "([") - (mark in ")]") for mark in line[:place])
+        return depth, line[place] != "=", line[place] in "*/", -place
+
+    return min((place for place in places if place > _WIDTH // 3), key=cost, default=None)
+
+
+def steps_as_markdown(kernel: str, steps: Sequence[Step], widths: Collection[str]) -> str:
+    """For a page or a notebook. `widths` names the parameters that differ by feature."""
+    blocks = [f"# Moments of `{kernel}` under Gaussian noise"]
+    for number, step in enumerate(steps, 1):
+        blocks += [f"## {number}. {step.title}", step.text]
+        for equation in step.equations:
+            blocks += [f"$$\n{display(equation, widths)}\n$$", _proviso(equation, widths)]
+    return "\n\n".join(filter(None, blocks))
+
+
+def steps_as_latex(kernel: str, steps: Sequence[Step], widths: Collection[str]) -> str:
+    """For a paper."""
+    fits = kernel.isascii() and len(kernel) <= _MAX_TITLE
+    name = rf"\texttt{{{kernel.translate(_ESCAPES)}}}" if fits else "a kernel"
+    blocks = [rf"\section*{{\raggedright Moments of {name} under Gaussian noise}}"]
+    for number, step in enumerate(steps, 1):
+        blocks += [rf"\subsection*{{{number}. {_prose(step.title)}}}"]
+        blocks += map(_paragraph, step.text.split("\n\n"))
+        for equation in step.equations:
+            blocks[-1] += f"\n\\[\n{display(equation, widths)}\n\\]"
+            if proviso := _proviso(equation, widths):
+                blocks[-1] += f"\n{proviso}"
+    return "\n\n".join(filter(None, blocks))
+
+
+def _paragraph(text: str) -> str:
+    if not text.startswith("- "):
+        return _prose(text)
+    items = (rf"\item {_prose(line.removeprefix('- '))}" for line in text.splitlines())
+    return "\n".join([r"\begin{itemize}", *items, r"\end{itemize}"])
+
+
+def _prose(text: str) -> str:
+    return "".join(
+        f"${inline_latex(part)}$" if index % 2 else part.translate(_ESCAPES)
+        for index, part in enumerate(text.split("`"))
+    )
+
+
+def _proviso(equation: Equation, widths: Collection[str]) -> str:
+    conditions = [f"${as_latex(x, widths)}$" for x in split_condition(equation.expr)[1]]
+    return f"This is finite if {' and '.join(conditions)}." if conditions else ""
+
+
+def display(equation: Equation, widths: Collection[str] = ()) -> str:
+    """One formula in LaTeX, in as many lines as it needs."""
+    label = equation.latex_label
+    expr, taken = split_condition(equation.expr)[0], printed_width(label)
+    lines = latex_lines(expr, _LATEX_WIDTH, widths)
+    if len(lines) == 1 and taken + printed_width(lines[0]) <= _LATEX_WIDTH:
+        return f"{label} = {lines[0]}"
+    if taken <= _MAX_LABEL:
+        lines = latex_lines(expr, _LATEX_WIDTH - taken, widths)
+    start = f"{label} &=" if taken <= _MAX_LABEL else f"&{label} \\\\\n&="
+    body = " \\\\\n&\\quad ".join(lines)
+    return f"\\begin{{aligned}}\n{start} {body}\n\\end{{aligned}}"

@@ -1,0 +1,119 @@
+"""Proofs that hold for any number of features.
+
+The prover knows nothing of sums and products over the features. So they are brought to a common
+form, those with identical terms get one name, and the prover takes the names for variables.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+import sympy as sp
+
+from perturb.symbolic import symbols as s
+from perturb.symbolic.arithmetic import Deadline, OutOfReach
+from perturb.symbolic.features import (
+    BY_FEATURE,
+    FeatureProduct,
+    FeatureSum,
+    OverFeatures,
+    in_coordinates,
+    in_inner_products,
+)
+from perturb.symbolic.terms import polynomial_terms
+from perturb.symbolic.verify.prover import is_zero
+
+
+def proves_for_any_features(
+    difference: sp.Expr,
+    positive: Collection[sp.Symbol],
+    widths: Collection[str],
+    deadline: Deadline,
+) -> bool:
+    """Whether a difference is proved to be 0. The parameters in `widths` differ by feature."""
+    if not difference.has(OverFeatures):
+        if difference.has(*s.INNER_PRODUCTS.values()):
+            difference = in_inner_products(difference)
+        return is_zero(difference, positive, deadline)
+    difference = in_coordinates(difference).xreplace({s.d: FeatureSum(1)})
+    varying = [*BY_FEATURE, *map(sp.Symbol, widths)]
+    split = _split(difference, varying)
+    # Merging decides what is linear in the sums and the products, and splitting what is polynomial.
+    return any(
+        is_zero(_named(form, positive, deadline), positive, deadline)
+        for form in dict.fromkeys((_merged(difference), split, _merged(split)))
+    )
+
+
+def _named(expr: sp.Expr, positive: Collection[sp.Symbol], deadline: Deadline) -> sp.Expr:
+    """Give each sum and product a name: the same one where their terms are proved identical."""
+    names: dict[sp.Expr, sp.Expr] = {}
+    seen: list[OverFeatures] = []
+    for part in sorted(expr.atoms(OverFeatures), key=sp.default_sort_key):
+        (term,) = part.args
+        rivals = {other.args[0]: names[other] for other in seen if other.func is part.func}
+        for other, name in ({sp.Integer(part.neutral): sp.Integer(part.neutral)} | rivals).items():
+            if is_zero(term - other, positive, deadline):
+                names[part] = name
+                break
+        else:
+            seen.append(part)
+            names[part] = sp.Dummy()
+    return expr.xreplace(names)
+
+
+def _split(expr: sp.Expr, varying: Collection[sp.Symbol]) -> sp.Expr:
+    """Move all that can be moved outside: a polynomial's sum is that of each of its monomials."""
+
+    def summed(term: sp.Expr) -> sp.Expr:
+        with suppress(OutOfReach):
+            return sp.Add(*(c * FeatureSum(x) for x, c in polynomial_terms(term, varying).items()))
+        if term.is_Add:
+            return sp.Add(*map(summed, term.args))
+        constant, rest = term.as_independent(*varying, as_Add=False)
+        return constant * FeatureSum(rest)
+
+    def multiplied(factor: sp.Expr) -> sp.Expr:
+        base, exponent = factor.as_base_exp()
+        if not base.has(*varying):
+            return base ** summed(exponent)
+        return (
+            FeatureProduct(factor) if exponent.has(*varying) else FeatureProduct(base) ** exponent
+        )
+
+    parts = {part: summed(part.args[0]) for part in expr.atoms(FeatureSum)}
+    for part in expr.atoms(FeatureProduct):
+        parts[part] = sp.Mul(*map(multiplied, sp.Mul.make_args(part.args[0])))
+    return expr.xreplace(parts)
+
+
+def _merged(expr: sp.Expr) -> sp.Expr:
+    """Move all that can be moved inside: a sum is linear, and its exponential is a product."""
+    if isinstance(expr, OverFeatures) or not expr.has(OverFeatures):
+        return expr
+    if not (expr.is_Add or expr.is_Mul or expr.is_Pow or isinstance(expr, sp.exp)):
+        return expr
+    expr = expr.func(*map(_merged, expr.args))
+    if expr.is_Add:
+        sums, rest = sp.sift(expr.args, lambda x: isinstance(x, FeatureSum), binary=True)
+        # Equal sums have been gathered into multiples by now.
+        multiples, rest = sp.sift(
+            rest, lambda x: isinstance(x.as_coeff_Mul()[1], FeatureSum), binary=True
+        )
+        terms = [part.args[0] for part in (*sums, *map(_merged, multiples))]
+        return sp.Add(*rest, *([FeatureSum(sp.Add(*terms))] if terms else []))
+    if expr.is_Mul:
+        constant, varying = expr.as_independent(OverFeatures, as_Add=False)
+        if isinstance(varying, FeatureSum):
+            return FeatureSum(constant * varying.args[0])
+        if varying.is_Add:
+            return _merged(sp.Add(*(constant * term for term in varying.args)))
+        factors = [_merged(x) if x.is_Pow else x for x in sp.Mul.make_args(varying)]
+        products, rest = sp.sift(factors, lambda x: isinstance(x, FeatureProduct), binary=True)
+        terms = [part.args[0] for part in products]
+        return sp.Mul(constant, *rest, *([FeatureProduct(sp.Mul(*terms))] if terms else []))
+    base, exponent = expr.as_base_exp()
+    if isinstance(exponent, FeatureSum) and not base.has(OverFeatures):
+        return FeatureProduct(base ** exponent.args[0])
+    if isinstance(base, FeatureProduct) and not exponent.has(OverFeatures):
+        return FeatureProduct(base.args[0] ** exponent)
+    return expr
