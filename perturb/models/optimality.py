@@ -27,8 +27,7 @@ from perturb.noise import NoisyRows
 _MAX_MARGIN_VIOLATION, _MAX_TARGET_VIOLATION = 0.3, 0.05
 _MAX_NEWTON_STEP = 0.15  # of a classifier's scores, or of a regressor's residuals
 _MIN_RESIDUAL = 1e-3  # of the spread in y, below which a fit interpolates
-# In `rounding_in_scores`. Violations reach about a quarter of it.
-_HARMLESS_ROUNDING, _RUINOUS_ROUNDING = 0.2, 100.0
+_RUINOUS_ROUNDING = 100  # as `_rounding_in_scores` gives it
 _DISTANT = 1e4  # the rows' squared offset from 0, over their squared radius
 _MAX_COST = 1e6  # the dual variables of a hard margin stay finite
 MAX_OWN_STEPS = 20_000_000  # of libsvm, on rows where no other solver can stand in for it
@@ -48,19 +47,19 @@ def try_own_fit(model: KernelModel, X: Array, y: Array) -> Verdict:
         return Verdict.OPTIMAL
     estimator, if_cut_off = clone(model.estimator), Verdict.STOPS_SHORT
     if model.runs_libsvm_to_the_end:
-        steps, if_cut_off = _step_limit(model, X, y)
+        steps, if_cut_off = step_limit(model, X, y)
         estimator.set_params(max_iter=steps)
     if not fit_estimator(estimator, X.copy(), y):
         return if_cut_off
     return Verdict.OPTIMAL if is_optimal(model, estimator, X, y) else Verdict.STOPS_SHORT
 
 
-def _step_limit(model: KernelModel, X: Array, y: Array) -> tuple[int, Verdict]:
+def step_limit(model: KernelModel, X: Array, y: Array) -> tuple[int, Verdict]:
     """How long to wait for libsvm, and what to conclude if it takes longer."""
-    rounding = rounding_in_scores(model, X, y)
+    rounding = _rounding_in_scores(model, X, y)
     if rounding < _RUINOUS_ROUNDING:  # it is slow, but on its way
         return MOST_LIBSVM_STEPS, Verdict.OPTIMAL
-    if rounding > _DISTANT * rounding_in_scores(model, X - X.mean(axis=0), y):
+    if rounding > _DISTANT * _rounding_in_scores(model, X - X.mean(axis=0), y):
         return MOST_LIBSVM_STEPS, Verdict.STOPS_SHORT  # most such fits end at once, and a few cycle
     return MAX_OWN_STEPS, Verdict.NEVER_ENDS
 
@@ -76,7 +75,7 @@ def is_optimal(model: KernelModel, fitted: Any, X: Array, y: Array) -> bool:
     return model.loss.saturates or _has_short_newton_step(model, machine, X, targets)
 
 
-def rounding_in_scores(model: KernelModel, X: Array, y: Array) -> float:
+def _rounding_in_scores(model: KernelModel, X: Array, y: Array) -> float:
     """Roughly the most that rounding in the estimator's kernel can move a score: C √n δK.
 
     It is in margins, or in a regressor's spread of y. libsvm keeps K in single precision, and
@@ -90,16 +89,26 @@ def rounding_in_scores(model: KernelModel, X: Array, y: Array) -> float:
         check_fits_libsvm(largest)
     precision = np.finfo(np.float32 if model.loss.saturates else float).epsneg
     cancellation = np.finfo(float).epsneg * (gamma_of(kernel) or 0.0) * squares.max()
-    unit = y.std() if model.loss.is_regression else 1.0
-    cost = min(model.C, _MAX_COST) if model.loss.saturates else model.C
-    return float(cost * len(X) ** 0.5 * largest.item() * (float(precision) + cancellation) / unit)
+    cost = model.C  # α is then C times a residual, which is in the units of y already
+    if model.loss.saturates:
+        cost = min(model.C, _MAX_COST) / _unit(model, y)
+    return float(cost * len(X) ** 0.5 * largest.item() * (float(precision) + cancellation))
 
 
 def may_stop_short(model: KernelModel, X: Array, y: Array) -> bool:
     """Whether the estimator could report success on these rows and not be at the optimum."""
     if model.is_dual:
-        return rounding_in_scores(model, X, y) > _HARMLESS_ROUNDING
-    return not (model.takes_two_classes and len(np.unique(y)) > 2)  # which is not described
+        return _rounding_in_scores(model, X, y) > _max_violation(model) / 2
+    is_described = not (model.takes_two_classes and len(np.unique(y)) > 2)
+    return is_described and bool(np.isfinite(model.C))
+
+
+def _unit(model: KernelModel, y: Array) -> float:
+    return float(y.std()) if model.loss.is_regression else 1.0
+
+
+def _max_violation(model: KernelModel) -> float:
+    return _MAX_TARGET_VIOLATION if model.loss.is_regression else _MAX_MARGIN_VIOLATION
 
 
 def _meets_kkt_conditions(
@@ -107,14 +116,13 @@ def _meets_kkt_conditions(
 ) -> bool:
     """At the optimum, a row that is left out and put back gets its own α again, whatever χ is."""
     scores = model.on_rows(machine, X).scores(X)
-    is_regression = model.loss.is_regression
-    limit = _MAX_TARGET_VIOLATION * targets.codes.std() if is_regression else _MAX_MARGIN_VIOLATION
+    unit = _unit(model, targets.codes)
     for pair, (members, signs, aims) in enumerate(targets.subproblems()):
         duals = signs * machine.coefficients[members, pair]
         shortfall = aims - signs * scores[members, pair]
-        chi = np.array(aims.std() if is_regression else 1.0) / (np.abs(duals).max() or 1.0)
+        chi = np.array(unit) / (np.abs(duals).max() or 1.0)
         again = model.loss.dual(shortfall + chi * duals, chi, model.C * targets.weights[members])
-        if not (chi * np.abs(again - duals)).max() <= limit:
+        if not (chi * np.abs(again - duals)).max() <= _max_violation(model) * unit:
             return False
     return True
 
@@ -122,27 +130,38 @@ def _meets_kkt_conditions(
 def _has_short_newton_step(
     model: KernelModel, machine: KernelMachine, X: Array, targets: Targets
 ) -> bool:
-    """The step is found by least squares, as the normal equations would square the conditioning."""
+    """Whether the objective stops falling before Newton's step has moved the scores far."""
     ((_, signs, aims),) = targets.subproblems()
     scores, weights = machine.scores(X)[:, 0], machine.coefficients[:, 0]
     if X.shape[1] > len(X):  # w lies in the span of the rows
         span, coordinates = np.linalg.qr(X.T)
         X, weights = coordinates.T, weights @ span
-    shortfall, costs = aims - signs * scores, model.C * targets.weights
-    delta = 1e-3 * np.abs(aims).max()
-    below, duals, above = (
-        model.loss.dual(shortfall + change, np.zeros(1), costs) for change in (-delta, 0, delta)
-    )
-    root_curvature = np.sqrt(np.maximum((above - below) / (2 * delta), 1e-9 * costs))
-    root_penalty = np.sqrt(np.append(np.ones(X.shape[1]), model.intercept_penalty))
-    design = np.column_stack([X, np.ones(len(X))])
-    matrix = np.vstack([root_curvature[:, None] * design, np.diag(root_penalty)])
-    theta = np.append(weights, machine.intercepts)
-    residuals = np.append(signs * duals / root_curvature, -root_penalty * theta)
+    design, theta = np.column_stack([X, np.ones(len(X))]), np.append(weights, machine.intercepts)
+    penalty = np.append(np.ones(X.shape[1]), model.intercept_penalty)
+    costs, delta = model.C * targets.weights, 1e-3 * np.abs(aims).max()
+
+    def pull(change: Array | float) -> Array:
+        """Minus the losses' derivatives in the scores, once those have changed by so much."""
+        return signs * model.loss.dual(aims - signs * (scores + change), np.zeros(1), costs)
+
+    curvature = np.maximum((pull(-delta) - pull(delta)) / (2 * delta), 1e-9 * costs)
+    # By least squares, since the normal equations would square the condition number.
+    matrix = np.vstack([np.sqrt(curvature)[:, None] * design, np.diag(np.sqrt(penalty))])
+    residuals = np.append(pull(0.0) / np.sqrt(curvature), -np.sqrt(penalty) * theta)
     norms = np.linalg.norm(matrix, axis=0)
     step = lstsq(matrix / norms, residuals, lapack_driver="gelsy")[0] / norms
+    change = design @ step
+    share = _allowed_share(model, change, scores, aims)
+    # The step overshoots where the loss bends, so the objective's slope there has the last word.
+    return share >= 1 or (penalty * (theta + share * step)) @ step >= pull(share * change) @ change
+
+
+def _allowed_share(model: KernelModel, change: Array, scores: Array, aims: Array) -> float:
+    """How much of a `change` in the scores is too little to matter."""
+    norm = np.linalg.norm
     if model.loss.is_regression:
-        size = max(np.linalg.norm(shortfall), _MIN_RESIDUAL * np.linalg.norm(aims - aims.mean()))
-    else:
-        size = np.linalg.norm(scores)
-    return bool(np.linalg.norm(design @ step) <= _MAX_NEWTON_STEP * size)
+        size = max(norm(aims - scores), _MIN_RESIDUAL * norm(aims - aims.mean()))
+    else:  # merely stretching the scores, as on separable classes, changes no label
+        size = norm(scores)
+        change = change - scores * max(change @ scores, 0) / (size**2 or 1.0)
+    return float(_MAX_NEWTON_STEP * size / norm(change)) if change.any() else np.inf

@@ -36,6 +36,7 @@ from perturb.models.optimality import (
     Verdict,
     is_optimal,
     may_stop_short,
+    step_limit,
     try_own_fit,
 )
 from perturb.models.solvers.base import Solver
@@ -133,7 +134,12 @@ class MachineRefitter:
                 ConvergenceWarning,
                 stacklevel=2,
             )
-        return self.plain if verdict is Verdict.STOPS_SHORT else self
+        if verdict is not Verdict.STOPS_SHORT:
+            return self
+        estimator = clone(self.plain.estimator)
+        if self.model.runs_libsvm_to_the_end:
+            split_pipeline(estimator)[1].set_params(max_iter=step_limit(self.model, ready, y)[0])
+        return replace(self.plain, estimator=estimator)
 
     def tuned_to(self, pilot: Array, y: Array, copies: int) -> "Refitter":
         """Choose the quickest faithful route for batches of so many `copies` like `pilot`."""
@@ -320,8 +326,6 @@ def refitter_for(
     if callable(probe.kernel):  # it is checked already, and may need its own number of features
         probe.set_params(kernel="linear")
     fit_estimator(probe, np.zeros((2, 1)), np.arange(2))
-    if described.runs_libsvm_to_the_end:
-        split_pipeline(own.estimator)[1].set_params(max_iter=MAX_OWN_STEPS)
     if is_scaled:  # which is worth doing without scikit-learn's overhead
         scaling = TRANSFORMERS[StandardScaler](front[0])
         return MachineRefitter(replace(described, preprocessing=scaling), plain=own)

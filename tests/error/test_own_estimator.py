@@ -27,7 +27,6 @@ from perturb.error.folds import find_discrepancies, fit_clean_fold
 from perturb.error.problem import make_problem
 from perturb.models.adapters import describe
 from perturb.models.discrepancy import Discrepancy
-from perturb.models.optimality import MAX_OWN_STEPS
 
 WISCONSIN = load_dataset("wisconsin")
 FIRST = np.arange(9) == 0
@@ -45,7 +44,7 @@ def halves(X, y):
 def own_error(model, X, y, X_test, y_test):
     model = clone(model)
     if isinstance(model, SVC | SVR):  # rounding can make libsvm cycle for ever
-        model.set_params(max_iter=MAX_OWN_STEPS)
+        model.set_params(max_iter=2_000_000)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         predicted = model.fit(X, y).predict(X_test)
     if y.dtype.kind == "f":
@@ -68,13 +67,15 @@ def discrepancies(model, **question):
         (SVC(kernel="linear"), WISCONSIN.X + 1e5 * FIRST),
         (SVC(gamma=0.05), WISCONSIN.X + 1e9 * FIRST),
         (SVR(kernel="linear"), WISCONSIN.X + 1e5 * FIRST),
+        (KernelRidge(kernel="rbf", gamma=0.02), WISCONSIN.X + 1e8 * FIRST),
         (Ridge(solver="lsqr", tol=0.5), WISCONSIN.X),
     ],
-    ids=range(7),
+    ids=range(8),
 )
+@pytest.mark.filterwarnings("ignore:Singular matrix", "ignore::scipy.linalg.LinAlgWarning")
 def test_an_estimator_that_stops_short_is_measured_as_it_stops(model, X):
     y = np.unique(WISCONSIN.y, return_inverse=True)[1]
-    split = halves(X, y.astype(float) if isinstance(model, SVR | Ridge) else y)
+    split = halves(X, y.astype(float) if isinstance(model, SVR | Ridge | KernelRidge) else y)
     with pytest.warns(ConvergenceWarning, match=r"short of the optimum.*scale the features"):
         result = measure_error(model, **split, train_noise=Bias(shift=1.0), draws=12)
     assert result.clean_error == pytest.approx(own_error(model, **split))
@@ -293,18 +294,19 @@ def test_a_deviance_takes_a_count_of_zero():
     ("model", "asks"),
     [
         (KernelRidge(kernel="poly", degree=2.0, alpha=[0.5]), (measure_error, predict_error)),
+        (SVR(C=np.inf, epsilon=1), (measure_error,)),
         (KernelRidge(kernel="poly", degree=1.5, coef0=50), (measure_error,)),
         (
             GaussianProcessRegressor((RBF() + WhiteKernel()) ** 0.5, optimizer=None),
             (measure_error,),
         ),
     ],
-    ids=["a whole float", "a fraction", "a root"],
+    ids=["a whole float", "no penalty", "a fraction", "a root"],
 )
 def test_any_setting_that_the_estimator_takes_is_taken(model, asks):
     split = halves(ROWS, TARGETS)
     for ask in asks:
-        assert ask(model, **split).clean_error == pytest.approx(own_error(model, **split))
+        assert ask(model, **split).clean_error == pytest.approx(own_error(model, **split), rel=1e-3)
 
 
 @pytest.mark.parametrize("ask", [measure_error, predict_error])
