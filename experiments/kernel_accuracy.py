@@ -1,4 +1,7 @@
-"""The accuracy of the quadrature kernels' moments, and of the sampled column covariances."""
+"""The accuracy of the quadrature kernels' moments, and of the sampled column covariances.
+
+Its reference is that of the tests, so run it as `python -m experiments.kernel_accuracy`.
+"""
 
 from itertools import product
 from pathlib import Path
@@ -10,7 +13,7 @@ from perturb import RBF, GaussianNoise, Matern, RationalQuadratic, gram_moments
 from perturb.expectations.psi import SampledPsi
 from perturb.kernels.base import expectations_of
 from perturb.noise import noisy_rows
-from perturb.validation.quadrature import radial_moments
+from tests.reference import radial_moments
 
 OUT = Path(__file__).parent / "results" / "kernel_accuracy"
 KERNELS = [Matern(nu=nu) for nu in (0.1, 0.5, 1, 1.5, 2.5, 7.3, 200)] + [

@@ -36,7 +36,7 @@ _STACKED_ROWS = 64  # fewer rows than this cost more in calls than in arithmetic
 class Sampler:
     """Draws of the matrix gram(a', b'). If `b` is `a`, both sides hold the same draw.
 
-    With `common`, all the rows of a side take the same standard normal values. The draws are then
+    With `common`, all the rows of a side take the same fixed normal values. The draws are then
     no longer of the matrix, but an entry's estimate depends on its own two rows alone, and is as
     smooth in them as the kernel is. Models need that of the means that they are built on.
     """
@@ -62,16 +62,18 @@ class Sampler:
         """Noisy copies of each side, some draws at a time: shape (draws, rows, d)."""
         rng, sides = stream(self.seed, replicate), self._sides
         pairs, d = self.count // (2 * REPLICATES), self.a.X.shape[1]
-        step = pairs if self.common else _MAX_DRAWN_VALUES // sum(s.X.size for s in sides) + 1
+        if self.common:
+            white = _common_design(replicate, d)
+            yield [_copies(side, white[:, place]) for place, side in enumerate(sides)]
+            return
+        step = _MAX_DRAWN_VALUES // sum(side.X.size for side in sides) + 1
         for count in np.diff([*range(0, pairs, step), pairs]).tolist():
             if any(side.has_random_terms for side in sides):
                 yield sample_together(rng, 2 * count, *sides)
-            elif self.common:  # each side takes each place, which makes the estimates symmetric
-                white = _normal_design(rng, count // 2, 1, 2 * d).reshape(-1, 2, 1, d)
-                white = np.concatenate([white, white[:, ::-1]])
-                yield [_copies(side, white[:, place]) for place, side in enumerate(sides)]
-            else:
-                yield [_copies(side, _normal_design(rng, count, *side.X.shape)) for side in sides]
+            else:  # in an order of their own, so that swapping the sides transposes the result
+                order = sorted(sides, key=lambda side: (len(side), side.X.sum()))
+                designs = {side: _normal_design(rng, count, *side.X.shape) for side in order}
+                yield [_copies(side, designs[side]) for side in sides]
 
     def replicate(self, number: int) -> Iterator[Array]:
         """One replicate's noisy matrices, some at a time: shape (draws, n, m)."""
@@ -114,7 +116,7 @@ class Sampler:
         u, v = self._deviations_of(first), self._deviations_of(second)
         if not (products := [u[group] * v[group] for group in u if group in v]):
             return 0.0, 0.0
-        by_replicate = REPLICATES * sum(products).reshape(REPLICATES, -1).sum(axis=1)
+        by_replicate = REPLICATES * np.sum(products, axis=0).reshape(REPLICATES, -1).sum(axis=1)
         return float(by_replicate.mean()), float(by_replicate.std(ddof=1)) / REPLICATES**0.5
 
     @cached_property
@@ -196,6 +198,16 @@ def _normal_design(rng: np.random.Generator, pairs: int, n: int, d: int) -> Arra
     order = rng.permuted(np.tile(np.arange(pairs)[:, None], n), axis=0)
     digits = _sobol_digits(pairs, d)[order] ^ rng.integers(2**_SOBOL_BITS, size=(n, d))
     return antithetic(ndtri((digits + 0.5) / 2**_SOBOL_BITS))
+
+
+@lru_cache(maxsize=4 * REPLICATES)
+def _common_design(replicate: int, d: int) -> Array:
+    """Standard normal values, shape (draws, 2 sides, 1, d). Stored models depend on them."""
+    from scipy.stats import qmc
+
+    uniform = qmc.Sobol(2 * d, seed=stream(0, replicate)).random(DRAWS // (4 * REPLICATES))
+    white = antithetic(ndtri(uniform + 2.0**-31)).reshape(-1, 2, 1, d)
+    return np.concatenate([white, white[:, ::-1]])  # each side takes each place, for symmetry
 
 
 def _copies(rows: NoisyRows, white: Array) -> Array:

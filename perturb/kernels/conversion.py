@@ -82,7 +82,7 @@ def as_kernel(kernel: Any, *, with_white: bool = True) -> Kernel:
     return converted if isinstance(converted, Kernel) else Sum(converted, 0.0)
 
 
-@expectations_of.register(Callable)  # type: ignore[arg-type]
+@expectations_of.register(Callable)  # type: ignore[call-overload]
 def _(kernel: Callable[..., ArrayLike]) -> Expectations:
     return as_kernel(kernel)._expectations()
 

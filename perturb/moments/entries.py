@@ -5,7 +5,7 @@ An entry is named by the numbers of its two rows. Those of `a` come first, and t
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, product
 
@@ -69,9 +69,9 @@ class Entries(ABC):
     def _covariance(self, first: Entry, second: Entry) -> float | None:
         """The same for different entries that share noise, or None if it must be sampled."""
 
-    @abstractmethod
     def cross_product(self) -> Array | None:
         """E[K'ᵀK'] for a clean `b`, or None if there is no rule for it."""
+        return None
 
     def row(self, number: int) -> NoisyRows:
         """One row of either side."""
@@ -79,7 +79,7 @@ class Entries(ABC):
 
     def _variance(self, entry: Entry) -> float:
         rows = {number: self.row(number) for number in entry}
-        return type(self)(self.kernel, *map(rows.__getitem__, entry)).matrix("variance").item()
+        return replace(self, a=rows[entry[0]], b=rows[entry[1]]).matrix("variance").item()
 
     def _moved(self, X: Array, Y: Array) -> Array:
         """What moving the clean rows to X and Y changes."""
@@ -215,7 +215,3 @@ class SampledEntries(Entries):
 
     def _covariance(self, first: Entry, second: Entry) -> float | None:
         return None
-
-    def cross_product(self) -> Array | None:
-        products = (np.tensordot(K, K, ((0, 1), (0, 1))) for K in self.sampler.matrices())
-        return np.asarray(sum(products)) / self.sampler.count

@@ -7,7 +7,7 @@ kink, jump or pole. A distribution that does not then add up to 1 has no rule, a
 import math
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -173,6 +173,7 @@ class NoisyColumn:
     kinds: Array  # index into `standards`, of which the last is no noise
     standards: list[Standard]
     name: str = ""
+    _moments: dict[int, Array] = field(default_factory=dict, init=False)
 
     @property
     def is_noisy(self) -> Array:
@@ -185,6 +186,8 @@ class NoisyColumn:
 
     def moment(self, order: int) -> Array:
         """Each value's central moment."""
+        if order in self._moments:
+            return self._moments[order]
         total = np.zeros(len(self.kinds))
         for j in range(0, order + 1, 2):
             own = np.array([_central_moment(s, order - j) for s in self.standards])[self.kinds]
@@ -196,7 +199,7 @@ class NoisyColumn:
                 )
             normal = float(math.comb(order, j) * math.prod(range(1, j, 2)))
             total += normal * self.variances ** (j // 2) * own * self.scales ** (order - j)
-        return total
+        return self._moments.setdefault(order, total)
 
     def characteristic(self, frequency: float) -> Array:
         """E exp(i frequency (value − centre)) for each value."""

@@ -16,23 +16,55 @@ from perturb.symbolic import symbols as s
 from perturb.symbolic.patterns import derivatives
 
 _POSITIVE = np.geomspace(1e-12, 1e12, 2400)
-_MOST_DIPS = 50
-_MOST_CANCELLATION = 1e4  # a variance loses twice these digits
+_MAX_DIPS = 50
+_MAX_CANCELLATION = 1e4  # a variance loses twice these digits
 _DIGITS = 100  # a third derivative at 1e-24 can cancel 72 of them
+_SNAP = 2e-14  # a difference under this share of its terms is rounding
 _KINKS = (sp.Max, sp.Min, sp.Piecewise)
 
 
+@dataclass(frozen=True)
+class NumPyFunction:
+    """An expression as a function of arrays. Unlike `lambdify`'s, it can be pickled."""
+
+    expr: sp.Expr
+    arguments: tuple[sp.Symbol, ...]
+
+    def __call__(self, *values: Array) -> Array:
+        return _compiled(self.expr, self.arguments)(*values)
+
+
+def _snapped_cosine(cosine: Array) -> Array:
+    return np.where(np.abs(np.abs(cosine) - 1) < _SNAP, np.sign(cosine), cosine)
+
+
+def _snapped_sum(*terms: Array) -> Array:
+    total = sum(terms)
+    return np.where(np.abs(total) < _SNAP * sum(map(np.abs, terms)), 0.0, total)
+
+
 @lru_cache(maxsize=256)
-def _compiled(expr: sp.Expr, q: sp.Symbol) -> Callable[[Array], Array]:
+def _compiled(expr: sp.Expr, arguments: tuple[sp.Symbol, ...]) -> Callable[..., Array]:
+    # Between a row and itself, rounding would take a cosine past 1, or its sine's square below 0.
+    snapped = {"snapped_cosine": _snapped_cosine, "snapped_sum": _snapped_sum}
+    cosine, total = map(sp.Function, snapped)
+    for inverse in (sp.acos, sp.asin):
+        expr = expr.replace(inverse, lambda part, inverse=inverse: inverse(cosine(part)))
+    expr = expr.replace(_is_root_of_difference, lambda root: total(*root.base.args) ** root.exp)
     # Early releases of SymPy 1.13 print Max and Min in a form that fails on arrays.
     for extreme, name in ((sp.Max, "maximum"), (sp.Min, "minimum")):
         expr = expr.replace(extreme, lambda *parts, name=name: reduce(sp.Function(name), parts))
-    return sp.lambdify(q, expr, ["scipy", "numpy"], cse=not expr.has(sp.Piecewise))
+    return sp.lambdify(arguments, expr, [snapped, "scipy", "numpy"], cse=not expr.has(sp.Piecewise))
+
+
+def _is_root_of_difference(expr: sp.Basic) -> bool:
+    is_root = expr.is_Pow and expr.exp.is_positive and not expr.exp.is_integer and expr.base.is_Add
+    return bool(is_root) and any(term.could_extract_minus_sign() for term in expr.base.args)
 
 
 def _evaluate(expr: sp.Expr, q: sp.Symbol, points: Array) -> Array:
     with np.errstate(all="ignore"):
-        return _compiled(expr, q)(points) + np.zeros_like(points)
+        return _compiled(expr, (q,))(points) + np.zeros_like(points)
 
 
 def _grid(q: sp.Symbol) -> Array:
@@ -75,10 +107,10 @@ class SymbolicProfile:
         moves = np.flatnonzero(heights[1:] != heights[:-1])
         rises = heights[moves + 1] > heights[moves]
         turns = moves[1:][rises[1:] != rises[:-1]]
-        turns = turns[np.argsort(-np.abs(heights[turns]))[:_MOST_DIPS]]
+        turns = turns[np.argsort(-np.abs(heights[turns]))[:_MAX_DIPS]]
         return grid[turns], heights[turns]
 
-    def is_dwarfed_by(self, polynomials: dict[float, Array]) -> bool:
+    def is_dwarfed_by(self, polynomials: dict[complex, Array]) -> bool:
         """Whether its terms, polynomials times exp(rate q), far exceed the size it has reached."""
         slowest = min((abs(rate) for rate in polynomials if rate), default=np.inf)
         # An exponential's size shows only after a few of its own lengths.
@@ -87,11 +119,11 @@ class SymbolicProfile:
             size = np.fmax.accumulate(np.abs(_evaluate(self.expr, self.statistic, points)))
             with np.errstate(all="ignore"):
                 terms = sum(
-                    np.polyval(np.abs(coefficients[::-1]), _POSITIVE) * np.exp(rate * points)
+                    np.polyval(np.abs(coefficients[::-1]), _POSITIVE) * np.exp(rate.real * points)
                     for rate, coefficients in polynomials.items()
                 )
-                ratios = terms / np.maximum(size, max(size[settled], 1e-300))
-            if (ratios[np.isfinite(ratios)] > _MOST_CANCELLATION).any():
+                ratios = terms / np.maximum(size, size[settled])
+            if (ratios[np.isfinite(terms)] > _MAX_CANCELLATION).any():
                 return True
         return False
 
@@ -153,7 +185,7 @@ def _require_real(expr: sp.Expr, q: sp.Symbol, grid: Array) -> None:
         place = undefined[np.abs(np.log(np.abs(undefined))).argmin()]
         try:
             with np.errstate(all="ignore", over="raise", under="raise"):
-                _compiled(expr, q)(np.array([place]))
+                _compiled(expr, (q,))(np.array([place]))
         except FloatingPointError:
             return  # inf/inf far out, which matters only if the rows reach it
         raise _refusal(expr, q, "is complex or undefined", place)
@@ -167,7 +199,7 @@ def _require_no_poles(expr: sp.Expr, q: sp.Symbol, grid: Array) -> None:
         size = np.abs(_evaluate(part, q, grid))
         dips = 1 + np.flatnonzero((size[1:-1] < size[:-2] * (1 - 1e-9)) & (size[1:-1] <= size[2:]))
         dips = dips[(grid[dips - 1] * grid[dips + 1] > 0) & (size[dips + 1] > 0)]
-        for dip in sorted(dips, key=lambda i: abs(np.log(abs(grid[i]))))[:_MOST_DIPS]:
+        for dip in sorted(dips, key=lambda i: abs(np.log(abs(grid[i]))))[:_MAX_DIPS]:
             ends = grid[[dip - 1, dip + 1]]
             for _ in range(10):
                 points = np.linspace(ends[0], ends[1], 41)

@@ -6,7 +6,7 @@ from perturb import RBF, Linear, Matern, Polynomial
 from perturb.expectations.radial import MixtureExpectations
 from perturb.noise import NoisyRows, noisy_rows
 from perturb.noise.designs import spherical_radial
-from perturb.validation.quadrature import HermiteGram
+from tests.reference import HermiteGram
 
 Z = np.array([[0.3, -0.8], [0.0, 0.5], [1.5, 0.1]])
 MATRIX = np.array([[2.0, -1.0, 0.5], [-1.0, 1.0, 0.3], [0.5, 0.3, -0.7]])

@@ -20,7 +20,7 @@ from perturb import (
     SymbolicKernel,
     gram_moments,
 )
-from perturb.validation.quadrature import HermiteGram
+from tests.reference import HermiteGram
 
 X = np.array([[0.3, -0.8], [1.1, 0.4], [-0.6, 0.9], [0.3, -0.8]])
 STD = np.array([[0.3, 0.4], [0.4, 0.0], [0.2, 0.35], [0.25, 0.4]])

@@ -12,6 +12,7 @@ import pytest
 import sympy
 from numpy.testing import assert_allclose, assert_array_equal, assert_array_less
 from scipy.spatial.distance import cdist
+from scipy.stats import norm, qmc
 from sklearn.base import clone
 from sklearn.gaussian_process import kernels as gp
 from sklearn.metrics import pairwise
@@ -32,7 +33,7 @@ from perturb import (
 )
 from perturb.kernels.base import Combination, Kernel
 from perturb.kernels.conversion import White, as_kernel
-from perturb.validation.quadrature import HermiteGram, radial_moments
+from tests.reference import HermiteGram, radial_moments
 
 
 class Member(NamedTuple):
@@ -43,10 +44,14 @@ class Member(NamedTuple):
     kinked: bool = False  # at distance 0, where a Gauss–Hermite grid converges slowly
     definite: bool = True
     lengths: tuple = (1.0, 1.0)  # of each feature, in which a kinked kernel is radial
+    paired: Callable | None = None  # for a kernel in coordinates, k(x, y) along the last axis
+    separable: bool = True
+    rounding: float = 1e-13  # of its values
 
     def is_sampled(self, case):
         is_correlated = case.covariances[:, 0, 1].any()
-        return self.kernel is periodic or (isinstance(self.kernel, Laplacian) and is_correlated)
+        is_per_feature = self.paired or isinstance(self.kernel, Laplacian)
+        return not self.separable or bool(is_per_feature and is_correlated)
 
 
 def periodic(X, Y):
@@ -85,6 +90,33 @@ def symbolic(text, **traits):
     return Member(SymbolicKernel(expr), reference, **traits)
 
 
+def coordinates(text, paired, **traits):
+    return Member(SymbolicKernel(text), lambda X, Y: paired(X[:, None], Y), paired=paired, **traits)
+
+
+def spectral_mixture(x, y):
+    return sum(
+        weight * np.exp(-rate * ((x - y) ** 2).sum(-1)) * np.cos(frequency * (x - y)).prod(-1)
+        for weight, rate, frequency in [(1, 0.5, 2), (0.5, 0.1, 0.7)]
+    )
+
+
+def minimum(x, y):
+    return np.minimum(x, y).sum(-1)
+
+
+def lengths_and_angle(x, y):
+    across = x[..., 0] * y[..., 1] - x[..., 1] * y[..., 0]
+    return np.hypot(across, np.vecdot(x, y)), np.arctan2(np.abs(across), np.vecdot(x, y))
+
+
+def arc_cosine(x, y):
+    lengths, angle = lengths_and_angle(x, y)
+    return lengths * (np.sin(angle) + (np.pi - angle) * np.cos(angle)) / np.pi
+
+
+ANGLE = "acos(dot/sqrt(dot_xx*dot_yy))"
+
 MEMBERS = [
     Member(Linear(), pairwise.linear_kernel),
     Member(RBF(gamma=0.6), lambda X, Y: pairwise.rbf_kernel(X, Y, gamma=0.6)),
@@ -111,10 +143,33 @@ MEMBERS = [
     Member(2 * RBF(gamma=0.4) + Linear(), 2 * rbf(0.4) + gp.DotProduct(0)),
     Member(RBF(gamma=0.4) * Linear(), rbf(0.4) * gp.DotProduct(0)),
     Member(*[3 * rbf(0.5, 0.1) + rbf(0.3) * gp.DotProduct(0.5) + 1] * 2),
-    Member(periodic, periodic, exact=False),
+    Member(periodic, periodic, exact=False, separable=False),
+    symbolic("cos(dot/2)", definite=False),
+    coordinates("prod(cos((x - y)/2)^2)", lambda x, y: (np.cos((x - y) / 2) ** 2).prod(-1)),
+    coordinates(
+        "exp(-2*sum(sin(pi*(x - y)/5)^2))",
+        lambda x, y: np.exp(-2 * (np.sin(np.pi * (x - y) / 5) ** 2).sum(-1)),
+        exact=False,
+    ),
+    coordinates(
+        "exp(-r2/2)*prod(cos(2*(x - y))) + exp(-r2/10)*prod(cos(0.7*(x - y)))/2", spectral_mixture
+    ),
+    coordinates("sum(exp(-(x - y)^2/2))", lambda x, y: np.exp(-((x - y) ** 2) / 2).sum(-1)),
+    coordinates("sum(min(x, y))", minimum, exact=False, kinked=True, definite=False),
+    coordinates(
+        "dot/sqrt(dot_xx*dot_yy)", lambda x, y: np.cos(lengths_and_angle(x, y)[1]), separable=False
+    ),
+    coordinates(
+        f"sqrt(dot_xx*dot_yy)*(sin({ANGLE}) + (pi - {ANGLE})*cos({ANGLE}))/pi",
+        arc_cosine,
+        separable=False,
+        rounding=1e-11,  # acos is ill-conditioned for rows that are nearly parallel
+    ),
 ]
 
-each_kernel = pytest.mark.parametrize("member", MEMBERS, ids=lambda m: repr(as_kernel(m.kernel)))
+each_kernel = pytest.mark.parametrize(
+    "member", MEMBERS, ids=lambda m: repr(as_kernel(m.kernel))[:80]
+)
 
 
 def test_no_kernel_is_left_out():
@@ -134,9 +189,9 @@ def test_no_kernel_is_left_out():
 def test_values_match_another_library(member):
     X, Y = np.random.default_rng(0).normal(size=(2, 260, 2))  # more than one tile
     kernel = as_kernel(member.kernel)
-    assert_allclose(kernel(X, Y[:9]), member.reference(X, Y[:9]), rtol=1e-10, atol=1e-13)
+    assert_allclose(kernel(X, Y[:9]), member.reference(X, Y[:9]), rtol=1e-10, atol=member.rounding)
     gram = kernel(X)
-    assert_allclose(gram, member.reference(X, X), rtol=1e-10, atol=1e-13)
+    assert_allclose(gram, member.reference(X, X), rtol=1e-10, atol=member.rounding)
     assert_array_equal(gram, gram.T)
 
 
@@ -151,33 +206,37 @@ def test_it_serves_scikit_learn(member):
     assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-5)
 
 
-def witness(member, X, covariances, pairs):
+def reference_moments(member, case, X, covariances, pairs):
     """Means and variances of some entries, by quadrature over the kernel's values."""
+    if member.paired and member.is_sampled(case):
+        return np.transpose([moments_by_sobol(member.paired, X, covariances, *p) for p in pairs])
+    if member.paired is minimum:
+        return np.transpose([moments_of_minima(X, covariances, *pair) for pair in pairs])
     if not member.kinked:
         grid = HermiteGram(member.kernel, X, covariances, order=20)
         return np.transpose([(grid.mean(i, j), grid.covariance(i, j, i, j)) for i, j in pairs])
 
-    def at_gaps(gaps):
-        return member.reference(gaps, np.zeros((1, 2)))[:, 0]
+    def at_differences(deltas):
+        return member.reference(deltas, np.zeros((1, 2)))[:, 0]
 
     def profile(radii):
-        return at_gaps(np.outer(radii, [member.lengths[0], 0]))
+        return at_differences(np.outer(radii, [member.lengths[0], 0]))
 
-    gaps = [(X[i] - X[j], (covariances[i] + covariances[j]) * (i != j)) for i, j in pairs]
+    deltas = [(X[i] - X[j], (covariances[i] + covariances[j]) * (i != j)) for i, j in pairs]
     if isinstance(member.kernel, Laplacian):
-        return np.transpose([moments_by_panels(at_gaps, *gap) for gap in gaps])
+        return np.transpose([moments_by_panels(at_differences, *delta) for delta in deltas])
     unit = np.array(member.lengths)
     return np.transpose(
-        [radial_moments(profile, gap / unit, cov / np.outer(unit, unit)) for gap, cov in gaps]
+        [radial_moments(profile, delta / unit, cov / np.outer(unit, unit)) for delta, cov in deltas]
     )
 
 
-def moments_by_panels(function, gap, cov):
+def moments_by_panels(function, delta, cov):
     """Gauss–Legendre on each side of the kinks of an L1 distance, exact if `cov` is diagonal."""
     variances, axes = np.linalg.eigh(cov)
     nodes, shares = np.polynomial.legendre.leggauss(40)
     rules = []
-    for std, centre in zip(np.sqrt(variances.clip(0)), gap @ axes, strict=True):
+    for std, centre in zip(np.sqrt(variances.clip(0)), delta @ axes, strict=True):
         edges = np.array([[-9], [np.clip(-centre / (std or 1), -9, 9)], [9]])
         z = edges[:-1] + np.diff(edges, axis=0) * (nodes + 1) / 2
         weights = np.diff(edges, axis=0) * shares * np.exp(-z * z / 2)
@@ -186,6 +245,31 @@ def moments_by_panels(function, gap, cov):
     values = function(np.dstack(np.meshgrid(u, v, indexing="ij")).reshape(-1, 2) @ axes.T)
     weights = np.outer(first, second).ravel()
     return weights @ values, weights @ (values - weights @ values) ** 2
+
+
+WHITE = norm.ppf(qmc.Sobol(4, seed=0).random_base2(15) + 2.0**-31)
+WHITE = np.vstack([WHITE, -WHITE])
+
+
+def moments_by_sobol(paired, X, covariances, i, j):
+    """With 64 times the draws of the sampler, and no use for smoothness."""
+    variances, axes = np.linalg.eigh(covariances[[i, j]])
+    roots = axes * np.sqrt(variances.clip(0))[:, None]
+    x, y = X[i] + WHITE[:, :2] @ roots[0].T, X[j] + WHITE[:, 2:] @ roots[1].T
+    values = paired(x, x if i == j else y)
+    return values.mean(), values.var()
+
+
+def moments_of_minima(X, covariances, i, j):
+    """Clark's formulas for the least of two normal values, summed over the features."""
+    (x, y), (A, B) = X[[i, j]], np.diagonal(covariances[[i, j]], axis1=1, axis2=2)
+    if i == j:
+        return x.sum(), A.sum()
+    std = np.sqrt(A + B)
+    z = np.divide(y - x, std, out=np.copysign(np.inf, y - x), where=std > 0)
+    mean = x * norm.cdf(z) + y * norm.sf(z) - std * norm.pdf(z)
+    square = (x**2 + A) * norm.cdf(z) + (y**2 + B) * norm.sf(z) - (x + y) * std * norm.pdf(z)
+    return mean.sum(), (square - mean**2).sum()
 
 
 def assert_agrees(member, moments, pairs, mean, variance):
@@ -203,7 +287,9 @@ def assert_agrees(member, moments, pairs, mean, variance):
 def test_moments_match_quadrature(member, case):
     moments = gram_moments(member.kernel, case.X, case.noise)
     pairs = [(0, 0), (1, 1), (0, 1), (1, 2), (0, 3)]
-    assert_agrees(member, moments, pairs, *witness(member, case.X, case.covariances, pairs))
+    assert_agrees(
+        member, moments, pairs, *reference_moments(member, case, case.X, case.covariances, pairs)
+    )
     method = "monte-carlo" if member.is_sampled(case) else "exact" if member.exact else "quadrature"
     assert moments.method == method
     assert moments.mean_error.any() == moments.variance_error.any() == (method != "exact")
@@ -222,7 +308,12 @@ def test_rows_against_other_rows(member, case, Y_std):
     Y_covariances = [np.diag(row) ** 2 for row in Y_std or np.zeros((2, 2))]
     moments = gram_moments(member.kernel, case.X, case.noise, Y=Y, Y_noise=Y_std)
     stacked = np.vstack([case.X, Y]), np.vstack([case.covariances, Y_covariances])
-    assert_agrees(member, moments, [(0, 0), (1, 1)], *witness(member, *stacked, [(0, 4), (1, 5)]))
+    assert_agrees(
+        member,
+        moments,
+        [(0, 0), (1, 1)],
+        *reference_moments(member, case, *stacked, [(0, 4), (1, 5)]),
+    )
 
     swapped = gram_moments(member.kernel, Y, Y_std, Y=case.X, Y_noise=case.noise)
     assert_allclose(swapped.mean, moments.mean.T, rtol=1e-7, atol=1e-13)
@@ -270,7 +361,9 @@ def test_the_zero_noise_limit(member, case):
     assert_allclose(smaller.mean, clean, rtol=1e-7)
     assert_allclose(smaller.variance[0, 1] * 1e8, small.variance[0, 1], rtol=1e-6)
     if not member.is_sampled(case):  # in values alone, so small a drift is lost to rounding
-        assert_allclose(smaller.drift[0, 1] * 1e8, small.drift[0, 1], rtol=1e-6)
+        is_linear_there = member.paired is minimum  # so its drift is 0, up to rounding
+        slack = 1e-15 if is_linear_there else 0
+        assert_allclose(smaller.drift[0, 1] * 1e8, small.drift[0, 1], rtol=1e-6, atol=slack)
 
 
 @pytest.mark.slow

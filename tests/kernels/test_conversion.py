@@ -19,6 +19,7 @@ from perturb import (
     Linear,
     NoiseAwareSVC,
     PosteriorSVC,
+    SymbolicKernel,
     check_moments,
     compare_edits,
     derive,
@@ -101,8 +102,10 @@ each_kind = pytest.mark.parametrize(
         Laplacian(gamma=0.5),
         2 * gp.RBF([1.0, 2.0]) + gp.WhiteKernel(0.5),
         gaussian,
+        SymbolicKernel("prod(cos((x - y)/2)^2)"),
+        SymbolicKernel("exp(sum(cos(x - y) - 1))"),
     ],
-    ids=["widths", "sum", "laplacian", "gaussian process", "function"],
+    ids=["widths", "sum", "laplacian", "gaussian process", "function", "fidelity", "periodic"],
 )
 
 

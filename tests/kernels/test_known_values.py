@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from sklearn.gaussian_process import kernels as gp
 
 from perturb import RBF, Linear, Matern, Polynomial, RationalQuadratic, gram_moments
-from perturb.validation.quadrature import radial_moments
+from tests.reference import radial_moments
 
 PAIR, KERNEL = [[0], [1]], RBF(gamma=0.5)
 

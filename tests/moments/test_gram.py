@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from perturb import RBF, GaussianNoise, Linear, Matern, Polynomial, gram_moments
-from perturb.validation.quadrature import HermiteGram
+from tests.reference import HermiteGram
 
 ROWS = np.array([[0.2], [1.0], [-0.7], [0.2], [0.6]])
 STD = np.array([[0.3], [0.5], [0.2], [0.4], [0.25]])

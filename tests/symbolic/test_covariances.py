@@ -7,7 +7,7 @@ import pytest
 
 from perturb import RBF, GaussianNoise, Linear, Matern, SymbolicKernel, derive, gram_moments
 from perturb.symbolic.derive.rules import QUANTITIES
-from perturb.validation.quadrature import HermiteGram
+from tests.reference import HermiteGram
 
 ROOTS = np.random.default_rng(3).standard_normal((3, 2, 2)) / 3
 STDS = np.array([[0.3, 0.1], [0.0, 0.4], [0.2, 0.5]])

@@ -3,7 +3,7 @@ import pytest
 
 from perturb import RBF, Linear, Matern, Polynomial, SymbolicKernel
 from perturb.symbolic.derive.rules import QUANTITIES
-from perturb.validation.quadrature import HermiteGram, radial_moments
+from tests.reference import HermiteGram, radial_moments
 
 TWO_SCALES = SymbolicKernel("exp(-r2)+1/(1+r2)")
 

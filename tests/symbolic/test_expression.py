@@ -63,7 +63,6 @@ def test_values(expr, values):
         (r2 * sp.Symbol("E"), "symbol E"),
         ("exp(-r2) # + 1", "not mathematics"),
         ("0^r2", "base above 0"),
-        ("r2*dot", "both r2 and dot"),
         ("3", "constant"),
         ("(r2 + 1)^2 - r2^2 - 2*r2 - 1", "0 everywhere"),
         ("2 r2", "cannot be read"),

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from perturb import RBF, Matern, Polynomial, RationalQuadratic, SymbolicKernel, gram_moments
 from perturb.noise import noisy_rows
-from perturb.validation.quadrature import HermiteGram, radial_moments
+from tests.reference import HermiteGram, radial_moments
 
 r2, dot = sp.symbols("r2 dot")
 
@@ -22,6 +22,8 @@ r2, dot = sp.symbols("r2 dot")
         ("r2^2 + r2*exp(-r2)", "exact"),
         ("(1 - 2*dot)^3", "exact"),
         ("dot^2*exp(-dot/5) + cosh(dot/4)", "exact"),
+        ("dot*sin(dot/2) + cos(dot/3)^2", "exact"),
+        ("exp(-r2/2)*cos(r2/2)", "exact"),
         ("1/(1 + r2)", "quadrature"),
         ("2/(1 + r2)", "quadrature"),  # not recognised as rational quadratic
         ("tanh(dot)", "quadrature"),
@@ -30,16 +32,16 @@ r2, dot = sp.symbols("r2 dot")
 def test_moments_against_gauss_hermite(expr, method, rows, noise):
     kernel = SymbolicKernel(expr)
     covariances = np.broadcast_to(noisy_rows(rows, noise).covariances(), (3, 2, 2))
-    witness = HermiteGram(kernel, rows, covariances, order=20)
+    grid = HermiteGram(kernel, rows, covariances, order=20)
     moments = gram_moments(kernel, rows, noise)
     tolerance = {"rel": 1e-8 if method == "exact" else 1e-5, "abs": 1e-14}
     assert moments.method == method
     for entry in ((0, 1), (0, 0), (1, 2)):
-        assert moments.mean[entry] == pytest.approx(witness.mean(*entry), **tolerance)
-        variance = witness.covariance(*entry, *entry)
+        assert moments.mean[entry] == pytest.approx(grid.mean(*entry), **tolerance)
+        variance = grid.covariance(*entry, *entry)
         assert moments.variance[entry] == pytest.approx(variance, **tolerance)
     for entries in ((0, 1, 0, 2), (0, 0, 0, 1)):
-        covariance = witness.covariance(*entries)
+        covariance = grid.covariance(*entries)
         assert moments.covariance(*entries) == pytest.approx(covariance, **tolerance)
     np.testing.assert_allclose(moments.drift, moments.mean - moments.clean, atol=1e-10)
 
@@ -115,7 +117,7 @@ def test_covariance_in_many_dimensions():
     # Adding next to nothing takes the kernel out of the exact rules' reach.
     near, exact = (
         gram_moments(SymbolicKernel(f"exp(dot/4){extra}"), X, 0.4)
-        for extra in ("+1e-12*sin(dot)", "")
+        for extra in ("+1e-12*tanh(dot)", "")
     )
     scale = np.sqrt(exact.variance[0, 1] * exact.variance[0, 2])
     assert near.method == "quadrature"
@@ -174,7 +176,11 @@ def test_a_finite_mean_outlives_its_variance(rows):
 
 @pytest.mark.parametrize(
     ("expr", "message"),
-    [("sin(5000*r2)", "cannot be found"), ("exp(r2^2)", "infinite"), ("r2^200", "overflows")],
+    [
+        ("sin(5000*sqrt(r2 + r2^2))", "cannot be found"),
+        ("exp(r2^2)", "infinite"),
+        ("r2^200", "overflows"),
+    ],
 )
 def test_moments_out_of_reach_are_refused(expr, message, rows):
     with pytest.raises(ValueError, match=message):
@@ -202,10 +208,10 @@ def test_sinc_as_sympy_rewrites_it(argument, rows):
         return np.sinc(statistic(cdist(X, Y, "sqeuclidean"), X @ Y.T) / np.pi)
 
     moments = gram_moments(kernel, rows, 0.3)
-    witness = HermiteGram(reference, rows, np.tile(0.09 * np.eye(2), (3, 1, 1)), order=20)
+    grid = HermiteGram(reference, rows, np.tile(0.09 * np.eye(2), (3, 1, 1)), order=20)
     np.testing.assert_allclose(moments.clean, reference(rows, rows))
     for entry in ((0, 0), (0, 1), (0, 2)):
-        truth = witness.mean(*entry), witness.covariance(*entry, *entry)
+        truth = grid.mean(*entry), grid.covariance(*entry, *entry)
         found = moments.mean[entry], moments.variance[entry]
         np.testing.assert_allclose(found, truth, rtol=1e-6, atol=1e-14)
 

@@ -4,7 +4,8 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from perturb.noise import noisy_rows
-from perturb.validation.quadrature import HermiteGram, polynomial_moments, radial_moments
+from perturb.validation.quadrature import polynomial_moments
+from tests.reference import HermiteGram, radial_moments
 
 
 def test_products_of_normal_variables():

@@ -24,6 +24,8 @@ class Monomial(dict[Any, Any]):
         return hash(frozenset(self.items()))
 
     def __mul__(self, other: "Monomial") -> "Monomial":
+        if not (self and other):
+            return self or other
         exponents = ((base, self.get(base, 0) + other.get(base, 0)) for base in self | other)
         return Monomial({base: exponent for base, exponent in exponents if exponent})
 
@@ -46,7 +48,8 @@ class Expansion(dict[Monomial, Any]):
     def gather(terms: Iterable[tuple[Monomial, Any]]) -> "Expansion":
         total: dict[Monomial, Any] = {}
         for monomial, value in terms:
-            total[monomial] = total[monomial] + value if monomial in total else value
+            known = total.get(monomial)
+            total[monomial] = value if known is None else known + value
         return Expansion({m: c for m, c in total.items() if isinstance(c, np.ndarray) or c})
 
     def __hash__(self) -> int:  # type: ignore[override]

@@ -47,7 +47,10 @@ class DistributionExpectations(PerFeatureExpectations):
     def __init__(self, kernel: Expectations) -> None:
         self._kernel = kernel
         self._kinds = {base.kind for base, _ in factors_in(self._between)}
-        self._held = 1 / 16 if self._kinds == {"exp_square"} else 1  # a tile needs its own lattices
+
+    @property
+    def _held(self) -> float:
+        return 1 / 16 if self._kinds == {"exp_square"} else 1 / 4  # each tile tabulates its noise
 
     def value(self, X: Array, Y: Array) -> Array:
         return self._kernel.value(X, Y)
@@ -119,7 +122,7 @@ class _DistributionFeature(Feature):
             return self._polynomial(monomial)
         clean, rows = evaluate(monomial, self.at), sorted(set().union(*(b.rows for b in monomial)))
         if kind == "exp":
-            rates = sum(rate.imag * np.array(base.form.weights) for base, rate in monomial.items())
+            rates = np.imag(list(monomial.values())) @ [base.form.weights for base in monomial]
             parts = (self._along(r, self._columns[r].characteristic(rates[r])) for r in rows)
             mean = reduce(mul, parts, clean)
         else:

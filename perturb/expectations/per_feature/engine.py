@@ -11,10 +11,10 @@ product of two of its entries, are kernels of the same kind, so means give every
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, lru_cache, reduce
 from itertools import product
 from math import perm, prod
-from operator import add, le, sub
+from operator import add, sub
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -42,14 +42,13 @@ from perturb.noise import NoisyRows
 Index: TypeAlias = tuple[int, ...]  # a power of each sum
 
 _MAX_TERMS = 64  # a variance takes every pair of them
-_MAX_SERIES = 256  # coefficients for a variance, each pair of which takes a product a feature
+_MAX_SERIES = 32  # coefficients: a covariance costs their fourth power
 
 
 class PerFeatureExpectations(Expectations):
     """A kernel whose `separable` form gives its moments under uncorrelated noise."""
 
     is_per_feature = True
-    _held: float = 1
     _accuracy = 0.0  # relative, of the features' rules, beyond the errors that they estimate
 
     @cached_property
@@ -58,13 +57,23 @@ class PerFeatureExpectations(Expectations):
         kernel = self.separable()
         if kernel is None or len(kernel) > _MAX_TERMS:
             return Expansion()
-        sizes = (len(group.indices) for group in _groups(kernel * kernel))
+        sizes = (len(group.indices) for group in _groups(kernel))
         return kernel if all(size <= _MAX_SERIES for size in sizes) else Expansion()
 
     @cached_property
     def _own(self) -> Expansion:
         """The kernel of one row with itself."""
         return (self.separable(with_white=True) or Expansion()).moved((0, 0))
+
+    @cached_property
+    def _is_exact(self) -> bool:
+        factors = factors_in(self._between)
+        return is_exponential_polynomial(factors) or is_laplacian(factors)
+
+    @property
+    def _held(self) -> float:
+        """For each entry of a tile. Quadrature shares its nodes, so gains by larger tiles."""
+        return 4 if self._is_exact else 1
 
     def _reaches(self, *sides: NoisyRows) -> bool:
         return not any(side.is_correlated for side in sides) and bool(self._between)
@@ -77,10 +86,7 @@ class PerFeatureExpectations(Expectations):
     def method(self, a: NoisyRows, b: NoisyRows) -> str:
         if not self._reaches(a, b):
             return "monte-carlo"
-        factors = factors_in(self._between)
-        return (
-            "exact" if is_exponential_polynomial(factors) or is_laplacian(factors) else "quadrature"
-        )
+        return "exact" if self._is_exact else "quadrature"
 
     def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
         if not self._reaches(a, b):
@@ -178,6 +184,13 @@ def _groups(kernel: Expansion) -> list["_Group"]:
     return [_Group(products, polynomial) for products, polynomial in by_product.items()]
 
 
+@lru_cache(maxsize=2048)
+def _splits(index: Index) -> list[tuple[Index, Index]]:
+    """The ways to write an index as a sum of two."""
+    firsts = product(*(range(power + 1) for power in index))
+    return [(first, tuple(map(sub, index, first))) for first in firsts]
+
+
 class _Group:
     """A product over the features times a polynomial in sums, taken in a feature at a time."""
 
@@ -188,14 +201,9 @@ class _Group:
         ]
         self._sums: list[Sum] = polynomial.bases
         self._terms = {tuple(m.get(s, 0) for s in self._sums): c for m, c in polynomial.items()}
-        below = (product(*(range(power + 1) for power in powers)) for powers in self._terms)
-        self.indices = sorted({index for indices in below for index in indices})
+        self.indices = sorted({index for powers in self._terms for index, _ in _splits(powers)})
         self._clean_sums: list[Any] = [s.offset for s in self._sums]
         self._series: dict[Index, Estimate] = {}
-
-    def _below(self, index: Index) -> Iterator[tuple[Index, Index]]:
-        """The ways to split an index in two."""
-        return ((i, tuple(map(sub, index, i))) for i in self.indices if all(map(le, i, index)))
 
     def include(self, k: int, feature: Feature) -> None:
         """Multiply the series by that of feature k, whose coefficients are E f Δgⁱ / i!."""
@@ -210,7 +218,7 @@ class _Group:
             series[index] = Estimate.centred(found.drift, found.error)
         if self._series:
             series = {
-                index: reduce(add, (self._series[i] * series[j] for i, j in self._below(index)))
+                index: reduce(add, (self._series[i] * series[j] for i, j in _splits(index)))
                 for index in self.indices
             }
         self._series = series
@@ -226,6 +234,6 @@ class _Group:
                 * prod(map(pow, self._clean_sums, rest))
             )
             for powers, coefficient in self._terms.items()
-            for index, rest in self._below(powers)
+            for index, rest in _splits(powers)
         )
         return reduce(add, terms)

@@ -19,7 +19,7 @@ from perturb.expectations.per_feature.algebra import (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Estimate:
     """A random value's clean value, its mean, their difference, and a bound on the mean's error.
 
@@ -46,6 +46,10 @@ class Estimate:
         return self.drift is self.mean
 
     @property
+    def _has_error(self) -> bool:
+        return isinstance(self.error, np.ndarray)
+
+    @property
     def real(self) -> "Estimate":
         return Estimate(np.real(self.clean), np.real(self.mean), np.real(self.drift), self.error)
 
@@ -61,7 +65,7 @@ class Estimate:
     def __mul__(self, other: "Estimate") -> "Estimate":
         """Of the product of two independent values."""
         mean, error = self.mean * other.mean, 0.0
-        if np.ndim(self.error) or np.ndim(other.error):
+        if self._has_error or other._has_error:
             error = self.error * (abs(other.mean) + other.error) + abs(self.mean) * other.error
         if self._is_centred or other._is_centred:
             return Estimate.centred(mean, error)
@@ -70,9 +74,9 @@ class Estimate:
 
     def times(self, number: Any) -> "Estimate":
         """Of a multiple."""
-        if not np.ndim(number) and number == 1:
+        if not isinstance(number, np.ndarray) and number == 1:
             return self
-        error = abs(number) * self.error if np.ndim(self.error) else 0.0
+        error = abs(number) * self.error if self._has_error else 0.0
         if self._is_centred:
             return Estimate.centred(number * self.mean, error)
         return Estimate(number * self.clean, number * self.mean, number * self.drift, error)

@@ -14,8 +14,17 @@ from scipy.special import log1p  # NumPy's loses a small complex number's real p
 
 from perturb._checks import Array
 from perturb.expectations.laplacian import AbsoluteDifferences
-from perturb.expectations.per_feature.algebra import ONE, Expansion, Factor, Form, Monomial, X
+from perturb.expectations.per_feature.algebra import (
+    ONE,
+    Expansion,
+    Factor,
+    Form,
+    Monomial,
+    X,
+    evaluate,
+)
 from perturb.expectations.per_feature.feature import Estimate, Feature
+from perturb.expectations.per_feature.lattice import integrate_on_lattice
 from perturb.expectations.per_feature.quadrature import integrate
 
 
@@ -49,7 +58,10 @@ class GaussianFeature(Feature):
             return _exponential(found.log_clean, found.log_clean + found.log_shift, found.log_shift)
         if len(set().union(*(base.rows for base in monomial))) == 3:
             return self._given_shared_row(monomial)
-        return integrate(monomial, self.at, self.variances)
+        with np.errstate(all="ignore"):  # what is not finite is left to `integrate` to refuse
+            clean = evaluate(monomial, self.at)
+            shared = integrate_on_lattice(monomial, clean, self.centres, self.variances)
+        return shared or integrate(monomial, self.at, self.variances)
 
     def _closed_form(self, monomial: Monomial) -> Estimate:
         forms = list({base.form: None for base in monomial})

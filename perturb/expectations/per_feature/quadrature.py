@@ -17,15 +17,13 @@ from perturb._checks import Array
 from perturb.expectations.memory import tile_entries
 from perturb.expectations.per_feature.algebra import Form, Monomial, evaluate
 from perturb.expectations.per_feature.feature import Estimate
+from perturb.expectations.per_feature.lattice import MIN_DRIFT, ROUNDING, TOLERANCE
 
 _PANEL_NODES = (20, 30, 45, 68, 100, 160, 256, 512, 1024, 2048)
 _CROSS_NODES = (5, 10, 18, 32, 56, 100, 180)
 _REACH = 7  # standard deviations, and one more with each rule, so that a heavy tail shows
-_TOLERANCE = 1e-7  # at first. It is eased as rules grow, which bounds the cost of a rough function
 _MAX_ERROR = 0.01  # as a share of the function's size
-_ROUNDING = 8 * np.finfo(float).eps
-_MIN_SPREAD = 5e-5  # of the function's size: less leaves under seven digits of its drift
-_STRETCHES = 6
+_STRETCHES = 3
 
 
 @dataclass(frozen=True)
@@ -119,7 +117,7 @@ def integrate(monomial: Monomial, at: Callable[[Form], Any], variances: list[Arr
             )
         # A function that is flat at these rows has no drift to recover.
         is_flat = (spread == 0) & table[:, 0, noisy].any(axis=0)
-        small = noisy[(spread < _MIN_SPREAD * size) & ~is_flat]
+        small = noisy[(_drift_share(drift[noisy], spread, size) < MIN_DRIFT) & ~is_flat]
         if small.size:
             better = _small_noise_drift(integrand[small], clean[small])
             # Within the direct value's error, it can do no harm.
@@ -144,12 +142,18 @@ def _refine(integrand: _Integrand, clean: Array) -> tuple[Array, Array, Array]:
             )
         size = integrand[active].size(clean[active], spread[active])
         change = np.abs(drift[active] - previous)
-        error[active] = change + _ROUNDING * size
+        error[active] = change + ROUNDING * size
         # A variance takes this drift times the function's value, and must keep its own digits.
         scale = spread[active] ** 2 / (np.abs(clean[active]) + spread[active])
-        tolerance = _TOLERANCE * (nodes / _PANEL_NODES[1]) ** 1.5 * np.nan_to_num(scale)
-        active = active[change > tolerance + _ROUNDING * size]
+        # The tolerance is eased as rules grow, which bounds the cost of a rough function.
+        tolerance = TOLERANCE * (nodes / _PANEL_NODES[1]) ** 1.5 * np.nan_to_num(scale)
+        active = active[change > tolerance + ROUNDING * size]
     return drift, error, spread
+
+
+def _drift_share(drift: Array, spread: Array, size: Array) -> Array:
+    """The drift of the function, or of its square if that is larger, as a share of its size."""
+    return np.maximum(np.abs(drift) / size, (spread / size) ** 2)
 
 
 def _small_noise_drift(integrand: _Integrand, clean: Array) -> Array:
@@ -157,8 +161,8 @@ def _small_noise_drift(integrand: _Integrand, clean: Array) -> Array:
     factors, probes = np.ones(len(clean)), np.array([-1.0, 1.0])
     for _ in range(_STRETCHES):
         stretched = integrand.stretched(factors)
-        spread = np.abs(stretched(probes, probes[:, None]) - clean[:, None, None]).mean(axis=(1, 2))
-        size = stretched.size(clean, spread)
-        # The spread grows with the noise or with its square, so the root never overshoots.
-        factors *= np.sqrt(np.fmax(_MIN_SPREAD * size / np.maximum(spread, _ROUNDING * size), 1))
+        changes = (stretched(probes, probes[:, None]) - clean[:, None, None]).reshape(-1, 4)
+        spread = np.abs(changes).mean(axis=1)
+        share = _drift_share(changes.mean(axis=1), spread, stretched.size(clean, spread))
+        factors *= np.sqrt(np.fmax(MIN_DRIFT / np.maximum(share, ROUNDING), 1))
     return _refine(integrand.stretched(factors), clean)[0] / factors**2

@@ -1,0 +1,305 @@
+"""A kernel in coordinates: its values, and its form for the per-feature engine."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import combinations, islice, product
+from operator import add, mul
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from perturb._checks import Array
+from perturb.expectations.differences import squared_distances
+from perturb.expectations.memory import fill
+from perturb.expectations.per_feature.algebra import (
+    Expansion,
+    Factor,
+    Form,
+    Product,
+    Sum,
+    factor,
+)
+from perturb.expectations.per_feature.engine import PerFeatureExpectations
+from perturb.symbolic import symbols as s
+from perturb.symbolic.features import POINTS, FeatureProduct, FeatureSum, OverFeatures
+from perturb.symbolic.profile import NumPyFunction
+
+x, y = POINTS["x"], POINTS["y"]
+_SUMMANDS = {s.r2: (x - y) ** 2, s.dot: x * y, s.dot_xx: x**2, s.dot_yy: y**2}
+_MAX_TERMS, _MAX_BRANCHES = 64, 4
+_MAX_POWER = 12  # of a sum whose terms may cancel: its square can lose a factor of 4 to this power
+
+
+def in_statistics(expr: sp.Expr) -> sp.Expr:
+    """Write r2 and dot for the sums that are those, since their rules take correlated noise."""
+    known = {(x - y) ** 2: s.r2, (y - x) ** 2: s.r2, x * y: s.dot}
+
+    def of_sum(summand: sp.Expr) -> sp.Expr:
+        constant, rest = summand.as_independent(x, y, as_Add=False)
+        return constant * known[rest] if rest in known else FeatureSum(summand)
+
+    def of_product(part: sp.Expr) -> sp.Expr:
+        return sp.exp(of_sum(part.exp)) if isinstance(part, sp.exp) else FeatureProduct(part)
+
+    return expr.replace(FeatureSum, of_sum).replace(FeatureProduct, of_product)
+
+
+@dataclass(eq=False)
+class CoordinateExpectations(PerFeatureExpectations):
+    """k = expr, in r2, dot, dot_xx, dot_yy, and sums and products over the features."""
+
+    expr: sp.Expr
+
+    def __post_init__(self) -> None:
+        parts = sorted(
+            self.expr.atoms(OverFeatures) | (self.expr.free_symbols & {*_SUMMANDS}), key=str
+        )
+        self._names = {part: sp.Symbol(f"q{number}") for number, part in enumerate(parts)}
+        self._outer = NumPyFunction(self.expr.xreplace(self._names), tuple(self._names.values()))
+        self._inner = {part: _other(part.args[0]) for part in parts if part not in _SUMMANDS}
+        self._require_symmetric()
+
+    def _require_symmetric(self) -> None:
+        rows = np.random.default_rng(0).uniform(0.1, 1, size=(8, 3))
+        rows[4:] -= 0.5  # some kernels are defined only for positive values, and some need a sign
+        values = self._values(rows, rows)
+        values[~np.isfinite(values + values.T)] = 0
+        if (
+            np.abs(values - values.T)
+            > 1e-7 * np.abs(values + values.T) + 1e-12 * np.abs(values).max()
+        ).any():
+            raise ValueError(f"expr {self.expr} changes when x and y are swapped: a kernel may not")
+
+    @property
+    def is_stationary(self) -> bool:
+        forms = (form for inner in self._inner.values() for form in inner.forms)
+        has_inner_products = self.expr.has(s.dot, s.dot_xx, s.dot_yy)
+        return not (has_inner_products or any(sum(form.weights) for form in forms))
+
+    def value(self, X: Array, Y: Array) -> Array:
+        values = fill(lambda i, j: self._values(X[i], Y[j]), X, Y)
+        if not np.isfinite(values).all():
+            raise ValueError(
+                f"expr {self.expr} overflows or is undefined at values that the rows or their "
+                "noise reach: rescale X, lower the noise, or write expr so that it is finite there"
+            )
+        return values
+
+    def _values(self, X: Array, Y: Array) -> Array:
+        def statistic(part: sp.Expr) -> Any:
+            if part in (s.r2, s.dot):
+                return squared_distances(X, Y) if part == s.r2 else X @ Y.T
+            if part in (s.dot_xx, s.dot_yy):
+                return np.vecdot(X, X)[:, None] if part == s.dot_xx else np.vecdot(Y, Y)
+            _, forms, function, _ = self._inner[part]
+            assert function is not None
+            features = zip(X.T[..., None], Y.T, strict=True)
+            each = (function(*(form.at(values) for form in forms)) for values in features)
+            return reduce(add if isinstance(part, FeatureSum) else mul, each)
+
+        with np.errstate(all="ignore"):
+            return self._outer(*map(statistic, self._names)) + np.zeros((len(X), len(Y)))
+
+    @cached_property
+    def _separable(self) -> Expansion | None:
+        parts = {name: part for part, name in self._names.items()}
+        try:
+            return _KernelExpander(parts).expand(self._outer.expr)
+        except _OutOfReach:
+            return None
+
+    def separable(self, *, with_white: bool = False) -> Expansion | None:
+        return self._separable
+
+
+class _OutOfReach(Exception):
+    pass
+
+
+class _Expander(ABC):
+    """Multiplies out sums, products, whole powers, exponentials, sines and cosines."""
+
+    @abstractmethod
+    def line(self, expr: sp.Expr) -> Expansion | None:
+        """An expression that is linear in the variables, kept whole. None for any other."""
+
+    @abstractmethod
+    def exponential(self, exponent: sp.Expr) -> Expansion: ...
+
+    def expand(self, expr: sp.Expr) -> Expansion:
+        if expr.is_number:
+            return Expansion.constant(as_python_number(expr))
+        if (line := self.line(expr)) is not None:
+            return line
+        if expr.is_Add:  # SymPy writes 2*(x - y) as two terms, which belong together
+            linear = [term for term in expr.args if term.is_number or self.line(term) is not None]
+            parts = [term for term in expr.args if term not in linear]
+            if linear and self.line(sp.Add(*linear)) is not None:
+                linear = [sp.Add(*linear)]
+            return _bounded(reduce(add, map(self.expand, linear + parts)))
+        if expr.is_Mul:
+            return _product(*map(self.expand, expr.args))
+        if isinstance(expr, sp.sin | sp.cos | sp.sinh | sp.cosh):
+            unit = sp.I if isinstance(expr, sp.sin | sp.cos) else sp.S.One
+            up, down = (self.exponential(sign * unit * expr.args[0]) for sign in (1, -1))
+            if isinstance(expr, sp.cos | sp.cosh):
+                return (up + down) * 0.5
+            return (up + down * -1) * as_python_number(0.5 / unit)
+        base, exponent = expr.as_base_exp()
+        if base.is_number:
+            return self.exponential(exponent * sp.log(base))
+        if isinstance(base, sp.exp) and base != expr:
+            return self.exponential(base.exp * exponent)
+        if exponent.is_Integer and exponent > 1:
+            inner = self.expand(base)
+            if len(inner) == 1 or exponent <= _MAX_POWER or sum(map(abs, inner.values())) <= 1:
+                return _product(*[inner] * int(exponent))
+        raise _OutOfReach
+
+
+class _FunctionExpander(_Expander):
+    """For a function of x and y. A part that has no closed form is left whole, to be integrated."""
+
+    def line(self, expr: sp.Expr) -> Expansion | None:
+        found = _form(expr)
+        return found and factor("power", found[1]) * found[0]
+
+    def expand(self, expr: sp.Expr) -> Expansion:
+        if isinstance(expr, sp.Max | sp.Min) and len(expr.args) == 2:
+            first, second = expr.args
+            if kink := _form(first - second):  # (a + b ± |a − b|)/2, which leaves one dimension
+                sign = 1 if isinstance(expr, sp.Max) else -1
+                return (
+                    self.expand(first + second) + factor("abs", kink[1]) * abs(kink[0]) * sign
+                ) * 0.5
+        parts = (part for part in sp.Mul.make_args(expr) if not part.is_number)
+        if not any(part.is_Pow and part.exp.is_negative for part in parts):  # a 0/0 must stay whole
+            try:
+                return super().expand(expr)
+            except _OutOfReach:
+                pass
+        return Expansion.of(_other(expr))
+
+    def exponential(self, exponent: sp.Expr) -> Expansion:
+        total = Expansion.constant(1.0)
+        for monomial, rate in self.expand(exponent).items():
+            if any(base.kind not in ("power", "abs") for base in monomial):
+                raise _OutOfReach
+            kinds = [base.kind for base, power in monomial.items() for _ in range(power)]
+            forms, rate = [base.form for base in monomial], rate if rate.imag else rate.real
+            match kinds:
+                case []:
+                    total *= np.exp(rate).item()
+                case ["power"]:
+                    total *= factor("exp", forms[0], rate)
+                case ["abs"]:
+                    total *= factor("exp_abs", forms[0], rate)
+                case ["power" | "abs", _] if len(forms) == 1:
+                    total *= factor("exp_square", forms[0], rate)
+                case ["power", "power"]:  # ab = ((a + b)² − (a − b)²)/4
+                    a, b = ((*form.weights, form.offset) for form in forms)
+                    for sign in (1, -1):
+                        *weights, offset = (p + sign * q for p, q in zip(a, b, strict=True))
+                        total *= factor("exp_square", Form(tuple(weights), offset), sign * rate / 4)
+                case _:
+                    raise _OutOfReach
+        return total
+
+
+@dataclass
+class _KernelExpander(_Expander):
+    parts: dict[sp.Symbol, sp.Expr]  # the sum or product that each symbol stands for
+
+    def _as_one_sum(self, expr: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
+        """The summand and the offset of an expression that is linear in sums."""
+        names = sorted(expr.free_symbols, key=str)
+        parts = [self.parts[name] for name in names]
+        line = _line(expr, names)
+        if line is None or any(isinstance(part, FeatureProduct) for part in parts):
+            return None
+        summands = (_SUMMANDS[part] if part in _SUMMANDS else part.args[0] for part in parts)
+        return sp.Add(*map(mul, line[0], summands)), line[1]
+
+    def line(self, expr: sp.Expr) -> Expansion | None:
+        if isinstance(part := self.parts.get(expr), FeatureProduct):
+            return Expansion.of(Product((_FunctionExpander().expand(part.args[0]),)))
+        found = self._as_one_sum(expr)
+        return found and Expansion.of(
+            Sum(_FunctionExpander().expand(found[0]), as_python_number(found[1]))
+        )
+
+    def exponential(self, exponent: sp.Expr) -> Expansion:
+        """The exponential of a sum is a product."""
+        if (found := self._as_one_sum(exponent)) is None:
+            raise _OutOfReach
+        each = _FunctionExpander().expand(sp.exp(found[0], evaluate=False))
+        return Expansion.of(Product((each,))) * as_python_number(sp.exp(found[1]))
+
+
+def as_python_number(expr: sp.Expr) -> complex:
+    """A float, unless it has an imaginary part."""
+    value = complex(expr)
+    return value if value.imag else value.real
+
+
+def _bounded(expansion: Expansion) -> Expansion:
+    if len(expansion) > _MAX_TERMS:
+        raise _OutOfReach
+    return expansion
+
+
+def _product(*parts: Expansion) -> Expansion:
+    return reduce(lambda first, second: _bounded(first * second), parts)
+
+
+def _line(expr: sp.Expr, variables: list[sp.Symbol]) -> tuple[list[sp.Expr], sp.Expr] | None:
+    """The slopes and the offset of an expression that is linear in these variables."""
+    if not (variables and expr.is_polynomial(*variables)):
+        return None
+    slopes = [expr.diff(variable) for variable in variables]
+    is_linear = all(slope.is_number for slope in slopes)
+    return (slopes, expr.xreplace(dict.fromkeys(variables, sp.S.Zero))) if is_linear else None
+
+
+def _form(expr: sp.Expr) -> tuple[complex, Form] | None:
+    """A linear function of x and y as a multiple of a real form, whose first weight is 1."""
+    line = _line(expr, [x, y]) if isinstance(expr, sp.Expr) else None
+    if line is None or not (unit := line[0][0] or line[0][1]):
+        return None
+    a, b, offset = (complex(part / unit) for part in (*line[0], line[1]))
+    if a.imag or b.imag or offset.imag:
+        return None
+    return as_python_number(unit), Form((a.real, b.real, 0.0), offset.real)
+
+
+def _other(expr: sp.Expr) -> Factor:
+    """Any function of x and y, as a function of the largest linear forms in it."""
+    names: dict[Form, sp.Symbol] = {}
+
+    def in_forms(part: sp.Basic) -> sp.Basic:
+        if found := _form(part):
+            name = names.setdefault(found[1], sp.Symbol(f"q{len(names)}"))
+            return (part.diff(x) or part.diff(y)) * name
+        return part.func(*map(in_forms, part.args)) if part.has(x, y) else part
+
+    function = in_forms(expr)
+    pairs = (
+        pair for part in expr.atoms(sp.Max, sp.Min) for pair in combinations(_branches(part), 2)
+    )
+    edges = [a - b for a, b in pairs] + [r.lhs - r.rhs for r in expr.atoms(sp.Rel)]
+    kinks = sorted({found[1] for edge in edges if (found := _form(edge))})
+    return Factor(
+        "other", tuple(names), NumPyFunction(function, tuple(names.values())), tuple(kinks)
+    )
+
+
+def _branches(expr: sp.Expr) -> list[sp.Expr]:
+    """The first few expressions that this one equals, by which argument each max and min takes."""
+    if isinstance(expr, sp.Max | sp.Min):
+        return [branch for part in expr.args for branch in _branches(part)]
+    if (expr.is_Add or expr.is_Mul) and expr.has(sp.Max, sp.Min):
+        choices = product(*map(_branches, expr.args))
+        return [expr.func(*choice) for choice in islice(choices, _MAX_BRANCHES)]
+    return [expr]
