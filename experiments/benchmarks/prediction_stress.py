@@ -17,7 +17,7 @@ from sklearn.base import is_regressor
 
 from perturb import measure_error, predict_error
 
-SEEN, FRESH = [*range(780), *range(1000, 1390)], range(2000, 2200)
+SEEN, FRESH = [*range(780), *range(1000, 1390), *range(2000, 2200)], range(3000, 3200)
 KINDS = ("huge error bars", "small classes", "tuned", "other models")  # and the rest are "mixed"
 MIN_DRAWS, MAX_DRAWS, STDERR = 200, 5000, 0.25  # of the refits, the last in points
 SAVED = RESULTS / "prediction_stress_reference.csv"

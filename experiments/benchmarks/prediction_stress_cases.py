@@ -240,8 +240,8 @@ def other_model_case(rng):
 
 
 HARD_KINDS = (huge_error_bars_case, small_classes_case, tuned_case)
-MIXED_SEEDS = (*range(600), *range(1000, 1150), *range(2000, 2070))
-OTHER_SEEDS = range(2160, 2200)
+MIXED_SEEDS = (*range(600), *range(1000, 1150), *range(2000, 2070), *range(3000, 3070))
+OTHER_SEEDS = (*range(2160, 2200), *range(3160, 3200))
 
 
 def stress_case(seed):

@@ -19,7 +19,7 @@ from perturb.error.cost import Costs, estimate_costs
 from perturb.error.metrics import POINT, Unit
 from perturb.error.problem import Problem
 from perturb.error.response import Outcome, RefittedResponse, Response
-from perturb.models.discrepancy import Discrepancy, NonlinearStep, UnsupportedModel
+from perturb.models.discrepancy import UnsupportedModel
 
 DRAWS = 100
 MAX_COST_RATIO = 3  # of a prediction to that many refits
@@ -90,15 +90,12 @@ class Choice:
             return None, _RANDOM_TERMS
         if self._method == "cavity" or self._affordable_draws < MIN_DRAWS:
             return question(self.predicted), None
-        try:
-            # The cheapest grounds come first.
-            reasons = self.obstacles() or self.predicted.stated.reasons
-            if not reasons:
-                found = question(self.predicted)
-                if not (reasons := found.reasons):
-                    return found, None
-        except NonlinearStep:  # on the rows that a bias has moved
-            reasons = (Discrepancy.NONLINEAR_STEP,)
+        # The cheapest grounds come first.
+        reasons = self.obstacles() or self.predicted.discrepancies or self.predicted.stated.reasons
+        if not reasons:
+            found = question(self.predicted)
+            if not (reasons := found.reasons):
+                return found, None
         return None, " ".join(reasons)
 
     @cached_property

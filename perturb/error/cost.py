@@ -44,10 +44,9 @@ def estimate_costs(model: KernelModel, problem: Problem) -> Costs:
     kernel_row = 0.0 if is_linear else kernel_row
 
     drawing = 0.033 * d / folds  # a noisy row, which the folds share
-    fit = n * (
-        drawing + kernel_row + (classes - 1) * (0.37 + (0.05 * min(d, 50) if is_linear else 0))
-    )
-    if model.read_fit is not None:  # no solver here takes it, so scikit-learn's checks run too
+    steps = 0.37 + (0.05 * min(d, 50) if is_linear else 0)  # for a row, in each of its pairs
+    fit = n * (drawing + kernel_row + (classes - 1) * steps)
+    if not (model.is_dual and model.loss.saturates):  # all but SVMs go through scikit-learn
         fit += 860
     refit = 180 + scored * (drawing + kernel_row) + (0 if problem.train.is_clean else fit)
 
@@ -70,7 +69,8 @@ def _solving(expectations: Expectations, rows: NoisyRows, n: float, points: int)
     """Microseconds to solve one pair of classes with `n` of the rows, and to read its scores."""
     d = rows.X.shape[1]
     if expectations.is_linear and d <= MAX_LINEAR_FEATURES:
-        return 7000 + 0.001 * (n + d) * d**2 + 0.005 * points * d
+        iterating = 40_000 if n < d else 5000  # with fewer rows than features it converges slowly
+        return iterating + 0.001 * (n + d) * d**2 + 0.005 * points * d
     basis = min(2 * n, TYPICAL_BASIS)
     features = n * (1.3 * basis + (0 if rows.is_common else 200))
     reading = points * (0.008 * basis + 0.005 * d)

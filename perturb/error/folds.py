@@ -30,7 +30,7 @@ class FoldPrediction:
     """What a method expects of a fold's test rows."""
 
     losses: Array  # (t,): the chance of being wrong, or a regressor's mean squared error
-    predicted: Array  # (t, draws): in each imagined refit, in the terms of `CleanFold.test_codes`
+    predicted: Array  # (t, draws): in each posterior sample, in the terms of `CleanFold.test_codes`
     values: Array | None = None  # (t, draws): a classifier's decision values, if they were wanted
     converged: bool = True  # whether the method's own ordinary fit did, if it made one
 
@@ -63,7 +63,7 @@ class CleanFold:
         return self.fit.machine
 
     def as_prediction(self) -> FoldPrediction:
-        """The clean fit on the clean rows, as the only imagined refit."""
+        """The clean fit on the clean rows, as the only posterior sample."""
         return FoldPrediction(self.losses, self.predicted[:, None], self.values[:, None])
 
     def inputs(self, rows: NoisyRows) -> KernelInputs:
@@ -109,12 +109,17 @@ def fit_clean_fold(model: KernelModel, problem: Problem, train: Array, test: Arr
     )
 
 
-def find_discrepancies(problem: Problem, folds: Sequence[CleanFold]) -> list[Discrepancy]:
-    """Where the user's own estimator departs from its description, under the problem's noise."""
+def find_discrepancies(
+    problem: Problem, folds: Sequence[CleanFold], *, tries_fit: bool = True
+) -> list[Discrepancy]:
+    """Where the user's own estimator departs from its description, under the problem's noise.
+
+    Only if it `tries_fit`, which may cost one, does it tell whether the estimator stops short.
+    """
     found = [Discrepancy.TIED_SCORES] if any(fold.has_ties for fold in folds) else []
     found += _preprocessing_discrepancies(problem, folds)
     # A step that is not linear leaves no rows to try the estimator on.
-    if Discrepancy.NONLINEAR_STEP not in found and _stops_short(problem, folds):
+    if tries_fit and Discrepancy.NONLINEAR_STEP not in found and _stops_short(problem, folds):
         found.append(Discrepancy.STOPS_SHORT)
     return found
 

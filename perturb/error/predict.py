@@ -79,7 +79,8 @@ class PredictedError(Tabular):
         """The change in error that the Gram matrix's mean drift would cause alone.
 
         It is what `method="mean-gram"` predicts, and costs one fit a fold when first asked for.
-        It is NaN for any model but an `SVC`, and under `BatchNoise` or `CustomNoise`.
+        It is NaN for any model but an `SVC`, after a step that is not linear on the noisy rows, and
+        under `BatchNoise` or `CustomNoise`.
         """
         if not self._predicted.has_mean_gram:
             return math.nan

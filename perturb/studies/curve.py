@@ -97,7 +97,8 @@ class NoiseCurve(Tabular):
         drift, bias, fluctuation
             `gram_drift`'s relative, bias and fluctuation, with the scaling and gamma in force. They
             are the training matrix's or, if only test rows are noisy, the test-by-training one's.
-            Under noise that is not all `GaussianNoise` they are estimated from 32 draws.
+            Under noise that is not all `GaussianNoise` they are estimated from 32 draws, and after
+            a step that is not linear on the noisy rows they are NaN.
         clean_error, measured, stderr, spread, flip_rate, angle, gamma, unconverged
             From `measure_error`. 90% of the draws' errors lie between low and high.
         predicted, predicted_spread, reliable, reasons, method, why_not_predicted
@@ -292,7 +293,7 @@ def _predict_level(
 ) -> dict[str, Any]:
     """A level's columns that come from the kernel's moments."""
     choice = Choice(model, problem.scale_noise(level), method)
-    theory, drift = choice.predicted, _gram_drift(choice.predicted.model, choice.problem)
+    theory = choice.predicted
     outcome: Outcome | None = None
     why_not, mean_gram = None, np.nan
     if method == "mean-gram" or (theory.has_mean_gram and theory.can_hold_mean_gram):
@@ -301,14 +302,10 @@ def _predict_level(
     if method != "mean-gram":
         outcome, why_not = choice.stated() if refits else choice.predict(attrgetter("stated"))
         method = "refit" if why_not else "cavity"
-    line = {
-        "drift": drift.relative,
-        "bias": drift.bias,
-        "fluctuation": drift.fluctuation,
-        "mean_gram": mean_gram,
-        "method": method,
-        "why_not_predicted": why_not,
-    }
+    line = {"mean_gram": mean_gram, "method": method, "why_not_predicted": why_not}
+    if theory.has_gram_matrix:
+        drift = _gram_drift(theory.model, choice.problem)
+        line |= {"drift": drift.relative, "bias": drift.bias, "fluctuation": drift.fluctuation}
     if outcome is None:
         return line | {"reliable": True, "reasons": "", "by_row": {}}
     return line | {

@@ -10,10 +10,12 @@ from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 from perturb import (
+    BatchNoise,
+    Bias,
     CustomNoise,
     Laplacian,
     load_dataset,
@@ -164,3 +166,17 @@ def test_a_specification_refits_the_lines_that_it_cannot_predict():
     found, forced = (each.specification(others=200).iloc[0] for each in (budget, theory))
     assert (found.method, found.reliable) == ("refit", True)
     assert (forced.method, forced.reliable) == ("cavity", False)
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [{"test_noise": 1}, {"train_noise": Bias(shift=-1)}, {"train_noise": BatchNoise(std=1)}],
+    ids=["gaussian", "bias", "batches"],
+)
+def test_a_step_that_is_linear_only_on_clean_rows_leaves_no_drift_to_report(blobs, noise):
+    data, model = blobs(n=40, n_test=40), make_pipeline(FunctionTransformer(np.abs), SVC())
+    data |= {"X": np.abs(data["X"]), "X_test": np.abs(data["X_test"])}
+    curve = noise_curve(model, **data, **noise, levels=[0, 1], draws=2, rng=0).to_frame()
+    assert curve.method[1] == "refit"
+    assert curve.drift.isna().tolist() == [False, True]
+    assert math.isnan(predict_error(model, **data, **noise).drift_part)

@@ -89,7 +89,6 @@ def test_degenerate_problems_are_right_or_flagged(blobs, kernel, trouble):
         "offset": {"X": data["X"] + 1e6, "X_test": data["X_test"] + 1e6},
         "tiny C": {},
     }[trouble]
-    model.set_params(max_iter=-1 if (kernel, trouble) == ("linear", "huge noise") else 10_000)
     model.set_params(C=1e-9 if trouble == "tiny C" else 1)
     arguments = {"train_noise": 0.5, "test_noise": 0.1, **data}
     predicted = predict_error(model, **arguments)

@@ -30,7 +30,7 @@ from perturb.error.response import Outcome, Response
 from perturb.error.trial import mean_gamma
 from perturb.models.adapters import describe
 from perturb.models.description import KernelModel
-from perturb.models.discrepancy import UnsupportedModel
+from perturb.models.discrepancy import Discrepancy, UnsupportedModel
 from perturb.models.machine import vote
 from perturb.models.solvers.base import is_svm
 
@@ -74,7 +74,11 @@ class PredictedResponse(Response):
         return self.stated if self.problem.train.is_clean else self.at(1.0)
 
     def at(self, factors: float | Array) -> Outcome:
-        return self._predict(factors, self._first[1])[0]
+        # A fit that reaches the optimum with no noise and with all of it does so in between.
+        is_louder, scaled = bool(np.max(factors) > 1), self.problem.scale_noise(factors)
+        with one_blas_thread():
+            found = find_discrepancies(scaled, self._folds, tries_fit=is_louder)
+        return self._predict(factors, self._first[1], [*self.discrepancies, *found])[0]
 
     def uncertainty(self, first: Outcome, second: Outcome) -> float:
         of_rows = self.row_changes(first, second) * self._metric_per_error
@@ -91,10 +95,22 @@ class PredictedResponse(Response):
             changes *= (first.per_sample + second.per_sample) / (first.error + second.error or 1.0)
         return float(np.sqrt(np.nansum(changes**2)) / np.isfinite(changes).sum())
 
+    @cached_property
+    def discrepancies(self) -> list[Discrepancy]:
+        """The ways in which the user's estimator is not the model that is described."""
+        folds = self._folds
+        with one_blas_thread():
+            return find_discrepancies(self.problem, folds)
+
+    @property
+    def has_gram_matrix(self) -> bool:
+        """Whether the noisy rows reach the kernel by the affine map that is described."""
+        return not self.model.preprocessing or Discrepancy.NONLINEAR_STEP not in self.discrepancies
+
     @property
     def has_mean_gram(self) -> bool:
         """Whether one SVM on the expected Gram matrix stands for the model under this noise."""
-        return is_svm(self.model) and not self.problem.has_random_terms
+        return is_svm(self.model) and not self.problem.has_random_terms and self.has_gram_matrix
 
     @property
     def can_hold_mean_gram(self) -> bool:
@@ -104,7 +120,9 @@ class PredictedResponse(Response):
     def by_mean_gram(self) -> Outcome:
         """The outcome of one SVM a fold on the expected Gram matrix of the stated noise."""
         if not self.has_mean_gram:
-            raise ValueError("method='mean-gram' is for an SVC alone: use method='auto'")
+            raise ValueError(
+                "method='mean-gram' is for an SVC, alone or after linear steps: use method='auto'"
+            )
         if not self.can_hold_mean_gram:
             raise ValueError(
                 "method='mean-gram', which also gives drift_part, holds a whole Gram matrix and "
@@ -116,7 +134,7 @@ class PredictedResponse(Response):
             predictions = [predict_by_mean_gram(f.clean, f.inputs, f.test) for f in folds]
         figures = expected_figures(problem, [fold.clean for fold in folds], predictions)
         reasons = [] if problem.train.is_clean and problem.test.is_clean else [_NO_FLUCTUATION]
-        reasons += self._discrepancies(problem, [fold.clean for fold in folds])
+        reasons += self.discrepancies
         return self._outcome(figures, [fold.inputs.gamma for fold in folds], reasons)
 
     def fitted_error(self) -> float:
@@ -137,14 +155,14 @@ class PredictedResponse(Response):
 
     @cached_property
     def _first(self) -> tuple[Outcome, list[list[Sites]]]:
-        return self._predict(1.0, [[] for _ in self.problem.folds])
+        return self._predict(1.0, [[] for _ in self.problem.folds], self.discrepancies)
 
     def _fit(self, problem: Problem) -> list[CleanFold]:
         with one_blas_thread():
             return [fit_clean_fold(self.model, problem, *fold) for fold in problem.folds]
 
     def _predict(
-        self, factors: float | Array, starts: list[list[Sites]]
+        self, factors: float | Array, starts: list[list[Sites]], discrepancies: list[Discrepancy]
     ) -> tuple[Outcome, list[list[Sites]]]:
         """The outcome, and each fold's sites, from which another prediction can start."""
         problem, folds = self._with_noise(factors)
@@ -158,7 +176,7 @@ class PredictedResponse(Response):
         rise = noisy.error - clean_figures(problem, clean).error if metric.is_share else 0.0
         pairs = [pair for of_fold in diagnostics for pair in of_fold]
         reasons = failed_diagnostics(pairs, clean, folds[0].inputs, spread, rise)
-        reasons += self._discrepancies(problem, clean)
+        reasons += discrepancies
         return self._outcome(noisy, [fold.inputs.gamma for fold in folds], reasons), list(sites)
 
     def _with_noise(self, factors: float | Array) -> tuple[Problem, list[CavityFold]]:
@@ -188,11 +206,6 @@ class PredictedResponse(Response):
             for fold, inputs in zip(folds, by_fold, strict=True)
         ]
 
-    def _discrepancies(self, problem: Problem, folds: list[CleanFold]) -> list[str]:
-        """The ways in which the user's estimator is not the model that is described."""
-        with one_blas_thread():
-            return list(map(str, find_discrepancies(problem, folds)))
-
     def _outcome(self, figures: Figures, gammas: list[float | None], reasons: list[str]) -> Outcome:
         return Outcome(
             error=figures.error,
@@ -200,7 +213,7 @@ class PredictedResponse(Response):
             score=figures.score,
             per_sample=self.problem.by_row(figures.losses),
             gamma=mean_gamma(gammas),
-            reasons=tuple(reasons),
+            reasons=tuple(dict.fromkeys(map(str, reasons))),
         )
 
     @cached_property
