@@ -33,7 +33,7 @@ from perturb.models.classifier import (
 )
 from perturb.models.gram import as_entries, as_gram, as_new_gram, has_cholesky, negativity
 from perturb.models.machine import class_pairs, pair_signs
-from perturb.models.solvers.libsvm import MOST_LIBSVM_STEPS
+from perturb.models.solvers.libsvm import MAX_LIBSVM_STEPS
 from perturb.noise import NoiseLike, gaussian_rows
 
 
@@ -91,7 +91,7 @@ class EditedSVC(KernelClassifier):
         class_weight: Any = None,
         indefinite: str = "repair",
         tol: float = 1e-3,
-        max_iter: int = MOST_LIBSVM_STEPS,
+        max_iter: int = MAX_LIBSVM_STEPS,
         random_state: Any = None,
     ) -> None:
         self.kernel = kernel

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from perturb._checks import Array
-from perturb.error.metrics import LossScorer
 from perturb.error.problem import Draws, Problem
+from perturb.error.scorers import LossScorer
 from perturb.models.description import KernelInputs, KernelModel, Targets
 from perturb.models.discrepancy import Discrepancy
 from perturb.models.machine import KernelMachine, row_blocks, vote
@@ -18,7 +18,7 @@ from perturb.models.refit import MachineFit, MachineRefitter
 from perturb.models.solvers.libsvm import fit_libsvm
 from perturb.noise import AffineMap, NoisyRows
 
-MOST_MEAN_GRAM_ROWS = 12_000  # their Gram matrix takes 1.2 GB
+MAX_MEAN_GRAM_ROWS = 12_000  # their Gram matrix takes 1.2 GB
 _MAX_REFERENCE_ROWS = 5000  # past this, a clean fit is worth a search for a quicker solver
 _MAX_SOLVER_TOLERANCE = 0.1  # of a margin, or of a regressor's spread in y
 # A step is tested for linearity on so many draws, or on as many as hold so many values.
@@ -88,7 +88,7 @@ def fit_clean_fold(model: KernelModel, problem: Problem, train: Array, test: Arr
     test_rows = affine(problem.test.X[test])
     predicted, values = fit.predict(test_rows)
     test_codes = problem.y_test[test]
-    if not problem.is_regression:
+    if problem.metric.has_classes:
         places = {label: code for code, label in enumerate(classes.tolist())}
         test_codes = np.array([places.get(label, -1) for label in test_codes.tolist()])
         predicted = np.searchsorted(classes, predicted)
@@ -203,7 +203,7 @@ def expected_figures(
 
     def mean_of(figure: Callable[[Array], Array], mean_losses: Array, drawn: Array) -> float:
         """The figure at the exact mean losses, plus its curvature as the draws show it."""
-        if not problem.is_regression:  # every figure of wrong labels is linear in them
+        if problem.metric.has_classes:  # every figure of wrong labels is linear in them
             return float(figure(mean_losses))
         return float(figure(mean_losses) + (figure(drawn).mean() - figure(drawn.mean(axis=0))))
 

@@ -12,6 +12,7 @@ from perturb._checks import Array, as_count
 from perturb._parallel import Seed, root_seed
 from perturb._plotting import draw
 from perturb._results import Tabular
+from perturb.error.metrics import Metric
 from perturb.error.plots import plot_draws
 from perturb.error.problem import Problem, make_problem
 from perturb.error.response import RefittedResponse, mean_and_spread
@@ -79,7 +80,7 @@ class MeasuredError(Tabular):
     per_sample: Array = field(repr=False)
     clean_per_sample: Array = field(repr=False)
     labels: Array = field(repr=False)
-    _is_regression: bool = field(repr=False)
+    _metric: Metric = field(repr=False)
 
     def to_frame(self) -> pd.DataFrame:
         """Return one line for each scored row: row (its position), label, error and clean_error."""
@@ -99,7 +100,7 @@ class MeasuredError(Tabular):
             ax,
             self.draw_errors,
             self.clean_error,
-            is_regression=self._is_regression,
+            self._metric,
         )
 
 
@@ -195,5 +196,5 @@ def measure_problem(
         per_sample=noisy.per_sample,
         clean_per_sample=clean.per_sample,
         labels=problem.y_test.copy(),
-        _is_regression=problem.is_regression,
+        _metric=problem.metric,
     )

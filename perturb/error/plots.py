@@ -7,6 +7,7 @@ import pandas as pd
 
 from perturb._checks import Array
 from perturb._plotting import BLUE, GREY, VERMILION, percent
+from perturb.error.metrics import Metric
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,13 +16,13 @@ MIN_PROBABILITY = 0.005  # of being wrong, for a row to be drawn
 MIN_ROWS = 20
 
 
-def plot_draws(ax: "Axes", errors: Array, clean_error: float, *, is_regression: bool) -> None:
+def plot_draws(ax: "Axes", errors: Array, clean_error: float, metric: Metric) -> None:
     """The share of draws with at most each error, beside the clean error."""
     ax.ecdf(errors, color=BLUE, label="noisy draws")
     ax.axvline(clean_error, color=GREY, linestyle="--", label="clean error")
-    ax.set_xlabel("RMSE" if is_regression else "Error")
+    ax.set_xlabel(metric.heading)
     ax.set_ylabel("Share of draws with at most this error")
-    if not is_regression:
+    if metric.is_share:
         ax.xaxis.set_major_formatter(percent())
     ax.yaxis.set_major_formatter(percent())
     ax.legend(frameon=False)

@@ -2,40 +2,30 @@
 
 import warnings
 from collections.abc import Sequence, Sized
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
-from perturb._checks import Array, as_floats, as_labels, as_rows, columns_of
+from perturb._checks import Array
 from perturb._parallel import stream
-from perturb.error.metrics import (
-    ACCURACY,
-    ErrorMetric,
-    ErrorRate,
-    Metric,
-    RootMeanSquare,
-    Scorer,
-    plausible_predictions,
-    read_scoring,
-)
-from perturb.models.frames import FrameLayout
+from perturb.error.metrics import ERROR_RATE, RMSE, ErrorMetric, Metric
+from perturb.error.scorers import ACCURACY, Scorer, read_scoring
+from perturb.models.frames import FrameLayout, read_rows, with_noise
 from perturb.models.inspection import (
     check_dtype_selectors,
     check_model,
     check_row_settings,
+    find_quantities,
     is_frozen,
     is_regressor_of,
-    reads_as_numbers,
 )
 from perturb.models.splitting import Fold, as_groups, fold_count, keep_batches_whole, make_folds
-from perturb.noise import NoiseLike, NoisyRows, noisy_rows
+from perturb.noise import NoiseLike, NoisyRows
 from perturb.noise.rows import draw_batches
 
 _MAX_NOISE_RATIO = 10  # noise this many times a feature's spread suggests a slip in units
-_MAX_VALUE = 1e150  # its square must be a float
 _TRAIN, _TEST = 0, 1  # each side has its own stream, so adding one leaves the other's draws alone
 _BATCHES, _CUSTOM = 2, 3  # and so have the other kinds of noise
 
@@ -65,7 +55,7 @@ class Problem:
     y_test: Array
     folds: list[Fold]
     layout: FrameLayout | None = None  # when X is a data frame
-    metric: ErrorMetric = field(default_factory=ErrorRate)
+    metric: ErrorMetric = ERROR_RATE
     scorer: Scorer = ACCURACY
     groups: Array | None = None  # (n,): a code for each training row
     has_given_groups: bool = True  # or else they are batches, which a model's own folds ignore
@@ -87,10 +77,6 @@ class Problem:
     @property
     def columns(self) -> list[Any] | None:
         return self.layout.columns if self.layout else None
-
-    @property
-    def is_regression(self) -> bool:
-        return isinstance(self.metric, RootMeanSquare)
 
     @property
     def scored(self) -> Array:
@@ -121,7 +107,7 @@ class Problem:
 
     def recorded_rows(self, noise: NoiseLike, name: str) -> NoisyRows:
         """The training rows with the Gaussian `noise` that they hold, from the argument `name`."""
-        return _with_noise(self.train.X, noise, name, self.layout).require_gaussian(name)
+        return with_noise(self.train.X, noise, name, self.layout).require_gaussian(name)
 
     def with_recorded(self, rows: NoisyRows) -> "Problem":
         """The same folds on `rows`, whose noise is in them already: it is not to be drawn again."""
@@ -177,31 +163,25 @@ def make_problem(
         raise ValueError("cv and X_test are two ways to score: give only one")
     if model is not None:
         check_model(model)
-    rows, test_rows, layout = _read_rows(X, X_test)
+    rows, test_rows, layout = read_rows(X, X_test)
     if model is None and layout and layout.has_text:
         raise ValueError("X has columns of text: encode them as numbers, as pd.get_dummies does")
     check_row_settings(model, len(rows))
-    is_regression = model is not None and is_regressor_of(model, rows, y, layout)
-    labels = test_labels = _read_y(y, len(rows), "y", is_regression)
-    if len(np.unique(labels)) < 2:
-        fault = "is constant at" if is_regression else "has only one class,"
-        raise ValueError(f"y {fault} {labels[0].item()!r}: give rows of two values or more")
-    if y_test is not None:
-        test_labels = _read_y(y_test, len(test_rows), "y_test", is_regression)
-        if not (is_regression or set(test_labels.tolist()) & set(labels.tolist())):
-            raise ValueError("y_test shares no label with y: write the classes alike in both")
-    if layout and layout.numerals:
-        reads = (p for p in layout.numerals if reads_as_numbers(model, rows, labels, layout, p))
-        layout = replace(layout, quantities=layout.numerals if model is None else list(reads))
-    train = _with_noise(rows, train_noise, "train_noise", layout)
-    test = _with_noise(test_rows, test_noise, "test_noise", layout)
+    metric = RMSE if model is not None and is_regressor_of(model, rows, y, layout) else ERROR_RATE
+    labels, test_labels = _read_labels(metric, y, y_test, len(rows), len(test_rows))
+    if layout:
+        layout = replace(layout, quantities=find_quantities(model, rows, labels, layout))
+    train = with_noise(rows, train_noise, "train_noise", layout)
+    test = with_noise(test_rows, test_noise, "test_noise", layout)
     test = test.sharing_batches_with(train, "train_noise and test_noise")
     codes = as_groups(groups, len(rows))
     if y_test is None:
         count, batches = fold_count(cv), _shared_batches(train, test)
         if count and batches:
-            codes = keep_batches_whole(batches, codes, None if is_regression else labels, count)
-        folds = make_folds(cv, rows, labels, codes, stratify=not is_regression)
+            codes = keep_batches_whole(
+                batches, codes, labels if metric.has_classes else None, count
+            )
+        folds = make_folds(cv, rows, labels, codes, stratify=metric.has_classes)
     else:
         folds = [(np.arange(len(rows)), np.arange(len(test_rows)))]
     problem = Problem(
@@ -211,8 +191,8 @@ def make_problem(
         y_test=test_labels,
         folds=folds,
         layout=layout,
-        metric=RootMeanSquare() if is_regression else ErrorRate(),
-        scorer=read_scoring(scoring, labels, is_regression=is_regression),
+        metric=metric,
+        scorer=read_scoring(scoring, labels, metric),
         groups=codes,
         has_given_groups=groups is not None,
     )
@@ -224,52 +204,20 @@ def make_problem(
     return problem
 
 
-def _read_rows(X: Any, X_test: Any) -> tuple[Array, Array, FrameLayout | None]:
-    """The training rows, the scored rows and, for a data frame, its layout."""
-    columns, layout = columns_of(X), None
-    if columns and columns_of(X_test) not in (None, columns):
-        raise ValueError("X_test and X name their columns differently: pass X_test[X.columns]")
-    if isinstance(X, pd.DataFrame):
-        has_test_frame = isinstance(X_test, pd.DataFrame)
-        layout = FrameLayout.of(X, X_test) if has_test_frame else FrameLayout.of(X)
-        X, X_test = layout.to_numbers(X), layout.to_numbers(X_test) if has_test_frame else X_test
-    elif columns:  # another library's frame
-        layout = FrameLayout.of(pd.DataFrame(as_rows(X), columns=columns))
-    rows = as_rows(X)
-    test_rows = rows if X_test is None else as_rows(X_test, "X_test", n_features=rows.shape[1])
-    for name, values in (("X", rows), ("X_test", test_rows)):
-        if np.abs(values).max() > _MAX_VALUE:
-            raise ValueError(f"{name} has values over {_MAX_VALUE:g}: rescale the features")
-    return rows, test_rows, layout
-
-
-def _read_y(y: ArrayLike, n_rows: int, name: str, is_regression: bool) -> Array:
-    if not is_regression:
-        return as_labels(y, n_rows, name)
-    targets = as_floats(y, f"{name}, the regressor's target,")
-    if targets.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(
-            f"{name} must hold one number for each of {n_rows} rows, not {targets.shape}"
-        )
-    return targets.ravel()
-
-
-def _with_noise(X: Array, noise: NoiseLike, name: str, layout: FrameLayout | None) -> NoisyRows:
-    """Line noise up with the rows. Text and categories get none, so they must not need any."""
-    if layout is None:
-        return noisy_rows(X, noise, name)
-    try:
-        meant = noisy_rows(X, noise, name, columns=layout.columns) if layout.quantities else None
-    except ValueError:  # it is stated for the measured columns alone, or it is refused below
-        meant = None
-    if meant is not None:
-        is_noisy = meant.typical_squares.any(axis=0)
-        if lost := [layout.columns[place] for place in layout.quantities if is_noisy[place]]:
-            raise ValueError(
-                f"{name} cannot be added to the columns {lost}, which hold numbers as text or as "
-                "categories: convert them with .astype(float), or give them a noise of 0"
-            )
-    return noisy_rows(X, noise, name, columns=layout.columns, is_measured=layout.is_measured)
+def _read_labels(
+    metric: ErrorMetric, y: ArrayLike, y_test: ArrayLike | None, n_rows: int, n_test: int
+) -> tuple[Array, Array]:
+    """The labels or targets of the training rows and of the scored rows."""
+    labels = metric.read_y(y, n_rows, "y")
+    if len(np.unique(labels)) < 2:
+        fault = "has only one class," if metric.has_classes else "is constant at"
+        raise ValueError(f"y {fault} {labels[0].item()!r}: give rows of two values or more")
+    if y_test is None:
+        return labels, labels
+    test_labels = metric.read_y(y_test, n_test, "y_test")
+    if metric.has_classes and not set(test_labels.tolist()) & set(labels.tolist()):
+        raise ValueError("y_test shares no label with y: write the classes alike in both")
+    return labels, test_labels
 
 
 def _shared_batches(train: NoisyRows, test: NoisyRows) -> list[Array]:
@@ -280,7 +228,7 @@ def _shared_batches(train: NoisyRows, test: NoisyRows) -> list[Array]:
 
 
 def _check_every_fold_has_a_score(problem: Problem, scoring: Any) -> None:
-    predicted = plausible_predictions(problem.y_test, is_regression=problem.is_regression)
+    predicted = problem.metric.plausible_predictions(problem.y_test)
     for _, rows in [] if problem.scorer.needs_estimator else problem.folds:
         y = problem.y_test[rows]
         if np.isnan(problem.scorer.score(y, predicted[rows], np.arange(len(y)))):

@@ -20,7 +20,7 @@ from perturb.models.refit import Fit, Refitter, refitter_for
 # Gives the draws with these numbers, and the same ones whenever it is asked.
 DrawSource: TypeAlias = Callable[[range], Draws]
 
-_BATCH_VALUES = 1 << 22
+_MAX_BATCH_VALUES = 1 << 22
 _SCORING_BATCH = 25  # draws in one task when nothing is refitted
 
 
@@ -92,11 +92,11 @@ class Trial:
 
     def run(self, sources: Sequence[DrawSource], draws: int, n_jobs: int | None) -> list[Refits]:
         """Refit and score so many draws from each source, in a way that `n_jobs` cannot change."""
-        fewest_batches = 2 if len(sources) == 1 else 1  # so that two jobs have work
+        min_batches = 2 if len(sources) == 1 else 1  # so that two jobs have work
         tasks = []
         for source in sources:
-            refitter = self._tuned(source, math.ceil(draws / fewest_batches))
-            batches = self._batches(refitter, draws, fewest_batches)
+            refitter = self._tuned(source, math.ceil(draws / min_batches))
+            batches = self._batches(refitter, draws, min_batches)
             tasks.append([(refitter, source, numbers) for numbers in batches])
         flat = [task for batches in tasks for task in batches]
         done = iter(run_tasks(self._run_batch, flat, n_jobs=n_jobs))
@@ -110,11 +110,11 @@ class Trial:
         with one_blas_thread():
             return self._refitter.tuned_to(pilot, self._problem.y[rows], width)
 
-    def _batches(self, refitter: Refitter, draws: int, fewest: int) -> list[range]:
+    def _batches(self, refitter: Refitter, draws: int, min_batches: int) -> list[range]:
         values = self._problem.train.X.size + self._problem.test.X.size
-        widest = refitter.widest_batch if self._refits else _SCORING_BATCH
-        widest = min(widest, max(_BATCH_VALUES // values, 1))
-        size = math.ceil(draws / max(math.ceil(draws / widest), fewest))
+        widest = refitter.max_batch if self._refits else _SCORING_BATCH
+        widest = min(widest, max(_MAX_BATCH_VALUES // values, 1))
+        size = math.ceil(draws / max(math.ceil(draws / widest), min_batches))
         return [range(start, min(start + size, draws)) for start in range(0, draws, size)]
 
     def _run_batch(self, refitter: Refitter, source: DrawSource, numbers: range) -> Refits:
@@ -222,7 +222,7 @@ def _join(batches: list[Refits]) -> Refits:
 def _degrees_from(clean: Array, values: Array) -> Array:
     """The angle between `clean` and each line of `values`, in Kahan's form.
 
-    arccos would lose the digits of a small angle.
+    It avoids the cancellation that arccos has at small angles.
     """
 
     def lengths(vectors: Array) -> Array:

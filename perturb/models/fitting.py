@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.frozen import FrozenEstimator
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.pipeline import Pipeline
 
@@ -24,11 +25,23 @@ def split_pipeline(model: Any) -> tuple[list[Any], Any]:
     return front + inner, final
 
 
-def parts_of(model: Any) -> dict[str, Any]:
-    """The model and every estimator inside it, by the prefix that their parameters' names have."""
-    settings = model.get_params() if hasattr(model, "get_params") else {}
-    inner = {f"{name}__": part for name, part in settings.items() if hasattr(part, "get_params")}
-    return {"": model} | inner
+def parts_of(model: Any, *, frozen: bool = False) -> dict[str, Any]:
+    """The model and the estimators inside it, by the prefix that their parameters' names have.
+
+    What a `FrozenEstimator` holds is never fitted, so it is left out unless `frozen`.
+    """
+    if isinstance(model, type) or not hasattr(model, "get_params"):
+        return {}
+    found = {"": model}
+    for name, part in model.get_params().items():
+        if hasattr(part, "get_params") and not isinstance(part, type):
+            found[f"{name}__"] = part
+    for prefix, part in list(found.items()):
+        if isinstance(part, FrozenEstimator):
+            del found[f"{prefix}estimator__"]
+            inside = parts_of(part.estimator, frozen=True) if frozen else {}
+            found |= {f"{prefix}estimator__{name}": each for name, each in inside.items()}
+    return found
 
 
 def row_settings(model: Any) -> dict[str, Array]:

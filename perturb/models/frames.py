@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from perturb._checks import Array
+from perturb._checks import Array, as_rows, columns_of
+from perturb.noise import NoiseLike, NoisyRows, noisy_rows
 
+_MAX_VALUE = 1e150  # its square must be a float
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "complex", "empty")
 
 
@@ -98,6 +100,43 @@ def _can_hold(dtype: Any, column: Array) -> bool:
         return True
     with np.errstate(invalid="ignore", over="ignore"):
         return bool((column.astype(plain) == column).all())
+
+
+def read_rows(X: Any, X_test: Any) -> tuple[Array, Array, FrameLayout | None]:
+    """The training rows, the scored rows and, for a data frame, its layout."""
+    columns, layout = columns_of(X), None
+    if columns and columns_of(X_test) not in (None, columns):
+        raise ValueError("X_test and X name their columns differently: pass X_test[X.columns]")
+    if isinstance(X, pd.DataFrame):
+        has_test_frame = isinstance(X_test, pd.DataFrame)
+        layout = FrameLayout.of(X, X_test) if has_test_frame else FrameLayout.of(X)
+        X, X_test = layout.to_numbers(X), layout.to_numbers(X_test) if has_test_frame else X_test
+    elif columns:  # another library's frame
+        layout = FrameLayout.of(pd.DataFrame(as_rows(X), columns=columns))
+    rows = as_rows(X)
+    test_rows = rows if X_test is None else as_rows(X_test, "X_test", n_features=rows.shape[1])
+    for name, values in (("X", rows), ("X_test", test_rows)):
+        if np.abs(values).max() > _MAX_VALUE:
+            raise ValueError(f"{name} has values over {_MAX_VALUE:g}: rescale the features")
+    return rows, test_rows, layout
+
+
+def with_noise(X: Array, noise: NoiseLike, name: str, layout: FrameLayout | None) -> NoisyRows:
+    """Line noise up with the rows. Text and categories get none, so they must not need any."""
+    if layout is None:
+        return noisy_rows(X, noise, name)
+    try:
+        meant = noisy_rows(X, noise, name, columns=layout.columns) if layout.quantities else None
+    except ValueError:  # it is stated for the measured columns alone, or it is refused below
+        meant = None
+    if meant is not None:
+        is_noisy = meant.typical_squares.max(axis=0) > 0
+        if lost := [layout.columns[place] for place in layout.quantities if is_noisy[place]]:
+            raise ValueError(
+                f"{name} cannot be added to the columns {lost}, which hold numbers as text or as "
+                "categories: convert them with .astype(float), or give them a noise of 0"
+            )
+    return noisy_rows(X, noise, name, columns=layout.columns, is_measured=layout.is_measured)
 
 
 def as_given(X: Array, layout: FrameLayout | None) -> Any:

@@ -11,7 +11,7 @@ from perturb._checks import Array
 # libsvm holds the matrix in single precision, so it cannot see anything finer.
 _ASYMMETRY = 1e-6
 _NEGATIVITY = 1e-7
-LARGEST_ENTRY = 1e37
+MAX_ENTRY = 1e37
 
 # For scikit-learn's validation. It would answer a NaN with advice on imputers, and name no cell.
 AS_FLOATS: dict[str, Any] = {"dtype": np.float64, "order": "C", "ensure_all_finite": False}
@@ -91,7 +91,7 @@ def masked_as_nan(X: Any) -> Any:
 
 def check_fits_libsvm(K: Array, error: type[ValueError] = ValueError) -> None:
     """Refuse a matrix whose entries are beyond single precision."""
-    if not K.max() < LARGEST_ENTRY:
+    if not K.max() < MAX_ENTRY:
         raise error(
             f"the Gram matrix reaches {K.max():.2g}, which is too large for libsvm: scale the "
             "features, or use a gentler kernel"

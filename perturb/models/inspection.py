@@ -18,8 +18,8 @@ _MIXINS = {ClassifierMixin: "classifier", RegressorMixin: "regressor"}
 _PROBED_ROWS = 500
 
 
-def check_model(model: Any) -> bool:
-    """Refuse what is neither a classifier nor a regressor. True if it declares a regressor."""
+def check_model(model: Any) -> None:
+    """Refuse what is neither a classifier nor a regressor."""
     if isinstance(model, type):
         raise TypeError(f"model must be an instance, {model.__name__}(), and not the class itself")
     front, final = split_pipeline(model)
@@ -38,7 +38,6 @@ def check_model(model: Any) -> bool:
             "model has kernel='precomputed', but noise falls on rows: pass the rows, and name the "
             "kernel in the model"
         )
-    return kind == "regressor"
 
 
 def declared_kind(model: Any) -> str | None:
@@ -87,7 +86,7 @@ def check_row_settings(model: Any, n_rows: int) -> None:
 
 def check_dtype_selectors(model: Any, layout: FrameLayout, clean: Array, noisy: Array) -> None:
     """Refuse a model that picks columns by a dtype which noise changes."""
-    parts = parts_of(model).values()
+    parts = parts_of(model, frozen=True).values()
     for *_, pick in (step for part in parts for step in getattr(part, "transformers", ())):
         if isinstance(pick, make_column_selector):
             changed = set(pick(layout.to_frame(clean))) ^ set(pick(layout.to_frame(noisy)))
@@ -98,17 +97,21 @@ def check_dtype_selectors(model: Any, layout: FrameLayout, clean: Array, noisy: 
                 )
 
 
-def reads_as_numbers(model: Any, X: Array, y: Array, layout: FrameLayout, place: int) -> bool:
-    """Whether the model takes a column of text or categories for the numbers that they spell.
+def find_quantities(model: Any, X: Array, y: Array, layout: FrameLayout) -> list[int]:
+    """The columns of text or categories that the model takes for the numbers that they spell.
 
-    If it does, it cannot be fitted once they are renamed. An encoder takes any names.
+    It cannot be fitted once the values of such a column are renamed. An encoder takes any names.
     """
-    try:
-        _probe(model, layout.with_words(place).to_frame(X), y)
-    except (TypeError, ValueError):
-        _probe(model, layout.to_frame(X), y)  # any other fault of the model shows here
-        return True
-    return False
+
+    def needs_numbers(place: int) -> bool:
+        try:
+            _probe(model, layout.with_words(place).to_frame(X), y)
+        except (TypeError, ValueError):
+            _probe(model, layout.to_frame(X), y)  # any other fault of the model shows here
+            return True
+        return False
+
+    return [place for place in layout.numerals if model is None or needs_numbers(place)]
 
 
 def _probe(model: Any, X: Any, y: Array) -> Any:

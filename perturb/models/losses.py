@@ -22,7 +22,7 @@ from perturb.models.machine import KernelMachine
 
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 _NODES, _WEIGHTS = roots_hermitenorm(20)
-_MOST_NEWTON_STEPS = 50
+_MAX_NEWTON_STEPS = 50
 _ON_MARGIN = 0.01  # ten times libsvm's tolerance
 
 
@@ -129,7 +129,7 @@ class Logistic(Loss):
         left_out, reach = 1 - shortfall, susceptibility * costs
         # From between 0 and the root, Newton's method cannot overshoot: expit bends only at 0.
         margin = np.minimum(np.maximum(left_out, 0), left_out + reach)
-        for _ in range(_MOST_NEWTON_STEPS):
+        for _ in range(_MAX_NEWTON_STEPS):
             chance = expit(-margin)
             slope = chance * (1 - chance)
             step = (left_out + reach * chance - margin) / (1 + reach * slope)
@@ -180,6 +180,6 @@ class EpsilonInsensitive(Loss):
         self, machine: KernelMachine, pair: int, shortfall: Array, costs: Array
     ) -> Array:
         """Outside the tube this is ±C. On it, where ℓ has no slope, half of that will do."""
-        edge = _ON_MARGIN * (np.abs(shortfall).max() + 1e-300)
+        edge = _ON_MARGIN * (np.abs(shortfall).max() or 1.0)
         beyond = (np.abs(shortfall) - self.epsilon) / edge
         return np.sign(shortfall) * costs * (0.5 + beyond).clip(1e-3, 1)

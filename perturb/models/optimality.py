@@ -20,7 +20,7 @@ from perturb.models.description import KernelModel, Targets
 from perturb.models.fitting import fit_estimator
 from perturb.models.gram import check_fits_libsvm
 from perturb.models.machine import KernelMachine
-from perturb.models.solvers.libsvm import MOST_LIBSVM_STEPS
+from perturb.models.solvers.libsvm import MAX_LIBSVM_STEPS
 from perturb.noise import NoisyRows
 
 # Of a margin, or of a regressor's spread in y. Smaller violations change under 1% of the labels.
@@ -58,9 +58,9 @@ def step_limit(model: KernelModel, X: Array, y: Array) -> tuple[int, Verdict]:
     """How long to wait for libsvm, and what to conclude if it takes longer."""
     rounding = _rounding_in_scores(model, X, y)
     if rounding < _RUINOUS_ROUNDING:  # it is slow, but on its way
-        return MOST_LIBSVM_STEPS, Verdict.OPTIMAL
+        return MAX_LIBSVM_STEPS, Verdict.OPTIMAL
     if rounding > _DISTANT * _rounding_in_scores(model, X - X.mean(axis=0), y):
-        return MOST_LIBSVM_STEPS, Verdict.STOPS_SHORT  # most such fits end at once, and a few cycle
+        return MAX_LIBSVM_STEPS, Verdict.STOPS_SHORT  # most such fits end at once, and a few cycle
     return MAX_OWN_STEPS, Verdict.NEVER_ENDS
 
 

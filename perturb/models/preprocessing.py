@@ -98,7 +98,7 @@ class PrincipalComponents(Preprocessing):
     def _axes_turn(self, rows: NoisyRows) -> bool:
         _, axes, kept = self._spectrum(rows)
         drawn = (self._spectrum(NoisyRows.clean(X))[1] for X in _fixed_copies(rows))
-        return any(np.vecdot(axes, one, axis=0)[:kept].min() < _MIN_AXIS_COSINE for one in drawn)
+        return any(np.vecdot(axes.T, one.T)[:kept].min() < _MIN_AXIS_COSINE for one in drawn)
 
     def _spectrum(self, rows: NoisyRows) -> tuple[Array, Array, int]:
         """The expected variances, largest first; their axes; and how many are kept."""

@@ -115,8 +115,8 @@ class MachineRefitter:
         return self.solver.name
 
     @property
-    def widest_batch(self) -> int:
-        return self.solver.widest_batch
+    def max_batch(self) -> int:
+        return self.solver.max_batch
 
     def faithful_to(self, X: Array, y: Array) -> "Refitter":
         """This refitter, or the estimator itself if that stops short of the optimum on `X`."""
@@ -235,7 +235,7 @@ class PlainRefitter:
     decision_values: bool = True
     described: KernelModel | None = None  # its last step, whose fits are then tested for optimality
     name = "plain"
-    widest_batch = Solver.widest_batch
+    max_batch = Solver.max_batch
 
     def faithful_to(self, X: Array, y: Array) -> "PlainRefitter":
         return self

@@ -178,7 +178,7 @@ def keep_groups_together(estimator: Any, y: Array, groups: Array) -> dict[str, A
     """
     parts, routed = parts_of(estimator), {}
     for prefix, part in parts.items():
-        cv = part.get_params(deep=False).get("cv", "none") if hasattr(part, "get_params") else ""
+        cv = part.get_params(deep=False).get("cv", "none")
         if isinstance(cv, str):  # it has none, or "prefit"
             continue
         splitter = _GroupSplitter(cv, stratify=declared_kind(estimator) != "regressor")

@@ -11,7 +11,7 @@ from perturb.data.pairing import Errors, Limits
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.models.classifier import SupportVectorClassifier
 from perturb.models.machine import KernelMachine
-from perturb.models.solvers.libsvm import MOST_LIBSVM_STEPS
+from perturb.models.solvers.libsvm import MAX_LIBSVM_STEPS
 from perturb.noise import NoiseLike
 from perturb.recorded.calibration import Calibration
 from perturb.recorded.deconvolution import Prior
@@ -69,7 +69,7 @@ class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
         C: float = 1.0,
         class_weight: Any = None,
         n_components: int | None = None,
-        max_iter: int = MOST_LIBSVM_STEPS,
+        max_iter: int = MAX_LIBSVM_STEPS,
         memory: Any = None,
         random_state: Any = 0,
     ) -> None:

@@ -15,7 +15,7 @@ from perturb.data.objects import TrainingAndNew
 from perturb.kernels.rbf import RBF
 from perturb.models.classifier import class_margins, default_kernel, step_limit
 from perturb.models.description import read_targets
-from perturb.models.solvers.libsvm import MOST_LIBSVM_STEPS
+from perturb.models.solvers.libsvm import MAX_LIBSVM_STEPS
 from perturb.noise import GaussianNoise, NoisyRows, gaussian_rows
 from perturb.recorded.deconvolution import fit_prior
 from perturb.recorded.limits import with_limits
@@ -123,7 +123,7 @@ def _tuned_model(
             )
     C, gamma = min(product(_COSTS, widths), key=errors.__getitem__)
     machine = PosteriorMachine.fit(
-        train, RBF(gamma=gamma), C=C, max_iter=MOST_LIBSVM_STEPS, rng=stream(seed, 3)
+        train, RBF(gamma=gamma), C=C, max_iter=MAX_LIBSVM_STEPS, rng=stream(seed, 3)
     )
     return _TunedModel(machine, C, gamma)
 

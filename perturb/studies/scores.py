@@ -7,7 +7,7 @@ from sklearn import metrics
 
 from perturb._checks import Array
 from perturb._messages import listed, option
-from perturb.error.metrics import in_words
+from perturb.error.scorers import in_words
 
 # The scores of two classes that depend on which is positive.
 _ONE_SIDED = {

@@ -128,7 +128,7 @@ def test_fits_that_stop_early_are_counted(monkeypatch):
     with pytest.warns(ConvergenceWarning, match="15 fits did not converge"):
         result = measure_error(SVC(max_iter=3), X, y, train_noise=1, draws=2, rng=0)
     assert result.unconverged == 15
-    monkeypatch.setattr(libsvm, "MOST_LIBSVM_STEPS", 3)
+    monkeypatch.setattr(libsvm, "MAX_LIBSVM_STEPS", 3)
     with pytest.warns(ConvergenceWarning):
         assert measure_error(SVC(kernel="poly"), X, y, test_noise=1, draws=2).unconverged == 5
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score, make_scorer, max_error
 
-from perturb.error.metrics import ERROR_RATE, RMSE, Unit, read_scoring
+from perturb.error.metrics import ERROR_RATE, RMSE, Unit
+from perturb.error.scorers import read_scoring
 
 LABELS, TARGETS = np.array([0, 1, 1, 0]), np.array([0.5, 1.0, 2.0, 4.0])
 
@@ -17,7 +18,7 @@ def test_four_per_cent_of_an_rmse_counts_as_two_points():
 
 
 def test_values_are_written_in_their_unit():
-    auc = read_scoring("roc_auc", LABELS, is_regression=False)
+    auc = read_scoring("roc_auc", LABELS, ERROR_RATE)
     written = [metric.format(0.93712) for metric in (ERROR_RATE, auc, RMSE)]
     assert written == ["93.71%", "0.937", "0.9371"]
     assert [m.format_change(-0.012) for m in (ERROR_RATE, auc)] == ["1.20 points", "0.012"]
@@ -43,7 +44,7 @@ def test_values_are_written_in_their_unit():
     ],
 )
 def test_a_score_knows_its_name_and_unit(scoring, y, name, label, unit):
-    scorer = read_scoring(scoring, y, is_regression=y is TARGETS)
+    scorer = read_scoring(scoring, y, RMSE if y is TARGETS else ERROR_RATE)
     assert (scorer.name, scorer.label, scorer.unit, scorer.is_score) == (name, label, unit, True)
 
 
@@ -51,4 +52,4 @@ def test_a_score_knows_its_name_and_unit(scoring, y, name, label, unit):
 def test_specificity_is_the_recall_of_the_other_class(labels, negative):
     y = np.repeat(labels, 4)
     always_negative = np.full(8, negative)
-    assert read_scoring("specificity", y, is_regression=False).score(y, always_negative, y) == 1
+    assert read_scoring("specificity", y, ERROR_RATE).score(y, always_negative, y) == 1

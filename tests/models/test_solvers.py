@@ -93,7 +93,7 @@ def test_interior_points_do_not_depend_on_units(scale):
 
 
 def test_many_rows_go_to_libsvm_without_a_gram_matrix(monkeypatch):
-    monkeypatch.setattr(libsvm, "MOST_GRAM_ROWS", 1)
+    monkeypatch.setattr(libsvm, "MAX_GRAM_ROWS", 1)
     copies, y, _ = random_problem(2)
     for kernel in ("linear", "poly", "rbf"):
         svc = SVC(kernel=kernel, coef0=0.5)

@@ -6,6 +6,7 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import BaggingClassifier, StackingClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, GroupKFold, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
@@ -87,6 +88,12 @@ def test_a_wrapper_that_may_resample_and_does_not_route_groups_is_refused():
         measure_error(Wrapper(search()), X, GROUPS % 2, groups=GROUPS)
     with pytest.raises(ValueError, match="spy__cv splits rows inside StackingClassifier"):
         measure_error(StackingClassifier([("spy", search())]), X, GROUPS % 2, groups=GROUPS)
+
+
+def test_a_frozen_search_is_left_as_it_is():
+    frozen = FrozenEstimator(GridSearchCV(SVC(), {"C": [1]}).fit(X, GROUPS % 2))
+    result = measure_error(frozen, X, GROUPS % 2, groups=GROUPS, draws=1)
+    assert (result.error, frozen.estimator.cv) == (np.mean(frozen.predict(X) != GROUPS % 2), None)
 
 
 def batch_question(batches):

@@ -16,7 +16,7 @@ from perturb.error.cavity.equations import Sites
 from perturb.error.cavity.fold import CavityFold
 from perturb.error.cavity.options import CavityOptions
 from perturb.error.folds import (
-    MOST_MEAN_GRAM_ROWS,
+    MAX_MEAN_GRAM_ROWS,
     CleanFold,
     Figures,
     clean_figures,
@@ -115,7 +115,7 @@ class PredictedResponse(Response):
     @property
     def can_hold_mean_gram(self) -> bool:
         rows = max(len(train) for train, _ in self.problem.folds)
-        return rows <= MOST_MEAN_GRAM_ROWS or not self.problem.train.var.any()
+        return rows <= MAX_MEAN_GRAM_ROWS or not self.problem.train.var.any()
 
     def by_mean_gram(self) -> Outcome:
         """The outcome of one SVM a fold on the expected Gram matrix of the stated noise."""
@@ -126,7 +126,7 @@ class PredictedResponse(Response):
         if not self.can_hold_mean_gram:
             raise ValueError(
                 "method='mean-gram', which also gives drift_part, holds a whole Gram matrix and "
-                f"takes at most {MOST_MEAN_GRAM_ROWS:,} training rows: use fewer rows, or the "
+                f"takes at most {MAX_MEAN_GRAM_ROWS:,} training rows: use fewer rows, or the "
                 "error of method='auto' alone"
             )
         problem, folds = self._with_noise(1.0)

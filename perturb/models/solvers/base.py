@@ -17,7 +17,7 @@ class Solver(ABC):
     """Fits a described model to rows that have been preprocessed."""
 
     name: str
-    widest_batch = 5  # batched solvers gain from more copies; few share the work out more evenly
+    max_batch = 5  # batched solvers gain from more copies; few share the work out more evenly
     always_converges = False
 
     @abstractmethod

@@ -20,7 +20,7 @@ from perturb.models.machine import KernelMachine
 from perturb.models.solvers.base import Solver, is_svm, seeks_optimum
 from perturb.models.solvers.libsvm import Libsvm
 
-_MOST_STEPS = 100
+_MAX_STEPS = 100
 _TOLERANCE = 1e-6  # duality gap, relative to the objective
 _TO_BOUNDARY = 0.995
 
@@ -29,7 +29,7 @@ class InteriorPoint(Solver):
     """Solves a linear SVM's one-against-one problems, each for all copies at once."""
 
     name = "interior-point"
-    widest_batch = 25
+    max_batch = 25
     always_converges = True
 
     def supports(self, model: KernelModel) -> bool:
@@ -38,8 +38,8 @@ class InteriorPoint(Solver):
     def is_quicker(self, model: KernelModel, pilot: Array, targets: Targets, copies: int) -> bool:
         # One of these fits costs about as much as this many of libsvm's steps.
         steps = min(pilot.shape) ** 2 // 2 + 1
-        (hurried,) = Libsvm().fit(replace(model, max_iter=steps), [pilot], targets)
-        return not hurried.converged
+        (limited,) = Libsvm().fit(replace(model, max_iter=steps), [pilot], targets)
+        return not limited.converged
 
     def fit(
         self, model: KernelModel, copies: Sequence[Array], targets: Targets
@@ -103,7 +103,7 @@ def _iterate(columns: Array, signs: Array, costs: Array) -> tuple[Array, Array]:
 
     weights, converged = np.zeros((count, d)), np.zeros(count, dtype=bool)
     active = np.arange(count)
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         gap = np.vecdot(slacks, duals).sum(axis=1)
         objective = np.vecdot(theta[:, :d], theta[:, :d]) / 2 + np.vecdot(slacks[:, 1], costs)
         done = (gap <= _TOLERANCE * objective) & (infeasible <= _TOLERANCE)

@@ -19,8 +19,8 @@ from perturb.models.machine import KernelMachine, class_pairs
 from perturb.models.solvers.base import Solver, is_svm
 from perturb.noise import NoisyRows
 
-MOST_LIBSVM_STEPS = 2_000_000  # unscaled noise can keep libsvm going for hours
-MOST_GRAM_ROWS = 3000  # past this, libsvm's cache of the columns it needs beats a whole matrix
+MAX_LIBSVM_STEPS = 2_000_000  # unscaled noise can keep libsvm going for hours
+MAX_GRAM_ROWS = 3000  # past this, libsvm's cache of the columns it needs beats a whole matrix
 _FEW_FEATURES = 32  # libsvm's own inner products are then as quick as reading a matrix
 _OWN_KERNELS: dict[type, str] = {Linear: "linear", Polynomial: "poly"}
 
@@ -44,7 +44,7 @@ class Libsvm(Solver):
         own_name = "rbf" if is_plain_rbf(kernel) else _OWN_KERNELS.get(type(kernel))
         options = {"tol": model.tol, "max_iter": model.max_iter, **model.solver_options}
         is_cheap = expectations.is_linear and X.shape[1] <= _FEW_FEATURES
-        if own_name and (is_cheap or len(X) > MOST_GRAM_ROWS):
+        if own_name and (is_cheap or len(X) > MAX_GRAM_ROWS):
             given, options = X, options | {"kernel": own_name, **vars(kernel)}
         else:
             with np.errstate(over="ignore", invalid="ignore"):
@@ -79,7 +79,7 @@ def fit_libsvm(
     svc = _QuietSVC(
         kernel=kernel,
         C=C * weights[0] if is_even else C,
-        max_iter=MOST_LIBSVM_STEPS if max_iter is None else max_iter,
+        max_iter=MAX_LIBSVM_STEPS if max_iter is None else max_iter,
         random_state=0,
         **options,
     )

@@ -15,22 +15,22 @@ from perturb._checks import Array
 from perturb.kernels.base import Kernel, expectations_of, gamma_of
 from perturb.kernels.rbf import is_plain_rbf
 from perturb.models.description import KernelModel, Targets
-from perturb.models.gram import LARGEST_ENTRY, has_cholesky
-from perturb.models.losses import EpsilonInsensitive
-from perturb.models.machine import KernelMachine, class_pairs
+from perturb.models.gram import MAX_ENTRY, has_cholesky
+from perturb.models.losses import EpsilonInsensitive, Hinge, Loss
+from perturb.models.machine import KernelMachine
 from perturb.models.solvers.base import LIBSVM_TOLERANCE, Solver, is_svm, seeks_optimum
-from perturb.models.solvers.libsvm import MOST_GRAM_ROWS
+from perturb.models.solvers.libsvm import MAX_GRAM_ROWS
 from perturb.noise import NoisyRows
 
-_MOST_STEPS = 500_000  # a longer fit is libsvm's, whose shrinking then pays
+_MAX_STEPS = 500_000  # a longer fit is libsvm's, whose shrinking then pays
 _CACHE_ENTRIES = 1 << 26  # of the kernel's rows: 256 MB
-_FEWEST_ROWS = 2000  # in all the copies together: less work does not repay loading the loops
+_MIN_ROWS = 2000  # in all the copies together: less work does not repay loading the loops
 _PILOT_ROWS = 500
 
 # An RBF kernel's rows are made in single precision as the steps need them, within these limits.
-_MOST_FEATURES = 100  # past it, a whole matrix by BLAS is quicker
-_LONGEST_POINT = 1e4  # in gamma·|x|², from the rows' centre
-_LARGEST_COST = 300  # which multiplies the kernel's rounding in the scores
+_MAX_FEATURES = 100  # past it, a whole matrix by BLAS is quicker
+_MAX_SQUARED_NORM = 1e4  # in gamma·|x|², from the rows' centre
+_MAX_COST = 300  # which multiplies the kernel's rounding in the scores
 _OUT_OF_REACH = 1e6  # of every support vector, and still finite when squared
 
 # A regressor's tolerance is in the units of y. Against their spread it must lie in this range:
@@ -55,23 +55,18 @@ class _Dual(NamedTuple):
     epsilon: float = 0.0
 
 
-def _pair_duals(codes: Array, costs: Array) -> list[_Dual]:
-    """An SVM's problem for each pair of classes."""
+def _duals(targets: Targets, C: float, loss: Loss) -> list[_Dual]:
+    """An SVR's problem, or an SVM's for each pair of classes."""
     duals = []
-    for first, second in class_pairs(codes.max() + 1):
-        members = np.flatnonzero((codes == first) | (codes == second))
-        signs = np.where(codes[members] == first, 1.0, -1.0)
-        ends = signs * costs[members]
-        duals.append(_Dual(members, signs, np.stack([ends.clip(max=0), ends.clip(min=0)])))
+    for members, signs, aims in targets.subproblems():
+        costs = C * targets.weights[members]
+        if isinstance(loss, EpsilonInsensitive):
+            bounds = np.stack([-costs, costs])
+            duals.append(_Dual(members, aims.astype(float), bounds, loss.epsilon))
+        else:
+            ends = signs * costs
+            duals.append(_Dual(members, signs, np.stack([ends.clip(max=0), ends.clip(min=0)])))
     return duals
-
-
-def _duals(model: KernelModel, targets: Targets) -> list[_Dual]:
-    costs = model.C * targets.weights
-    if not isinstance(model.loss, EpsilonInsensitive):
-        return _pair_duals(targets.codes, costs)
-    y = np.array(targets.codes, dtype=float)
-    return [_Dual(np.arange(len(y)), y, np.stack([-costs, costs]), model.loss.epsilon)]
 
 
 def _row_cache(duals: list[_Dual]) -> Array:
@@ -84,7 +79,7 @@ def _solve(
     is_gram: bool,
     duals: list[_Dual],
     tolerance: float,
-    most_steps: int,
+    max_steps: int,
     memory: Array,
 ) -> tuple[KernelMachine, bool]:
     """The machine on the kernel's columns, and whether its intercepts are unique."""
@@ -92,13 +87,12 @@ def _solve(
     for column, (members, y, bounds, epsilon) in zip(coefficients.T, duals, strict=True):
         beta = np.zeros(len(members))
         outcomes.append(
-            solve(source, is_gram, members, y, bounds, epsilon, tolerance, most_steps, memory, beta)
+            solve(source, is_gram, members, y, bounds, epsilon, tolerance, max_steps, memory, beta)
         )
         column[members] = beta
     intercepts, steps, converged, unique = zip(*outcomes, strict=True)
-    return KernelMachine(coefficients, np.array(intercepts), all(converged), max(steps)), all(
-        unique
-    )
+    machine = KernelMachine(coefficients, np.array(intercepts), all(converged), max(steps))
+    return machine, all(unique)
 
 
 def fit_smo(
@@ -106,7 +100,8 @@ def fit_smo(
 ) -> list[KernelMachine]:
     """What `fit_libsvm` gives for a checked Gram matrix, at each C."""
     single = np.array(K, dtype=np.float32, order="C")
-    problems = [_pair_duals(codes, C * weights) for C in Cs]
+    targets = Targets(np.arange(codes.max() + 1), codes, weights)
+    problems = [_duals(targets, C, Hinge()) for C in Cs]
     memory = _row_cache(problems[0])
     return [
         _solve(single, True, duals, LIBSVM_TOLERANCE, max_iter, memory)[0] for duals in problems
@@ -121,19 +116,19 @@ class CompiledSMO(Solver):
     """
 
     name = "batched-smo"
-    widest_batch = 50
+    max_batch = 50
 
     def supports(self, model: KernelModel) -> bool:
         return seeks_optimum(model) and (is_svm(model) or type(model.loss) is EpsilonInsensitive)
 
     def is_quicker(self, model: KernelModel, pilot: Array, targets: Targets, copies: int) -> bool:
-        if copies * len(pilot) < _FEWEST_ROWS:
+        if copies * len(pilot) < _MIN_ROWS:
             return False
         if not is_plain_rbf(model.kernel):
             # An indefinite kernel has many local optima, and libsvm's own steps choose among them.
             few = pilot[:: len(pilot) // _PILOT_ROWS + 1]
             K = _gram(model.kernel_for(NoisyRows.clean(pilot)), few)
-            if len(pilot) > MOST_GRAM_ROWS or K is None or not has_cholesky(K):
+            if len(pilot) > MAX_GRAM_ROWS or K is None or not has_cholesky(K):
                 return False
         compiled_loops()  # here, so that the workers find them compiled
         return True
@@ -143,7 +138,7 @@ class CompiledSMO(Solver):
     ) -> list[KernelMachine | None]:
         if not (targets.weights.all() and _can_meet_tolerance(model, targets)):
             return [None] * len(copies)
-        duals = _duals(model, targets)
+        duals = _duals(targets, model.C, model.loss)
         memory, largest_cost = _row_cache(duals), model.C * targets.weights.max()
         return [_fit_one(model, X, duals, largest_cost, memory) for X in copies]
 
@@ -160,16 +155,16 @@ def _fit_one(
 ) -> KernelMachine | None:
     kernel = model.kernel_for(NoisyRows.clean(X))
     expectations, gamma = expectations_of(kernel), gamma_of(kernel)
-    centre = X.mean(axis=0) if expectations.is_linear else 0.0  # which saves the products' digits
+    centre = X.mean(axis=0) if expectations.is_linear else 0.0  # which avoids cancellation
     source = None
-    if is_plain_rbf(kernel) and largest_cost <= _LARGEST_COST:
+    if is_plain_rbf(kernel) and largest_cost <= _MAX_COST:
         source = _rbf_points(X, cast(float, gamma))
     is_gram = source is None
     if source is None:
-        if len(X) > MOST_GRAM_ROWS or (K := _gram(kernel, X - centre)) is None:
+        if len(X) > MAX_GRAM_ROWS or (K := _gram(kernel, X - centre)) is None:
             return None
         source = np.array(K, dtype=np.float32, order="C")
-    machine, is_unique = _solve(source, is_gram, duals, model.tol, _MOST_STEPS, memory)
+    machine, is_unique = _solve(source, is_gram, duals, model.tol, _MAX_STEPS, memory)
     if not (machine.converged and is_unique):
         return None
     if not is_gram:
@@ -183,15 +178,15 @@ def _gram(kernel: Kernel, X: Array) -> Array | None:
     """The Gram matrix, unless it is beyond single precision."""
     with np.errstate(over="ignore", invalid="ignore"):
         K = expectations_of(kernel).value(X, X)
-    return K if K.max() < LARGEST_ENTRY else None
+    return K if K.max() < MAX_ENTRY else None
 
 
 def _rbf_points(X: Array, gamma: float) -> Array | None:
     """Rows on which the kernel is exp(−|x − z|²), if the loops should make it from them."""
-    if X.shape[1] > _MOST_FEATURES and len(X) <= MOST_GRAM_ROWS:
+    if X.shape[1] > _MAX_FEATURES and len(X) <= MAX_GRAM_ROWS:
         return None
     points = (X - _centre(X)) * gamma**0.5
-    if np.einsum("ij,ij->i", points, points).max() > _LONGEST_POINT:
+    if np.einsum("ij,ij->i", points, points).max() > _MAX_SQUARED_NORM:
         return None
     return np.array(points, dtype=np.float32, order="C")
 
