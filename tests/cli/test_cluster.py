@@ -168,4 +168,4 @@ def test_a_scheduler_that_is_unreachable_or_idle_is_named(monkeypatch, capsys):
 
 def test_without_dask_the_error_says_how_to_get_it(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    assert "pip install '.[dask]'" in check_on("tcp://127.0.0.1:0", capsys)
+    assert "pip install 'kernel-perturb[dask]'" in check_on("tcp://127.0.0.1:0", capsys)
