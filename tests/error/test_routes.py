@@ -5,14 +5,18 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import load_wine
 from sklearn.decomposition import PCA
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV, ShuffleSplit, StratifiedKFold, cross_val_predict
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
@@ -22,10 +26,19 @@ from sklearn.preprocessing import (
     StandardScaler,
     scale,
 )
-from sklearn.svm import SVC, OneClassSVM
+from sklearn.svm import SVC, LinearSVC, OneClassSVM
 
-from perturb import GaussianNoise, Polynomial, load_dataset, measure_error, predict_error
+from perturb import (
+    Bias,
+    CustomNoise,
+    GaussianNoise,
+    Polynomial,
+    load_dataset,
+    measure_error,
+    predict_error,
+)
 from perturb._parallel import root_seed, stream
+from perturb.error.problem import make_problem
 
 DRAWS = 24  # enough for the batched solvers
 MEASURED = ["a", "b", "c"]
@@ -131,6 +144,139 @@ def test_random_questions_get_the_plain_loops_answer(seed):
     assert (faint.error, faint.flip_rate) == (result.clean_error, 0)
 
 
+# Each of these makes an ordinary question awkward, in place, given a way to pick at random.
+
+
+def stops_short(question, pick):
+    model, offset = pick(
+        (LinearSVC(), 1e7),
+        (LogisticRegression(), 1e10),
+        (LogisticRegression(tol=0.5), 0),
+        (SVC(kernel="linear", max_iter=100_000), 1e6),
+        (SVC(gamma=0.1, max_iter=100_000), 1e9),
+    )
+    question["X"] = question["X"].assign(a=question["X"].a + offset)
+    question["steps"] = [model]
+
+
+def is_linear_only_on_clean_rows(question, pick):
+    step = pick(
+        FunctionTransformer(np.abs),
+        FunctionTransformer(lambda X: X.clip(0)),
+        MinMaxScaler(clip=True),
+    )
+    question["X"] -= question["X"].min()
+    question["steps"].insert(0, step)
+
+
+def has_small_integers(question, pick):
+    dtype, low = pick(("uint8", 0), ("uint8", 240), ("int8", -128), ("UInt8", 0))
+    question["X"] = ((question["X"] - question["X"].min()).round().clip(0, 15) + low).astype(dtype)
+    question["noise"] = pick(Bias(shift=[4, -4, 2]), CustomNoise(stats.randint(-3, 4)))
+    question["steps"].insert(0, StandardScaler())
+
+
+def has_text(question, pick):
+    site = np.where(question["X"].b > 1, *pick(("north", "south"), ("1", "2")))
+    site[-1] = "3"  # which only the scored rows have
+    question["X"] = question["X"].assign(site=site)
+    question["dtype"] = {"site": pick("category", object)}
+    encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    picked = make_column_selector(dtype_include=question["dtype"]["site"])
+    question["steps"].insert(0, make_column_transformer((encoder, picked), remainder="passthrough"))
+
+
+def has_ties(question, pick):
+    question["X"] = question["X"].mul(question["X"].a > 0, axis=0)
+    question["noise"] = GaussianNoise(relative=0.3)
+    question["steps"] = [pick(LinearSVC, LogisticRegression)(fit_intercept=False)]
+
+
+def has_tiny_probabilities(question, pick):
+    # The second class lies in a sliver of one feature, and a few rows of it far outside.
+    in_sliver = (question["y"] == 1) & (np.arange(len(question["y"])) < 120)
+    question["X"] = question["X"].assign(c=question["X"].c * np.where(in_sliver, 0.05, 1))
+    question["noise"], question["steps"] = 0.01, [GaussianNB()]
+
+
+def has_discrete_noise(question, pick):
+    distribution = pick(stats.bernoulli(0.5, loc=-0.5), stats.poisson(2.5, loc=-2.5))
+    question["X"] = question["X"].round().astype(int)
+    question["noise"] = CustomNoise(distribution)
+
+
+AWKWARD = [
+    stops_short,
+    is_linear_only_on_clean_rows,
+    has_small_integers,
+    has_text,
+    has_ties,
+    has_tiny_probabilities,
+    has_discrete_noise,
+]
+
+
+def awkward_question(make_awkward, seed):
+    """A model, and the arguments of `measure_error`."""
+    rng = np.random.default_rng([seed, AWKWARD.index(make_awkward)])
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    y = (rng.random(200) < 0.35).astype(int)
+    X = pd.DataFrame(1.5 * rng.normal(size=(200, 3)) + 2 * y[:, None], columns=MEASURED)
+    steps = [pick(SVC(), SVC(kernel="linear"), LogisticRegression())]
+    question = {"X": X, "y": y, "steps": steps, "noise": 2.0, "dtype": {}}
+    make_awkward(question, pick)
+    train, test = (
+        part.astype(question["dtype"]) for part in (question["X"][:80], question["X"][80:])
+    )
+    noise = {f"{side}_noise": question["noise"] for side in pick(SIDES, ["train"], ["test"])}
+    split = {"X": train, "y": y[:80], "X_test": test, "y_test": y[80:]}
+    return make_pipeline(*question["steps"]), split | noise
+
+
+def plain_figures(model, question, train, test):
+    """The error and the ROC AUC, given the values of the measured columns."""
+
+    def frame(clean, values):
+        is_moved = not np.array_equal(values, clean[MEASURED].to_numpy(float))
+        return clean.assign(**dict(zip(MEASURED, values.T, strict=True))) if is_moved else clean
+
+    fitted = clone(model).fit(frame(question["X"], train[:, :3]), question["y"])
+    scored, truth = frame(question["X_test"], test[:, :3]), question["y_test"]
+    return np.mean(fitted.predict(scored) != truth), get_scorer("roc_auc")(fitted, scored, truth)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in (1, 2, 3))])
+@pytest.mark.parametrize("make_awkward", AWKWARD)
+def test_awkward_questions_are_measured_as_the_plain_loop_would(make_awkward, seed):
+    model, question = awkward_question(make_awkward, seed)
+    result = measure_error(model, **question, scoring="roc_auc", draws=4, rng=seed)
+    problem = make_problem(**question, model=model)
+    clean = plain_figures(model, question, problem.train.X, problem.test.X)
+    assert (result.clean_error, result.clean_score) == pytest.approx(clean, abs=1e-3)
+    drawn = zip(*problem.draw(root_seed(seed), range(4)), strict=True)
+    errors, scores = np.transpose([plain_figures(model, question, *draw) for draw in drawn])
+    assert np.abs(result.draw_errors - errors).sum() * 120 < 1.5
+    assert result.draw_scores == pytest.approx(scores, abs=2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "make_awkward", [kind for kind in AWKWARD if kind not in (has_text, has_tiny_probabilities)]
+)
+def test_awkward_questions_are_predicted_as_they_are_measured(make_awkward, seed):
+    model, question = awkward_question(make_awkward, seed)
+    measured = measure_error(model, **question, draws=60, rng=seed + 1)
+    predicted = predict_error(model, **question)
+    assert predicted.clean_error == measured.clean_error
+    assert abs(predicted.error - measured.error) < 0.02 + 3 * measured.stderr
+
+
 def test_rows_that_a_fold_repeats_share_their_draw():
     data = load_dataset("sonar")
     folds = [(np.tile(np.arange(0, 208, 2), 5), np.arange(1, 208, 2))]
@@ -205,7 +351,7 @@ def against_landmarks(rows):
 def test_unusual_models_are_measured_as_they_behave(model):
     split = {"X": X[:20], "y": y[:20], "X_test": X[20:], "y_test": y[20:]}
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*(converge|terminated early)")
+        warnings.simplefilter("ignore", ConvergenceWarning)
         result = measure_error(model, **split, train_noise=0.1, draws=2)
         own = clone(model).fit(X[:20], y[:20]).predict(X[20:])
     assert result.clean_error == np.mean(own != y[20:])

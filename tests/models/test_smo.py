@@ -4,7 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from types import ModuleType
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +18,7 @@ from perturb import Matern, measure_error
 from perturb.models.adapters import describe
 from perturb.models.refit import MachineRefitter
 from perturb.models.solvers import smo
+from perturb.models.solvers.compilation import CacheWarning
 from perturb.models.solvers.smo import CompiledSMO
 
 KERNELS = {
@@ -144,3 +148,27 @@ def test_an_install_that_cannot_be_written_to_compiles_once(tmp_path):
     runs = [subprocess.check_output(command, cwd=package.parent, env=env, text=True) for _ in "12"]
     assert [run.split()[-1] for run in runs] == ["0", "1"]
     assert not runs[0].startswith(str(package))
+
+
+def test_a_damaged_cache_is_named_and_replaced(tmp_path):
+    source = tmp_path / "loops.py"
+    source.write_text(
+        "from perturb.models.solvers.compilation import compiled\n"
+        "@compiled('f8(f8)')\n"
+        "def double(x):\n"
+        "    return 2 * x\n"
+    )
+
+    def load():
+        spec = spec_from_file_location("loops", source)
+        spec.loader.exec_module(module := module_from_spec(spec))
+        return module.double
+
+    with mock.patch.dict(sys.modules, loops=ModuleType("loops")):
+        folder = Path(load().stats.cache_path)
+        for pattern in ("loops*.nbi", "loops*.nbc"):
+            for file in folder.glob(pattern):
+                file.write_bytes(file.read_bytes()[:40])
+            with pytest.warns(CacheWarning, match=r"was damaged.*NUMBA_CACHE_DIR"):
+                assert load()(2.0) == 4
+            assert load().stats.cache_hits
