@@ -73,7 +73,7 @@ class FrameLayout:
         for place, dtype in enumerate(self.dtypes):
             column = X[:, place]
             if place in self.levels:
-                frame.isetitem(place, self.levels[place].loc[column].array)
+                frame.isetitem(place, self.levels[place].loc[column].reset_index(drop=True))
             elif dtype != np.float64 and _can_hold(dtype, column):
                 frame.isetitem(place, pd.Series(column).astype(dtype))
         return frame

@@ -143,6 +143,8 @@ def keep_batches_whole(
     `batches` holds each row's batch, for each way of batching.
     """
     merged = _merge(batches if groups is None else [*batches, groups])
+    if groups is not None and merged.max() == groups.max():  # they keep the batches whole already
+        return groups
     # A class that lies in one group could never be both trained on and scored.
     is_spread = classes is None or pd.Series(merged).groupby(classes).nunique().min() > 1
     if merged.max() + 1 >= count and is_spread:

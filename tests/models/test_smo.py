@@ -97,11 +97,16 @@ def test_rbf_fits_past_the_limits_of_single_precision(settings, d, offset):
     assert own_fit(SVC(tol=1e-5, **settings), X, y).scores(X) == pytest.approx(exact, abs=2e-3)
 
 
-def test_a_small_cache_of_rows_gives_the_same_fit(monkeypatch):
-    (X, new), y = classes(2, 2)
-    roomy = own_fit(SVC(), X, y).scores(new)
-    monkeypatch.setattr(smo, "_CACHE_ENTRIES", 1)
-    assert np.array_equal(own_fit(SVC(), X, y).scores(new), roomy)
+def test_a_small_cache_of_rows_gives_the_same_fit():
+    (X, _), y = classes(2, 2)
+    n, signs = len(y), np.where(y == y[0], 1.0, -1.0)
+    problem = (np.arange(n), signs, np.stack([signs.clip(max=0), signs.clip(min=0)]), 0.0, 1e-3)
+    duals = np.zeros((2, n))
+    for rows, beta in zip((2, n), duals, strict=True):
+        memory = np.empty(rows * n, np.float32)
+        smo.compiled_loops().solve(X.astype(np.float32), False, *problem, 10**5, memory, beta)
+    assert duals[0].any()
+    assert np.array_equal(*duals)
 
 
 def test_fits_that_only_libsvm_can_repeat_are_left_to_it():

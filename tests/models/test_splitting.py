@@ -113,6 +113,15 @@ def test_batches_and_groups_are_both_kept_whole():
         assert not any(np.isin(codes[train], codes[test]).any() for codes in (batches, groups))
 
 
+def test_groups_that_hold_whole_batches_keep_their_folds():
+    question, groups = batch_question(GROUPS), -(GROUPS // 2)
+    with_noise, without = (
+        make_problem(**question, groups=groups),
+        make_problem(X, GROUPS % 2, groups=groups),
+    )
+    assert np.array_equal(with_noise.scored, without.scored)
+
+
 def test_too_few_batches_are_warned_of_and_the_advice_works():
     question = batch_question(np.arange(120) // 30)
     with pytest.warns(LeakageWarning, match="too few separate batches for 5 folds"):
