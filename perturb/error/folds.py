@@ -1,5 +1,6 @@
 """The folds of a prediction: the clean fit of each, and the figures that they add up to."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -21,8 +22,8 @@ from perturb.noise import AffineMap, NoisyRows
 MAX_MEAN_GRAM_ROWS = 12_000  # their Gram matrix takes 1.2 GB
 _MAX_REFERENCE_ROWS = 5000  # past this, a clean fit is worth a search for a quicker solver
 _MAX_SOLVER_TOLERANCE = 0.1  # of a margin, or of a regressor's spread in y
-# A step is tested for linearity on so many draws, or on as many as hold so many values.
-_PROBE_DRAWS, _MAX_PROBE_VALUES = 32, 1 << 20
+_PROBED_ROWS = 4000  # noisy ones, so a step that bends one in 1,000 is caught
+_MAX_PROBE_DRAWS = 32
 
 
 @dataclass(frozen=True)
@@ -131,8 +132,8 @@ def _preprocessing_discrepancies(problem: Problem, folds: Sequence[CleanFold]) -
 
     @cache
     def draws() -> Draws:
-        affordable = _MAX_PROBE_VALUES // (problem.train.X.size + problem.test.X.size)
-        return problem.draw(0, range(min(max(affordable, 1), _PROBE_DRAWS)))
+        count = math.ceil(_PROBED_ROWS / max(len(problem.train), len(problem.test)))
+        return problem.draw(0, range(min(count, _MAX_PROBE_DRAWS)))
 
     def points(fold: CleanFold) -> Array:
         train, test = draws()

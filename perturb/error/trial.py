@@ -174,16 +174,16 @@ def fit_clean(
 
     Without `decision_values` a plain fit gives NaN for them, which spares it a second prediction.
     """
-    refitter = refitter_for(
-        model, problem.layout, plain=problem.scorer.needs_estimator, decision_values=decision_values
-    )
+    layout, scorer = problem.layout, problem.scorer
+    options = {"decision_values": decision_values, "is_ranked": scorer.needs_values}
+    refitter = refitter_for(model, layout, plain=scorer.needs_estimator, **options)
     folds = [(problem.train.X[rows], *problem.labels_of(rows)) for rows, _ in problem.folds]
     with one_blas_thread():
         refitter = refitter.faithful_to(*folds[0][:2])
     fits: list[Fit] = run_tasks(refitter.fit, folds, n_jobs=n_jobs)
     scored = (problem.test.X[rows] for _, rows in problem.folds)
     if any(fit.has_ties(X) for fit, X in zip(fits, scored, strict=True)):
-        refitter = refitter_for(model, problem.layout, plain=True, decision_values=decision_values)
+        refitter = refitter_for(model, layout, plain=True, **options)
         fits = run_tasks(refitter.fit, folds, n_jobs=n_jobs)
     return refitter, fits
 

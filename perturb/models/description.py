@@ -118,6 +118,7 @@ class KernelModel:
     centres_targets: bool = False  # whether a regressor takes the mean off y before it fits
     takes_two_classes: bool = False  # and solves another problem when it is given more
     reports_pairs: bool = False  # whether its decision values are one for each pair of classes
+    is_ranked: bool = False  # whether the order of its scores matters, beyond their signs
     tol: float = 1e-3
     max_iter: int | None = None
     solver_options: dict[str, Any] = field(default_factory=dict)  # which change only the speed

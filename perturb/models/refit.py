@@ -295,15 +295,17 @@ def refitter_for(
     *,
     plain: bool = False,
     decision_values: bool = True,
+    is_ranked: bool = False,
 ) -> Refitter:
     """Take a checked model apart, unless `plain`. `layout` is that of a data frame X.
 
     Without `decision_values` a plain fit gives NaN for them, which spares it a second prediction.
+    `is_ranked` if a score such as ROC AUC will read their order.
     """
     front, final = split_pipeline(model)
     own = PlainRefitter(clone(model), layout, decision_values)
     try:
-        described = describe_estimator(final)
+        described = replace(describe_estimator(final), is_ranked=is_ranked)
     except (TypeError, ValueError) as error:
         # A bad setting of an SVM gets our message. Any other estimator will judge its own.
         if type(final) in (SVC, SVR) and not isinstance(error, UnsupportedModel):

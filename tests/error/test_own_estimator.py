@@ -188,6 +188,17 @@ def test_tiny_probabilities_keep_their_order():
     assert result.clean_score == pytest.approx(own)
 
 
+def test_scores_that_tie_at_the_optimum_are_ranked_as_libsvm_leaves_them():
+    class Opaque(SVC):
+        pass
+
+    y = np.arange(160) % 8 == 1  # so rare a class, under this noise, leaves w = 0
+    question = halves(ROWS, y) | {"train_noise": 3.0, "scoring": "roc_auc", "draws": 6, "rng": 0}
+    ours, own = (measure_error(kind(kernel="linear"), **question) for kind in (SVC, Opaque))
+    assert ours.solver == "interior-point"
+    assert ours.draw_scores == pytest.approx(own.draw_scores, abs=2e-3)
+
+
 # Data frames
 
 

@@ -17,7 +17,7 @@ from perturb._checks import Array
 from perturb.kernels.base import expectations_of
 from perturb.models.description import KernelModel, Targets
 from perturb.models.machine import KernelMachine
-from perturb.models.solvers.base import Solver, is_svm, seeks_optimum
+from perturb.models.solvers.base import LIBSVM_TOLERANCE, Solver, is_svm, seeks_optimum
 from perturb.models.solvers.libsvm import Libsvm
 
 _MAX_STEPS = 100
@@ -53,6 +53,8 @@ class InteriorPoint(Solver):
         intercepts = np.stack([plane.intercepts for plane in planes], axis=-1)
         converged = np.all([plane.converged for plane in planes], axis=0).tolist()
         unique = np.all([plane.unique for plane in planes], axis=0)
+        if model.is_ranked:  # the order of tied scores is libsvm's own, as its tolerance leaves it
+            unique &= ~np.any([plane.degenerate for plane in planes], axis=0)
         return [
             KernelMachine(weights[copy], intercepts[copy], converged[copy])
             if unique[copy]
@@ -69,6 +71,7 @@ class Hyperplanes:
     intercepts: Array  # (copies,)
     converged: Array  # (copies,)
     unique: Array  # (copies,), false where a range of intercepts is equally good
+    degenerate: Array  # (copies,), true where over d + 1 rows tie on the margin, as when w = 0
 
 
 def solve_linear_svms(copies: Array, signs: Array, costs: Array) -> Hyperplanes:
@@ -84,7 +87,9 @@ def solve_linear_svms(copies: Array, signs: Array, costs: Array) -> Hyperplanes:
         weights, converged = _iterate(columns, signs, costs)
     scores = (weights[:, None, :] @ columns)[:, 0]
     intercepts, unique = _best_intercepts(scores, signs, costs)
-    return Hyperplanes(weights, intercepts - np.vecdot(weights, centre), converged, unique)
+    on_margin = np.abs(scores + intercepts[:, None] - signs) < LIBSVM_TOLERANCE
+    intercepts = intercepts - np.vecdot(weights, centre)
+    return Hyperplanes(weights, intercepts, converged, unique, on_margin.sum(axis=1) > d + 1)
 
 
 def _iterate(columns: Array, signs: Array, costs: Array) -> tuple[Array, Array]:
