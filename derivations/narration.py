@@ -1,4 +1,4 @@
-"""What the derivation scripts share: their Markdown, and a Monte Carlo witness."""
+"""What the derivation scripts share: their Markdown, and a Monte Carlo check."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ COVARIANCE = np.array([[0.09, 0.06], [0.06, 0.16]])
 DRAWS = 20_000
 
 
-def witness(kernel, derivation):
+def check(kernel, derivation):
     """A table that sets the derived mean and variance beside NumPy's and a sample's."""
     if derivation.noise == "full":
         point = {"x": X, "y": Y, "Sigma_x": COVARIANCE, "Sigma_y": COVARIANCE}
@@ -24,8 +24,8 @@ def witness(kernel, derivation):
         )
         root = np.linalg.cholesky(COVARIANCE)
     else:
-        point = {name: value for name, value in GEOMETRY.items() if name in derivation.symbols}
-        point |= {"sigma": SIGMA, "d": len(X)}
+        known = GEOMETRY | {"x": X, "y": Y, "sigma": SIGMA, "d": len(X)}
+        point = {name: value for name, value in known.items() if name in derivation.symbols}
         noise, told, root = SIGMA, f"sigma = {SIGMA}", SIGMA * np.eye(len(X))
     fast = gram_moments(kernel, [X, Y], noise)
     noisy = (
@@ -52,7 +52,7 @@ def page(story, kernel, derivation, *remarks, title=None):
     """The derivation's Markdown, between a script's story and what it goes on to show."""
     heading, steps = derivation.markdown().split("\n\n", 1)
     title = heading if title is None else f"# {title}"
-    blocks = [title, story.strip(), steps, "## A check in numbers", witness(kernel, derivation)]
+    blocks = [title, story.strip(), steps, "## A check in numbers", check(kernel, derivation)]
     return "\n\n".join([*blocks, "## What follows", *remarks]) + "\n"
 
 

@@ -20,6 +20,7 @@ _IN_FEATURE_K = {
     **{std.name: rf"\sigma_{{{point},k}}" for point, std in s.STD.items()},
 }
 _STEMS = {"coef0": ("c", "0"), "length_scale": (r"\ell",)}
+_SPELLED_FUNCTIONS = ("exp", "log", "cos", "sin", "Gamma")
 _TIMES = r"\times "
 _SQUARED = {"r2": "r", "r2_xz": "r_{xz}", "r2_yz": "r_{yz}"}
 
@@ -175,6 +176,9 @@ class _Latex(LatexPrinter):
             first, *others = factors[1:] if abs(number) == 1 else factors
             first[0] = f"- {first[0]}" if number < 0 else first[0]
             return first + [piece for head, *tail in others for piece in (_TIMES + head, *tail)]
+        if isinstance(expr, sp.Tuple):
+            pieces = [f"{self._print(part)}," for part in expr]
+            return [rf"\biggl({pieces[0]}", *pieces[1:-1], rf"{pieces[-1][:-1]}\biggr)"]
         if expr.is_Pow:
             return self._enclosed("", expr.base, f"^{{{self._print(expr.exp)}}}", width)
         if isinstance(expr, sp.Integral):
@@ -241,14 +245,13 @@ def inline_latex(text: str) -> str:
     """Mathematics from a step's prose, which is written as it would be typed, in LaTeX."""
 
     def word(found: re.Match[str]) -> str:
-        if found["call"] and len(found["name"]) > 1 and found["name"].isalpha():
-            return rf"\operatorname{{{found['name']}}}("
-        return f"{{{_symbol_in_latex(found['name'])}}}{found['call']}"
+        if found["call"] and found["name"] in _SPELLED_FUNCTIONS:
+            return f"\\{found['name']}("
+        latex = _symbol_in_latex(found["name"])
+        return (f"{{{latex}}}" if "^" in latex else latex) + found["call"]
 
     inner = r"((?:[^()]|\([^()]*\))*)"
     text = re.sub(rf"\^(?:\({inner}\)|([\w.]+))", r"^{\1\2}", text)
     text = re.sub(rf"\bsqrt\({inner}\)", r"√{\1}", text)
     text = re.sub(r"(?P<name>[A-Za-z]\w*)(?P<call>\(?)", word, text)
-    return (
-        text.replace("√", r"\sqrt").replace("*", r"\,").replace(r"\operatorname{Gamma}", r"\Gamma")
-    )
+    return text.replace("√", r"\sqrt").replace("*", r"\,")

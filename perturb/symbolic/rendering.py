@@ -4,18 +4,14 @@ import re
 import textwrap
 from collections.abc import Collection, Sequence
 
+from perturb._results import latex_text
 from perturb.symbolic.derive.rules import Equation, Step, split_condition
 from perturb.symbolic.printing import as_latex, as_text, inline_latex, latex_lines, printed_width
 
 _WIDTH, _INDENT = 88, 4
 _LATEX_WIDTH = 52  # in printed characters: an article's line holds about 60
 _MAX_LABEL = 13  # a wider left side has a line to itself
-_MAX_TITLE = 45
-_ESCAPES = str.maketrans(
-    {"^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "\\": r"\textbackslash{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}"}
-    | {special: "\\" + special for special in "_{}#$%&"}
-)
+_MAX_TITLE, _MAX_LINES = 45, 12
 
 
 def steps_as_text(kernel: str, steps: Sequence[Step]) -> str:
@@ -71,16 +67,23 @@ def steps_as_markdown(kernel: str, steps: Sequence[Step], widths: Collection[str
 def steps_as_latex(kernel: str, steps: Sequence[Step], widths: Collection[str]) -> str:
     """For a paper."""
     fits = kernel.isascii() and len(kernel) <= _MAX_TITLE
-    name = rf"\texttt{{{kernel.translate(_ESCAPES)}}}" if fits else "a kernel"
+    name = rf"\texttt{{{latex_text(kernel)}}}" if fits else "a kernel"
     blocks = [rf"\section*{{\raggedright Moments of {name} under Gaussian noise}}"]
     for number, step in enumerate(steps, 1):
         blocks += [rf"\subsection*{{{number}. {_prose(step.title)}}}"]
         blocks += map(_paragraph, step.text.split("\n\n"))
         for equation in step.equations:
-            blocks[-1] += f"\n\\[\n{display(equation, widths)}\n\\]"
+            blocks[-1] += f"\n\\[\n{_on_pages(display(equation, widths))}\n\\]"
             if proviso := _proviso(equation, widths):
                 blocks[-1] += f"\n{proviso}"
     return "\n\n".join(filter(None, blocks))
+
+
+def _on_pages(formula: str) -> str:
+    """LaTeX never breaks a page inside one display, so a long formula takes several."""
+    lines = formula.split(" \\\\\n")
+    parts = (" \\\\\n".join(lines[i : i + _MAX_LINES]) for i in range(0, len(lines), _MAX_LINES))
+    return "\n\\end{aligned}\n\\]\n\\[\n\\begin{aligned}\n".join(parts)
 
 
 def _paragraph(text: str) -> str:
@@ -91,10 +94,8 @@ def _paragraph(text: str) -> str:
 
 
 def _prose(text: str) -> str:
-    return "".join(
-        f"${inline_latex(part)}$" if index % 2 else part.translate(_ESCAPES)
-        for index, part in enumerate(text.split("`"))
-    )
+    """Prose is our own, and has nothing to escape outside its mathematics."""
+    return re.sub("`([^`]*)`", lambda found: f"${inline_latex(found[1])}$", text)
 
 
 def _proviso(equation: Equation, widths: Collection[str]) -> str:

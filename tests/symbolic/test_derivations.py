@@ -24,6 +24,7 @@ def test_the_page_is_current(script, monkeypatch):
 
 def test_every_family_has_a_script():
     families = {"linear", "polynomial", "rbf", "matern", "rational_quadratic", "own_kernel"}
+    families |= {"fidelity", "statistic", "unbiased"}
     assert {script.stem for script in SCRIPTS} >= families
 
 

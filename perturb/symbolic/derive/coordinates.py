@@ -106,8 +106,8 @@ def _readable(ratio: sp.Expr) -> sp.Expr:
     top = sp.expand(top)
     weights = quadratic_weights(top, sp.expand)
     if weights is not None:
-        top = gathered({q: sp.factor(x) for q, x in weights.items()}).xreplace(SUMMANDS | {s.d: 1})
-    return (sp.factor(top) if weights is None else sp.factor_terms(top)) / sp.expand(bottom)
+        top = gathered({q: factored(x) for q, x in weights.items()}).xreplace(SUMMANDS | {s.d: 1})
+    return (factored(top) if weights is None else sp.factor_terms(top)) / sp.expand(bottom)
 
 
 @dataclass(frozen=True)

@@ -107,9 +107,14 @@ def sum_over_features(term: sp.Expr) -> sp.Expr:
 
 
 def factored(expr: sp.Expr) -> sp.Expr:
-    """Factor an expression, with factors such as 1 − 2σ²t where SymPy would choose 2σ²t − 1."""
+    """Factor an expression, with factors such as 1 − 2σ²t where SymPy would choose 2σ²t − 1.
+
+    Variances stay whole, so that 1 − σ² does not become (1 − σ)(1 + σ).
+    """
+    variances = {std: sp.Dummy(positive=True) for std in (s.sigma, *s.STD.values())}
+    expr = sp.factor(expr.xreplace({std: sp.sqrt(x) for std, x in variances.items()}))
     factors = []
-    for factor in sp.Mul.make_args(sp.factor(expr)):
+    for factor in sp.Mul.make_args(expr.xreplace({x: std**2 for std, x in variances.items()})):
         base, power = factor.as_base_exp()
         flips = base.is_Add and power.is_Integer and base.as_coeff_Add()[0] < 0
         factors += [(-1) ** power, (-base) ** power] if flips else [factor]
