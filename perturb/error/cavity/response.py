@@ -173,7 +173,7 @@ class PredictedResponse(Response):
         clean, metric = [fold.clean for fold in folds], problem.metric
         noisy = expected_figures(problem, clean, predictions)
         spread = metric.relative(noisy.spread, noisy.error)
-        rise = noisy.error - clean_figures(problem, clean).error if metric.is_share else 0.0
+        rise = noisy.error - self.clean.error if metric.is_share else 0.0
         pairs = [pair for of_fold in diagnostics for pair in of_fold]
         reasons = failed_diagnostics(pairs, clean, folds[0].inputs, spread, rise)
         reasons += discrepancies
