@@ -3,7 +3,7 @@
 from . import edits as edits
 from .data.dataset import Dataset as Dataset
 from .data.dataset import load_dataset as load_dataset
-from .data.table import read_table as read_table
+from .data.read import read_table as read_table
 from .edits.edited_svc import EditedSVC as EditedSVC
 from .edits.noise_aware import NoiseAwareSVC as NoiseAwareSVC
 from .error.measure import MeasuredError as MeasuredError

@@ -9,12 +9,11 @@ from typing import Any
 
 from perturb._checks import as_number
 from perturb.data.dataset import CREDITS, Dataset, load_dataset
-from perturb.data.objects import TrainingAndNew, read_training_and_new
-from perturb.data.table import read_table
+from perturb.data.read import TrainingAndNew, read_table, read_training_and_new
 
 _NAME_LISTS = ("features", "drop", "categorical", "log")
 _AS_GIVEN = ("label", "id", "missing", "encoding", "separator", "decimal", "header", "sheet")
-_IF_GIVEN = ("gaps", "target", "groups", "batches")  # not every command has these
+_IF_GIVEN = ("gaps", "invalid", "target", "groups", "batches")  # not every command has these
 
 
 def read_levels(text: str) -> list[float]:

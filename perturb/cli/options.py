@@ -252,7 +252,11 @@ def _add_table_options(parser: Parser, *, keeps_gaps: bool = False, regresses: b
             "--target", metavar="COLUMN", help="a column of numbers to predict, in place of --label"
         )
     if not keeps_gaps:  # perturb classify has folds of its own
-        add("--groups", metavar="COLUMN", help="rows that share its value stay in one fold")
+        add(
+            "--groups",
+            metavar="COLUMN",
+            help="rows that share its value stay in one fold (default: an id that repeats; or none)",
+        )
     add("--id", metavar="COLUMN", help="the column that names each row, if it is not plain which")
     for name, meaning in (
         ("features", "the only columns to use, with commas; * stands for any text"),
@@ -275,7 +279,9 @@ def _add_table_options(parser: Parser, *, keeps_gaps: bool = False, regresses: b
     add(
         "--missing", action="append", metavar="MARK", help="a mark for missing values, such as -999"
     )
-    add("--encoding", help="the text encoding, such as cp1252, if it is not UTF-8")
+    invalid_help = "what becomes of negative errors and impossible correlations (default refuse)"
+    add("--invalid", choices=("refuse", "missing"), help=invalid_help)
+    add("--encoding", help="the text encoding, if it is not UTF-8, UTF-16 or cp1252")
     add("--separator", metavar="CHAR", help="between cells: one character, tab or space")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal point or comma")
     add("--header", type=_count(0), metavar="LINE", help="the line of the names, or 0 for none")

@@ -14,7 +14,7 @@ from perturb.data.dataset import Dataset
 from perturb.studies.comparison.compare import MAX_ROWS
 from perturb.studies.subsample import subsample
 
-_BY_ROW = ("X", "y", "row_numbers", "groups", "batches", "ids")
+_BY_ROW = ("X", "y", "target_noise", "row_numbers", "groups", "batches", "ids")
 
 
 def read_complete_data(args: Namespace) -> Dataset:

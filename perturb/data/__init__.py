@@ -1,14 +1,8 @@
-"""Bundled data sets, and reading users' tables.
+"""Bundled data sets, and reading users' tables. `read` runs the steps:
 
-`table.read_table` reads one in three steps:
-
-1. A format yields a `grid.Grid` of columns with names and units: `formats`, and `cells` for what
-   one cell can hold.
-2. Each column gets its role: `roles`, with `companions` and `pairing` for the columns that
-   describe others, and `guesses` where the user is silent.
-3. The features become numbers with their noise: `measurements`, with `error_bars` and `units` for
-   what a bar means, and `gaps`. A table with no error bars gets a stated size from `noise`.
-
-The result is a `dataset.Dataset`, with the warnings of `cautions`. `objects` takes the same steps
-for a training table and new objects together.
+1. `formats` turns a file into a `table.Table`: a data frame, with the units that it declares.
+2. `schema` infers each column's role, once. `matching` and `companions` find the columns that
+   describe others, and `heuristics` decides where the user's options are silent.
+3. `measurements` applies a schema to any table with its columns, with `error_bars` and `units`
+   for what an error bar means.
 """

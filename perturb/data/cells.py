@@ -1,4 +1,4 @@
-"""What one cell holds: a number, a gap, a limit, or a value with its error."""
+"""What one cell holds: a number, a missing value, a limit, or a value with its error."""
 
 import math
 import re
@@ -8,17 +8,17 @@ from typing import NamedTuple
 UPPER, LOWER = 1, -1  # the sides of a limit: the true value is under it, or over it
 UNSAVED_FORMULA = "#UNSAVED!"
 
-# "-" and "none" are gaps among numbers, but in a column of text they can be categories.
-_GAPS = frozenset(
+# "-" and "none" are missing values among numbers, but in a column of text they can be categories.
+_MISSING = frozenset(
     {"", "?", "na", "n/a", "n.a.", "<na>", "nan", "null", "nan+/-nan", UNSAVED_FORMULA.lower()}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#spill!", "#calc!"}
     | {"#field!", "#blocked!", "#connect!", "#busy!", "#unknown!", "#getting_data", "#error!"}
 )
 # "n.d." is "not detected" to some and "not determined" to others, so it bounds nothing.
-_GAPS_AMONG_NUMBERS = (
-    _GAPS | {"-", "--", "---", "–", "—", ".", "none", "-nan"} | {"no data", "nd", "n.d.", "n.d"}
+_MISSING_AMONG_NUMBERS = (
+    _MISSING | {"-", "--", "---", "–", "—", ".", "none", "-nan"} | {"no data", "nd", "n.d.", "n.d"}
 )
-_ELEMENTS_LIKE_GAPS = ("Na", "Nd")
+_ELEMENTS = ("Na", "Nd")  # sodium and neodymium
 
 _SPACES = " \u00a0\u2009\u202f'’"
 
@@ -33,6 +33,9 @@ USUAL_MARKERS = tuple(
 
 class StoredNumber(str):
     """A number that a workbook holds as one, so that no decimal mark is in doubt."""
+
+    unit = ""  # that its number format shows after it
+    is_percent = False  # whether that format shows 0.05 as 5%
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -49,15 +52,13 @@ _TO_PYTHON = {
 
 def is_number(cell: str) -> bool:
     """Whether the cell is a number, with either decimal mark."""
-    return not cell.endswith(",") and bool(
-        NUMBER["."].fullmatch(cell) or NUMBER[","].fullmatch(cell)
-    )
+    return bool(NUMBER["."].fullmatch(cell) or NUMBER[","].fullmatch(cell)) and cell[-1] != ","
 
 
-def is_gap(cell: str, *, among_numbers: bool = False) -> bool:
+def is_missing(cell: str, *, among_numbers: bool = False) -> bool:
     """Whether the cell is a usual mark for a missing value."""
-    marks = _GAPS_AMONG_NUMBERS if among_numbers else _GAPS
-    return cell not in _ELEMENTS_LIKE_GAPS and cell.casefold() in marks
+    marks = _MISSING_AMONG_NUMBERS if among_numbers else _MISSING
+    return cell not in _ELEMENTS and cell.casefold() in marks
 
 
 def is_value(cell: str) -> bool:
@@ -66,8 +67,8 @@ def is_value(cell: str) -> bool:
 
 
 def is_word(cell: str) -> bool:
-    """Whether the cell is neither a value nor a gap."""
-    return not is_gap(cell, among_numbers=True) and not is_value(cell)
+    """Whether the cell is neither a value nor missing."""
+    return not is_missing(cell, among_numbers=True) and not is_value(cell)
 
 
 def to_number(cell: str, decimal: str) -> float:
@@ -77,9 +78,7 @@ def to_number(cell: str, decimal: str) -> float:
     return float(cell.translate(_TO_PYTHON[decimal]) if NUMBER[decimal].fullmatch(cell) else "nan")
 
 
-# Cells that say more than a number
-
-_LONGEST_READING = 100
+_MAX_READING = 100  # characters
 _SIZE = rf"[\d.,][\d.,{_SPACES}]*?(?:[eE][-+−]?\d+)?"
 _VALUE = rf"(?P<value>[-+−]?{_SIZE})"
 _POWER = r"\s*(?:[eE]|[x×*]\s*10\^)(?P<power>[-+−]?\d{1,3})"
@@ -141,7 +140,7 @@ class Reading(NamedTuple):
 
 def parse_reading(cell: str) -> Reading | None:
     """Read ``<0.01``, ``< LOD``, ``12.3 ± 0.4``, ``5.123(4)`` and the like, or return None."""
-    if len(cell) > _LONGEST_READING:
+    if len(cell) > _MAX_READING:
         return None
     if _UNDETECTED.fullmatch(cell):
         return Reading("", side=UPPER)

@@ -1,205 +1,212 @@
 """Columns that describe other columns, and so are no features.
 
-They are error bars, their multiple, flags that mark limits, and correlations. The options name
-them, and a name that can mean nothing else needs no option.
+They are error bars, their multiple, the count behind a mean, flags that mark limits, and
+correlations. The options name them, and a name that can mean nothing else needs no option.
 """
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from perturb._messages import hint, listed, named, option, quoted
-from perturb.data import guesses
+from perturb.data import heuristics
 from perturb.data.cells import FLAGS, LIMIT_SIGNS
-from perturb.data.grid import Column, Grid
-from perturb.data.names import LABEL_NAMES, as_list, find_name, words
-from perturb.data.neighbours import about_sides, flag_owners, is_named_after, owners
-from perturb.data.pairing import (
-    PAIR_EXAMPLE,
-    Correlations,
-    Errors,
-    Limits,
-    Links,
-    Pairs,
-    called,
-    noisy_before,
-    pair_correlations,
-    pair_errors,
-    pair_limits,
-    suggest_pattern,
-    usual_correlations,
-    usual_flags,
-)
-from perturb.data.units import heading, is_error_heading, split_unit, stated_multiple
+from perturb.data.column import Column, Reason
+from perturb.data.error_bars import error_terms, is_error_heading, stated_multiple
+from perturb.data.matching import PAIR_EXAMPLE, Matcher, Matches, is_named_after
+from perturb.data.names import as_list, find_name, parse_name, words
+from perturb.data.options import Options
+from perturb.data.table import Table
 
 _MULTIPLE_NAMES = ("sigma value", "sigma level", "sigma multiple", "coverage factor")
+_SD_TERMS = {"sd", "std", "stdev", "stddev", "dev", "deviation", "rsd", "cv"}
+_COUNT_NAME = re.compile(r"(n|num|no|number)( of)? ?(rep(licate|eat)?s?|obs|meas\w*)|replicates")
 _LONE_CORRELATION = re.compile(r"rho|ρ|err(or)? ?corr?(el|elation)?|corr(el|elation)?( coef\w*)?")
-_OF_TWO = re.compile(r"(corr|rho|correlation)( \w+){2,}|(\w+ ){2,}(corr|correlation)")
-_SHORT_COVARIANCE = re.compile(
-    r"cov(ar)?( \w{1,2}){2}|(\w{1,2} ){2}cov(ar)?"
-)  # not "cov bare rock"
-_OFTEN = 0.1
+_CORRELATION_OF_TWO = re.compile(r"(corr|rho|ρ|correlation)( \w+){2,}|(\w+ ){2,}corr(elation)?")
+_COVARIANCE_OF_TWO = re.compile(r"cov(ar)?( \w\w?){2}|(\w\w? ){2}cov(ar)?")  # not "cov bare rock"
 _LIMIT_CODES = frozenset({"u", "ul", "ll", "nd"})  # categories too, unless named after a value
+_MAX_ODD_SHARE = 0.1  # of cells that may break the range of an error or a correlation
 
 
 @dataclass
 class Companions:
     """By feature, the columns that describe it."""
 
-    bars: Pairs
-    flags: dict[str, str]
-    links: Links = field(default_factory=dict)
-    multiple: str | None = None  # the column that says how many sigmas each row's bars are
-    # Columns of these kinds that no option puts to use:
-    spare_bars: list[str] = field(default_factory=list)
-    spare_flags: dict[str, tuple[str, str]] = field(default_factory=dict)  # feature, option's value
-    spare_links: dict[str, tuple[tuple[str, ...], str]] = field(default_factory=dict)  # likewise
-    warnings: list[str] = field(default_factory=list)
+    bars: dict[str, list[str]] = field(default_factory=dict)  # one, or the upper and the lower
+    flags: dict[str, str] = field(default_factory=dict)
+    correlations: Matches = field(default_factory=dict)
+    counts: dict[str, str] = field(default_factory=dict)  # n, for a mean whose bar is an SD
+    multiple: str | None = None  # how many sigmas each row's bars are
+    in_percent: set[str] = field(default_factory=set)  # error columns that do not say so
+    # Those that no option puts to use: their kind, their features, and the option's value.
+    unused: dict[str, tuple[Reason, tuple[str, ...], str]] = field(default_factory=dict)
 
     @property
-    def names(self) -> set[str]:
-        """All of these columns."""
-        bars = (name for pair in self.bars.values() for name in pair)
-        used = {*bars, *self.flags.values(), *self.links.values(), *filter(None, [self.multiple])}
-        return used | {*self.spare_bars, *self.spare_flags, *self.spare_links}
+    def kinds(self) -> dict[str, Reason]:
+        """All of these columns, and what each is."""
+        return {
+            **{name: Reason.ERRORS for pair in self.bars.values() for name in pair},
+            **dict.fromkeys(self.flags.values(), Reason.FLAGS),
+            **{name: Reason.CORRELATIONS for (name,) in self.correlations.values()},
+            **dict.fromkeys(self.counts.values(), Reason.COUNT),
+            **dict.fromkeys(filter(None, [self.multiple]), Reason.MULTIPLE),
+            **{name: kind for name, (kind, _, _) in self.unused.items()},
+        }
 
 
-def find_companions(
-    grid: Grid,
-    taken: Collection[str],
-    *,
-    errors: Errors,
-    sigmas: object,
-    limits: Limits,
-    correlations: Correlations,
-) -> Companions:
+def find_companions(table: Table, options: Options, taken: Collection[str] = ()) -> Companions:
     """Apply the options. The rules then pass over the columns that the user has `taken`."""
-    columns, names = grid.columns, list(grid.columns)
-    values = [name for name in names if _may_be_measured(columns[name], grid)]
-    filled = [name for name in values if not columns[name].missing.all()]
-    found = Companions(pair_errors(errors, names, filled), pair_limits(limits, names, values))
-    for text in [] if isinstance(errors, Mapping) else as_list(errors, "errors"):
-        found.warnings += about_sides(columns, owners(called(text, names), names, filled), values)
+    columns, names, found = table.columns, list(table.columns), Companions()
+    values = [name for name in names if heuristics.may_be_measured(columns[name])]
+    matcher = Matcher(names, [name for name in values if len(columns[name].filled)])
+    found.bars = {a: bars for (a,), bars in matcher.resolve(options.errors, "errors").items()}
+    found.flags = {a: flag for (a,), (flag,) in matcher.resolve(options.limits, "limits").items()}
+    for text in _texts(options.errors):
+        _warn_of_sides(table, matcher, matcher.by_position(matcher.called(text), "errors"))
 
-    def free() -> list[str]:
-        claimed = {*taken, *found.names, *found.bars}
-        return [name for name in names if name not in claimed]
+    def free() -> list[Column]:
+        claimed = {*taken, *found.kinds, *found.bars}
+        return [c for name, c in columns.items() if name not in claimed and not c.has_errors]
 
-    if isinstance(sigmas, str):
-        found.multiple = find_name(sigmas, names, "sigmas")
+    if isinstance(options.sigmas, str):
+        found.multiple = find_name(options.sigmas, names, "sigmas")
     else:
-        found.multiple = next((name for name in free() if _states_multiple(columns[name])), None)
-    beside = _pair_with_neighbours(grid, free(), values, found)
-    noisy = [name for name in names if name in found.bars or columns[name].has_errors]
-    found.links = pair_correlations(correlations, names, noisy)
-    _find_spare_flags(grid, free(), values, found)
-    exact = [name for name in free() if not columns[name].has_errors]
-    _find_spare_links(grid, exact, found, noisy, beside)
+        found.multiple = next((column.name for column in free() if _is_multiple(column)), None)
+    beside = _find_neighbouring_bars(table, matcher, free(), found)
+    noisy = {name for name in names if name in found.bars or columns[name].has_errors}
+    found.correlations = matcher.resolve(options.correlations, "correlations", noisy)
+    _find_unused_flags(matcher, free(), found)
+    _find_unused_correlations(matcher, free(), found, noisy, beside)
+    _read_summary_statistics(table, free(), found)
     return found
 
 
-def _holds_numbers(column: Column) -> bool:
-    return column.is_numeric and not column.missing.all()
+def _texts(errors: Any) -> list[str]:
+    return [] if isinstance(errors, Mapping) else as_list(errors, "errors")
 
 
-def _may_be_measured(column: Column, grid: Grid) -> bool:
-    """Whether a column could own the error bars or the flags beside it."""
-    if not column.is_numeric:
-        return guesses.reason_to_leave_out(column, grid) == guesses.MIXED_WITH_TEXT
-    is_label = words(column.name) in LABEL_NAMES - {"y", "target"}
-    return not is_label and not guesses.is_named_as_id(column)
-
-
-def _states_multiple(column: Column) -> bool:
+def _is_multiple(column: Column) -> bool:
     name = words(column.name)
-    if name not in (*_MULTIPLE_NAMES, "sigma", "sigmas") or not _holds_numbers(column):
+    if name not in (*_MULTIPLE_NAMES, "sigma", "sigmas") or not len(column.filled):
         return False
     if name in _MULTIPLE_NAMES:
         return column.has_few_values and bool((column.rough_values >= 1).all())
     return set(column.rough_values) in ({1}, {2}, {3})
 
 
-def _pair_with_neighbours(
-    grid: Grid, free: list[str], values: list[str], found: Companions
+def _find_neighbouring_bars(
+    table: Table, matcher: Matcher, free: list[Column], found: Companions
 ) -> set[str]:
     """Give columns such as ``2SE`` to the values beside them, and return those values."""
-    columns = grid.columns
-    headings = {name: heading(name) for name in free if is_error_heading(name)}
-    kinds = {name: text.lstrip("123") for name, text in headings.items()}
-    counts = Counter(kinds.values())
-    # A lone "sigma", "error" or "2s" may be a measurement in its own right.
-    plain = {
-        name
-        for name, text in headings.items()
-        if columns[name].is_numeric
-        and (
-            counts[kinds[name]] > 1
-            or re.search(r"±|\+/-", text)
-            or (stated_multiple(text) and not re.fullmatch(r"\ds", text))
-        )
+    headings = {c.name: parse_name(c.name).heading for c in free if is_error_heading(c.name)}
+    counts = Counter(text.lstrip("123") for text in headings.values())
+
+    def is_plain(text: str) -> bool:
+        # A lone "sigma", "error" or "2s" may be a measurement in its own right.
+        has_multiple = stated_multiple(text) and not re.fullmatch(r"\ds", text)
+        return bool(counts[text.lstrip("123")] > 1 or has_multiple or re.search(r"±|\+/-", text))
+
+    plain = [n for n, text in headings.items() if table.columns[n].is_numeric and is_plain(text)]
+    closed = {*found.bars, *found.kinds, *headings}
+    matches: Matches = {
+        (owner,): bars
+        for (owner,), bars in matcher.by_position(plain, "errors").items()
+        if owner not in closed
+        and table.columns[owner].is_numeric
+        and not table.columns[owner].has_errors
     }
-    paired = {}
-    for name, owner in owners(plain, list(columns), values).items():
-        is_open = owner not in found.bars and owner not in found.names and owner not in headings
-        if is_open and columns[owner].is_numeric and not columns[owner].has_errors:
-            found.bars[owner] = [name]
-            paired[name] = owner
-    found.spare_bars += [name for name in headings if name in plain and name not in paired]
-    found.warnings += about_sides(columns, paired, values)
-    return set(paired.values())
+    found.bars |= {owner: bars for (owner,), bars in matches.items()}
+    paired = {bar for (bar,) in matches.values()}
+    found.unused |= {name: (Reason.ERRORS, (), "") for name in plain if name not in paired}
+    _warn_of_sides(table, matcher, matches)
+    return {owner for (owner,) in matches}
 
 
-def _find_spare_flags(grid: Grid, free: list[str], values: list[str], found: Companions) -> None:
-    names = list(grid.columns)
-    usual = usual_flags(names)
-    for name in free:
-        column = grid.columns[name]
-        if column.missing.all():
-            continue
+def _warn_of_sides(table: Table, matcher: Matcher, matches: Matches) -> None:
+    """Warn where error columns, paired by position, go or may go with the value on their right."""
+    owners, after = {bar: owner for (owner,), (bar,) in matches.items()}, matcher.after
+    if not owners or not {after.get(bar) for bar in owners} <= matcher.values - set(owners):
+        return
+
+    def misfit(bar: Column, value: Column) -> float:
+        """By how many decades the errors are outside 1% to 100% of the values' spread."""
+        sizes, values = (c.rough_values[np.isfinite(c.rough_values)] for c in (bar, value))
+        is_comparable = "%" not in bar.name + bar.unit and bar.unit in ("", value.unit)
+        if not (is_comparable and sizes.any() and len(set(values)) > 1):
+            return np.nan
+        return max(abs(np.log10(np.median(np.abs(sizes[sizes != 0])) / values.std()) + 1) - 1, 0)
+
+    first, columns = next(iter(owners)), table.columns
+    left, right = (sum(misfit(columns[b], columns[s[b]]) for b in owners) for s in (owners, after))
+    if all(owner == after[bar] for bar, owner in owners.items()):
+        table.log.warnings.append(
+            f"{quoted(first)} follows no measurement, so each such column is read as the error of "
+            f"the value on its right. If that is wrong, pair them by name with {option('errors')}."
+        )
+    elif left > right + 0.5:
+        table.log.warnings.append(
+            f"Columns such as {quoted(first)} are read as errors of the values on their left, but "
+            "their sizes suit those on their right better. If they belong there, pair each by name "
+            f"with {option('errors')}, as in { {after[first]: first} }."
+        )
+
+
+def _usual(suggestions: dict[str, Matches]) -> dict[str, tuple[tuple[str, ...], str]]:
+    """By column: the values that it is named after, and the best pattern that finds it."""
+    ranked = reversed(suggestions.items())
+    return {name: (owners, text) for text, found in ranked for owners, (name,) in found.items()}
+
+
+def _find_unused_flags(matcher: Matcher, free: list[Column], found: Companions) -> None:
+    usual = _usual(matcher.suggestions("limits"))
+    for column in (column for column in free if len(column.filled)):
+        name = column.name
         if column.is_numeric:
             is_flag = name in usual and set(column.rough_values) <= {-1, 0, 1}
         else:
-            marks = set(column.cells[~column.missing])
+            marks = {mark.lower() for mark in set(column.filled)}
             is_flag = marks <= {*LIMIT_SIGNS, "=", ":", "~"} and not marks.isdisjoint(LIMIT_SIGNS)
-            is_flag |= name in usual and marks <= {"True", "False", "TRUE", "FALSE"}
-            codes = {str(mark).lower() for mark in marks}
-            if codes <= FLAGS.keys() and codes & _LIMIT_CODES:
-                is_flag |= any(is_named_after(name, value) for value in values)
+            is_flag |= name in usual and marks <= {"true", "false"}
+            if marks <= FLAGS.keys() and marks & _LIMIT_CODES:
+                is_flag |= any(is_named_after(name, value) for value in matcher.values)
         if is_flag and name in usual:
-            found.spare_flags[name] = usual[name]
+            found.unused[name] = Reason.FLAGS, *usual[name]
         elif is_flag:
-            beside = flag_owners(called(heading(name), names), names, values)
-            found.spare_flags[name] = beside.get(name, ""), heading(name)
+            heading = parse_name(name).heading
+            beside = matcher.by_position(matcher.called(heading), "limits")
+            owners = next((owners for owners in beside if beside[owners] == [name]), ())
+            found.unused[name] = Reason.FLAGS, owners, heading if owners else ""
 
 
-def _find_spare_links(
-    grid: Grid, free: list[str], found: Companions, noisy: list[str], beside: set[str]
+def _find_unused_correlations(
+    matcher: Matcher, free: list[Column], found: Companions, noisy: set[str], beside: set[str]
 ) -> None:
-    names = list(grid.columns)
-    usual = usual_correlations(names)
-    before = {name: left for left, name in pairwise(names)}
-    ends = {*noisy, *found.names}
-    for name in free:
-        column, text = grid.columns[name], words(split_unit(heading(name))[0])
-        if not re.search("co[rv]|rho|ρ", name, re.I) or not _holds_numbers(column):
+    usual, ends = _usual(matcher.suggestions("correlations")), {*noisy, *found.kinds}
+    for column in free:
+        name, heading = column.name, parse_name(column.name).heading
+        if not (
+            re.search("(?i)co[rv]|rho|ρ", heading) and column.is_numeric and len(column.filled)
+        ):
             continue
-        is_bounded = bool((np.abs(column.rough_values) <= 1).mean() > 1 - _OFTEN)
-        if name in usual and (is_bounded or is_covariance(name) or {*usual[name][0]} <= {*noisy}):
-            found.spare_links[name] = usual[name]
-        elif _LONE_CORRELATION.fullmatch(text) and is_bounded and before.get(name) in ends:
-            pair = noisy_before(name, names, noisy)
+        text = words(parse_name(heading).stem)
+        is_bounded = (np.abs(column.rough_values) > 1).mean() < _MAX_ODD_SHARE
+        if name in usual and (is_bounded or is_covariance(name) or {*usual[name][0]} <= noisy):
+            found.unused[name] = Reason.CORRELATIONS, *usual[name]
+        elif _LONE_CORRELATION.fullmatch(text) and is_bounded and matcher.before.get(name) in ends:
+            pair = tuple(matcher.noisy_before(name, noisy))
             if len(pair) == 2 and beside.issuperset(pair):
-                found.links.setdefault((pair[0], pair[1]), name)
-            elif len(pair) == 2:
-                found.spare_links[name] = (tuple(pair), heading(name))
+                found.correlations.setdefault(pair, [name])
             elif len(noisy) > 1:
-                found.spare_links[name] = ((), "")
-        elif _SHORT_COVARIANCE.fullmatch(text) or (_OF_TWO.fullmatch(text) and is_bounded):
-            found.spare_links[name] = ((), "")
+                use = (pair, heading) if len(pair) == 2 else ((), "")
+                found.unused[name] = Reason.CORRELATIONS, *use
+        elif _COVARIANCE_OF_TWO.fullmatch(text) or (
+            _CORRELATION_OF_TWO.fullmatch(text) and is_bounded
+        ):
+            found.unused[name] = Reason.CORRELATIONS, (), ""
 
 
 def is_covariance(name: str) -> bool:
@@ -207,52 +214,82 @@ def is_covariance(name: str) -> bool:
     return bool(re.search(r"\bcov|cov(ar(iance)?)?\b", words(name)))
 
 
-# Advice on columns that are not put to use
+def _read_summary_statistics(table: Table, free: list[Column], found: Companions) -> None:
+    """Find the count that goes with a mean and its SD, and the CVs that are in per cent."""
+    counts = (
+        {words(c.name): c for c in free if c.is_integer and len(c.filled)} if found.bars else {}
+    )
+    shared = [text for text in counts if _COUNT_NAME.fullmatch(text)]
+    for feature, (bar, *lower) in found.bars.items():
+        terms, sizes = error_terms(feature, bar), table.columns[bar].rough_values
+        if "cv" in terms and np.sum(sizes > 1) > len(sizes) / 2:  # 12.7 is hardly 1,270%
+            found.in_percent.add(bar)
+        if lower or not terms & _SD_TERMS:
+            continue
+        spelt = words(parse_name(feature).stem)
+        stem = re.sub(r" ?\b(mean|avg|average)\b ?", "", spelt)
+        # Beside a value that is not called a mean, N may be nitrogen.
+        is_count = "n" in counts and (counts["n"].name == "n" or stem != spelt)
+        spellings = [f"{stem} n", f"n {stem}", *shared, *(["n"] if is_count else [])]
+        spellings += [f"{stem} count", "count"] if stem != spelt else []
+        for column in (counts[text] for text in spellings if text in counts):
+            if column.rough_values.min() >= 0 and not heuristics.exclusion(column, table):
+                found.counts.setdefault(feature, column.name)
 
 
-def advise_on_flags(grid: Grid, found: Companions, measured: list[str]) -> list[str]:
-    """Warn of limits that pass as measurements."""
-    counts: dict[str, list[str]] = defaultdict(list)
-    for name, (feature, value) in found.spare_flags.items():
-        column = grid.columns[name]
-        count = sum(bool(FLAGS.get(mark.lower())) for mark in column.texts[~column.missing])
-        if count and (feature in measured or not feature):
-            owner = f" for {quoted(feature)}" if feature and "{}" not in value else ""
-            counts[value if feature else ""].append(f"{quoted(name)} ({count}){owner}")
-    return [
-        f"These columns flag limits, which pass as measurements: {listed(flags)}. To read them as "
+def advise(
+    table: Table, found: Companions, errors: Any, measured: list[str], exempt: Collection[str]
+) -> list[str]:
+    """Point out columns that could describe the `measured` features, and return the strays.
+
+    A stray fits a pattern of `errors`, but pairs with nothing and is not `exempt`.
+    """
+    columns, log, kept = table.columns, table.log, set(measured)
+    noisy = {name for name in measured if name in found.bars or columns[name].has_errors}
+    matcher = Matcher([name for name in measured if name not in noisy and name not in exempt])
+    fitting = {n for text in _texts(errors) if text.count("{}") == 1 for n in matcher.fitting(text)}
+    if strays := [name for name in measured if name in fitting]:
+        log.warnings.append(
+            f"These columns fit the pattern of errors but pair with no feature, so they are used "
+            f"as features: {named(strays)}. Pair them by name with {option('errors')}, or give "
+            f"them to {option('drop')}."
+        )
+    flags, correlations = defaultdict(list), defaultdict(list)
+    for name, (kind, owners, value) in found.unused.items():
+        if kind is Reason.CORRELATIONS and len(noisy) > 1 and noisy.issuperset(owners):
+            correlations[value].append(name)
+        elif kind is Reason.FLAGS and kept.issuperset(owners):
+            count = sum(bool(FLAGS.get(mark.lower())) for mark in columns[name].texts)
+            owner = f" for {named(owners)}" if owners and "{}" not in value else ""
+            flags[value] += [f"{quoted(name)} ({count}){owner}"] if count else []
+    log.warnings += [
+        f"These columns flag limits, which pass as measurements: {listed(names)}. To read them as "
         f"limits, give {hint('limits', value) if value else option('limits')}."
-        for value, flags in counts.items()
+        for value, names in flags.items()
+        if names
     ]
-
-
-def advise_on_links(found: Companions, noisy: Collection[str]) -> list[str]:
-    """Warn of correlations between the errors in use that are passed over."""
-    unused: dict[str, list[str]] = {}
-    for name, (pair, value) in found.spare_links.items():
-        if len(noisy) > 1 and all(feature in noisy for feature in pair):
-            unused.setdefault(value, []).append(name)
-    by_name = f"name each one's two features with {option('correlations')}, as in {PAIR_EXAMPLE}"
-    return [
+    by_name = f"each one's two features to {option('correlations')}, as in {PAIR_EXAMPLE}"
+    log.warnings += [
         f"These columns look like correlations or covariances of the errors, and are not used: "
-        f"{named(names, 4)}. To use them, "
-        + (f"give {hint('correlations', value)}." if value else f"{by_name}.")
-        for value, names in unused.items()
+        f"{named(names, 4)}. To use them, give {hint('correlations', value) if value else by_name}."
+        for value, names in correlations.items()
     ]
+    return strays
 
 
-def advise_on_bars(grid: Grid, measured: list[str]) -> list[str]:
-    """Point out features that look like error bars."""
-    signed = {name for name in measured if (grid.columns[name].rough_values < 0).mean() > _OFTEN}
-    likely = suggest_pattern(measured, signed)
-    if likely is None:
-        kept = set(measured)
-        neighbours = (name for left, name in pairwise(grid.columns) if {left, name} <= kept)
-        lone = next((name for name in neighbours if is_error_heading(name)), None)
-        if lone is None or lone in signed:
-            return []
-        likely = lone, [lone]
-    return [
-        f"These columns are used as features but look like error bars: {named(likely[1], 4)}. "
-        f"If they are, give {hint('errors', likely[0])}."
-    ]
+def likely_errors(table: Table, features: list[str]) -> tuple[str, Matches] | None:
+    """The value of `errors` that would pair most of these features as error bars, and its pairs."""
+
+    def is_signed(name: str) -> bool:
+        values = table.columns[name].rough_values
+        return bool(np.sum(values < 0) > _MAX_ODD_SHARE * len(values))
+
+    found = Matcher(features).suggestions("errors")
+    kept, matcher = set(features), Matcher(list(table.columns))
+    for name in filter(is_error_heading, features):
+        if (left := matcher.before.get(name, "")) in kept:
+            found.setdefault(name, {(left,): [name]})
+    plausible = (
+        item for item in found.items() if not any(is_signed(b[0]) for b in item[1].values())
+    )
+    return next(plausible, None)

@@ -2,18 +2,15 @@
 
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from perturb._checks import Array
 from perturb._messages import counted
 from perturb._results import Tabular
 from perturb.data.cells import LOWER, UPPER
 from perturb.noise import GaussianNoise, gaussian_rows
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 CREDITS = {
     "wisconsin": "Breast Cancer Wisconsin (Original), by W. H. Wolberg (doi:10.24432/C5HP4Z)",
@@ -31,14 +28,16 @@ class Dataset(Tabular):
     Attributes
     ----------
     X : array of shape (n, d)
-        With ``gaps="keep"``, gaps and limits are NaN.
+        With ``gaps="keep"``, missing values and limits are NaN.
     y : array of shape (n,)
         Classes, as whole numbers or text; or floats if `regression` is true.
     feature_names : list of d str
         A one-hot feature is called ``column=category``.
     noise : GaussianNoise or None
         The error bars, if there are any: a standard deviation by value or, with correlations,
-        a covariance by row. It is 0 at a gap.
+        a covariance by row. It is 0 at a missing value.
+    target_noise : array of shape (n,), or None
+        The standard deviation of each target, if the table gives error bars for it.
     label_name : str
         The column that `y` came from.
     row_numbers : array of shape (n,)
@@ -58,9 +57,9 @@ class Dataset(Tabular):
     regression : bool
         Whether `y` is a numeric target, which `label_name` then names.
     groups, batches, ids : array of shape (n,), or None
-        Each row's group, its batch and its id, as text.
+        Each row's group, its batch and its id, as text. Rows of one group share a fold.
     group_name, batch_name, id_name : str or None
-        The columns that they came from.
+        The columns that they came from, or ``"identical rows"`` for groups of those.
     lower_limits, upper_limits : array of shape (n, d), or None
         With ``gaps="keep"``, the bound where a value is a limit, and NaN elsewhere. Both are None
         if there are no limits.
@@ -78,6 +77,7 @@ class Dataset(Tabular):
     warnings: list[str]
     name: str
     regression: bool = False
+    target_noise: Array | None = None
     groups: Array | None = None
     group_name: str | None = None
     batches: Array | None = None
@@ -87,10 +87,8 @@ class Dataset(Tabular):
     lower_limits: Array | None = None
     upper_limits: Array | None = None
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """Return the features and the label, indexed by row number."""
-        import pandas as pd
-
         index = pd.Index(self.row_numbers, name="row")
         frame = pd.DataFrame(self.X, columns=self.feature_names, index=index, copy=True)
         frame[self.label_name] = self.y
@@ -137,11 +135,9 @@ def class_counts(labels: Array) -> str:
     return ", ".join(f"{name}: {count}" for name, count in rows_by_class(labels).items())
 
 
-def describe_features(data: Dataset) -> "pd.DataFrame":
-    """Each feature's range and spread; and its median error bar and its gaps, if there are any."""
-    import pandas as pd
-
-    X, is_gap = pd.DataFrame(data.X), np.isnan(data.X)
+def describe_features(data: Dataset) -> pd.DataFrame:
+    """Each feature's range and spread; and any median error bar and count of missing values."""
+    X, is_missing = pd.DataFrame(data.X), np.isnan(data.X)
     features = {
         "feature": data.feature_names,
         "min": X.min(),
@@ -150,9 +146,9 @@ def describe_features(data: Dataset) -> "pd.DataFrame":
     }
     if data.noise is not None:
         std = np.sqrt(gaussian_rows(np.nan_to_num(data.X), data.noise).var)
-        features["median_error"] = pd.DataFrame(np.where(is_gap, np.nan, std)).quantile(0.5)
-    if is_gap.any():
-        features["gaps"] = is_gap.sum(axis=0)
+        features["median_error"] = pd.DataFrame(np.where(is_missing, np.nan, std)).quantile(0.5)
+    if is_missing.any():
+        features["gaps"] = is_missing.sum(axis=0)
     return pd.DataFrame(features)
 
 

@@ -1,204 +1,184 @@
-"""Error bars as one standard deviation in their values' units, and their correlations."""
+"""What an error bar means, by its column's name and unit: how many sigmas, and of what."""
 
+import math
 import re
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
-from perturb._checks import Array, as_number
-from perturb._messages import counted, listed, named, option, quoted
-from perturb.data import cautions
+from perturb._checks import Array
+from perturb._messages import option, quoted
+from perturb.data import units
 from perturb.data.cells import USUAL_MARKERS
-from perturb.data.companions import is_covariance
-from perturb.data.grid import Column, Grid
-from perturb.data.names import find_names
-from perturb.data.roles import ColumnRoles
-from perturb.data.units import (
-    BarMeaning,
-    bar_meaning,
-    clean_unit,
-    conversion,
-    refuse_units,
-    unit_of,
+from perturb.data.column import Column
+from perturb.data.names import parse_name, words
+
+ERROR_WORD = (
+    r"uncertainty|uncertainties|uncert|unc|errors?|errs?|sigma|sig|σ|stderr|stdev|std[ _.]?dev|std"
+    r"|rsd|rse|sem|s\.?e\.?|s\.?d\.?|ci|±|\+/-"
 )
-
-Sigmas: TypeAlias = float | str | Mapping[str, float] | None
-Sizes: TypeAlias = dict[
-    str, tuple[Array, BarMeaning]
-]  # by feature, before multiples are divided out
-
-ROUNDING = 1e-6  # in correlations that were stored in single precision
-_LOPSIDED = 20  # a lower error this many times the upper one is no real bar, if it is also -999
-
-
-def combine_bars(sides: list[Array]) -> tuple[Array, list[Array]]:
-    """The mean size of one or two columns of errors, and where each is wrongly negative."""
-    wrong = [side < 0 for side in sides]
-    if len(sides) == 2:
-        upper, lower = sides
-        is_marker = np.isin(-np.abs(lower), USUAL_MARKERS) & (-lower / _LOPSIDED > upper)
-        is_signed = np.sum(lower < 0) >= np.sum(lower > 0)
-        wrong[1] = is_marker if is_signed else wrong[1]
-    return np.abs(sides).mean(axis=0), wrong
+_QUALIFIER = r"abs(olute)?|rel(ative)?|int|ext|prop|standard|deviation|pct|percent"
+_MULTIPLE = re.compile(
+    r"(?:(?<![\w^*.)-])(?-i:X(?=\d[Ss]))?|(?<=err)|(?<=error)|(?<=unc)|(?<=int)|(?<=ext)|(?<=prop)|(?<=abs)|(?<=rel))"
+    r"(?P<count>[1-6](?:\.\d+)?|one|two|three)"
+    r"(?:[ *x×-]?(?:sigmas?|sig|σ|st?dev|std|r?s\.? ?[de]m?\.?)|s)(?![a-z])"
+    r"|(?<![a-z])k ?= ?(?P<coverage>[1-6](?:\.\d+)?)"
+    r"|(?<![\d.])(?P<level>(?:68|9[059])(?:\.\d+)?) ?(?:%(?: ?(?:c\.?[il]\.?|conf\w*))?|ci)"
+    r"|(?<![a-z])(?:ci|err|error|unc|u) ?(?P<bare_level>68|9[059])(?!\d)%?",
+    re.I,
+)
+_NO_UNIT = re.compile(
+    rf"(?<![^\W\d])({ERROR_WORD}|(abs(olute)?|rel(ative)?|int|ext|prop)\.?)(?!\w)", re.I
+)
+_RELATIVE = {"rel", "relative", "relerr", "frac", "fractional", "cv", "rsd", "rse"}
+_MAX_ASYMMETRY = 20  # a lower error this many times the upper one is no real bar, if it is -999
 
 
-def read_bars(
-    feature: Column, bars: list[Column], values: Array, decimal: str
-) -> tuple[Array, BarMeaning]:
-    """The size of a feature's errors in its own units, shape (n,), and how they were read."""
-    bars = [_without_signs(bar) for bar in bars]
-    meanings = [bar_meaning(feature.name, bar.name, feature.unit, bar.unit) for bar in bars]
-    # Catalogues put marks such as -1 beside a limit, where no error is needed.
-    is_limit = np.isnan(values) & ~feature.missing
-    sides = [np.where(is_limit, np.nan, bar.numbers(decimal)) for bar in bars]
-    for bar, negative in zip(bars, combine_bars(sides)[1], strict=True):
-        if negative.any():
-            raise ValueError(
-                f"{bar.place(int(negative.argmax()))}, a negative error: if it marks a missing "
-                f"value, declare it with {option('missing')}"
+def is_error_heading(name: str) -> bool:
+    """Whether a name says only that its column holds errors, as ``2SE`` and ``± (%)`` do."""
+    heading = parse_name(name).heading
+    text = parse_name(heading).stem.replace("_", " ")
+    rest = _NO_UNIT.sub(" ", _MULTIPLE.sub(" ", text))
+    if rest == text or text == "Se" or re.fullmatch(r"[\d.]+ ?%", heading):
+        return False
+    others = [re.fullmatch(_QUALIFIER, word) for word in words(rest).split()]
+    return all(others) and not re.fullmatch(_QUALIFIER, words(text))
+
+
+def stated_multiple(text: str) -> float | None:
+    """The standard deviations that ``2SE``, ``Error1s``, ``k=2`` or ``95% CI`` stand for."""
+    match = _MULTIPLE.search(text.replace("_", " "))
+    if match is None:
+        return None
+    if level := match["level"] or match["bare_level"]:
+        return 1.0 if level.startswith("68") else NormalDist().inv_cdf(0.5 + float(level) / 200)
+    count = (match["count"] or match["coverage"]).lower()
+    return float({"one": 1, "two": 2, "three": 3}.get(count, count))
+
+
+def error_terms(feature: str, error: str) -> set[str]:
+    """The words that an error column's name adds to its feature's."""
+    return set(re.findall(r"[^\W\d_]+", words(" ".join(_affix_and_unit(feature, error)))))
+
+
+@dataclass(frozen=True)
+class ErrorScale:
+    """How the numbers in an error column become error bars in the value's unit."""
+
+    factor: float = 1.0
+    is_relative: bool = False
+    power: float = 1.0  # 1/2 for a variance, and -1/2 for its inverse
+    multiple: float | None = None  # of a standard deviation, if the column states one
+    is_interval: bool = False  # a confidence interval of no stated level
+    steps: tuple[str, ...] = ()  # in words, for the notes
+    warning: str = ""  # where the file can be read in two ways
+
+    def apply(self, bars: Array, values: Array) -> Array:
+        """The sizes of the bars in the value's unit, before any multiple is divided out."""
+        bars = np.abs(bars)
+        if self.power != 1:  # an inverse variance of 0 marks a missing value
+            bars = np.where((bars > 0) | (self.power > 0), bars, np.nan) ** self.power
+        return bars * self.factor * (np.abs(values) if self.is_relative else 1)
+
+    @classmethod
+    def in_cells(cls, column: Column) -> "ErrorScale":
+        """The scale of errors that share a cell with their values."""
+        name = parse_name(column.name)
+        ending = re.findall(r"(?i)[ _][1-3] ?(?:s[de]|sigma|σ)$", name.text)  # "2s" may be a time
+        said = [name.text.partition("±")[2], name.unit, column.unit, *ending]
+        return cls(multiple=stated_multiple(" ".join(said)))
+
+    @classmethod
+    def of(cls, value: Column, error: Column) -> "ErrorScale":
+        """Read the names and units of a feature and its error column."""
+        value_unit = units.unit_of(value)
+        affix, named_unit = _affix_and_unit(value.name, error.name)
+        stated = [text for text in map(units.clean_unit, (error.unit, named_unit)) if text]
+        said = " ".join([affix, *(text for text in stated if text != value_unit)])
+        bare = (text if text == value_unit else _unit_alone(text) for text in stated)
+        unit, multiple = next(filter(None, bare), ""), stated_multiple(said)
+        terms = set(re.findall(r"[^\W\d_]+", words(said)))
+        power = -0.5 if "ivar" in terms else 0.5 if terms & {"var", "variance"} else 1.0
+        steps = [] if power == 1 else ["an inverse variance" if power < 0 else "a variance"]
+        names, warning = (quoted(value.name), quoted(error.name)), ""
+
+        in_percent = unit.lower() in units.PERCENT or "%" in _MULTIPLE.sub("", affix)
+        in_percent |= bool(terms & {"perc", "rsd", "rse"} or re.search("(?i)pct|percent", said))
+        is_relative = bool(terms & _RELATIVE)
+        if in_percent and not is_relative and not terms & {"abs", "absolute"}:
+            is_relative = value_unit.lower() not in units.PERCENT
+            if units.share(value_unit) == 1e-2:
+                reading, other = ("relative", "abs") if is_relative else ("absolute", "rel")
+                warning = (
+                    f"{names[0]} and {names[1]} are both in per cent, and the error is read as "
+                    f"{reading}. If it is not, write its unit as '{other} %'."
+                )
+        is_relative |= unit in units.PER_MILLE and value_unit not in ("", *units.PER_MILLE)
+        factor = 1.0
+        if is_relative:
+            factor = 1e-2 if in_percent else units.share(unit) or 1.0
+            steps.append(f"{'per cent' if in_percent else unit or 'a share'} of each value")
+        elif unit and not value_unit:
+            warning = f"{names[1]} is in {quoted(unit)}, and {names[0]} is taken to be too."
+        elif unit and not math.isclose(factor := _factor(value, error, unit, power), 1):
+            steps.append(f"converted from {unit} to {value_unit}")
+        if "cv" in terms and not in_percent:
+            warning = f"{names[1]} is read as a fraction. If it is in per cent, add % to its name."
+        if multiple is None and re.search(r"(?i)(se|sd|sig|sigma|σ) ?[23]\s*$", affix):
+            warning = (
+                f"The name {names[1]} may state a multiple. It is read as none, unless "
+                f"{option('sigmas')} gives one."
             )
-    sizes = [
-        meaning.sizes(np.abs(side), values) for meaning, side in zip(meanings, sides, strict=True)
-    ]
-    return np.mean(sizes, axis=0), meanings[0]
+        is_interval = multiple is None and "ci" in terms
+        return cls(factor, is_relative, power, multiple, is_interval, tuple(steps), warning)
 
 
-def _without_signs(bar: Column) -> Column:
-    """A column of cells such as ``±0.4`` or ``4%``, as plain numbers with a unit."""
-    if bar.is_numeric:
-        return bar
-    filled = bar.cells[~bar.missing]
-    suffix = "%" if all(cell.endswith("%") for cell in filled) else ""
-    cells = [re.sub(r"^(±|\+/-)", "", cell).removesuffix(suffix).strip() for cell in bar.cells]
-    return replace(bar, cells=np.array(cells, dtype=object), unit=suffix or bar.unit)
+def _factor(value: Column, error: Column, unit: str, power: float) -> float:
+    """What brings an absolute error in this unit to its value's."""
+    source, target = unit, units.unit_of(value)
+    # CDS writes the unit of a logarithm in square brackets, and others bracket every unit.
+    in_brackets = [column.unit.startswith("[") for column in (error, value)]
+    if units.clean_unit(value.unit) and units.clean_unit(error.unit) and sum(in_brackets) == 1:
+        source, target = (f"dex({unit})", target) if in_brackets[0] else (unit, f"dex({target})")
+    if unit == "dex" and (in_brackets[1] or value.name.lower().startswith(("log", "["))):
+        return 1.0
+    factor = units.conversion(source, target)
+    if factor is None and power != 1:
+        factor = units.conversion(f"({source})**({power})", target)
+    if factor is None:
+        first, second = quoted(value.name), f"its error {quoted(error.name)}"
+        raise units.unit_error(first, value.unit or target, second, error.unit or unit)
+    return factor
 
 
-def one_sigma(
-    grid: Grid,
-    roles: ColumnRoles,
-    sizes: Sizes,
-    decimal: str,
-    sigmas: Sigmas,
-    notes: list[str],
-    warnings: list[str],
-) -> dict[str, Array]:
-    """Divide out each bar's multiple: the user's, or else its name's, or else the row's."""
-    stated = _stated_sigmas(sigmas, list(sizes))
-    by_row = _read_multiples(grid.columns[roles.multiple], decimal) if roles.multiple else None
-    std, assumed = {}, []
-    kinds: dict[str, list[str]] = {}
-    for name, (size, meaning) in sizes.items():
-        bars = roles.bars.get(name, [])
-        multiple: Any
-        if name in stated:
-            multiple, source = stated[name], "as asked"
-        elif by_row is not None and (isinstance(sigmas, str) or meaning.multiple is None):
-            multiple, source = by_row, f"as {quoted(roles.multiple)} says"
-        else:
-            multiple, source = meaning.sigmas(bars[0] if bars else name), "as its heading says"
-            assumed += [name] * (meaning.multiple is None)
-        if meaning.multiple and name in stated and abs(multiple - meaning.multiple) > 0.05:
-            warnings.append(
-                f"The errors of {quoted(name)} are headed as {meaning.multiple:.3g} standard "
-                f"deviations, but are read as {multiple:g}, as {option('sigmas')} says."
-            )
-        std[name], steps = size / multiple, list(meaning.steps)
-        divisors = np.unique(np.extract(~np.isnan(multiple), multiple)).tolist()
-        if divisors != [1]:
-            steps.append(
-                f"divided by {' or '.join(f'{one:.3g}' for one in divisors[:5])}, {source}"
-            )
-        warnings += filter(None, [meaning.doubt])
-        kind = (
-            "Upper and lower errors, combined as the mean of their sizes and"
-            if bars[1:]
-            else "Error bars, each"
-        )
-        kind += f" {'brought to' if steps else 'read as'} one standard deviation"
-        kind += f" ({'; '.join(steps)})" if steps else ""
-        origin = " and ".join(map(quoted, bars)) or "its own cells"
-        kinds.setdefault(kind, []).append(f"{quoted(name)} from {origin}")
-    notes += [f"{kind}: {listed(which, 50)}." for kind, which in kinds.items()]
-    if exact := [name for name in roles.measured if name not in sizes]:
-        notes.append(f"Noise-free, having no error column: {named(exact, 50)}.")
-    if not any(meaning.is_relative for _, meaning in sizes.values()):
-        warnings += cautions.about_relative_remarks(grid.remarks)
-    if assumed:
-        warnings += cautions.about_remarks(grid.remarks)
-    if grid.stray_units:
-        warnings.append(
-            f"Line {grid.stray_units} looks like units, but has too few cells to line up with the "
-            "columns, so each error is taken to be in its value's unit. Write - for each blank."
-        )
-    return std
+def _unit_alone(text: str) -> str:
+    """``± 2σ, %`` gives ``%``."""
+    return units.clean_unit(_NO_UNIT.sub("", _MULTIPLE.sub("", text)).strip(" ,;"))
 
 
-def _stated_sigmas(sigmas: Sigmas, noisy: list[str]) -> dict[str, float]:
-    if sigmas is None or isinstance(sigmas, str):
-        return {}
-    given = sigmas if isinstance(sigmas, Mapping) else {"*": sigmas}
-    return {
-        name: as_number(multiple, option("sigmas"), above=0)
-        for text, multiple in given.items()
-        for name in find_names([str(text)], noisy, "sigmas")
-    }
+def _affix_and_unit(feature: str, error: str) -> tuple[str, str]:
+    """What the error's name adds to the feature's, and the unit in it."""
+    text, whole = parse_name(error).heading, parse_name(feature).heading
+    stem, apart = parse_name(whole).stem, r"(?<![^\W_]){0}(?![^\W_])"
+    forms = [apart] if is_error_heading(text) else [apart, "^{0}|{0}$"]
+    for form in (form.format(re.escape(part)) for part in (whole, stem) for form in forms):
+        text, count = re.subn(form, "_", text, count=1, flags=re.I)
+        if count:
+            break
+    else:
+        for word in re.findall(r"[^\W_]+", stem):
+            text = re.sub(apart.format(word), "_", text, count=1, flags=re.I)
+    affix, unit = parse_name(text).stem, parse_name(text).unit
+    if unit == "%" and re.search(r"(68|9[059])$", affix):  # "_95%" names a level, and no unit
+        affix, unit = affix + unit, ""
+    return re.sub(r"[_-]|(?<!\d)\.|\.(?!\d)", " ", affix), unit
 
 
-def _read_multiples(column: Column, decimal: str) -> Array:
-    multiples = column.numbers(decimal)
-    if (wrong := multiples <= 0).any():
-        raise ValueError(
-            f"{column.place(int(wrong.argmax()))}, which is no number of standard deviations: mend "
-            f"it, or give the column to {option('drop')}"
-        )
-    return multiples
-
-
-# Correlations
-
-
-def read_correlations(
-    grid: Grid,
-    name: str,
-    pair: tuple[str, str],
-    std: dict[str, Array],
-    sizes: Sizes,
-    decimal: str,
-) -> Array:
-    """The correlations of two features' errors, shape (n,), from a column of either kind."""
-    column = grid.columns[name]
-    rho, fault = column.numbers(decimal), "which is no correlation, since it is outside -1 to 1"
-    if is_covariance(name):
-        product = std.get(pair[0], np.nan) * std.get(pair[1], np.nan)
-        covariance = rho * _covariance_factor(grid, column, pair, sizes)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            rho = np.where(covariance == 0, 0.0, covariance / product)
-        fault = f"a covariance larger than the product of the errors of {named(pair)}"
-    if (wrong := np.abs(rho) > 1 + ROUNDING).any():
-        others = f", as in {counted(wrong.sum() - 1, 'more row')}" * int(wrong.sum() > 1)
-        raise ValueError(
-            f"{column.place(int(wrong.argmax()))}, {fault}{others}: mend it, or declare it with "
-            f"{option('missing')}"
-        )
-    return rho.clip(-1, 1)
-
-
-def _covariance_factor(grid: Grid, column: Column, pair: tuple[str, str], sizes: Sizes) -> float:
-    """What brings a covariance to the product of its two values' units."""
-    units = [unit_of(name, grid.columns[name].unit) for name in pair]
-    if (unit := clean_unit(column.unit)) and all(units):
-        squares = [f"{units[0]}{power}" for power in ("2", "^2")] * (units[0] == units[1])
-        product = f"({units[0]})*({units[1]})"
-        factor = 1.0 if unit in squares else conversion(unit, product)
-        if factor is None:
-            raise refuse_units(f"the product of {named(pair)}", product, quoted(column.name), unit)
-        return factor
-    meanings = [sizes[name][1] for name in pair if name in sizes]
-    if any(meaning.factor != 1 and not meaning.is_relative for meaning in meanings):
-        raise ValueError(
-            f"the covariance {quoted(column.name)} has no unit, and the values and errors of "
-            f"{named(pair)} differ in theirs: state its unit, or give a correlation instead"
-        )
-    return 1.0
+def wrongly_negative(bars: list[Array]) -> list[Array]:
+    """Where one or two columns of errors are negative. The lower of two may be so throughout."""
+    wrong = [bar < 0 for bar in bars]
+    if len(bars) == 2 and np.sum(bars[1] < 0) >= np.sum(bars[1] > 0):
+        upper, lower = bars
+        wrong[1] = np.isin(-np.abs(lower), USUAL_MARKERS) & (-lower / _MAX_ASYMMETRY > upper)
+    return wrong

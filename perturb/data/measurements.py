@@ -1,245 +1,354 @@
-"""The numbers of a table's features, with their errors, limits and correlations."""
+"""Applying a schema to a table: its features as numbers, with errors, limits and correlations."""
 
 import re
-from dataclasses import dataclass, field, fields
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from perturb._checks import Array
-from perturb._messages import counted, listed, named, option, quoted
-from perturb.data import cautions
+from perturb._messages import counted, hint, listed, named, option, quoted
+from perturb.data import diagnostics, units
 from perturb.data.cells import FLAG_ADVICE, FLAGS, LOWER, UPPER
+from perturb.data.column import Column, find_decimal
 from perturb.data.companions import is_covariance
-from perturb.data.error_bars import ROUNDING, Sigmas, Sizes, one_sigma, read_bars, read_correlations
-from perturb.data.grid import Column, Grid, find_decimal
-from perturb.data.roles import ColumnRoles
-from perturb.data.units import (
-    BarMeaning,
-    split_unit,
-    stated_multiple,
-)
-from perturb.noise import GaussianNoise
+from perturb.data.error_bars import ErrorScale, wrongly_negative
+from perturb.data.options import Options
+from perturb.data.schema import Schema
+from perturb.data.table import Table
 
-_LARGEST_SHARE = 0.5  # of its value: a larger error is far from symmetric in the logarithm
-_MOST_COVARIANCE_ENTRIES = 50_000_000
-_ENDING_IN_ERRORS = re.compile(r"[ _][1-3] ?(?:s[de]|sigma|σ)$", re.I)  # a bare "2s" may be a time
+ROUNDING = 1e-6  # in correlations that were stored in single precision
+MAX_COVARIANCE_ENTRIES = 50_000_000
 
 
-@dataclass
+@dataclass(frozen=True)
 class Measurements:
-    """Arrays of shape (n,), by feature. NaN stands for whatever a row does not give."""
+    """The features of n rows. NaN stands for whatever a row does not give."""
 
-    values: dict[str, Array] = field(default_factory=dict)  # a limit is no value
-    std: dict[str, Array] = field(default_factory=dict)
-    upper: dict[str, Array] = field(default_factory=dict)  # infinite for a limit with no number
-    lower: dict[str, Array] = field(default_factory=dict)
-    correlations: dict[tuple[str, str], Array] = field(default_factory=dict)
+    names: Array  # (d,)
+    sources: Array  # (d,) the column behind each feature
+    lines: Array  # (n,)
+    values: Array  # (n, d). A limit's value is its bound, or infinite if it has no number
+    sides: Array  # (n, d) `UPPER` or `LOWER` at limits, and 0 elsewhere
+    std: Array | None  # (n, d), and 0 for a feature with no error bars
+    correlations: dict[tuple[str, ...], Array]  # each (n,)
 
-    def _parts(self) -> list[dict[Any, Array]]:
-        return [getattr(self, part.name) for part in fields(self)]
+    @property
+    def X(self) -> Array:
+        """The values, with NaN at limits."""
+        return np.where(self.sides, np.nan, self.values)
 
-    def __getitem__(self, rows: Array) -> "Measurements":
-        return Measurements(*({key: part[key][rows] for key in part} for part in self._parts()))
+    def select(self, rows: Array, features: Array) -> "Measurements":
+        """The rows and features that two boolean arrays choose."""
+        kept, cells = set(self.sources[features]), np.ix_(rows, features)
+        return Measurements(
+            self.names[features],
+            self.sources[features],
+            self.lines[rows],
+            self.values[cells],
+            self.sides[cells],
+            None if self.std is None else self.std[cells],
+            {pair: rho[rows] for pair, rho in self.correlations.items() if kept.issuperset(pair)},
+        )
 
     def followed_by(self, other: "Measurements") -> "Measurements":
-        """These rows, and then those of another table with the same features."""
-        blanks = [
-            np.full(len(next(iter(side.values.values()), ())), np.nan) for side in (self, other)
-        ]
+        """These rows, and then those of another table with the same schema."""
+        both = self, other
+        stds = [np.zeros(part.values.shape) if part.std is None else part.std for part in both]
         return Measurements(
-            *(
-                {
-                    key: np.concatenate([own.get(key, blanks[0]), added.get(key, blanks[1])])
-                    for key in own | added
-                }
-                for own, added in zip(self._parts(), other._parts(), strict=True)
-            )
+            self.names,
+            self.sources,
+            *(np.concatenate([vars(p)[key] for p in both]) for key in ("lines", "values", "sides")),
+            std=None if self.std is None and other.std is None else np.concatenate(stds),
+            correlations={
+                p: np.r_[rho, other.correlations[p]] for p, rho in self.correlations.items()
+            },
         )
 
-    def drop(self, name: str) -> None:
-        """Forget one feature."""
-        for part in self._parts():
-            part.pop(name, None)
-        self.correlations = {key: rho for key, rho in self.correlations.items() if name not in key}
 
-    def rescale(self, name: str, factor: float) -> None:
-        """Change one feature's unit."""
-        for part in (self.values, self.std, self.upper, self.lower):
-            if name in part:
-                part[name] = part[name] * factor
+def correlation_matrices(correlations: dict[tuple[str, ...], Array], names: list[str]) -> Array:
+    """Each row's matrix, shape (n, d, d), with 0 for a missing correlation."""
+    n, d = len(next(iter(correlations.values()))), len(names)
+    if n * d * d > MAX_COVARIANCE_ENTRIES:
+        raise ValueError(
+            f"a {d} × {d} covariance for each of {n:,} rows is past the limit of "
+            f"{MAX_COVARIANCE_ENTRIES:,} entries: choose fewer {option('features')}"
+        )
+    matrices = np.tile(np.eye(d), (n, 1, 1))
+    for pair, rho in correlations.items():
+        i, j = map(names.index, pair)
+        matrices[:, i, j] = matrices[:, j, i] = np.nan_to_num(rho)
+    return matrices
 
-    def lacks_error(self, name: str) -> Array:
-        """Where a feature with error bars has a value but no bar."""
-        return np.isnan(self.std[name]) & ~np.isnan(self.values[name])
 
-    def settle_gaps(self, notes: list[str], warnings: list[str], logged: list[str]) -> None:
-        """For rows that are all kept: a value that cannot be used becomes a gap."""
-        if where := self._blank({name: self.lacks_error(name) for name in self.std}):
-            notes.append(f"These values have no error bar, and count as missing: {where}.")
-        if where := self._blank({name: self.values[name] <= 0 for name in logged}):
-            warnings.append(
-                f"These values are 0 or less, so they have no logarithm and count as missing: "
-                f"{where}. To use them, take their columns out of {option('log')}."
+class Reader:
+    """Reads the numbers of one table by a schema, and notes how in the table's log."""
+
+    def __init__(self, table: Table, schema: Schema, options: Options) -> None:
+        self.table, self.schema, self.options = table, schema, options
+        self.columns, self.log, self.companions = table.columns, table.log, schema.companions
+        self.scales: dict[str, ErrorScale] = {}
+        self._ways: dict[str, list[str]] = defaultdict(list)  # features, by how their bars are read
+        described = [*self.companions.bars.values(), *self.companions.correlations.values()]
+        names = [*schema.units, *(name for found in described for name in found)]
+        names += [schema.outcome] if schema.is_regression else []
+        numeric = (self.columns[name] for name in names)
+        self.decimal = options.decimal or find_decimal(numeric, table.points_may_group)
+        if self.decimal == ",":
+            self.log.notes.append("The decimal mark is a comma.")
+
+    def features(self) -> Measurements:
+        """The features in the schema's units, each error as one standard deviation."""
+        schema, n = self.schema, len(self.table.lines)
+        pairs = [
+            (f"{name}={level}" if name in schema.levels else name, name)
+            for name in schema.features
+            for level in schema.levels.get(name, [None])
+        ]
+        names, sources = np.array(pairs, dtype=object).reshape(-1, 2).T
+        if (repeated := pd.Index(names).duplicated()).any():
+            raise ValueError(
+                f"{named(names[repeated])} is a column and a category: rename the column"
             )
-        for sign, bounds, nearest in ((1, self.upper, "smallest"), (-1, self.lower, "largest")):
-            unstated = [name for name in bounds if np.isinf(bounds[name]).any()]
-            for name in unstated:
-                edge = sign * np.fmin.reduce(sign * self.values[name])
-                bounds[name] = np.where(np.isinf(bounds[name]), edge, bounds[name])
-            if unstated:
-                notes.append(
-                    f"A limit with no number is put at the {nearest} value measured in its column: "
-                    f"{named(unstated, 50)}."
+        blocks, sides, std = {}, {}, {}
+        for name in schema.features:
+            if name in schema.levels:
+                blocks[name] = self._one_hot(self.columns[name])
+                continue
+            blocks[name], sides[name], errors = self.measure(name)
+            if errors is not None:
+                std[name] = errors
+        correlations = self._correlations(std)
+        for name in schema.units:
+            if (factor := self._conversion(name)) != 1:
+                blocks[name] = blocks[name] * factor
+                std |= {name: std[name] * factor} if name in std else {}
+        self._note_limits(sides)
+        self._note_errors(std)
+
+        def stack(found: dict[str, Array]) -> Array:
+            zeros = np.zeros(n, dtype=np.int8)
+            return np.array([found.get(name, zeros) for name in sources]).T
+
+        values, stds = np.vstack(list(blocks.values())).T, stack(std) if std else None
+        return Measurements(
+            names, sources, self.table.lines, values, stack(sides), stds, correlations
+        )
+
+    def measure(self, name: str) -> tuple[Array, Array, Array | None]:
+        """One column's values, the sides of its limits, and any standard deviations."""
+        column = self.columns[name]
+        (values, errors), sides = column.read(self.decimal), column.sides
+        if name in self.companions.flags:
+            flags = _read_flags(self.columns[self.companions.flags[name]])
+            sides = np.where(sides, sides, flags * ~column.missing)
+        if sides.any():
+            values = np.where(np.isnan(values) & (sides != 0), np.copysign(np.inf, sides), values)
+        if name in self.companions.bars:
+            errors = self._bar_sizes(column, values, sides != 0)
+        elif name in self.schema.noisy or column.has_errors:
+            self.scales[name] = ErrorScale.in_cells(column)
+        else:
+            return values, sides, None
+        return values, sides, errors / self._divisor(name)
+
+    def _one_hot(self, column: Column) -> Array:
+        """Shape (levels, n). A category that the schema lacks counts as missing."""
+        levels, cells = self.schema.levels[column.name], column.categories
+        if levels.dtype.kind == "U" or cells.dtype == object:
+            levels, cells = levels.astype(str), cells if cells.dtype == object else column.texts
+        codes = pd.Index(levels).get_indexer(cells)
+        if self.schema.outcome not in self.columns and (new := (codes < 0) & ~column.missing).any():
+            self.log.warnings.append(
+                f"No training row has these values of {quoted(column.name)}, so they count as "
+                f"missing: {named(sorted(set(cells[new])))}."
+            )
+        is_level = codes == np.arange(len(levels))[:, None]
+        return np.where(column.missing | (codes < 0), np.nan, is_level)
+
+    def _conversion(self, name: str) -> float:
+        """What brings a feature to the schema's unit, where both tables state theirs."""
+        given, wanted = units.unit_of(self.columns[name]), self.schema.units[name]
+        factor = units.conversion(given, wanted, is_difference=False) if given and wanted else 1.0
+        if factor is None:
+            raise units.unit_error(quoted(name), given, "the training table's", wanted)
+        if factor != 1:
+            self.log.notes.append(f"Converted {quoted(name)} from {given} to {wanted}.")
+        return factor
+
+    def _bar_sizes(self, value: Column, values: Array, is_limit: Array) -> Array:
+        """The mean size of a value's one or two error bars, in its own unit."""
+        bars = [self._as_numbers(self.columns[n], value) for n in self.companions.bars[value.name]]
+        scales = [ErrorScale.of(value, bar) for bar in bars]
+        self.scales[value.name] = scales[0]
+        # Catalogues put marks such as -1 beside a limit, where no error is needed.
+        numbers = [np.where(is_limit, np.nan, bar.numbers(self.decimal)) for bar in bars]
+        for bar, found, wrong in zip(bars, numbers, wrongly_negative(numbers), strict=True):
+            if wrong.any() and self.options.invalid == "refuse":
+                raise ValueError(
+                    f"{bar.place(wrong.argmax())}, a negative error: if it marks a missing "
+                    f"value, declare it with {option('missing')}"
                 )
+            found[wrong] = np.nan
+        diagnostics.warn_of_markers(self.log, [bar.name for bar in bars], np.array(numbers).T)
+        values = np.where(is_limit, np.nan, values)
+        return np.mean([s.apply(b, values) for s, b in zip(scales, numbers, strict=True)], axis=0)
 
-    def _blank(self, lost: dict[str, Array]) -> str:
-        for name, rows in lost.items():
-            self.values[name] = np.where(rows, np.nan, self.values[name])
-        return listed(f"{quoted(name)} ({rows.sum()})" for name, rows in lost.items() if rows.any())
-
-    def take_logarithms(self, names: list[str], notes: list[str], warnings: list[str]) -> None:
-        """Replace the named features by their logarithms, and their errors to first order."""
-        rough = []
-        for name in names:
-            if f"log({name})" in self.values:
-                raise ValueError(f"{quoted(f'log({name})')} is a column already: rename or drop it")
-            if name in self.std:
-                self.std[name] = self.std[name] / self.values[name]
-                if count := int(np.sum(self.std[name] > _LARGEST_SHARE)):
-                    rough.append(f"{quoted(name)} ({counted(count, 'row')})")
-            for part in (self.values, self.upper, self.lower):
-                if name in part:
-                    part[name] = np.log(np.where(part[name] > 0, part[name], np.nan))
-        if names:
-            errors = " Each error is divided by its value, which holds to first order."
-            errors = errors if self.std else ""
-            notes.append(f"Replaced by their natural logarithms: {named(names, 50)}.{errors}")
-        if rough:
-            warnings.append(
-                "Some errors exceed half their value, so the noise on the logarithm is only a "
-                f"rough stand-in for them: {listed(rough)}."
+    def _as_numbers(self, bar: Column, value: Column) -> Column:
+        """A column of cells such as ``±0.4`` or ``4%``, as plain numbers with a unit."""
+        cells = bar.cells
+        if _shows_percent(bar) and not _shows_percent(value):
+            cells = [
+                f"{100 * float(c):.15g}%" if getattr(c, "is_percent", False) else c for c in cells
+            ]
+            cells = np.array(
+                [c.replace(".", self.decimal) if "%" in c else c for c in cells], object
             )
+        elif bar.is_numeric:
+            return replace(bar, unit="%") if bar.name in self.companions.in_percent else bar
+        unit = "%" if all(cell.endswith("%") for cell in cells[~bar.missing]) else ""
+        bare = [re.sub(r"^(±|\+/-) *| *%$" if unit else r"^(±|\+/-) *", "", c) or c for c in cells]
+        series = pd.Series(bare, bar.series.index, dtype=object)
+        return replace(bar, series=series, unit=unit or bar.unit)
 
-    def limits(self, sources: list[str]) -> tuple[Array | None, Array | None]:
-        """The lower and the upper limits of features from these columns, each (n, d), if any."""
-        if not any(
-            np.isfinite(bounds).any() for bounds in (*self.upper.values(), *self.lower.values())
+    def _divisor(self, name: str) -> Any:
+        """How many standard deviations a bar is, as the user, its name or its row says."""
+        scale, bars, found = self.scales[name], self.companions.bars.get(name, []), self.companions
+        divisor: Any = scale.multiple or 1.0
+        source, steps = "as its heading says", list(scale.steps)
+        is_asked = name in self.schema.sigmas or isinstance(self.options.sigmas, str)
+        if name in self.schema.sigmas:
+            divisor, source = self.schema.sigmas[name], "as asked"
+            if scale.multiple and abs(divisor - scale.multiple) > 0.05:
+                self.log.warnings.append(
+                    f"The errors of {quoted(name)} are headed as {scale.multiple:.3g} standard "
+                    f"deviations, but are read as {divisor:g}, as {option('sigmas')} says."
+                )
+        elif found.multiple and (is_asked or scale.multiple is None):
+            divisor, source = self._positive(found.multiple), f"as {quoted(found.multiple)} says"
+        elif scale.is_interval:
+            raise ValueError(
+                f"{quoted(bars[0])} is a confidence interval of no stated level: give its "
+                f"half-width in standard deviations with {option('sigmas')}, such as 1.96 for 95%"
+            )
+        if (distinct := np.unique(np.extract(~np.isnan(divisor), divisor)).tolist()) != [1]:
+            steps.append(f"divided by {' or '.join(f'{x:.3g}' for x in distinct[:5])}, {source}")
+        if name in found.counts and not is_asked:
+            count = self.columns[found.counts[name]].numbers(self.decimal)
+            divisor = divisor * np.sqrt(np.where(count > 0, count, np.nan))
+            steps.append(
+                f"a mean's standard error is SD/√n, with n from {quoted(found.counts[name])}; "
+                "for the SD itself give sigmas=1 (--sigmas 1)"
+            )
+        self.log.warnings += filter(None, [scale.warning])
+        way = "Error bars, each"
+        if len(bars) == 2:
+            way = "Upper and lower errors, combined as the mean of their sizes and"
+        way += (
+            f" brought to one standard deviation ({'; '.join(steps)})"
+            if steps
+            else " read as one standard deviation"
+        )
+        self._ways[way].append(
+            f"{quoted(name)} from {' and '.join(map(quoted, bars)) or 'its own cells'}"
+        )
+        return divisor
+
+    def _positive(self, name: str) -> Array:
+        multiples = self.columns[name].numbers(self.decimal)
+        if (wrong := multiples <= 0).any():
+            raise ValueError(
+                f"{self.columns[name].place(wrong.argmax())}, which is no number of standard "
+                f"deviations: mend it, or give the column to {option('drop')}"
+            )
+        return multiples
+
+    def _correlations(self, std: dict[str, Array]) -> dict[tuple[str, ...], Array]:
+        """Each pair's correlations. Rows that no covariance can have are refused, all at once."""
+        found, faults, sources = {}, [], []
+        invalid = np.zeros(len(self.table.lines), dtype=bool)
+        for pair, (name,) in self.companions.correlations.items():
+            column, product = self.columns[name], std[pair[0]] * std[pair[1]]
+            rho, fault = column.numbers(self.decimal), "a correlation outside -1 to 1"
+            if is_covariance(name):
+                covariance = rho * self._covariance_factor(column, pair)
+                with np.errstate(divide="ignore", invalid="ignore"):
+                    rho = np.where(covariance == 0, 0.0, covariance / product)
+                fault = f"a covariance larger than the product of the errors of {named(pair)}"
+            if (wrong := np.abs(rho) > 1 + ROUNDING).any():
+                faults.append(f"{column.place(wrong.argmax())}, {fault}")
+            invalid |= wrong
+            # Beside an exact or a missing value, a correlation has no effect.
+            found[pair] = np.where(np.isnan(rho) | (product > 0), rho.clip(-1, 1), 0.0)
+            kind = " (a covariance)" if is_covariance(name) else ""
+            sources.append(f"{quoted(pair[0])} and {quoted(pair[1])} from {quoted(name)}{kind}")
+        if not found:
+            return {}
+        linked = list(dict.fromkeys(name for pair in found for name in pair))
+        is_indefinite = np.linalg.eigvalsh(correlation_matrices(found, linked))[:, 0] < -ROUNDING
+        is_dropped = np.isnan(list(found.values())).any(axis=0) & (self.options.gaps == "drop-rows")
+        invalid |= is_indefinite & ~is_dropped
+        if invalid.any() and self.options.invalid == "refuse":
+            raise ValueError(
+                f"no covariance can have the correlations in {counted(invalid.sum(), 'row')} "
+                f"({listed(self.table.lines[invalid], 200)}): "
+                f"{next(iter(faults), 'they contradict each other')}. Mend them, or give "
+                f"{hint('invalid', 'missing')} to drop them like rows with a missing value"
+            )
+        self.log.notes.append(
+            f"Correlated errors, as a covariance for each row: {listed(sources, 50)}."
+        )
+        return {pair: np.where(invalid, np.nan, rho) for pair, rho in found.items()}
+
+    def _covariance_factor(self, column: Column, pair: tuple[str, ...]) -> float:
+        """What brings a covariance to the product of its two values' units."""
+        first, second = (units.unit_of(self.columns[name]) for name in pair)
+        if (unit := units.clean_unit(column.unit)) and first and second:
+            is_square = first == second and unit in (f"{first}2", f"{first}^2")
+            product = f"({first})*({second})"
+            if factor := 1.0 if is_square else units.conversion(unit, product):
+                return factor
+            raise units.unit_error(
+                f"the product of {named(pair)}", product, quoted(column.name), unit
+            )
+        if any(
+            self.scales[name].factor != 1 and not self.scales[name].is_relative for name in pair
         ):
-            return None, None
-        return self._matrix(self.lower, sources, np.nan), self._matrix(self.upper, sources, np.nan)
-
-    def _matrix(self, part: dict[str, Array], sources: list[str], fill: float) -> Array:
-        blank = np.full(len(next(iter(self.values.values()))), fill)
-        return np.column_stack([part.get(name, blank) for name in sources])
-
-    def noise(self, sources: list[str], lines: Array, notes: list[str]) -> GaussianNoise | None:
-        """The noise of features from these columns: Σ = D R D, for errors D and correlations R."""
-        if not self.std:
-            return None
-        is_gap = np.isnan(self._matrix(self.values, sources, 0.0))
-        std = np.where(is_gap, 0.0, self._matrix(self.std, sources, 0.0))
-        if not self.correlations:
-            return GaussianNoise(std=std)
-        n, d = std.shape
-        if n * d * d > _MOST_COVARIANCE_ENTRIES:
             raise ValueError(
-                f"a {d} × {d} covariance for each of {n:,} rows is past the limit of "
-                f"{_MOST_COVARIANCE_ENTRIES:,} entries: choose fewer {option('features')}"
+                f"the covariance {quoted(column.name)} has no unit, and the values and errors of "
+                f"{named(pair)} differ in theirs: state its unit, or give a correlation instead"
             )
-        matrices, unknown = np.tile(np.eye(d), (n, 1, 1)), 0
-        for pair, rho in self.correlations.items():
-            i, j = map(sources.index, pair)
-            matters = (std[:, i] > 0) & (std[:, j] > 0)
-            unknown += int(np.sum(matters & np.isnan(rho)))
-            matrices[:, i, j] = matrices[:, j, i] = np.where(matters, np.nan_to_num(rho), 0.0)
-        if unknown:
-            notes.append(f"Missing correlations are taken to be 0: {unknown} of them.")
-        lowest = np.linalg.eigvalsh(matrices)[:, :1, None].clip(max=0)
-        if (impossible := lowest.ravel() < -ROUNDING).any():
-            raise ValueError(
-                f"the correlations in row {listed(lines[impossible], 10)} contradict each other, "
-                f"since their matrix has a negative eigenvalue ({lowest.min():.2g}): mend or "
-                f"remove such rows, or give fewer {option('correlations')}"
-            )
-        matrices = (matrices - lowest * np.eye(d)) / (1 - lowest)
-        return GaussianNoise(cov=matrices * std[:, :, None] * std[:, None, :])
+        return 1.0
 
-
-def decimal_mark(grid: Grid, roles: ColumnRoles, given: str | None) -> str:
-    """The mark that the user gives, or that the numbers in use prove."""
-    if given not in (None, ".", ","):
-        raise ValueError(f"{option('decimal')} must be '.' or ',', not {quoted(given)}")
-    names = [*roles.measured, *roles.bar_columns, *roles.links.values()]
-    numeric = [grid.columns[name] for name in names] + [roles.label] * roles.regression
-    return given or find_decimal(numeric, grid.points_may_group)
-
-
-def measure(
-    grid: Grid,
-    roles: ColumnRoles,
-    decimal: str,
-    sigmas: Sigmas,
-    notes: list[str],
-    warnings: list[str],
-) -> Measurements:
-    """Read the numeric features, with each error as one standard deviation in its value's units."""
-    found, columns = Measurements(), grid.columns
-    sizes: Sizes = {}
-    for name in roles.measured:
-        values, errors = columns[name].read(decimal)
-        sides = columns[name].sides
-        if name in roles.flags:
-            flagged = _read_flags(columns[roles.flags[name]]) * ~columns[name].missing
-            sides = np.where(sides, sides, flagged)
-        found.values[name] = np.where(sides, np.nan, values)
-        for side, bounds in ((UPPER, found.upper), (LOWER, found.lower)):
-            if (sides == side).any():
-                bounds[name] = np.where(
-                    sides == side, np.nan_to_num(values, nan=side * np.inf), np.nan
+    def _note_limits(self, sides: dict[str, Array]) -> None:
+        for side, word in ((UPPER, "upper"), (LOWER, "lower")):
+            if counts := {n: count for n in sides if (count := np.count_nonzero(sides[n] == side))}:
+                where = listed((f"{quoted(name)} ({count})" for name, count in counts.items()), 50)
+                self.log.notes.append(
+                    f"Read {counted(sum(counts.values()), f'{word} limit')}, which count as "
+                    f"missing where plain values are needed: {where}."
                 )
-        if name in roles.bars:
-            bars = [columns[bar] for bar in roles.bars[name]]
-            sizes[name] = read_bars(columns[name], bars, found.values[name], decimal)
-        elif columns[name].has_errors:
-            said = f"{name.partition('±')[2]} {split_unit(name)[1]} {columns[name].unit}"
-            said += "".join(_ENDING_IN_ERRORS.findall(name))
-            sizes[name] = errors, BarMeaning(multiple=stated_multiple(said))
-    notes += _limit_notes(found)
-    if sizes:
-        found.std = one_sigma(grid, roles, sizes, decimal, sigmas, notes, warnings)
-        plain = (columns[name] for name in roles.bar_columns if columns[name].is_numeric)
-        raw = {column.name: column.numbers(decimal) for column in plain}
-        warnings += cautions.about_markers(raw)
-    for pair, name in roles.links.items():
-        found.correlations[pair] = read_correlations(grid, name, pair, found.std, sizes, decimal)
-    if roles.links:
-        sources = (
-            f"{quoted(a)} and {quoted(b)} from {quoted(name)}"
-            + " (a covariance)" * is_covariance(name)
-            for (a, b), name in roles.links.items()
-        )
-        notes.append(f"Correlated errors, as a covariance for each row: {listed(sources, 50)}.")
-    return found
+
+    def _note_errors(self, std: dict[str, Array]) -> None:
+        self.log.notes += [f"{way}: {listed(names, 50)}." for way, names in self._ways.items()]
+        if std and (exact := [name for name in self.schema.units if name not in std]):
+            self.log.notes.append(f"Noise-free, having no error column: {named(exact, 50)}.")
+        if self.scales:
+            unstated = [s for name, s in self.scales.items() if name not in self.schema.sigmas]
+            is_assumed = not self.companions.multiple and any(s.multiple is None for s in unstated)
+            is_absolute = not any(scale.is_relative for scale in self.scales.values())
+            diagnostics.warn_of_remarks(self.table, is_assumed=is_assumed, is_absolute=is_absolute)
+
+
+def _shows_percent(column: Column) -> bool:
+    return column.cells.dtype == object and any(getattr(c, "is_percent", 0) for c in column.cells)
 
 
 def _read_flags(column: Column) -> Array:
-    marks = np.char.lower(column.texts)
-    if not (known := np.isin(marks, list(FLAGS))).all():
-        raise ValueError(
-            f"{column.place(int(known.argmin()))}, which is no flag of a limit: {FLAG_ADVICE}"
-        )
-    return np.array([FLAGS[mark] for mark in marks.tolist()])
-
-
-def _limit_notes(found: Measurements) -> list[str]:
-    notes = []
-    for side, bounds in (("upper", found.upper), ("lower", found.lower)):
-        counts = {name: int(np.sum(~np.isnan(column))) for name, column in bounds.items()}
-        if counts:
-            where = listed((f"{quoted(name)} ({count})" for name, count in counts.items()), 50)
-            total = counted(sum(counts.values()), f"{side} limit")
-            notes.append(
-                f"Read {total}, which count as gaps where plain values are needed: {where}."
-            )
-    return notes
+    marks = pd.Series(np.char.lower(column.texts)).map(FLAGS)
+    if marks.isna().any():
+        place = column.place(marks.isna().argmax())
+        raise ValueError(f"{place}, which is no flag of a limit: {FLAG_ADVICE}")
+    return marks.to_numpy(np.int8)

@@ -1,11 +1,12 @@
-"""Finding the columns that a user names."""
+"""What a column's name says, and which column a user means."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from perturb._messages import hint, named, option, quoted
 
@@ -13,12 +14,39 @@ LABEL_NAMES = frozenset(
     {"class", "classes", "classification", "class label", "label", "labels", "target", "y"}
     | {"diagnosis", "outcome", "species", "survived"}
 )
+BRACKETS = r" ?[(\[]([^(\[]*)[)\]]"
+UNIT_SUFFIX = (
+    r"[ _.]?((?:wt\.? ?)?%)|(?:[ _.]| ?/ ?)(pct|percent|ppm|ppb|[mµμun]?g/k?g|deg|arcmin|arcsec|mas"
+    r"|m?mag|[mu]?Jy|Ma|ka|[kMG]?yr|[mn]s|[kmµμu]g|[kcmµμun]m|[kM]?pc|[kMG]?(?:eV|Hz)|[kMG]Pa|m[KVL])"
+)
+_WITH_UNIT = re.compile(rf"(.+?)(?:{BRACKETS}|{UNIT_SUFFIX})")
+_REPEAT = re.compile(r"(?<=.)(( \(column \d+\))+|\.\d+)$")  # as this reader and pandas mark one
+
+
+class Name(NamedTuple):
+    """The parts of a name, normalised by NFKC, so that an italic 𝜌 is ρ. Rules read only these."""
+
+    text: str
+    heading: str  # without the mark of a repeated name
+    stem: str  # `Sr`, of `Sr (ppm)`, `Sr [ppm]` or `Sr_ppm`
+    unit: str
+    words: str  # `patient id`, of `PatientID` or `patient_id`
+
+
+@lru_cache(maxsize=2**16)
+def parse_name(name: str) -> Name:
+    """Split a column's name into its parts."""
+    text = unicodedata.normalize("NFKC", name)
+    heading = _REPEAT.sub("", text)
+    match = _WITH_UNIT.fullmatch(heading) or _WITH_UNIT.fullmatch(text)
+    stem, unit = (match[1], "".join(match.groups("")[1:])) if match else (text, "")
+    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)))
+    return Name(text, heading, stem, "" if unit.startswith("column ") else unit, words.casefold())
 
 
 def words(name: str) -> str:
-    """Spell a name as lower-case words: ``PatientID`` and ``patient_id`` give ``patient id``."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
-    return " ".join(re.findall(r"[^\W_]+", spaced)).casefold()
+    """A name as lower-case words."""
+    return parse_name(name).words
 
 
 def as_list(values: Any, argument: str) -> list[str]:
@@ -38,21 +66,19 @@ def find_name(wanted: object, names: Sequence[str], argument: str) -> str:
     for spelling in (text, f"column {text}", f"feature {text}"):
         if spelling in names:
             return spelling
-    alike = [name for name in names if name.casefold() == text.casefold()]
-    if len(alike) == 1:
-        return alike[0]
-    folded = {name.casefold(): name for name in names}
-    nearest = get_close_matches(text.casefold(), folded, n=1, cutoff=0.5)
-    advice = (
-        f"did you mean {quoted(folded[nearest[0]])}?" if nearest else f"choose from {named(names)}"
-    )
+    key, keys = parse_name(text).text.casefold(), [parse_name(n).text.casefold() for n in names]
+    if keys.count(key) == 1:
+        return names[keys.index(key)]
+    advice = f"choose from {named(names)}"
+    if nearest := get_close_matches(key, keys, n=1, cutoff=0.5):
+        advice = f"did you mean {quoted(names[keys.index(nearest[0])])}?"
     raise ValueError(f"{option(argument)} names {quoted(text)}, which is not there: {advice}")
 
 
-def find_names(wanted: list[str], names: Sequence[str], argument: str) -> list[str]:
+def find_names(wanted: Any, names: Sequence[str], argument: str) -> list[str]:
     """Return the names meant, in the order asked for. A ``*`` stands for any text."""
     found = []
-    for text in wanted:
+    for text in as_list(wanted, argument):
         is_pattern = "*" in text and text not in names
         pattern = re.sub(r"[\[?]", r"[\g<0>]", text)  # brackets hold units, not character sets
         matches = [name for name in names if fnmatchcase(name, pattern)] if is_pattern else []
@@ -62,14 +88,12 @@ def find_names(wanted: list[str], names: Sequence[str], argument: str) -> list[s
 
 def choose_table(names: Sequence[str], sheet: str | int | None) -> str:
     """Return the table that `sheet` names or numbers, or else the only one."""
-    if sheet is None:
-        if len(names) > 1:
-            raise ValueError(
-                f"the file holds {len(names)} tables, {named(names)}: choose one, as in "
-                + hint("sheet", names[0])
-            )
-        return names[0]
+    if sheet is None and len(names) > 1:
+        raise ValueError(
+            f"the file holds {len(names)} tables, {named(names)}: choose one, as in "
+            + hint("sheet", names[0])
+        )
     numbers = {str(number): name for number, name in enumerate(names, 1)}
-    if str(sheet) in numbers and str(sheet) not in names:
-        return numbers[str(sheet)]
+    if sheet is None or (str(sheet) in numbers and str(sheet) not in names):
+        return numbers[str(sheet or 1)]
     return find_name(sheet, names, "sheet")

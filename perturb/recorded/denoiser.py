@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, check_memory, validate_dat
 from perturb._checks import Array
 from perturb._parallel import root_seed
 from perturb._stored import Stored
-from perturb.data.pairing import Errors, Limits
+from perturb.data.options import Errors, Limits
 from perturb.models.classifier import generator_of
 from perturb.models.gram import AS_FLOATS, masked_as_nan
 from perturb.noise import NoiseLike, NoisyRows
@@ -27,7 +27,7 @@ class DeconvolvingEstimator(Stored, BaseEstimator):
 
     def _fit_prior(self, table: Array, memory: Any = None) -> tuple[NoisyRows, Prior, int]:
         """Fit to a validated X. Return its rows, their prior, and the seed that was drawn."""
-        columns = ErrorColumns.of(self)
+        columns = ErrorColumns.of(self, table)
         rows, seed = columns.read_training(table), root_seed(generator_of(self.random_state))
         prior = check_memory(memory).cache(fit_prior)(rows, components=self.n_components, rng=seed)
         self._column_roles, self._prior_arrays = dict(vars(columns)), prior.to_arrays()

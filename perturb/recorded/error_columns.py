@@ -1,21 +1,27 @@
 """Error bars and limits that travel as columns of X, so that pipelines slice them too."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from perturb._checks import Array
 from perturb._messages import named
 from perturb.data.cells import FLAG_ADVICE, FLAGS
-from perturb.data.error_bars import combine_bars
-from perturb.data.pairing import Errors, Limits, pair_errors, pair_limits, suggest_pattern, unpaired
-from perturb.data.units import BarMeaning, bar_meaning
+from perturb.data.column import Reason
+from perturb.data.companions import Companions, advise, find_companions, likely_errors
+from perturb.data.error_bars import ErrorScale, wrongly_negative
+from perturb.data.matching import Matcher
+from perturb.data.options import Errors, Limits, Options
+from perturb.data.table import Log, Table
 from perturb.models.classifier import constructor_noise
 from perturb.noise import NoiseLike, NoisyRows, gaussian_rows
 from perturb.noise.base import MAX_STD
 from perturb.recorded.limits import with_limits
+
+_STORED_SCALE = ("factor", "is_relative", "power", "multiple")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,13 +33,16 @@ class ErrorColumns:
 
     features: list[int]
     bars: dict[int, list[int]]  # by a feature's column: its error column, or its upper and lower
-    meanings: dict[int, dict[str, Any]]  # by an error column: the `BarMeaning` of its name
+    meanings: dict[int, dict[str, Any]]  # by an error column: the `ErrorScale` of its name
     flags: dict[int, int]  # by a feature's column: the one that flags its limits
     noise: NoiseLike
     names: list[str] | None  # of all the columns
+    # By a feature's column: one that divides its bars, and its power: 1 for sigmas, 1/2 for n.
+    divisors: dict[int, tuple[int, float]] = field(default_factory=dict)
+    correlations: dict[tuple[int, ...], int] = field(default_factory=dict)  # by two features
 
     @classmethod
-    def of(cls, estimator: Any) -> "ErrorColumns":
+    def of(cls, estimator: Any, X: Array) -> "ErrorColumns":
         """Read the `errors` and `noise` of an estimator that has just validated its X."""
         errors, width = estimator.errors, estimator.n_features_in_
         names = list(getattr(estimator, "feature_names_in_", [])) or None
@@ -44,14 +53,70 @@ class ErrorColumns:
             )
         advice = "put the error bars in columns of X, and name them with errors="
         noise = constructor_noise(estimator.noise, estimator, advice)
-        flags = _find_flags(estimator.limits, errors, width, names)
-        bars = _find_bars(errors, width - len(flags) * _is_stacked(estimator.limits), names)
-        if names and estimator.noise is None and (errors is None or _is_stacked(errors)):
-            _check_named_bars(bars, names)
-        meanings = {} if names is None or _is_stacked(errors) else _meanings(bars, names)
+        if names is not None and not _is_stacked(errors) and not _is_stacked(estimator.limits):
+            return cls._by_name(estimator, _as_table(X, names), noise, names)
+        flags = _stacked_flags(estimator.limits, errors, width)
+        bars = _stacked_bars(errors, width - len(flags))
+        if names and bars:
+            _check_named_bars(_as_table(X, names), bars)
         taken = {*flags.values(), *(column for pair in bars.values() for column in pair)}
         features = [column for column in range(width) if column not in taken]
-        return cls(features, bars, meanings, flags, noise, names)
+        return cls(features, bars, {}, flags, noise, names)
+
+    @classmethod
+    def _by_name(
+        cls, estimator: Any, table: Table, noise: NoiseLike, names: list[str]
+    ) -> "ErrorColumns":
+        """Give a data frame's columns the roles that `read_table` would."""
+        correlations = getattr(estimator, "correlations", None)
+        options = Options(
+            errors=estimator.errors, limits=estimator.limits, correlations=correlations
+        )
+        found, columns = find_companions(table, options), table.columns
+        if options.errors is None:  # then only the user's word makes a column an error bar
+            kinds = found.kinds.items()
+            unused = {name: (kind, (), "") for name, kind in kinds if kind is Reason.CORRELATIONS}
+            found, table.log = Companions(flags=found.flags, unused=unused), Log()
+        describing = found.kinds
+        features = [name for name in columns if name not in describing]
+        advise(table, found, options.errors, features, ())
+        is_silent = options.errors is None and estimator.noise is None
+        if is_silent and (likely := likely_errors(table, features)):
+            table.log.warnings.append(
+                f"X has columns named like error bars, and they are used as features: to use them "
+                f"as error bars, give errors={likely[0]!r}"
+            )
+        at = {name: column.position for name, column in columns.items()}
+        meanings, divisors = {}, {}
+        for feature, bars in found.bars.items():
+            for bar in bars:
+                column = (
+                    replace(columns[bar], unit="%") if bar in found.in_percent else columns[bar]
+                )
+                scale = ErrorScale.of(columns[feature], column)
+                if scale.is_interval:
+                    raise ValueError(
+                        f"{bar!r} is a confidence interval of no stated level: put the level in "
+                        "its name, as in x_ci95"
+                    )
+                table.log.warnings += filter(None, [scale.warning])
+                meanings[at[bar]] = {key: getattr(scale, key) for key in _STORED_SCALE}
+            if feature in found.counts:
+                divisors[at[feature]] = at[found.counts[feature]], 0.5
+            elif found.multiple and scale.multiple is None:
+                divisors[at[feature]] = at[found.multiple], 1.0
+        for text in table.log.warnings:
+            warnings.warn(text, stacklevel=5)
+        return cls(
+            [at[name] for name in features],
+            {at[feature]: [at[bar] for bar in bars] for feature, bars in found.bars.items()},
+            meanings,
+            {at[feature]: at[flag] for feature, flag in found.flags.items()},
+            noise,
+            names,
+            divisors,
+            {tuple(at[n] for n in pair): at[name] for pair, (name,) in found.correlations.items()},
+        )
 
     def read(self, X: Array) -> NoisyRows:
         """The rows with their noise. A value is missing if it or its error bar is NaN."""
@@ -90,22 +155,22 @@ class ErrorColumns:
             return np.zeros(len(X))
         is_limit = self._sides(X, feature) != 0
         bars = [np.where(is_limit, 0.0, X[:, column]) for column in self.bars[feature]]
-        std, negatives = combine_bars(bars)
-        for column, negative in zip(self.bars[feature], negatives, strict=True):
+        for column, negative in zip(self.bars[feature], wrongly_negative(bars), strict=True):
             if negative.any():
                 raise ValueError(
                     f"X has a negative error bar in row {negative.argmax()}, column "
                     f"{self._name(column)}: use NaN if it is unknown, and put no scaler before "
                     "this step, since it would change the error bars too"
                 )
-        if not self.meanings:
-            return std
-        meanings = [BarMeaning(**self.meanings[column]) for column in self.bars[feature]]
+        scales = [ErrorScale(**self.meanings.get(column, {})) for column in self.bars[feature]]
         sizes = [
-            meaning.sizes(np.abs(bar), X[:, feature]) / (meaning.multiple or 1)
-            for meaning, bar in zip(meanings, bars, strict=True)
+            scale.apply(bar, X[:, feature]) / (scale.multiple or 1)
+            for scale, bar in zip(scales, bars, strict=True)
         ]
-        return np.mean(sizes, axis=0)
+        if feature not in self.divisors:
+            return np.mean(sizes, axis=0)
+        column, power = self.divisors[feature]
+        return np.mean(sizes, axis=0) / np.where(X[:, column] > 0, X[:, column], np.nan) ** power
 
     def _sides(self, X: Array, feature: int) -> Array:
         if feature not in self.flags:
@@ -127,7 +192,7 @@ def with_numeric_flags(X: Any, limits: Limits) -> Any:
     if limits is None or _is_stacked(limits) or not hasattr(X, "assign"):
         return X
     sides = {}
-    for name in pair_limits(limits, [str(name) for name in X.columns]).values():
+    for (name,) in Matcher(list(map(str, X.columns))).resolve(limits, "limits").values():
         marks = X[name].astype("string").fillna("").str.strip().str.lower()
         if unknown := sorted(set(marks) - set(FLAGS)):
             raise ValueError(f"column {name!r} holds {named(unknown, 3)}: {FLAG_ADVICE}")
@@ -139,90 +204,50 @@ def _is_stacked(option: object) -> bool:
     return isinstance(option, str) and option == "stacked"
 
 
-def _find_flags(
-    limits: Limits, errors: Errors, width: int, names: list[str] | None
-) -> dict[int, int]:
+def _as_table(X: Array, names: list[str]) -> Table:
+    return Table(pd.DataFrame(X, columns=names), Log())
+
+
+def _stacked_flags(limits: Limits, errors: Errors, width: int) -> dict[int, int]:
     if limits is None:
         return {}
-    if _is_stacked(limits):
-        blocks = 2 + _is_stacked(errors)
-        if width % blocks or not (errors is None or _is_stacked(errors)):
-            raise ValueError(
-                "limits='stacked' needs np.hstack([values, flags]), or with errors='stacked' "
-                f"np.hstack([values, standard_deviations, flags]); X has {width} columns"
-            )
-        return {column: column + width - width // blocks for column in range(width // blocks)}
-    if names is None or _is_stacked(errors):
+    if not _is_stacked(limits):
         raise ValueError(
             f"limits={limits!r} needs a data frame whose columns go by name: pass one, or give "
             "limits='stacked' with a flag for each feature at the end of X"
         )
-    pairs = pair_limits(limits, names)
-    return {names.index(feature): names.index(flag) for feature, flag in pairs.items()}
-
-
-def _meanings(bars: dict[int, list[int]], names: list[str]) -> dict[int, dict[str, Any]]:
-    meanings = {
-        column: bar_meaning(names[feature], names[column])
-        for feature, pair in bars.items()
-        for column in pair
-    }
-    for column, meaning in meanings.items():
-        if meaning.is_interval:
-            raise ValueError(
-                f"{names[column]!r} is a confidence interval of no stated level: put the level in "
-                "its name, as in x_ci95"
-            )
-        if meaning.doubt:
-            warnings.warn(meaning.doubt, stacklevel=5)
-    stored = ("factor", "is_relative", "power", "multiple")
-    return {at: {key: getattr(meaning, key) for key in stored} for at, meaning in meanings.items()}
-
-
-def _check_named_bars(bars: dict[int, list[int]], names: list[str]) -> None:
-    """Hold the pairing by position, or the lack of any, to what a frame's names say."""
-    suggestion = suggest_pattern(names)
-    if suggestion is None:
-        return
-    pattern, _ = suggestion
-    if not bars:
-        warnings.warn(
-            f"X has columns named like error bars, and they are used as features: to use them as "
-            f"error bars, give errors={pattern!r}",
-            stacklevel=5,
-        )
-    elif any(
-        bars.get(names.index(feature)) != [names.index(name) for name in pair]
-        for feature, pair in pair_errors(pattern, names).items()
-    ):
+    blocks = 2 + _is_stacked(errors)
+    if width % blocks or not (errors is None or _is_stacked(errors)):
         raise ValueError(
-            "errors='stacked' pairs columns by position, but their names pair them otherwise: "
-            f"give errors={pattern!r}"
+            "limits='stacked' needs np.hstack([values, flags]), or with errors='stacked' "
+            f"np.hstack([values, standard_deviations, flags]); X has {width} columns"
         )
+    return {column: column + width - width // blocks for column in range(width // blocks)}
 
 
-def _find_bars(errors: Errors, width: int, names: list[str] | None) -> dict[int, list[int]]:
+def _stacked_bars(errors: Errors, width: int) -> dict[int, list[int]]:
     if errors is None:
         return {}
-    if _is_stacked(errors):
-        if width % 2:
-            raise ValueError(
-                f"errors='stacked' needs an even number of columns, and X has {width}: pass "
-                "np.hstack([values, standard_deviations])"
-            )
-        return {column: [column + width // 2] for column in range(width // 2)}
-    if names is None:
+    if not _is_stacked(errors):
         raise ValueError(
             f"errors={errors!r} needs a data frame whose columns have names: pass one, or give "
             "errors='stacked' with np.hstack([values, standard_deviations])"
         )
-    pairs = pair_errors(errors, names)
-    paired = {*pairs, *(name for pair in pairs.values() for name in pair)}
-    if strays := unpaired(errors, [name for name in names if name not in paired]):
-        warnings.warn(
-            f"these columns fit the pattern of errors but pair with no feature, so they are used "
-            f"as features: {named(strays)}. Pair them by name with errors=, or drop them",
-            stacklevel=5,
+    if width % 2:
+        raise ValueError(
+            f"errors='stacked' needs an even number of columns, and X has {width}: pass "
+            "np.hstack([values, standard_deviations])"
         )
-    place = {name: column for column, name in enumerate(names)}
-    return {place[feature]: [place[name] for name in pair] for feature, pair in pairs.items()}
+    return {column: [column + width // 2] for column in range(width // 2)}
+
+
+def _check_named_bars(table: Table, bars: dict[int, list[int]]) -> None:
+    """Hold the pairing by position to what a frame's names say."""
+    names = list(table.columns)
+    pattern, matches = likely_errors(table, names) or ("", {})
+    for (feature,), pair in matches.items():
+        if bars.get(names.index(feature)) != [names.index(name) for name in pair]:
+            raise ValueError(
+                "errors='stacked' pairs columns by position, but their names pair them otherwise: "
+                f"give errors={pattern!r}"
+            )

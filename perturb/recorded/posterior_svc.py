@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_count, as_number
 from perturb._parallel import stream
-from perturb.data.pairing import Errors, Limits
+from perturb.data.options import Errors, Limits
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.models.classifier import SupportVectorClassifier
 from perturb.models.machine import KernelMachine

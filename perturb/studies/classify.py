@@ -11,7 +11,7 @@ import pandas as pd
 from perturb._checks import Array
 from perturb._parallel import one_blas_thread, run_tasks, stream
 from perturb.data.dataset import class_counts, values_and_sides
-from perturb.data.objects import TrainingAndNew
+from perturb.data.read import TrainingAndNew
 from perturb.kernels.rbf import RBF
 from perturb.models.classifier import class_margins, default_kernel, step_limit
 from perturb.models.description import read_targets

@@ -8,7 +8,7 @@ import pytest
 
 from perturb import load_results
 from perturb.cli import main
-from perturb.data.objects import read_training_and_new
+from perturb.data.read import read_training_and_new
 
 QUICK = ["--folds", "2", "--jobs", "1"]
 

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from perturb import load_dataset
-from perturb.data.cautions import about_giveaways
+from perturb import load_dataset, read_table
 
 
 def test_a_headerless_file_with_repeated_ids_and_numeric_classes(read):
@@ -12,8 +11,7 @@ def test_a_headerless_file_with_repeated_ids_and_numeric_classes(read):
     data = read(rows.tolist())
     np.testing.assert_array_equal(data.X, source.X)
     assert (data.label_name, set(data.y.tolist())) == ("column 11", {2, 4})
-    (warning,) = data.warnings
-    assert "--groups 'column 1'" in warning
+    assert (data.group_name, len(set(data.groups)), data.warnings) == ("column 1", 630, [])
     assert read(rows.tolist(), label=11, drop=["2"]).feature_names[0] == "column 3"
 
 
@@ -49,6 +47,10 @@ def test_a_misspelt_name_gets_the_nearest(refusal, table, option):
         ("sample", lambda i: f"{100 + i}{'b' * (i % 5 == 0)}", "an id or index"),
         ("ticket", lambda i: f"{'PC ' * (i % 4 == 0)}{10_000 + 37 * i}", "free text"),
         ("rate", lambda i: f"~{i}.5", "numbers mixed with units"),
+        ("CID", lambda i: 1_300_000 + 13 * i if i < 37 else f"20{i}ab", "an id or index"),
+        ("replicate", lambda i: 1 + i % 3, "the number of a replicate"),
+        ("Tech_Rep", lambda i: "ABC"[i % 3], "the number of a replicate"),
+        ("replicate_id", lambda i: 1 + i % 8, "the number of a replicate"),
         ("blank", lambda i: "", "empty"),
         ("remark", lambda i: f"seen by no. {i}", "free text"),
         ("seen", lambda i: f"2024-01-0{i % 3 + 1}", "dates"),
@@ -125,10 +127,10 @@ def test_dropped_rows_are_counted_by_class(read, table):
     assert "Dropped 4 rows with a missing value (a: 3, b: 1) in 'flux' (4)" in " ".join(data.notes)
 
 
-def test_a_mark_for_gaps_spares_a_label_of_two_classes(read, table):
+def test_a_mark_for_missing_values_spares_a_label_of_two_classes(read, table):
     data = read(table(flux=lambda i: i / 8, **{"class": lambda i: i % 2}), missing=0)
     assert data.y.tolist() == [i % 2 for i in range(1, 40)]
-    assert "neither is taken for a gap" in " ".join(data.notes)
+    assert "neither is taken for a missing value" in " ".join(data.notes)
 
 
 def test_a_suggested_name_can_be_copied(refusal, table):
@@ -156,6 +158,8 @@ def test_text_stays_as_it_is(read, table):
         ({"v": lambda i: i % 3 + i / 99, "class": lambda i: i % 3}, "from the rest"),
         ({"flux": lambda i: -999 if i == 3 else i / 7}, "'flux' (-999)"),
         ({"flux": lambda i: 99.99 if i == 3 else i / 7}, "'flux' (99.99)"),
+        ({"V": lambda i: 9.999 if i == 3 else 13 + i / 7}, "'V' (9.999)"),
+        ({"V": lambda i: 9.999 if i % 9 == 3 else 7 + i / 7}, "'V' (9.999)"),
         ({"flux": lambda i: 3}, "the same value in every row: 'flux'"),
         ({"class": lambda i: ["WT", "het", "null"][i % 3]}, "13 rows labelled 'null'"),
         ({"flux": lambda i: 1e6 if i == 3 else i / 7}, "extreme rows set the spread of 'flux'"),
@@ -171,8 +175,8 @@ def test_warnings(read, table, columns, warning):
 
 @pytest.mark.parametrize("name", ["wisconsin", "sonar", "ionosphere"])
 def test_honest_features_are_not_called_giveaways(name):
-    data = load_dataset(name)
-    assert about_giveaways(dict(zip(data.feature_names, data.X.T, strict=True)), data.y) == []
+    warnings = read_table(load_dataset(name).to_frame()).warnings
+    assert not any("label away" in text for text in warnings)
 
 
 def test_groups_ids_and_a_target_are_no_features(read, refusal, table):
@@ -197,7 +201,7 @@ def test_names_of_replicates_are_no_label_and_no_feature(read, refusal, table, n
     assert "name the label" in refusal(table(**cells, **{"class": None}))
     for data in (read(table(**cells)), read(table(**cells), drop=name)):
         assert (data.feature_names, data.ids[5]) == (["mass"], "S01")
-        assert f"--groups {name}" in data.warnings[0]
+        assert (data.group_name, data.groups[5]) == (name, "S01")
     assert read(table(**cells), groups=name).warnings == []
 
 

@@ -17,7 +17,7 @@ from astropy.io import fits
 from astropy.table import QTable, Table
 
 from perturb import read_table
-from perturb.data import grid
+from perturb.data import table as limits
 
 TEXT = "m,class\n1.5,a\n2.5,b\n3.5,a\n"
 VOTABLE = """<?xml version="1.0"?>{}<VOTABLE version="1.4"><RESOURCE><TABLE {}>
@@ -76,7 +76,7 @@ PACKERS = {
 @pytest.mark.parametrize("form", PACKERS)
 def test_packed_files_and_their_size_limit(read, refusal, monkeypatch, form):
     assert read(PACKERS[form](TEXT)).X.ravel().tolist() == [1.5, 2.5, 3.5]
-    monkeypatch.setattr(grid, "MOST_BYTES", 2**16)
+    monkeypatch.setattr(limits, "MAX_BYTES", 2**16)
     assert "MiB unpacked" in refusal(PACKERS[form](TEXT * 5000))
 
 

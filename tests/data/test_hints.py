@@ -41,11 +41,15 @@ CASES = [
             "mass.Error",
             "massErr",
             "sigma_mass",
+            "err[mass]",
+            "mass_cv",
             "mass_sd (%)",
         )
         for options in ({}, {"errors": "{}_wrong"})
     ),
     ("errors", columns(error=size), {}),
+    ("errors", columns(Sr87=value, seSr87=size), {}),
+    ("invalid", columns(**PAIRED, r=lambda i: 2 * (i == 3)), ERRORS | {"correlations": "r"}),
     ("errors", columns(**VANTA), {}),
     ("errors", columns(**VANTA), {"errors": "{}_err"}),
     ("errors", columns(age=value, dage=lambda i: -size(i), mass_sd=size), {"errors": "{}_e"}),

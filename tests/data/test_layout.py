@@ -2,10 +2,11 @@ import gzip
 import io
 import zipfile
 
+import numpy as np
 import openpyxl
 import pytest
 
-from perturb.data import grid
+from perturb.data import table as limits
 
 ROWS = "1.5,20,a\n2.5,35,b\n3.5,10,a\n4.5,55,b\n"
 X = [[1.5, 20], [2.5, 35], [3.5, 10], [4.5, 55]]
@@ -25,7 +26,10 @@ X = [[1.5, 20], [2.5, 35], [3.5, 10], [4.5, 55]]
             "tab-",
         ),
         ("sep=,\nm,f,class\n" + ROWS, "above the table: 1"),
-        ("m,f,class\n" + ROWS + "Total,120,\nFrom a balance\n", "below the table: 6 to 7"),
+        (
+            "m,f,class\n" + ROWS + "Total,120,\nFrom a balance\n",
+            "summaries: 6. Skipped 1 line of remarks",
+        ),
         ("m,f,class\n" + ROWS[:18] + "m,f,class\n" + ROWS[18:], "repeating the header: 4"),
         ("m,f,class\n#9.5,1,a\n" + ROWS, "comments among the rows: 2"),
         ("m,f,class\n#N/A,1,a\n" + ROWS, "Dropped 1 row"),
@@ -34,13 +38,8 @@ X = [[1.5, 20], [2.5, 35], [3.5, 10], [4.5, 55]]
         ("400,450,kind\n" + ROWS, "header on line 1"),
         (",,a\n" + ROWS, "Dropped 1 row"),
         ("m,m,class\n" + ROWS, "'m (column 2)'"),
-        ("m,f,class\n" + ROWS + "Mean,3,30\nSD,1.3,20\n", "below the table: 6 to 7"),
+        ("m,f,class\n" + ROWS + "Mean,3,30\nSD,1.3,20\n", "summaries: 6 to 7"),
         ("m,f,class\n" + ROWS + "(4 rows)\n\x1a", "below the table: 6."),
-        (
-            "\\rows = 4\n\\ a remark\n|   m|   f|kind|\n|real|real|char|\n"
-            + ROWS.replace(",", " "),
-            "header on line 3",
-        ),
     ],
 )
 def test_lines_that_are_not_rows_are_skipped_and_noted(read, text, note):
@@ -155,12 +154,81 @@ def test_any_separator_can_be_given(read):
     assert read(ROWS.replace(",", "\t \t"), separator="space").X.tolist() == X
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
-def test_other_encodings_are_never_guessed(read, refusal, encoding):
-    content = ("µ,f,class\n" + ROWS).encode(encoding)
+@pytest.mark.parametrize("name", ["µ", "T (°C)", "Größe ± 1", "2σ", "−", "セトサ"])
+@pytest.mark.parametrize("encoding", ["UTF-8", "UTF-16", "cp1252"])
+def test_the_usual_encodings_need_no_option(read, encoding, name):
+    name = "x " + name.encode(encoding, "ignore").decode(encoding) + " y"
+    data = read((f"{name},f,class\n" + ROWS).encode(encoding))
+    assert data.feature_names == [" ".join(name.split()), "f"]
+    assert name.isascii() or f"encoding is {encoding}." in " ".join(data.notes)
+
+
+def test_other_encodings_are_named(read, refusal):
+    content = ("µ,f,class\n" + ROWS).encode("utf-16-le")
     assert "--encoding" in refusal(content)
-    assert read(content, encoding=encoding).feature_names == ["µ", "f"]
-    assert "must name an encoding" in refusal(content, encoding="klingon")
+    assert read(content, encoding="utf-16-le").feature_names == ["µ", "f"]
+    assert "is no encoding" in refusal(content, encoding="klingon")
+    assert "line 1 is not utf-8" in refusal(content, encoding="utf-8")
+
+
+def blocks(name, summaries):
+    """Three samples measured four times, each followed by summaries. Returns text and values."""
+    X = np.random.default_rng(0).normal(50, 5, (3, 4, 2)).round(1)
+    lines = ["sample,Rb,Sr"]
+    for block, sample in zip(X, "pqr", strict=True):
+        lines += [f"{name.format(sample, k)},{a},{b}" for k, (a, b) in enumerate(block)]
+        for text, function in summaries:
+            lines.append("{},{:.1f},{:.1f}".format(text.format(sample), *function(block, axis=0)))
+    return "\n".join(lines), X.reshape(-1, 2)
+
+
+@pytest.mark.parametrize("name", ["ash {} - {}", "ash {}"])
+@pytest.mark.parametrize(
+    "summaries",
+    [
+        [("AVE", np.mean), ("STDEV", np.std)],
+        [("Mean (n=4)", np.mean), ("2SD", np.std), ("min", np.min)],
+        [("{} average", np.mean)],
+        [("Subtotal", np.sum)],
+    ],
+)
+def test_summaries_among_the_rows(read, name, summaries):
+    text, X = blocks(name, summaries)
+    data = read(text, target="Rb", drop="sample")
+    np.testing.assert_array_equal(np.c_[data.y, data.X], X)
+    assert f"Skipped {3 * len(summaries)} lines of totals, means" in " ".join(data.notes)
+
+
+def test_a_name_that_only_sounds_like_a_summary_is_a_row(read):
+    text, _ = blocks("ash {} - {}", [("Mean Creek {}", np.std)])
+    assert len(read(text, target="Rb").y) == 15
+
+
+@pytest.mark.parametrize(
+    ("top", "options"),
+    [("Samples", {"label": "Groups"}), ("Samples", {}), ("", {"label": "groups"}), (None, {})],
+)
+def test_samples_in_columns(read, top, options):
+    X = np.random.default_rng(0).normal(50, 5, (6, 9)).round(1)
+    rows = [[top, *(f"S{i}" for i in range(6))], ["Groups", *"aaabbb"]][top is None :]
+    rows += [[f"c{j}", *values] for j, values in enumerate(X.T)]
+    data = read(rows, **options)
+    np.testing.assert_array_equal(data.X, X)
+    assert (data.y.tolist(), data.row_numbers[0]) == (list("aaabbb"), 2)
+    assert "samples are in columns" in " ".join(data.notes)
+
+
+def test_a_target_among_variables_in_rows(read):
+    rows = [["", *"pqrs"], ["age", 1.5, 2.5, 3.5, 9], ["m", 5.5, 6, 7, 2], ["f", 2.5, 7, 1, 3]]
+    assert read(rows, target="age").y.tolist() == [1.5, 2.5, 3.5, 9]
+
+
+def test_a_long_header_behind_a_comment_mark(read):
+    head = "#Made up.\n# id (and prefix); mass of the salt; heat (kJ/mol); kind; some notes.\n"
+    rows = "".join(
+        f"c{i}; {row.replace(',', '; ')}; Default.\n" for i, row in enumerate(ROWS.split())
+    )
+    assert read(head + rows).feature_names == ["mass of the salt", "heat (kJ/mol)"]
 
 
 def test_two_sheets_of_numbers_need_the_option(read, refusal):
@@ -175,7 +243,7 @@ def test_two_sheets_of_numbers_need_the_option(read, refusal):
 
 
 def test_unpacked_size_is_limited(refusal, monkeypatch):
-    monkeypatch.setattr(grid, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(limits, "MAX_BYTES", 2**20)
     text = b"1.5,a\n" * 200_000
     with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", text)

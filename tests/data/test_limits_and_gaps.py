@@ -23,7 +23,7 @@ def test_a_column_of_mostly_limits_is_never_a_category(read, table):
     rows = table(Cu=lambda i: "< LOD" if i % 8 else i + 0.5)
     data = read(rows)
     assert data.feature_names == ["mass"]
-    assert "'Cu' (35)" in " ".join(data.notes)
+    assert "'Cu' (35 limits)" in " ".join(data.notes)
     assert read(rows, gaps="keep").feature_names == ["mass", "Cu"]
 
 
@@ -66,7 +66,9 @@ def test_gaps_cost_rows_or_columns_or_nothing(read, refusal, table):
     kept = read(rows, errors="{}_err", gaps="keep")
     assert np.argwhere(np.isnan(kept.X)).tolist() == [[0, 1], [1, 2], [2, 3], [2, 4]]
     assert "'drop-columns'" in refusal(rows, gaps="fill")
-    assert "every feature has a gap" in refusal(rows, features="flux", gaps="drop-columns")
+    assert "every feature has a missing value" in refusal(
+        rows, features="flux", gaps="drop-columns"
+    )
 
 
 def test_measurements_among_unknown_marks_are_never_categories(read, table):

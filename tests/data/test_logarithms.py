@@ -28,8 +28,8 @@ def test_the_noise_on_a_logarithm_is_that_of_the_sampled_values(read, table):
 def test_rows_with_no_logarithm_are_dropped_and_counted(read, table):
     data = read(table(flux=lambda i: i - 1.0, flux_err=lambda i: 1), errors="{}_err", log="f*")
     assert data.row_numbers.tolist() == list(range(4, 42))
-    assert "no logarithm (a: 1, b: 1), in 'flux' (2). Row numbers: 2, 3." in " ".join(data.notes)
-    assert "rough stand-in for them: 'flux' (1 row)." in " ".join(data.warnings)
+    assert "no logarithm (a: 1, b: 1) in 'flux' (2). Row numbers: 2, 3." in " ".join(data.notes)
+    assert "rough stand-in for them. Rows by feature: 'flux' (1)." in " ".join(data.warnings)
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,11 @@ def with_units(rows, *cells):
         ("age (Ma)", "age_err (ka)", "{}_err", 4e-3),
         ("T (°C)", "T_err (mK)", "{}_err", 4e-3),
         ("[Fe/H]", "e_[Fe/H]", "e_{}", 4),
+        ("7Li/6Li", "err[7Li/6Li]", "err[{}]", 4),
+        ("d(18O/16O)", "err[d(18O/16O)]", "err[{}]", 4),
+        ("d(18O/16O)", "sd(d(18O/16O))", "sd({})", 4),
+        ("Sr", "Sr_2𝜎", "{}_2σ", 2),
+        ("area", "area_cv", "{}_cv", 2),
         ("flux", "flux_var", "{}_var", 2),
         ("flux", "flux_ivar", "{}_ivar", 0.5),
         ("Sr", "2SE", None, 2),
@@ -83,6 +88,11 @@ def quoted(rows):
         ("cm2 s-1", "cm2 s-1", 4),
         ("[cm/s2]", "dex", 4),
         ("counts", "", 4),
+        ("dex(cm/s2)", "dex(m/s2)", 4),
+        ("log(K)", "dex", 4),
+        ("mag(AB)", "mag", 4),
+        ("mag(AB)", "mmag", 4e-3),
+        ("[Msun]", "[-]", 4),
     ],
 )
 def test_a_row_of_units(read, table, value, error, std):
@@ -90,13 +100,26 @@ def test_a_row_of_units(read, table, value, error, std):
     assert read(rows, errors="e_{}").noise.std[0] == pytest.approx([0, std])
 
 
-def test_units_behind_a_comment_mark_and_in_ipac_headers(read):
+def test_units_behind_a_comment_mark(read):
     rows = "".join(f"{50 + i} 4 {'ab'[i % 2]}\n" for i in range(6))
-    for head in (
-        "# v e_v class\n# m cm -\n",
-        "|v|e_v|class|\n|real|real|char|\n|m|cm| |\n|null|null|null|\n",
-    ):
-        assert read(head + rows, errors="e_{}").noise.std[0] == pytest.approx([0.04])
+    data = read("# v e_v class\n# m cm -\n" + rows, errors="e_{}")
+    assert data.noise.std[0] == pytest.approx([0.04])
+
+
+@pytest.mark.parametrize(
+    ("value", "error"),
+    [
+        ("[K]", "K"),
+        ("K", "[K]"),
+        ("dex(K)", "K"),
+        ("K", "dex(K)"),
+        ("Jy", "mag(AB)"),
+        ("mag", "dex"),
+    ],
+)
+def test_logarithmic_and_other_units_are_refused_together(refusal, table, value, error):
+    rows = with_units(table(v=lambda i: 5 + i / 8, e_v=lambda i: 0.1), "kg", value, error, "")
+    assert f"in {value!r} but its error 'e_v' is in {error!r}" in refusal(rows, errors="e_{}")
 
 
 def test_units_with_no_conversion_are_refused_by_name(read, refusal, table, monkeypatch):
@@ -211,10 +234,52 @@ def test_a_corrected_value_and_a_density_are_features(read, table):
     assert len(read(rows).feature_names) == 4
 
 
-def test_errors_and_their_correlation_follow_their_values(read):
-    rows = [["a", "2S.E.", "b", "2S.E.", "rho", "class"]]
+@pytest.mark.parametrize("rho", ["rho", "ρ", "𝜌"])
+def test_errors_and_their_correlation_follow_their_values(read, rho):
+    rows = [["a", "2S.E.", "b", "2S.E.", rho, "class"]]
     rows += [[i + 0.5, 0.2, i / 3, 0.4, 0.5, "xy"[i % 2]] for i in range(6)]
     np.testing.assert_allclose(read(rows).noise.cov[0], [[0.01, 0.01], [0.01, 0.04]])
+
+
+def test_impossible_rows_are_named_together_and_can_be_dropped(read, refusal, linked):
+    rows = linked(
+        cov_mass_age=lambda i: {3: 0.6, 20: 0.45}.get(i, 0.1),
+        cov_mass_flux=lambda i: {9: -1.5, 20: 0.9}.get(i, 0.1),
+    )
+    options = {"errors": "{}_err", "correlations": "cov_{}_{}"}
+    message = refusal(rows, **options)
+    assert "3 rows (5, 11, 22)" in message and "--invalid missing" in message
+    data = read(rows, **options, invalid="missing")
+    assert set(range(2, 42)) - set(data.row_numbers) == {5, 11, 22}
+    assert read(rows, **options, invalid="missing", gaps="keep").noise.cov[3, 0, 2] == 0
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "count", "errors", "divisor"),
+    [
+        ("area_mean", "area_sd", "n", "{}_sd", 3),
+        ("mean_area", "sd_area", "N", "sd_{}", 3),
+        ("area", "area_std", "area_n", "{}_std", 3),
+        ("area", "area_sd", "n_replicates", "{}_sd", 3),
+        ("area_mean", "area_se", "n", "{}_se", 1),
+        ("area", "area_sd", "N", "{}_sd", 1),
+    ],
+)
+def test_a_mean_with_its_sd_and_n(read, table, value, error, count, errors, divisor):
+    rows = table(**{value: lambda i: 50 + i / 8, error: lambda i: 6, count: lambda i: 9 + i % 2})
+    data = read(rows, errors=errors)
+    assert data.noise.std[0, 1] == 6 / divisor
+    assert (count not in data.feature_names) == ("SD/√n" in " ".join(data.notes)) == (divisor > 1)
+    assert read(rows, errors=errors, sigmas=1).noise.std[0, 1] == 6
+
+
+def test_a_target_keeps_its_error_bars(read, table):
+    rows = table(age=lambda i: 10 + i / 8, age_2SE=lambda i: "" if i == 3 else 0.5 + (i > 30))
+    data = read(rows, target="age", errors="{}_2SE")
+    assert data.target_noise.tolist() == [0.25] * 31 + [0.75] * 9
+    assert (data.noise, "median of the others" in " ".join(data.notes)) == (None, True)
+    assert read(table(age=lambda i: f"{i}.5 ± 0.3"), target="age").target_noise[0] == 0.3
+    assert read(table(), target="mass").target_noise is None
 
 
 def test_a_bad_correlation_is_named_by_its_row(refusal, linked):
@@ -222,7 +287,7 @@ def test_a_bad_correlation_is_named_by_its_row(refusal, linked):
     assert "'1.2' in row 5" in refusal(linked(mass_age_corr=lambda i: 1.2 * (i == 3)), **options)
     names = ("mass_age_corr", "mass_flux_corr", "flux_age_corr")
     rows = linked(**dict.fromkeys(names, lambda i: -0.9 if i == 3 else 0.1))
-    assert "in row 5 contradict" in refusal(rows, **options)
+    assert "1 row (5): they contradict" in refusal(rows, **options)
     rows = linked(cov_mass_age=lambda i: 0.6 * (i == 3))
     assert "row 5, a covariance" in refusal(rows, errors="{}_err", correlations="cov_{}_{}")
 
@@ -253,5 +318,5 @@ def test_other_places_where_a_file_says_it(read, head, cell, errors, std):
     ],
 )
 def test_what_a_name_or_a_remark_leaves_open_is_warned_of(read, table, remark, name, warning):
-    rows = [[remark], *table(v=lambda i: 50 + i / 8, **{name: lambda i: 4})]
+    rows = [[remark], *table(v=lambda i: 50 + i / 8, **{name: lambda i: 0.4})]
     assert warning in read(rows, errors={"v": name}).warnings[0]

@@ -1,15 +1,18 @@
-"""From a file or a table in memory to its grid. The content, not the name, gives the format."""
+"""From a file or a table in memory to a `Table`. The content, not the name, gives the format."""
 
 import os
+import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from perturb._checks import as_count
 from perturb._messages import option
 from perturb.data.formats import arff, astronomy, frames, libsvm, packing, text, workbook
-from perturb.data.grid import Grid
 from perturb.data.names import as_list
+from perturb.data.options import Options
+from perturb.data.table import Table
 
+NPY = b"\x93NUMPY"
 # How other files that hold tables begin. Naming them beats advice about encodings.
 _UNREAD = {
     b"\xd0\xcf\x11\xe0": "an xls workbook, or one with a password",
@@ -17,7 +20,6 @@ _UNREAD = {
     b"CDF\x01": "NetCDF",
     b"CDF\x02": "NetCDF",
     b"ARROW1\0": "Arrow (Feather)",
-    b"\x93NUMPY": "a NumPy array",
     b"SQLite format 3": "an SQLite database",
     b"MATLAB 5": "a MATLAB file",
     b"RDX2\n": "R data",
@@ -34,65 +36,55 @@ _UNREAD = {
 }
 
 
-def read_grid(
-    source: Any,
-    *,
-    label: str | int | None = None,
-    missing: Any = None,
-    encoding: str | None = None,
-    separator: str | None = None,
-    header: int | None = None,
-    sheet: str | int | None = None,
-) -> Grid:
-    """Read any supported table into named columns. The options are those of `read_table`."""
-    if isinstance(header, bool):
-        raise TypeError(f"{option('header')} must be a line number, or 0 for none, not {header}")
-    header = None if header is None else as_count(header, option("header"), least=0)
+def load_table(source: Any, options: Options) -> Table:
+    """Read any supported file, data frame or astropy table."""
     if isinstance(source, str | os.PathLike):
-        content, sheet, notes = packing.unpack(Path(source).expanduser(), sheet)
-        label = label if isinstance(label, str) else None
-        grid = _read_content(content, label, encoding, separator, header, sheet)
-        grid.notes[:0] = notes
+        content, sheet, notes = packing.unpack(Path(source).expanduser(), options.sheet)
+        if content.startswith(NPY):
+            raise ValueError(
+                "the file is a NumPy array, which names no columns: save a table as CSV. For a "
+                f"Gram matrix, run perturb edits {shlex.quote(str(source))} --kernel precomputed "
+                "--labels labels.txt, with each row's label on a line of labels.txt"
+            )
+        table = _read_content(content, replace(options, sheet=sheet), notes)
+        table.log.notes += notes
     else:
-        _refuse_sheet(sheet)
-        grid = frames.read_object(source)
-    if not (len(grid.lines) and grid.columns):
+        _refuse_sheet(options.sheet)
+        table = frames.read_object(source)
+    if table.frame.empty:
         raise ValueError("the table has no rows of data")
-    return grid.with_markers(as_list(missing, "missing"))
+    table.markers = frozenset(as_list(options.missing, "missing"))
+    return table
 
 
-def _read_content(
-    content: bytes,
-    label: str | None,
-    encoding: str | None,
-    separator: str | None,
-    header: int | None,
-    sheet: str | int | None,
-) -> Grid:
+def _read_content(content: bytes, options: Options, notes: list[str]) -> Table:
     if content.startswith(packing.ZIP):
-        return workbook.read_workbook(content, sheet=sheet, header=header, label=label)
+        return workbook.read_workbook(content, options)
     if content.startswith(b"SIMPLE  ="):
-        return astronomy.read_fits(content, sheet)
+        return astronomy.read_fits(content, options.sheet)
     if astronomy.is_votable(content):
-        return astronomy.read_votable(content, sheet)
+        return astronomy.read_votable(content, options.sheet)
     if content.startswith(b"PAR1\x15") or content[:4] == content[-4:] == b"PAR1":
-        _refuse_sheet(sheet)
+        _refuse_sheet(options.sheet)
         return frames.read_parquet(content)
     for start, form in _UNREAD.items():
         if content.startswith(start):
             raise ValueError(
                 f"the file is {form}, which is not read: save the table as CSV or xlsx"
             )
-    lines = text.decode_lines(content, encoding)
+    lines, encoding = text.decode_lines(content, options.encoding)
+    notes.append(f"The text's encoding is {encoding}.")
     for is_format, read in (
-        (arff.is_arff, arff.read_arff),
+        (astronomy.is_ecsv, astronomy.read_ecsv),
+        (astronomy.is_ipac, astronomy.read_ipac),
         (astronomy.is_cds, astronomy.read_cds),
+        (arff.is_arff, arff.read_arff),
         (libsvm.is_libsvm, libsvm.read_libsvm),
     ):
-        if separator is None and is_format(lines):
-            _refuse_sheet(sheet)
+        if options.separator is None and is_format(lines):
+            _refuse_sheet(options.sheet)
             return read(lines)
-    return text.read_delimited(lines, separator=separator, header=header, sheet=sheet, label=label)
+    return text.read_delimited(lines, options)
 
 
 def _refuse_sheet(sheet: str | int | None) -> None:

@@ -5,13 +5,14 @@ numbers, so the format is read here.
 """
 
 import re
-from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
-import numpy as np
+import pandas as pd
 
 from perturb._messages import counted, named, quoted
-from perturb.data.grid import Declared, Grid, check_shape
+from perturb.data.column import Reason
+from perturb.data.table import Log, Table, check_shape
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _BEFORE_COMMENT = re.compile(rf"(?:(?<![^\s,{{])(?:{_QUOTED})|[^%]|(?<=[^\s,'\"}}])%)*+")
@@ -20,13 +21,12 @@ _WORD = re.compile(rf"{_QUOTED}|[^\s,]+")
 _BETWEEN_COMMAS = re.compile(rf"\s*+({_QUOTED}|[^,]*?)\s*+(?:,|$)")
 _WEIGHT = re.compile(r"(?<=[\s,}])\{\s*[\d.eE+-]+\s*\}$")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
-_KINDS = {"string": Declared.TEXT, "date": Declared.DATES, "relational": Declared.OBJECTS}
+_EXCLUDED = {"string": Reason.TEXT, "date": Reason.DATES}
 
 
-@dataclass(frozen=True)
-class _Attribute:
+class _Attribute(NamedTuple):
     name: str
-    declared: Declared | None
+    kind: str
     categories: list[str]
 
 
@@ -36,7 +36,7 @@ def is_arff(lines: list[str]) -> bool:
     return any(line.lower().startswith(("@relation", "@attribute")) for line in islice(filled, 5))
 
 
-def read_arff(lines: list[str]) -> Grid:
+def read_arff(lines: list[str]) -> Table:
     """The attributes as columns. The last is the label by convention, if it is nominal."""
     texts = [_without_comment(line) for line in lines]
     marks = (at for at, text in enumerate(texts, 1) if text.lower().startswith("@data"))
@@ -48,26 +48,25 @@ def read_arff(lines: list[str]) -> Grid:
     check_shape(len(rows), len(attributes))
     weighted = [at for at, text in rows.items() if text.endswith("}") and _WEIGHT.search(text)]
     rows |= {at: _WEIGHT.sub("", rows[at]).rstrip(" \t,") for at in weighted}
-    table = np.array([_read_row(text, at, attributes) for at, text in rows.items()], dtype=object)
-
-    warnings = []
+    cells = [_read_row(text, at, attributes) for at, text in rows.items()]
+    frame = pd.DataFrame(cells, list(rows), dtype=object)
+    table = Table(frame, Log(["Read as ARFF."]))
     if weighted:
-        warnings.append(f"The weights of {counted(len(weighted), 'row')} are not used.")
-    for attribute, cells in zip(attributes, table.T, strict=True):
-        if attribute.categories and (strays := sorted(set(cells) - {"", *attribute.categories})):
-            warnings.append(
-                f"The attribute {quoted(attribute.name)} holds values that it does not declare, "
-                f"each read as a category: {named(strays)}."
+        table.log.warnings.append(f"The weights of {counted(len(weighted), 'row')} are not used.")
+    for at, (name, kind, categories) in enumerate(attributes):
+        if kind in _EXCLUDED:
+            table.excluded[at] = _EXCLUDED[kind]
+        if not categories:
+            continue
+        frame[at] = frame[at].astype("category")
+        if strays := sorted(set(frame[at].cat.categories) - {"", *categories}):
+            table.log.warnings.append(
+                f"The attribute {quoted(name)} holds values that it does not declare, each read as "
+                f"a category: {named(strays)}."
             )
-    grid = Grid.of(
-        [attribute.name for attribute in attributes],
-        table.T,
-        np.array(list(rows)),
-        ["Read as ARFF."],
-        declared=[attribute.declared for attribute in attributes],
-    )
-    is_nominal = attributes[-1].declared is Declared.CATEGORIES
-    return replace(grid, warnings=warnings, label=list(grid.columns)[-1] if is_nominal else None)
+    frame.columns = pd.Index([attribute.name for attribute in attributes])
+    table.label = len(attributes) - 1 if attributes[-1].categories else None
+    return table
 
 
 def _without_comment(line: str) -> str:
@@ -78,15 +77,11 @@ def _without_comment(line: str) -> str:
 def _read_attributes(texts: list[str]) -> list[_Attribute]:
     attributes = []
     for match in filter(None, map(_ATTRIBUTE.match, texts)):
-        name, kind = _unquoted(match[1]), match[2]
-        declared = _KINDS.get(kind.lower().partition(" ")[0].partition("\t")[0])
-        if declared is Declared.OBJECTS:
+        name, kind = _unquoted(match[1]), re.split(r"\s", match[2].lower())[0]
+        if kind == "relational":
             raise ValueError(f"the ARFF attribute {quoted(name)} is relational: flatten it in Weka")
-        if kind.startswith("{"):
-            categories = [_unquoted(word) for word in _split(kind[1:].removesuffix("}"))]
-            attributes.append(_Attribute(name, Declared.CATEGORIES, categories))
-        else:
-            attributes.append(_Attribute(name, declared, []))
+        values = _split(match[2][1:].removesuffix("}")) if kind.startswith("{") else []
+        attributes.append(_Attribute(name, kind, list(map(_unquoted, values))))
     return attributes
 
 
@@ -110,7 +105,8 @@ def _read_row(text: str, line: int, attributes: list[_Attribute]) -> list[str]:
             f"line {line} has {counted(len(words), 'value')} but the file declares "
             f"{counted(len(attributes), 'attribute')}: mend that line"
         )
-    return [_unquoted(word) for word in words[: len(attributes)]]
+    words = words[: len(attributes)]
+    return list(map(_unquoted, words)) if re.search("[?'\"]", text) else words
 
 
 def _split(text: str) -> list[str]:
@@ -123,7 +119,7 @@ def _split(text: str) -> list[str]:
 
 
 def _unquoted(word: str) -> str:
-    """A value's text, which is empty for the bare ``?`` that marks a gap."""
+    """A value's text, which is empty for the bare ``?`` that marks a missing value."""
     if len(word) > 1 and word[0] == word[-1] and word[0] in "'\"":
         return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), word[1:-1]).strip()
     return "" if word == "?" else word

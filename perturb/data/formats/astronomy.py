@@ -1,4 +1,4 @@
-"""FITS, VOTable and CDS tables, through astropy. It is given bytes, and never an address."""
+"""FITS, VOTable, ECSV, IPAC and CDS, through astropy. It is given bytes, and never an address."""
 
 import io
 import math
@@ -6,38 +6,66 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise, takewhile
 from typing import Any
 from xml.parsers import expat
 
 import numpy as np
 
 from perturb._messages import import_extra, quoted
-from perturb.data.formats.frames import read_astropy
-from perturb.data.grid import Grid, check_bytes, check_shape
+from perturb.data.formats.frames import from_astropy
 from perturb.data.names import choose_table
+from perturb.data.table import Log, Table, check_bytes, check_shape
 
 _OPENING = 10_000  # bytes or lines in which a format must declare itself
+_OLD_VERSION = re.compile(rb"""(<(?:\w+:)?VOTABLE\b[^>]*\sversion\s*=\s*["']v?)1\.[012]""")
+_VALUE_CHANGED = ("W30", "W31", "W46", "W49", "W51", "E02")  # the rest are about conformance
 
 
-def read_fits(content: bytes, sheet: str | int | None) -> Grid:
+def read_fits(content: bytes, sheet: str | int | None) -> Table:
     """The chosen table, or the only one."""
-    fits = import_extra("astropy.io.fits", "astro", "FITS")
-    from astropy.table import Table
+    fits, log = import_extra("astropy.io.fits", "astro", "FITS"), Log()
+    from astropy.table import MaskedColumn
+    from astropy.table import Table as AstropyTable
 
-    with _reading("FITS"):
-        units = fits.open(io.BytesIO(content), lazy_load_hdus=False)
-    kinds = (fits.BinTableHDU, fits.TableHDU)
-    tables = [unit for unit in units if type(unit) in kinds]
-    unit, note = _choose(tables, [unit.name for unit in tables], sheet, "FITS")
-    if unit.header.get("ZTABLE"):
+    with _reading("FITS", log):
+        hdus = fits.open(io.BytesIO(content), lazy_load_hdus=False)
+    tables = [hdu for hdu in hdus if type(hdu) in (fits.BinTableHDU, fits.TableHDU)]
+    hdu = _choose(tables, sheet, "FITS", log)
+    if hdu.header.get("ZTABLE"):
         raise ValueError("the FITS table is tile-compressed: unpack it with funpack")
-    with _reading("FITS"):
-        rows, columns, width = (unit.header[key] for key in ("NAXIS2", "TFIELDS", "NAXIS1"))
+    with _reading("FITS", log):
+        rows, columns, width = (hdu.header[key] for key in ("NAXIS2", "TFIELDS", "NAXIS1"))
     check_shape(rows, columns)
     check_bytes(rows * width)
-    with _reading("FITS"):
-        table = Table.read(unit, unit_parse_strict="silent")
-    return read_astropy(table, note)
+    with _reading("FITS", log):
+        nulls = {column.name: _fits_nulls(hdu.data, column) for column in hdu.data.columns}
+        source = AstropyTable.read(hdu, unit_parse_strict="silent")
+        for name, mask in nulls.items():
+            if np.any(mask) and isinstance(source.columns.get(name), np.ndarray):
+                source[name] = MaskedColumn(source[name], mask=mask.reshape(source[name].shape))
+    return from_astropy(source, log)
+
+
+def _fits_nulls(data: Any, column: Any) -> Any:
+    """Where a column is undefined. The standard tests what is stored, before any scaling."""
+    stored, null, mask = np.asarray(data)[column.name], column.null, False
+    if column.ascii:
+        mask = np.isin(np.char.strip(stored), [b"", str(null or "").strip().encode()])
+    elif column.format.format == "L":
+        mask = stored == 0
+    elif null is not None and column.format.format in "BIJK":
+        mask = stored == null
+        # For an unsigned column, astropy writes the scaled value, by default 999999 if it fits.
+        is_scaled = null in (999_999, 999_999 % 2**16) or null > np.iinfo(stored.dtype).max
+        if column.bzero and is_scaled and not mask.any():
+            mask = data[column.name] == null
+    if null is not None or np.any(mask):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that nulls become False: they are masked instead
+            data[column.name]  # which parses it, and needs the null
+        column.null = None  # or else astropy would look for it among the scaled values
+    return mask
 
 
 def is_votable(content: bytes) -> bool:
@@ -46,17 +74,19 @@ def is_votable(content: bytes) -> bool:
     return opening.startswith(b"<") and bool(re.search(rb"<(\w+:)?VOTABLE\b", opening))
 
 
-def read_votable(content: bytes, sheet: str | int | None) -> Grid:
+def read_votable(content: bytes, sheet: str | int | None) -> Table:
     """The chosen table, or the only one with rows."""
     votable = import_extra("astropy.io.votable", "astro", "VOTable")
     _check_votable(content)
-    with _reading("VOTable"):
-        document = votable.parse(io.BytesIO(content), verify="ignore")
-    tables = [table for table in document.iter_tables() if len(table.array)]
-    chosen, note = _choose(tables, [table.name for table in tables], sheet, "VOTable")
-    with _reading("VOTable"):
-        table = chosen.to_table(use_names_over_ids=True)
-    return read_astropy(table, note)
+    # An empty integer is null from version 1.3 on, and astropy reads it as 0 in earlier ones.
+    content, log = _OLD_VERSION.sub(rb"\g<1>1.3", content, count=1), Log()
+    changes = tuple(getattr(votable.exceptions, code) for code in _VALUE_CHANGED)
+    with _reading("VOTable", log, changes):
+        document = votable.parse(io.BytesIO(content), verify="warn")
+    chosen = _choose([t for t in document.iter_tables() if len(t.array)], sheet, "VOTable", log)
+    with _reading("VOTable", log, changes):
+        source = chosen.to_table(use_names_over_ids=True)
+    return from_astropy(source, log)
 
 
 def _check_votable(content: bytes) -> None:
@@ -100,14 +130,50 @@ def _sizes(text: str) -> list[int]:
     return [int(size) for size in text.split("x") if size.strip().isdecimal()]
 
 
+def is_ecsv(lines: list[str]) -> bool:
+    """Whether the first line declares ECSV."""
+    return lines[0].startswith("# %ECSV")
+
+
+def read_ecsv(lines: list[str]) -> Table:
+    """A YAML header behind ``#``, a line of names, and the rows."""
+    rows = [at for at, line in enumerate(lines, 1) if line.strip() and line.lstrip()[0] != "#"]
+    header = lines[: rows[0] - 1] if rows else lines
+    # Single precision would only lose digits that the text holds.
+    lines = [re.sub(r"(datatype: float)(16|32)", r"\g<1>64", x) for x in header] + lines[
+        len(header) :
+    ]
+    return _read_text(lines, "ECSV", rows[1:], sum("name:" in line for line in header))
+
+
+def is_ipac(lines: list[str]) -> bool:
+    """Whether names stand between bars, and the rows under them have none, as Markdown's do."""
+    plain = [line.rstrip() for line in lines[:_OPENING] if line.strip() and line[0] != "\\"]
+    head = list(takewhile(lambda line: line[0] == line[-1] == "|", plain))
+    return 0 < len(head) < min(5, len(plain)) and "|" not in plain[len(head)]
+
+
+def read_ipac(lines: list[str]) -> Table:
+    """Fixed-width columns, with up to four header lines: names, types, units and nulls."""
+    bars = [match.start() for match in re.finditer(r"\|", next(x for x in lines if x[:1] == "|"))]
+    rows = [at for at, line in enumerate(lines, 1) if line.strip() and line[0] not in "\\|"]
+    # astropy would cut off whatever stands under a bar.
+    aligned = re.compile("".join(f"(?: |$).{{0,{b - a - 1}}}+" for a, b in pairwise(bars)) + r"\s*")
+    if stray := next((at for at in rows if not aligned.fullmatch(lines[at - 1])), None):
+        raise ValueError(
+            f"line {stray} of the IPAC table has a value under a bar of the header, or past the "
+            "last one: line it up"
+        )
+    return _read_text(lines, "IPAC", rows, len(bars) - 1)
+
+
 def is_cds(lines: list[str]) -> bool:
     """Whether the text describes its columns byte by byte, as CDS and the AAS journals do."""
     return any(line.lower().startswith("byte-by-byte description") for line in lines[:_OPENING])
 
 
-def read_cds(lines: list[str]) -> Grid:
+def read_cds(lines: list[str]) -> Table:
     """A machine-readable table: the description, and then the rows."""
-    reader = import_extra("astropy.io.ascii", "astro", "a CDS (machine-readable) table")
     rules = [at for at, line in enumerate(lines, 1) if line.startswith(("------", "======="))]
     start = max(rules, default=len(lines))
     rows = [at for at, line in enumerate(lines[start:], start + 1) if line.strip()]
@@ -117,31 +183,36 @@ def read_cds(lines: list[str]) -> Grid:
             "or tab-separated text"
         )
     fields = sum(bool(re.match(r"[\d\s-]+ [AIFE]\d", line)) for line in lines[:start])
+    return _read_text(lines, "CDS", rows, fields)
+
+
+def _read_text(lines: list[str], form: str, rows: list[int], fields: int) -> Table:
+    reader, log = import_extra("astropy.io.ascii", "astro", form), Log([f"Read as {form}."])
     check_shape(len(rows), fields)
-    with _reading("CDS"):
-        table = reader.read(lines, format="cds", guess=False)
-    return read_astropy(table, "Read as CDS.", np.array(rows) if len(rows) == len(table) else None)
+    with _reading(form, log):
+        source = reader.read(lines, format=form.lower(), guess=False)
+    return from_astropy(source, log, np.array(rows))
 
 
-def _choose(
-    tables: list[Any], names: list[str], sheet: str | int | None, form: str
-) -> tuple[Any, str]:
+def _choose(tables: list[Any], sheet: str | int | None, form: str, log: Log) -> Any:
     if not tables:
         raise ValueError(f"the {form} file holds no table with rows")
+    names = [table.name for table in tables]
     if len(set(names)) < len(names) or not all(names):
         names = [str(number) for number in range(1, len(names) + 1)]
     name = choose_table(names, sheet)
     among = f", table {quoted(name)} of {len(names)}" if len(names) > 1 else ""
-    return tables[names.index(name)], f"Read as {form}{among}."
+    log.notes.append(f"Read as {form}{among}.")
+    return tables[names.index(name)]
 
 
 @contextmanager
-def _reading(form: str) -> Iterator[None]:
-    """Silence astropy's remarks on conformance, and put its many kinds of failure in one line."""
-    from astropy.utils.exceptions import AstropyWarning
+def _reading(form: str, log: Log, kinds: tuple[type, ...] = (UserWarning,)) -> Iterator[None]:
+    """Pass on astropy's warnings of these kinds, and put its many failures in one line."""
+    from astropy.io.fits.verify import VerifyWarning
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", AstropyWarning)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         try:
             yield
         except MemoryError:
@@ -150,3 +221,6 @@ def _reading(form: str) -> Iterator[None]:
             raise ValueError(
                 f"the {form} file is damaged ({quoted(error)}): fetch it again"
             ) from None
+    found = (w.message for w in caught if not isinstance(w.message, VerifyWarning))
+    texts = (" ".join(str(text).split()) for text in found if isinstance(text, kinds))
+    log.warnings += [f"astropy warns: {text}" for text in list(dict.fromkeys(texts))[:10]]

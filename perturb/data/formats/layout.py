@@ -1,31 +1,30 @@
-"""Telling the header and the rows from titles, units, comments and totals."""
+"""Telling the header and the rows from titles, units, comments and summaries."""
 
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from perturb._messages import counted, listed, option, quoted
 from perturb.data.cells import is_number, is_value, is_word, to_number
-from perturb.data.grid import Grid
-from perturb.data.names import LABEL_NAMES, words
-from perturb.data.units import is_error_heading, is_usual_unit
+from perturb.data.error_bars import is_error_heading
+from perturb.data.formats.summaries import find_summaries
+from perturb.data.names import LABEL_NAMES, UNIT_SUFFIX, words
+from perturb.data.options import Options
+from perturb.data.table import Log, Table, check_shape
 
-_SUMMARY = re.compile(r"(grand )?totals?|sum|mean|average|median")
-# These are also names (Max, SD), so they count only among summaries.
-_STATISTIC = re.compile(r"s ?d|s ?e ?m?|std?( ?dev)?|standard \w+|var(iance)?|cv|min|max|n|count")
-_MOST_SUMMARIES = 8
-_ROWS_OF_A_CLASS = 5
-
+_MIN_ROWS_A_CLASS = 5
 _SAMPLE_CELLS = 100_000
-
+_RULE = re.compile(r"[-=:+ ]*")
+_CLASS_ROWS = (LABEL_NAMES - {"y"}) | {"group", "groups", "condition", "treatment", "phenotype"}
 # Words of prose that name no column, as "from", "in" and "per" can.
 _PROSE = re.compile(r"\b(and|the|of|for|was|were|are|with|that|this|these|has|have|been|which)\b")
 _CLAUSE = re.compile(r"(and|but|the|of|for|with|which|by|in|at|from|per|then|all) \w.*")
 _DESCRIPTION = re.compile(r"[A-Za-z]{4,} (\w+ )?[a-z]{4,}")
-_TYPE = re.compile(r"(char|str(ing)?|int(eger)?|long|real|float|double|date|bool|null|[cidlr])\d*")
+_TYPE = re.compile(r"(char|str(ing)?|int(eger)?|long|real|float|double|date|bool)\d*")
 
 
 class Record(NamedTuple):
@@ -36,11 +35,17 @@ class Record(NamedTuple):
     is_comment: bool = False
 
 
-def lay_out(records: list[Record], header: int | None, label: str | None, opening: str) -> Grid:
-    """Arrange records as named columns. `header` is its line, 0 for none, or None to find it."""
+def lay_out(records: list[Record], options: Options, opening: str) -> Table:
+    """Arrange records as named columns. The label's name helps to find the header."""
+    header, label = options.header, options.label if options.target is None else options.target
+    label = words(label) if isinstance(label, str) else ""
     plain = [record for record in records if not record.is_comment]
     if len(plain) < 2:
         raise ValueError("the file has no rows of data, or only one")
+    notes = []
+    if columns := _transpose(plain, label):
+        records, plain, header = columns, columns, columns[0].line
+        notes.append("The samples are in columns, so row numbers count the columns.")
     typical = TypicalRows.of(plain, label)
     if typical.width < 2 or not typical.numeric:
         raise ValueError(
@@ -50,36 +55,61 @@ def lay_out(records: list[Record], header: int | None, label: str | None, openin
     head, start = _find_header(records, typical) if header is None else _header_at(records, header)
     rows = [record for record in plain if record.line >= start]
     above = {"above the table": [record for record in records if record.line < start]}
-    below = {
-        "of comments among the rows": [
-            record for record in records if record.is_comment and record.line >= start
-        ],
-        **_remove_furniture(rows, head, typical),
-    }
+    comments = [record for record in records if record.is_comment and record.line >= start]
+    below = {"of comments among the rows": comments, **_remove_non_data(rows, head, typical)}
     if not rows:
         raise ValueError("the file has a header but no rows of data")
-    notes = [f"{opening}, with " + (f"the header on line {head.line}." if head else "no header.")]
-    skipped_above, skipped_below = _skip_notes(above, head), _skip_notes(below, head)
-    notes += [*skipped_above, *skipped_below]
     cells = _rectangle(rows, head, typical.width)
     if head is None and header is None:
         _check_first_row(cells, rows[0].line, typical)
-    given = _header_cells(head, cells) if head else [""] * cells.shape[1]
-    units = _find_units(records, head, rows[0], typical)
-    fits = units is not None and len(units.cells) >= len(given) - given.count("")
-    padded = (units.cells + [""] * len(given)) if units and fits else []
+    names = _header_cells(head, cells) if head else [""] * cells.shape[1]
+    line = _find_units(records, head, rows[0], typical)
+    fits = line is not None and len(line.cells) >= len(names) - names.count("")
+    units = dict(enumerate(line.cells)) if line and fits else {}
     # Where the header is blank, "2SE" in the row of units names the column.
-    for at, (name, unit) in enumerate(zip(given, padded, strict=False)):
-        given[at] = unit if not name and is_error_heading(unit) else name
-    grid = Grid.of(given, cells.T, np.array([record.line for record in rows]), notes, units=padded)
+    for at in (at for at, name in enumerate(names) if is_error_heading(units.get(at, ""))):
+        names[at] = names[at] or units[at]
+    skipped = _skip_notes(below, head)
+    where = f"the header on line {head.line}" if head else "no header"
+    notes = [f"{opening}, with {where}.", *notes, *_skip_notes(above, head), *skipped]
     remarks = (record for found in (above | below).values() for record in found)
-    return replace(
-        grid,
-        skipped_above=skipped_above,
-        skipped_below=skipped_below,
-        remarks=[" ".join(r.cells) for r in remarks if r is not head and r is not units],
-        stray_units=units.line if units and not fits else None,
+    return Table(
+        pd.DataFrame(cells, [record.line for record in rows], names, dtype=object, copy=False),
+        Log(notes),
+        units,
+        remarks=[" ".join(r.cells) for r in remarks if r is not head and r is not line],
+        skipped=skipped,
+        unaligned_units=line.line if line and not fits else None,
     )
+
+
+def _transpose(records: list[Record], label: str) -> list[Record]:
+    """The columns as records, if the first column names the variables, the label among them."""
+    rows = [record.cells for record in records if len(record.cells) == len(records[-1].cells)]
+    names = [cells[0] for cells in rows]
+    if (
+        len(set(names)) < len(names)
+        or len(rows) < 3
+        or any(words(x) == label != "" for x in rows[0][1:])
+    ):
+        return []
+    wanted = {label} if label else _CLASS_ROWS
+    at = next(
+        (at for at, name in enumerate(names) if is_word(name) and words(name) in wanted), None
+    )
+    if at is None or any(map(is_value, names)):
+        return []
+    cells = rows[at][1:]
+    are_classes = 2 <= len(set(cells) - {""}) <= len(cells) / 2
+    is_target = at > 0 and 2 * sum(map(is_value, cells)) > len(cells) and is_word(rows[0][-1])
+    if not (are_classes or (label and is_target)) or any(map(is_error_heading, cells)):
+        return []
+    for line, others, _ in records:
+        if len(others) != len(rows[0]) and sum(map(is_value, others)) > 1:
+            raise ValueError(f"line {line} has not one cell for each sample: mend it")
+    check_shape(len(cells), len(rows))
+    columns = enumerate(zip(*rows, strict=True), 1)
+    return [Record(number, list(column)) for number, column in columns if any(column)]
 
 
 def _skip_notes(skipped: dict[str, list[Record]], head: Record | None) -> list[str]:
@@ -100,7 +130,7 @@ class TypicalRows:
     label_names: frozenset[str]  # as `words` spells them
 
     @classmethod
-    def of(cls, records: list[Record], label: str | None) -> "TypicalRows":
+    def of(cls, records: list[Record], label: str) -> "TypicalRows":
         # Later rows break a tie, since titles and headers come first.
         width = Counter(len(record.cells) for record in records[::-1]).most_common(1)[0][0]
         rows = [record.cells for record in records if len(record.cells) == width]
@@ -111,7 +141,7 @@ class TypicalRows:
             if sum(map(is_value, cells)) >= max(1, sum(map(is_word, cells)))
         }
         filled = int(np.median([sum(map(bool, cells)) for cells in sample]))
-        return cls(sample, numeric, filled, LABEL_NAMES | {words(label or "") or "label"})
+        return cls(sample, numeric, filled, LABEL_NAMES | {label or "label"})
 
     @property
     def width(self) -> int:
@@ -131,7 +161,7 @@ class TypicalRows:
         return any(words(cell) in self.label_names for cell in cells)
 
     def could_be_data(self, cells: list[str]) -> bool:
-        """Whether a line is as wide as a row, with only numbers or gaps where numbers belong."""
+        """Whether a line is as wide as a row, with no word where a number belongs."""
         return (
             len(cells) == self.width
             and not self.count(cells)[1]
@@ -208,7 +238,7 @@ def _find_header(records: list[Record], typical: TypicalRows) -> tuple[Record | 
         if len(record.cells) == typical.width and not typical.is_data(record.cells)
     ]
     if not options:
-        # A row that is mostly gaps is still a row, to be dropped and counted with the others.
+        # A row that is mostly blank is still a row, to be dropped and counted with the others.
         sparse = (
             record.line
             for record in above
@@ -221,7 +251,7 @@ def _find_header(records: list[Record], typical: TypicalRows) -> tuple[Record | 
     filled_lines = {first, *(record.line for record in above)}
 
     def merit(record: Record) -> tuple[bool, int, bool, bool]:
-        # Units and group names repeat themselves or leave gaps; column names do not.
+        # Units and group names repeat themselves or leave blanks; column names do not.
         # A title may have as many cells, but it names no label, and a blank line often follows.
         fits = abs(len(record.cells) - typical.width) <= 1
         bars = [cell for cell in record.cells if is_error_heading(cell)]
@@ -251,7 +281,9 @@ def _is_sentence(cells: list[str]) -> bool:
     if not any(" " in cell for cell in filled):
         return any(map(_PROSE.fullmatch, filled))
     clauses = sum(bool(_CLAUSE.fullmatch(cell)) for cell in filled[1:])
-    return 2 * clauses > len(filled) - 1 or bool(re.search(r" [a-z]{3,}\.$", filled[-1]))
+    # A long list of names may end in a full stop too.
+    is_short = len(filled) <= 4 and re.search(r" [a-z]{3,}\.$", filled[-1])
+    return 2 * clauses > len(filled) - 1 or bool(is_short)
 
 
 def _find_units(
@@ -263,9 +295,9 @@ def _find_units(
             break
         if record.line == head.line - 1 and len(record.cells) == typical.width:
             filled = list(filter(None, record.cells))
-            if filled and all(map(is_usual_unit, filled)):
+            if filled and all(map(_is_usual_unit, filled)):
                 return record
-        cells = [cell for cell in record.cells if not re.fullmatch(r"[-=:+ ]*", cell)]
+        cells = [cell for cell in record.cells if not _RULE.fullmatch(cell)]
         if record.line <= head.line or all(map(_TYPE.fullmatch, cells)):
             continue
         if 2 * sum(bool(_DESCRIPTION.search(cell)) for cell in cells) > len(cells):
@@ -283,7 +315,7 @@ def _find_units(
 def _check_first_row(cells: np.ndarray, line: int, typical: TypicalRows) -> None:
     """Refuse a first row that no other shares a category with: numbers may name the columns."""
     texts = [column for index, column in enumerate(cells.T) if index not in typical.numeric]
-    classes = [column for column in texts if len(set(column)) <= len(column) / _ROWS_OF_A_CLASS]
+    classes = [column for column in texts if len(set(column)) <= len(column) / _MIN_ROWS_A_CLASS]
     if classes and all(is_word(column[0]) and column[0] not in column[1:] for column in classes):
         raise ValueError(
             f"line {line} could be the header or a row, as {quoted(classes[0][0])} is in no other: "
@@ -291,7 +323,7 @@ def _check_first_row(cells: np.ndarray, line: int, typical: TypicalRows) -> None
         )
 
 
-def _remove_furniture(
+def _remove_non_data(
     rows: list[Record], head: Record | None, typical: TypicalRows
 ) -> dict[str, list[Record]]:
     """Take out of `rows` the lines that are not data, and return them by kind."""
@@ -299,38 +331,39 @@ def _remove_furniture(
     below: list[Record] = []
     while head and rows and _is_units(rows[0].cells, typical):
         units.append(rows.pop(0))
-    openings = Counter(map(_opening, rows))
-    # "average" is a category, not a summary, if other rows open with it too.
-    while len(rows) > 1 and openings[_opening(rows[-1])] == 1 and _is_footer(rows, typical):
+    while len(rows) > 1 and _is_remark(rows, typical):
         below.insert(0, rows.pop())
     repeats = [record for record in rows if head and record.cells == head.cells]
     rows[:] = [record for record in rows if not head or record.cells != head.cells]
+    found = find_summaries([record.cells for record in rows], typical.width, typical.numeric)
+    summaries = [rows[at] for at in sorted(found)]
+    rows[:] = [record for at, record in enumerate(rows) if at not in found]
+    while found and len(rows) > 1 and _is_remark(rows, typical):  # a heading over the summaries
+        below.insert(0, rows.pop())
     return {
         "of units or rules under the header": units,
-        "of totals or remarks below the table": below,
+        "of totals, means or other summaries": summaries,
+        "of remarks below the table": below,
         "repeating the header": repeats,
     }
 
 
+def _is_usual_unit(text: str) -> bool:
+    return bool(re.fullmatch(UNIT_SUFFIX, f"_{text}"))
+
+
 def _is_units(cells: list[str], typical: TypicalRows) -> bool:
     numbers, texts = typical.count(cells)
-    is_rule = all(re.fullmatch(r"[-=:+ ]*", cell) for cell in cells)
-    is_row = typical.has_category(cells) and not any(map(is_usual_unit, cells))
+    is_rule = all(_RULE.fullmatch(cell) for cell in cells)
+    is_row = typical.has_category(cells) and not any(map(_is_usual_unit, cells))
     return is_rule or (numbers == 0 and texts > 0 and not is_row)
 
 
-def _is_footer(rows: list[Record], typical: TypicalRows) -> bool:
-    cells = rows[-1].cells
-    opening = _opening(rows[-1])
-    # In a narrow table, a lone word may be a row with a gap.
-    is_lone = is_word(cells[0]) and not any(cells[1:])
-    is_remark = is_lone and (typical.filled > 2 or (len(cells) == 1 and " " in opening))
-    among = rows[-_MOST_SUMMARIES:] if _STATISTIC.fullmatch(words(opening)) else rows[-1:]
-    return is_remark or any(_SUMMARY.fullmatch(words(_opening(record))) for record in among)
-
-
-def _opening(record: Record) -> str:
-    return next(filter(None, record.cells))
+def _is_remark(rows: list[Record], typical: TypicalRows) -> bool:
+    text, *rest = rows[-1].cells
+    # In a narrow table, a lone word may be a row with a missing value.
+    is_lone = is_word(text) and not any(rest) and (typical.filled > 2 or (not rest and " " in text))
+    return is_lone and sum(record.cells[0] == text for record in rows) == 1
 
 
 def _rectangle(rows: list[Record], head: Record | None, width: int) -> np.ndarray:
@@ -346,7 +379,8 @@ def _rectangle(rows: list[Record], head: Record | None, width: int) -> np.ndarra
                 f"line {line} has {counted(len(cells), 'cell')} where most lines have {width}: "
                 f"mend that line, or give {option('separator')}"
             )
-    return np.array([(cells + [""] * (width - len(cells)))[:width] for _, cells, _ in rows], object)
+    padded = [c if len(c) == width else (c + [""] * width)[:width] for _, c, _ in rows]
+    return np.array(padded, dtype=object)
 
 
 def _header_cells(head: Record, cells: np.ndarray) -> list[str]:

@@ -2,13 +2,13 @@
 
 import io
 import re
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 
 from perturb._messages import option
-from perturb.data.grid import MOST_COLUMNS, Grid, check_shape
+from perturb.data.table import MAX_COLUMNS, Log, Table, check_shape
 
 _NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
 _LABEL_ALONE = re.compile(rf"\s*(?:{_NUMBER}\s*)?(?:[#%].*)?")
@@ -21,7 +21,7 @@ def is_libsvm(lines: list[str]) -> bool:
     return any(_ROW.fullmatch(line) for line in islice(filled, 5))
 
 
-def read_libsvm(lines: list[str]) -> Grid:
+def read_libsvm(lines: list[str]) -> Table:
     """The label, and a column for each index."""
     from sklearn.datasets import load_svmlight_file
 
@@ -30,7 +30,7 @@ def read_libsvm(lines: list[str]) -> Grid:
         X, y = load_svmlight_file(io.BytesIO("\n".join(rows.values()).encode()), zero_based=True)
     except OverflowError:
         raise ValueError(
-            f"a LIBSVM index is past the limit of {MOST_COLUMNS:,} columns: renumber them"
+            f"a LIBSVM index is past the limit of {MAX_COLUMNS:,} columns: renumber them"
         ) from None
     except ValueError as error:
         raise ValueError(
@@ -40,5 +40,5 @@ def read_libsvm(lines: list[str]) -> Grid:
     first = 0 if (X.indices == 0).any() else 1
     check_shape(X.shape[0], X.shape[1] - first)
     names = ["label", *(f"feature {index}" for index in range(first, X.shape[1]))]
-    grid = Grid.of(names, [y, *X.toarray().T[first:]], np.array(list(rows)), ["Read as LIBSVM."])
-    return replace(grid, label="label")
+    frame = pd.DataFrame(np.c_[y, X.toarray()[:, first:]], list(rows), names)
+    return Table(frame, Log(["Read as LIBSVM."]), label=0)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from perturb._messages import quoted
-from perturb.data import grid
+from perturb.data import table
 from perturb.data.names import choose_table
 
 ZIP = b"PK\x03\x04"
@@ -22,7 +22,7 @@ _STREAMS: dict[str, tuple[bytes, Any]] = {
     "bzip2": (rb"BZh[1-9]1AY&SY", bz2.open),
     "xz": (rb"\xfd7zXZ\x00", lzma.open),
 }
-_MOST_LAYERS = 4
+_MAX_LAYERS = 4
 # zipfile raises a RuntimeError for a password or an unknown method.
 _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError)
 _NO_TABLE = re.compile(r"(.*/)?(\.[^/]*|(readme|licen[cs]e)[^/]*)|__MACOSX/.*", re.I)
@@ -32,11 +32,11 @@ Sheet = str | int | None
 
 def unpack(path: Path, sheet: Sheet) -> tuple[bytes, Sheet, list[str]]:
     """The table's own bytes; `sheet`, unless it chose an archive's file; and notes."""
-    grid.check_bytes(path.stat().st_size)
+    table.check_bytes(path.stat().st_size)
     with path.open("rb") as file:
         content = _read_bounded(file)
     notes = []
-    for _ in range(_MOST_LAYERS):
+    for _ in range(_MAX_LAYERS):
         form = _packing_of(content)
         try:
             if form in _STREAMS:
@@ -62,8 +62,8 @@ def _packing_of(content: bytes) -> str | None:
 
 
 def _read_bounded(stream: Any) -> bytes:
-    content: bytes = stream.read(grid.MOST_BYTES + 1)
-    grid.check_bytes(len(content))
+    content: bytes = stream.read(table.MAX_BYTES + 1)
+    table.check_bytes(len(content))
     return content
 
 
@@ -85,6 +85,6 @@ def _read_member(content: bytes, form: str, sheet: Sheet) -> tuple[str, bytes, S
     if not names:
         raise ValueError(f"the {form} archive holds no table")
     name, sheet = (names[0], sheet) if len(names) == 1 else (choose_table(names, sheet), None)
-    grid.check_bytes(sizes[name])
+    table.check_bytes(sizes[name])
     with archive.open(name) if form == "zip" else archive.extractfile(name) as stream:
         return name, _read_bounded(stream), sheet

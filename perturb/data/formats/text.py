@@ -1,49 +1,41 @@
-"""Delimited text, ECSV among it: from bytes to lines, and from lines to cells."""
+"""Delimited text: from bytes to lines, and from lines to cells."""
 
-import codecs
 import csv
+import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice, pairwise, takewhile
 
+from charset_normalizer import from_bytes
+
 from perturb._messages import option, quoted
-from perturb.data.cells import is_gap, is_value, is_word
+from perturb.data.cells import is_missing, is_value, is_word
 from perturb.data.formats.layout import Record, lay_out
-from perturb.data.grid import MOST_COLUMNS, Grid, check_shape
 from perturb.data.names import choose_table
+from perturb.data.options import Options
+from perturb.data.table import MAX_COLUMNS, Table, check_shape
 
-_LONGEST_LINE = 100 * MOST_COLUMNS
-# UTF-32 comes first, since its mark starts with that of UTF-16.
-_BYTE_ORDER_MARKS = {
-    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
-}
-
+_MAX_LINE = 100 * MAX_COLUMNS
+_ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "cp1252"}
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
 _SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 20_000
-# "# of cells" names a column. IPAC tables open with "\key = value" and "\ remark".
-_COMMENT = re.compile(r" *(?![#%] of )(?:#+|%+(?=\s|$)|//|```|\\(?= |\w+ *=))")
+_COMMENT = re.compile(r" *(?![#%] of )(?:#+|%+(?=\s|$)|//|```)")  # "# of cells" names a column
 _PADDING = " \t\n\0\x1a\u00a0\u200b\u3000\ufeff"
 _SPACE_IN_READING = re.compile(r"(?<=\d) +(±|\+/-) +(?=[\d.])|(?<=<) +(?=LO[DQ]\b)")
 _TABLE_TITLE = re.compile(r"#Table\s+(\S+?):?\s*")  # as VizieR writes it
-_FEWEST_ROWS = 3  # under a second header, for it to start a table
-_YAML_UNIT = re.compile(r"""(?:^|[{,])\s*unit: +(?:'((?:[^']|'')*)'|"(.*?)"|([^,}\n]*))""", re.M)
+_MIN_ROWS = 3  # under a second header, for it to start a table
 
 
-def read_delimited(
-    lines: list[str],
-    *,
-    separator: str | None,
-    header: int | None,
-    sheet: str | int | None,
-    label: str | None,
-) -> Grid:
-    """Cut lines into named columns. The label's name helps to find the header."""
-    separator = _find_separator(lines) if separator is None else _as_separator(separator)
+def read_delimited(lines: list[str], options: Options) -> Table:
+    """Cut lines into named columns.
+
+    `pandas.read_csv` keeps no line numbers and pads short rows in silence, so `csv` cuts them.
+    """
+    given, header, sheet = options.separator, options.header, options.sheet
+    separator = _find_separator(lines) if given is None else _as_separator(given)
     records = _read_records(lines, separator, start=header or 1)
     opening = f"Read as {_SEPARATORS.get(separator, quoted(separator))}-separated text"
     tables = _split_tables(records, lines)
@@ -52,48 +44,40 @@ def read_delimited(
     elif sheet is not None or _is_choice_open(tables):
         name = choose_table(list(tables), sheet)
         records, opening = tables[name], f"{opening}, table {quoted(name)} of {len(tables)}"
-    grid = lay_out(records, header, label, opening)
-    if lines[0].startswith("# %ECSV"):
-        comments = takewhile(lambda line: line.startswith("#"), lines)
-        units = units_in_yaml("\n".join(line[2:] for line in comments))
-        columns = zip(grid.columns.values(), units, strict=False)
-        with_units = {column.name: replace(column, unit=unit) for column, unit in columns}
-        grid = replace(grid, columns=grid.columns | with_units)
-    return replace(grid, points_may_group=separator == ";")
+    table = lay_out(records, options, opening)
+    table.points_may_group = separator == ";"
+    return table
 
 
-def units_in_yaml(header: str) -> list[str]:
-    """Each column's unit in an ECSV header. Such files must read without astropy or PyYAML."""
-    section = re.search(r"^datatype:.*\n((?:[- ].*\n?)*)", header, re.M)
-    entries = re.split(r"^-", section[1], flags=re.M)[1:] if section else []
-    found = map(_YAML_UNIT.search, entries)
-    return ["".join(unit.groups("")).replace("''", "'").strip() if unit else "" for unit in found]
-
-
-def decode_lines(content: bytes, encoding: str | None) -> list[str]:
-    """The file's lines, in the encoding that the user or a byte-order mark states, or in UTF-8."""
-    marked = (name for marks, name in _BYTE_ORDER_MARKS.items() if content.startswith(marks))
-    encoding = encoding or next(marked, None)
-    try:
-        text = content.decode(encoding or "utf-8")
-    except LookupError:
-        raise ValueError(
-            f"{option('encoding')} must name an encoding, such as cp1252, not {quoted(encoding)}"
-        ) from None
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f"line {line} is not {encoding or 'UTF-8'} text: give {option('encoding')}, such as "
-            "cp1252, or save the table as UTF-8 CSV or xlsx"
-        ) from None
+def decode_lines(content: bytes, encoding: str | None) -> tuple[list[str], str]:
+    """The file's lines, and their encoding."""
+    advice = f"give {option('encoding')}, such as cp1250, or save the table as UTF-8 CSV or xlsx"
+    if encoding is None:
+        # Scored as prose, a table's "2σ" loses to cp1252's "2Ïƒ". So the first that decodes wins.
+        order = list(_ENCODINGS)
+        matches = from_bytes(
+            content, threshold=math.inf, cp_isolation=order, preemptive_behaviour=False
+        )
+        found = min(matches, key=lambda match: order.index(match.encoding), default=None)
+        if found is None:
+            raise ValueError(f"the file is not text in UTF-8, UTF-16 or cp1252: {advice}")
+        text, encoding = str(found), _ENCODINGS[found.encoding]
+    else:
+        try:
+            text = content.decode(encoding)
+        except LookupError:
+            raise ValueError(f"{quoted(encoding)} is no encoding: {advice}") from None
+        except UnicodeDecodeError as error:
+            line = content.count(b"\n", 0, error.start) + 1
+            raise ValueError(f"line {line} is not {encoding} text: {advice}") from None
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
     check_shape(text.count("\n"), 1)
     lines = unicodedata.normalize("NFC", text).split("\n")
-    if max(map(len, lines)) > _LONGEST_LINE:
+    if max(map(len, lines)) > _MAX_LINE:
         raise ValueError(
-            f"a line is past the limit of {_LONGEST_LINE:,} characters: save fewer columns"
+            f"a line is past the limit of {_MAX_LINE:,} characters: save fewer columns"
         )
-    return lines
+    return lines, encoding
 
 
 def _as_separator(separator: str) -> str:
@@ -154,17 +138,19 @@ def _read_records(lines: list[str], separator: str, *, start: int) -> list[Recor
         nonlocal first_line
         for number, line in enumerate(lines[start - 1 :], start):
             mark = has_comments and not first_line and _COMMENT.match(line)
-            if mark and not is_gap(line.split(separator)[0].strip()):
+            if mark and not is_missing(line.split(separator)[0].strip()):
                 records.append(Record(number, _split(line[mark.end() :], separator), True))
             else:
                 first_line = first_line or number
                 yield _tidy(line, separator) + "\n"
 
     reader = csv.reader(uncommented(), delimiter=separator, skipinitialspace=True, strict=True)
+    widest = 0
     try:
         for row in reader:
             # Judged as if all lines were this wide, so a huge table is refused at its first row.
-            check_shape(len(lines), len(row))
+            if len(row) > widest:
+                check_shape(len(lines), widest := len(row))
             cells = [cell.strip(_PADDING) for cell in row]
             if any(cells):
                 records.append(Record(first_line, cells))
@@ -180,8 +166,6 @@ def _read_records(lines: list[str], separator: str, *, start: int) -> list[Recor
 def _tidy(line: str, separator: str) -> str:
     if separator == " ":
         line = line.replace("\t", " ").strip(" ")
-        if line.startswith("|") and line.endswith("|"):  # an IPAC header, whose units may be blank
-            return " ".join(f'"{cell.strip()}"' for cell in line[1:-1].split("|"))
         is_spaced = "± " in line or "/- " in line or "< " in line
         return _SPACE_IN_READING.sub(r"\1", line) if is_spaced else line
     # The strict reader, which catches unclosed quotes, allows no padding after a closing one.
@@ -223,7 +207,7 @@ def _table_starts(records: list[Record]) -> list[int]:
         above = list(takewhile(lambda cells: not any(map(is_value, cells)), block))
         rows = block[len(above) :]
         header = next((cells for cells in above if sum(map(is_word, cells)) > 1), None)
-        if header is None or header in headers or len(rows) < _FEWEST_ROWS:
+        if header is None or header in headers or len(rows) < _MIN_ROWS:
             continue
         if len(rows[0]) == len(header) and all(header):
             starts.append(plain[start][0])

@@ -7,6 +7,7 @@ import warnings
 import zipfile
 import zlib
 from bisect import bisect_right
+from functools import cache
 from itertools import islice
 from typing import Any
 from xml.etree.ElementTree import iterparse
@@ -14,18 +15,21 @@ from xml.etree.ElementTree import iterparse
 from perturb._messages import import_extra, named, option, quoted
 from perturb.data.cells import UNSAVED_FORMULA, StoredNumber, is_value
 from perturb.data.formats.layout import Record, lay_out
-from perturb.data.grid import Grid, check_bytes, check_shape
 from perturb.data.names import choose_table
+from perturb.data.options import Options
+from perturb.data.table import Table, check_bytes, check_shape
 
 _OPENING_ROWS = 1000
 _FORMULA_OR_MERGE = re.compile(rb"[<:](f[ >/]|mergeCell )")
+_STYLES = "xl/styles.xml"
+# Formats 9 and 10 are built-in percentages. Cells' formats are slow to read, so this looks first.
+_MEANINGFUL_FORMAT = re.compile(rb'numFmtId="(9|10)"|formatCode="(00+"|[^"]*(%|&quot;|\\))')
+_LITERAL = re.compile(r'"([^"]*)"|\\(.)|[_*].|\[[^]]*\]')
 # openpyxl lets through whatever its zip and XML readers raise.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, SyntaxError, TypeError)
 
 
-def read_workbook(
-    content: bytes, *, sheet: str | int | None, header: int | None, label: str | None
-) -> Grid:
+def read_workbook(content: bytes, options: Options) -> Table:
     """The chosen sheet, or the only one that holds numbers."""
     openpyxl = import_extra("openpyxl", "xlsx", "xlsx")
     try:
@@ -33,8 +37,10 @@ def read_workbook(
             check_bytes(sum(member.file_size for member in archive.infolist()))
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which go unused
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            title = _choose_sheet(book, sheet)
-            rows = _sheet_rows(book[title])
+            title = _choose_sheet(book, options.sheet)
+            styles = archive.read(_STYLES) if _STYLES in archive.namelist() else b""
+            has_formats = bool(_MEANINGFUL_FORMAT.search(styles))
+            rows = _sheet_rows(book[title], has_formats)
             xml = archive.read(book[title]._worksheet_path)
             if _FORMULA_OR_MERGE.search(xml):
                 is_stale = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
@@ -48,7 +54,17 @@ def read_workbook(
         Record(number, cells + [""] * (width - len(cells))) for number, cells in rows.items()
     ]
     among = f" of {len(book.worksheets)}" if len(book.worksheets) > 1 else ""
-    return lay_out(records, header, label, f"Read sheet {quoted(title)}{among}")
+    table = lay_out(records, options, f"Read sheet {quoted(title)}{among}")
+    for at, (name, cells) in enumerate(table.frame.items() if has_formats else ()):
+        units = {getattr(cell, "unit", "") for cell in cells} - {""}
+        if len(units) > 1:
+            table.log.warnings.append(
+                f"The number formats of {quoted(name)} show several units, {named(sorted(units))}, "
+                "which are not converted. Put the column in one unit."
+            )
+        elif units:
+            table.units[at] = units.pop()
+    return table
 
 
 def _choose_sheet(book: Any, sheet: str | int | None) -> str:
@@ -70,11 +86,11 @@ def _holds_numbers(page: Any) -> bool:
     return sum(len(cells) > 1 and any(map(is_value, cells)) for cells in filled) > 2
 
 
-def _sheet_rows(page: Any) -> dict[int, list[str]]:
+def _sheet_rows(page: Any, has_formats: bool) -> dict[int, list[str]]:
     rows: dict[int, list[str]] = {}
     width = 0
-    for number, values in enumerate(page.iter_rows(values_only=True), 1):
-        cells = [_sheet_cell(value) for value in values]
+    for number, values in enumerate(page.iter_rows(values_only=not has_formats), 1):
+        cells = list(map(_formatted_cell if has_formats else _sheet_cell, values))
         if any(cells):
             width = max(width, max(at for at, cell in enumerate(cells, 1) if cell))
             rows[number] = cells[:width]
@@ -87,6 +103,26 @@ def _sheet_cell(value: object) -> str:
     if isinstance(value, float):
         return StoredNumber(value)
     return "" if value is None else unicodedata.normalize("NFC", str(value).strip())
+
+
+def _formatted_cell(cell: Any) -> str:
+    """A number keeps what its format means: a percentage, a unit, or an id's leading zeros."""
+    if type(cell.value) not in (int, float) or (code := cell.number_format) == "General":
+        return _sheet_cell(cell.value)
+    if isinstance(cell.value, int) and re.fullmatch("00+", code):
+        return str(cell.value).zfill(len(code))
+    number = StoredNumber(cell.value)
+    number.is_percent, number.unit = _meaning(code)
+    return number
+
+
+@cache
+def _meaning(code: str) -> tuple[bool, str]:
+    """Whether a number format multiplies by 100, and the text that it shows after the digits."""
+    positive = code.partition(";")[0]
+    ending = re.split(r'[0#?](?=(?:[^"]*"[^"]*")*[^"]*$)|General', positive)[-1]
+    unit = "".join(text + character for text, character in _LITERAL.findall(ending))
+    return "%" in _LITERAL.sub("", positive), unit.strip(" )")
 
 
 def _restore(rows: dict[int, list[str]], xml: bytes, is_stale: bool) -> None:

@@ -1,0 +1,142 @@
+"""Gram matrices in files: reading one, and recognising one that is given as a table."""
+
+import io
+import shlex
+from pathlib import Path
+
+import numpy as np
+
+from perturb._checks import Array
+from perturb._messages import named
+from perturb.data.column import Column, find_decimal
+from perturb.data.formats import NPY, load_table
+from perturb.data.formats.packing import unpack
+from perturb.data.names import LABEL_NAMES, words
+from perturb.data.options import Options
+from perturb.data.table import Table, check_shape
+
+_MIN_SIZE = 4  # a smaller table can be symmetric by chance
+_ROUNDING = 1e-5  # of the largest entry, for matrices that were printed or in single precision
+
+
+def read_gram(path: str | Path) -> tuple[Array, Array | None]:
+    """Return a symmetric matrix of shape (n, n), and the n labels in its file or None.
+
+    The file is .npy; LIBSVM's precomputed format; triplets of row, column and entry; or a square
+    table in any format, which may have a header, row names and a column of labels.
+    """
+    content, labels = unpack(Path(path).expanduser(), None)[0], None
+    if content.startswith(NPY):
+        K, columns = _load_npy(content), []
+    else:
+        table = load_table(path, Options())
+        if (entries := _from_triplets(table)) is not None:
+            return entries, None
+        if not (columns := _matrix_columns(table)):
+            raise ValueError(
+                f"the table has {len(table.lines)} rows and {len(table.columns)} columns, but a "
+                "Gram matrix has a column of numbers for each row, and at most names and labels too"
+            )
+        decimal = find_decimal(columns, table.points_may_group)
+        K, labels = np.column_stack([c.numbers(decimal) for c in columns]), _labels(table, columns)
+
+    def place(i: int, j: int) -> str:
+        return columns[j].place(i) if columns else f"entry [{i}, {j}] is {K[i, j]:g}"
+
+    if not np.isfinite(K).all():
+        raise ValueError(
+            f"{place(*np.argwhere(~np.isfinite(K))[0])}: a Gram matrix needs every entry"
+        )
+    if (wrong := _is_asymmetric(K)).any():
+        i, j = np.argwhere(wrong)[0]
+        raise ValueError(f"the matrix is not symmetric: {place(i, j)}, but {place(j, i)}")
+    return (K + K.T) / 2, labels
+
+
+def refuse_gram(table: Table, path: object) -> None:
+    """Refuse a table that is a Gram matrix, with the command that takes it."""
+    K, columns = _from_triplets(table), _matrix_columns(table)
+    if K is None and columns and not any(column.missing.any() for column in columns):
+        K = np.column_stack([column.rough_values for column in columns])
+    if K is None or len(K) < _MIN_SIZE or not np.isfinite(K).all():
+        return
+    if (np.diag(K) > 0).all() and not _is_asymmetric(K).any():
+        command = f"perturb edits {shlex.quote(str(path))} --kernel precomputed"
+        if not columns or _label_column(table, columns) is None:
+            command += " --labels labels.txt, with each row's label on a line of labels.txt"
+        advice = f"run {command}" if isinstance(path, str | Path) else "give it to compare_edits"
+        raise ValueError(
+            f"the table is a {len(K)} × {len(K)} Gram matrix, whose columns are no measurements "
+            f"(if they are, set features to *): {advice}"
+        )
+
+
+def _load_npy(content: bytes) -> Array:
+    try:
+        K = np.load(io.BytesIO(content), allow_pickle=False)
+    except (ValueError, EOFError, MemoryError) as error:
+        raise ValueError(f"the file is no array of numbers ({error}): save it again") from None
+    if K.ndim != 2 or K.shape[0] != K.shape[1] or K.dtype.kind not in "biuf":
+        raise ValueError(f"the array is {K.dtype} of shape {K.shape}, not a square real matrix")
+    return K.astype(np.float64)
+
+
+def _is_asymmetric(K: Array) -> Array:
+    return np.abs(K - K.T) > _ROUNDING * np.nanmax(np.abs(K), initial=0)
+
+
+def _matrix_columns(table: Table) -> list[Column]:
+    """The n columns of a square block, in the order of the rows; or none."""
+    n = len(table.lines)
+    if not n <= len(table.columns) <= n + 3 and "feature 0" not in table.columns:
+        return []
+    numeric = [c for c in table.columns.values() if c.is_numeric and len(c.filled)]
+    numeric = [c for c in numeric if words(c.name) not in LABEL_NAMES or len(numeric) == n]
+    if numeric and numeric[0].name == "feature 0" and numeric[0].is_integer:  # LIBSVM's row numbers
+        names = [f"feature {number:.0f}" for number in numeric[0].rough_values]
+        if len(set(names) & set(table.columns) - {"feature 0"}) == n:
+            return [table.columns[name] for name in names]
+
+    def asymmetry(block: list[Column]) -> int:
+        if any(column.missing.any() for column in block):
+            return n * n
+        return int(_is_asymmetric(np.array([column.rough_values for column in block])).sum())
+
+    # An index or numeric labels may stand on either side of the matrix.
+    starts = range(len(numeric) - n + 1) if len(numeric) <= n + 2 else ()
+    return min((numeric[start : start + n] for start in starts), key=asymmetry, default=[])
+
+
+def _label_column(table: Table, matrix: list[Column]) -> Column | None:
+    others = [c for c in table.columns.values() if c not in matrix and c.n_distinct > 1]
+    found = [column for column in others if words(column.name) in LABEL_NAMES]
+    found = found or [column for column in others if column.has_few_values]
+    if len(found) > 1:
+        raise ValueError(f"{named(c.name for c in found)} could each hold the labels: keep one")
+    return found[0] if found else None
+
+
+def _labels(table: Table, matrix: list[Column]) -> Array | None:
+    column = _label_column(table, matrix)
+    if column and column.missing.any():
+        raise ValueError(f"{column.place(column.missing.argmax())}: every row needs a label")
+    return None if column is None else np.array(column.categories.tolist())
+
+
+def _from_triplets(table: Table) -> Array | None:
+    """The matrix, if the rows give each entry of one triangle, or of both alike."""
+    columns = list(table.columns.values())
+    if len(columns) != 3 or not (columns[0].is_integer and columns[1].is_integer):
+        return None
+    if not columns[2].is_numeric or any(column.missing.any() for column in columns):
+        return None
+    i, j, values = (column.rough_values for column in columns)
+    indices, (i, j) = np.unique([i, j]), np.searchsorted(np.unique([i, j]), [i, j])
+    n = len(indices)
+    if n < _MIN_SIZE or len(values) not in (n * n, n * (n + 1) // 2):
+        return None
+    check_shape(n, n)
+    K = np.full((n, n), np.nan)
+    K[j, i] = values
+    K[i, j] = values
+    return K if np.isfinite(K).all() and not _is_asymmetric(K).any() else None

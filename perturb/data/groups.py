@@ -1,0 +1,92 @@
+"""Rows of one object, which must share a fold: an id that repeats, or rows that repeat exactly."""
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from perturb._checks import Array
+from perturb._messages import hint, quoted
+from perturb.data import heuristics
+from perturb.data.column import MAX_CATEGORIES, Reason
+from perturb.data.schema import Schema
+from perturb.data.table import Table
+
+MIN_GROUPS = 5  # to fill the usual folds
+_MAX_CHANCE_SHARE = 0.01  # of the repeated rows, that chance alone may explain
+
+
+def find_groups(
+    table: Table, schema: Schema, rows: Array, X: Array
+) -> tuple[Array | None, str | None]:
+    """The group of each of the `rows` kept, and the groups' name. `X` holds their features."""
+    name, ids = _repeated_id(table, schema, rows)
+    codes = pd.factorize(ids)[0]
+    causes = [f"the id {quoted(name)} repeats"] if name else []
+    if (copies := _duplicates(X)) is not None:
+        n = len(codes)  # the nodes are the ids and the distinct rows, and each row joins two
+        graph = coo_array((np.ones(n), (codes, n + copies)), shape=(2 * n, 2 * n))
+        merged = connected_components(graph, directed=False)[1][codes]
+        if merged.max() < codes.max():
+            codes, causes = merged, [*causes, "some rows repeat exactly"]
+    if not causes:
+        return None, None
+    found = f"{' and '.join(causes)}: {len(codes)} rows are of {codes.max() + 1} objects"
+    if obstacle := _obstacle(table, schema, rows, codes):
+        advice = f"give {hint('groups', name)}" if name else "remove the repeats"
+        table.log.warnings.append(
+            f"Rows are not grouped, since {obstacle}, although {found}. Rows of one object in "
+            f"different folds make the error look too small. If they are replicates, {advice}."
+        )
+        return None, None
+    table.log.notes.append(
+        f"Rows are grouped, since {found}. Each object stays in one fold, or else the error would "
+        "look too small. If the rows are independent, set groups to none."
+    )
+    return ids[np.unique(codes, return_index=True)[1]][codes], name or "identical rows"
+
+
+def _repeated_id(table: Table, schema: Schema, rows: Array) -> tuple[str | None, Array]:
+    """The first id that repeats, and its texts. A row with no id is named by its number."""
+    numbers = np.char.add("row ", table.lines[rows].astype(str))
+    for name, column in table.columns.items():
+        is_id = name in schema.excluded and heuristics.exclusion(column, table) is Reason.ID
+        if is_id or (name == schema.id and name not in schema.excluded and name != schema.batches):
+            ids = column.texts[rows]
+            if MIN_GROUPS <= len(set(ids) - {""}) < np.sum(ids != ""):
+                return name, np.where(ids == "", numbers, ids)
+    return None, numbers
+
+
+def _duplicates(X: Array) -> Array | None:
+    """A code for each distinct row, if rows repeat far more often than chance would have them."""
+    keys = pd.util.hash_pandas_object(pd.DataFrame(X), index=False).to_numpy()
+    is_blank = np.isnan(X).mean(axis=1) > 0.5
+    codes = pd.factorize(np.where(is_blank, np.arange(len(X), dtype=np.uint64), keys))[0]
+    distinct = X[np.unique(codes, return_index=True)[1]]
+    m, chances = len(distinct), []
+    if m == len(X) or m < MIN_GROUPS:
+        return None
+    # Scores and counts repeat by chance, and often together, so only the others are evidence.
+    for values in distinct.T:
+        counts = np.unique(values, return_counts=True)[1]
+        if len(counts) > MAX_CATEGORIES or (len(counts) > m / 2 and (values % 1 > 0).any()):
+            chances.append((np.sum(counts * (counts - 1)) + 1) / (m * (m - 1)))
+    expected = m * (m - 1) / 2 * np.prod(chances)
+    return codes if len(chances) > 1 and expected < _MAX_CHANCE_SHARE * (len(X) - m) else None
+
+
+def _obstacle(table: Table, schema: Schema, rows: Array, codes: Array) -> str | None:
+    """Why folds cannot keep these groups whole."""
+    groups = pd.Series(codes)
+    if groups.nunique() < MIN_GROUPS:
+        return "there would be too few groups"
+    if not schema.is_regression:
+        by_class = groups.groupby(table.columns[schema.outcome].categories[rows])
+        if ((by_class.nunique() == 1) & (by_class.size() >= MIN_GROUPS)).any():
+            return "a whole class would be one group"
+    if schema.batches:
+        batches = pd.Series(table.columns[schema.batches].texts[rows])
+        if batches.groupby(codes).nunique().max() > 1:
+            return "the groups would span batches"
+    return None

@@ -1,0 +1,290 @@
+"""Reading a user's table with its error bars, alone or with new objects to classify."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from perturb._checks import Array
+from perturb._messages import counted, named, option, quoted
+from perturb.data import diagnostics
+from perturb.data.column import Reason
+from perturb.data.dataset import Dataset
+from perturb.data.features import feature_fields
+from perturb.data.formats import load_table
+from perturb.data.gram import refuse_gram
+from perturb.data.groups import find_groups
+from perturb.data.heuristics import find_id
+from perturb.data.measurements import Measurements, Reader
+from perturb.data.missing import Selection
+from perturb.data.names import find_name
+from perturb.data.options import Correlations, Errors, Limits, Names, Options, Sigmas
+from perturb.data.schema import Schema, infer_schema
+from perturb.data.table import Table
+
+
+def read_table(
+    path: Any,
+    *,
+    label: str | int | None = None,
+    target: str | int | None = None,
+    features: Names = None,
+    drop: Names = None,
+    groups: str | int | None = None,
+    batches: str | int | None = None,
+    id: str | int | None = None,
+    errors: Errors = None,
+    sigmas: Sigmas = None,
+    correlations: Correlations = None,
+    limits: Limits = None,
+    gaps: str = "drop-rows",
+    invalid: str = "refuse",
+    categorical: Names = None,
+    log: Names = None,
+    missing: str | float | Sequence[str | float] | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: int | None = None,
+    sheet: str | int | None = None,
+) -> Dataset:
+    """Read delimited text, xlsx, Parquet, ARFF, LIBSVM or an astronomical table, packed or not.
+
+    What the table leaves in doubt is refused, with the option that settles it. What is left out is
+    listed in ``.notes``.
+
+    Parameters
+    ----------
+    path : str, path, pandas.DataFrame or astropy.table.Table
+        The file, whose content decides its format, or a table in memory.
+    label : str, optional
+        The column of classes, found if it is plain which. Columns with no name go by their
+        position, counted from 1.
+    target : str, optional
+        A numeric column to predict, in place of `label`.
+    features, drop : list of str, optional
+        The only columns to use, in this order, and columns to leave out. ``*`` stands for any
+        text. By default id, index, date, empty and free-text columns are left out.
+    groups, id : str, optional
+        The column that says which rows belong together, and the one that names each row. By
+        default an id that repeats, or exact repeats of a row, form groups; ``"none"`` forms none.
+    batches : str, optional
+        The column that names each row's run or site, for `BatchNoise`. It may be `groups` too.
+    errors : str, list of str or mapping, optional
+        Where each value's standard deviation is: a pattern such as ``"{}_err"`` or ``"e_{}"``,
+        or ``{feature: column}``, or ``{feature: (upper, lower)}``. A pattern also finds pairs such
+        as ``_err1`` and ``_err2``, whose sizes are averaged. A column's name gives it to the
+        value beside it. Units are converted, and per cent is relative.
+    sigmas : float, str or mapping, optional
+        How many standard deviations an error bar is: one number, a column, or a number by
+        feature. By default it is what the table says, as in ``Sr_2SE``, or else 1. The SD of a
+        mean of n measurements is √n.
+    correlations : str, list of str or mapping, optional
+        Where the correlations of a row's errors are: a pattern such as ``"{}_{}_corr"``, or
+        ``{(feature, feature): column}``. A column with ``cov`` in its name holds covariances.
+    limits : str, list of str or mapping, optional
+        Where the flags are that mark values as limits: a pattern such as ``"l_{}"``, or
+        ``{feature: column}``. Cells such as ``<0.01`` need no option.
+    gaps : {"drop-rows", "drop-columns", "keep"}
+        What becomes of missing values and limits among the features. Those that are kept are NaN.
+    invalid : {"refuse", "missing"}
+        What becomes of negative errors, and of correlations that no covariance can have.
+    categorical : list of str, optional
+        Columns of codes to one-hot encode, as columns of a few texts always are.
+    log : list of str, optional
+        Features to replace by their natural logarithms, called ``log(name)``. Each error is
+        divided by its value, which is a first-order approximation.
+    missing : list of str or float, optional
+        Marks for a missing value, such as -999, besides an empty cell, ``?``, ``NA`` and the like.
+    encoding : str, optional
+        By default UTF-8, UTF-16 and cp1252 are told apart.
+    separator : str, optional
+        One character, ``"tab"`` or ``"space"``.
+    decimal : {".", ","}, optional
+        The decimal mark, where the cells leave it in doubt.
+    header : int, optional
+        The line of the column names, counted from 1, or 0 if there is none.
+    sheet : str or int, optional
+        The name or number of a sheet, a table or an archive's file, where there are several.
+
+    Returns
+    -------
+    Dataset
+        ``.X`` of shape (n, d), ``.y``, ``.feature_names``, ``.noise``, ``.notes`` and
+        ``.warnings``, among others.
+    """
+    options = Options(**{name: value for name, value in locals().items() if name != "path"})
+    table = load_table(path, options)
+    name = Path(path).name if isinstance(path, str | os.PathLike) else "table"
+    data = _dataset(table, _infer(table, path, options), options, name)[0]
+    is_binary = ~data.categorical & (
+        np.isin(data.X, (0, 1)).all(axis=0) & (np.ptp(data.X, axis=0) > 0)
+    )
+    if data.noise is not None:
+        data.notes.append(
+            "The error bars give the recorded noise, which the values already hold. Any added "
+            "noise goes on top of the values as recorded."
+        )
+    elif is_binary.any():
+        data.notes.append(
+            "These features hold only 0 and 1, and take noise like any number: "
+            f"{named(np.compress(is_binary, data.feature_names))}. To spare them, give them to "
+            f"{option('categorical')}."
+        )
+    return data
+
+
+def _infer(table: Table, path: object, options: Options) -> Schema:
+    if options.features is None:
+        refuse_gram(table, path)
+    return infer_schema(table, options)
+
+
+def _dataset(
+    table: Table, schema: Schema, options: Options, name: str, new: Measurements | None = None
+) -> tuple[Dataset, list[str]]:
+    """The table's rows and then any `new` ones; and the column behind each feature."""
+    columns, log, reader = table.columns, table.log, Reader(table, schema, options)
+    y, _, y_std = reader.measure(schema.outcome) if schema.is_regression else (None, None, None)
+    found = reader.features()
+    selection = Selection(table, schema, found, options.gaps)
+    rows, found = selection.rows, found.select(selection.rows, selection.features)
+    n = len(found.lines)
+    if new is not None:
+        found = found.followed_by(new.select(np.ones(len(new.lines), bool), selection.features))
+    fields = feature_fields(found, schema, log)
+    is_measured = ~fields["categorical"]
+    names, X = found.names[is_measured], fields["X"][:n, is_measured]
+    diagnostics.warn_of_values(log, names, X)
+    codes = {n: columns[n].categories[rows] for n in dict.fromkeys(found.sources[~is_measured])}
+    for source in codes:
+        diagnostics.warn_of_spelling(log, source, schema.levels[source])
+    if y is None:
+        y = np.array(columns[schema.outcome].categories.tolist())
+        features = dict(zip(names, X.T, strict=True)) | codes
+        diagnostics.warn_of_classes(log, columns[schema.outcome], y[rows], features)
+
+    def texts(name: str | None) -> Array | None:
+        return columns[name].texts[rows] if name else None
+
+    groups, group_name = texts(schema.groups), schema.groups
+    if group_name:
+        log.notes.append(f"Rows are grouped by {quoted(group_name)}.")
+    elif options.groups is None:
+        groups, group_name = find_groups(table, schema, rows, fields["X"][:n])
+    data = Dataset(
+        **fields,
+        y=y[rows],
+        target_noise=None if y_std is None else _target_noise(y_std[rows], table),
+        label_name=schema.outcome,
+        regression=schema.is_regression,
+        groups=groups,
+        group_name=group_name,
+        batches=texts(schema.batches),
+        batch_name=schema.batches,
+        ids=texts(schema.id),
+        id_name=schema.id,
+        notes=log.notes,
+        warnings=log.warnings,
+        name=name,
+    )
+    return data, found.sources.tolist()
+
+
+def _target_noise(std: Array, table: Table) -> Array | None:
+    """A target with no error bar still serves to fit a model, so it costs no row."""
+    if (unknown := np.isnan(std)).all():
+        return None
+    if unknown.any():
+        table.log.notes.append(
+            f"The target has no error bar in {counted(unknown.sum(), 'row')}, where the median of "
+            "the others stands in."
+        )
+    return np.where(unknown, np.nanmedian(std), std)
+
+
+@dataclass(frozen=True)
+class TrainingAndNew:
+    """Two tables with the same features. A missing value is NaN, so it has cost neither a row."""
+
+    data: Dataset  # the training rows and then the new ones, which have no y, groups or ids
+    n_train: int
+    sources: list[str]  # for each feature, the column that it came from
+    new_name: str
+    id_name: str | None
+    ids: list[str]  # of the new rows, as the file spells them; empty with no `id_name`
+
+
+def read_training_and_new(train_path: Path, new_path: Path, **given: Any) -> TrainingAndNew:
+    """Read both files with the options of `read_table`. The schema is that of the first."""
+    options = Options(**given, gaps="keep")
+    with _naming(train_path):
+        train = load_table(train_path, options)
+        own_id = options.id if options.id in train.columns else None
+        schema = _infer(train, train_path, replace(options, id=own_id))
+    with _naming(new_path):
+        # A feature's name helps to find the header, as the label's does in the training table.
+        new = load_table(new_path, replace(options, label=schema.features[0]))
+        inputs = [*schema.features, *schema.companions.kinds]
+        _check_columns(inputs, schema, train, new)
+        names = [n for n, why in schema.excluded.items() if why in (Reason.ID, Reason.NAMES)]
+        id = find_id(new, {schema.outcome, *inputs}, names)
+        id = id if options.id is None else find_name(options.id, list(new.columns), "id")
+        if new.columns.pop(schema.outcome, None):
+            new.log.notes.append(f"The column {quoted(schema.outcome)} was not used.")
+        added = Reader(new, schema, options).features()
+    with _naming(train_path):
+        data, sources = _dataset(train, schema, options, train_path.name, added)
+    # A last line that holds only a name looks like a remark, and a name may start like a comment.
+    new.log.warnings += [
+        f"{note} Any object there has not been classified." for note in new.skipped
+    ]
+    for own, others in ((data.notes, new.log.notes), (data.warnings, new.log.warnings)):
+        own += [f"{new_path.name}: {text}" for text in others if text not in own]
+    _compare_ranges(data)
+    ids = new.columns[id].texts.tolist() if id else []
+    return TrainingAndNew(data, len(data.y), sources, new_path.name, id, ids)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """Say which of the two files an error is about."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{path.name}: {error}") from None
+
+
+def _check_columns(needed: list[str], schema: Schema, train: Table, new: Table) -> None:
+    if absent := [name for name in needed if name not in new.columns]:
+        raise ValueError(
+            f"it lacks columns that the training table uses: {named(absent)}. Add them, empty if "
+            f"they were not measured, or give them to {option('drop')}"
+        )
+    names = list(train.columns)
+    same = [names, names[:-1]] if names[-1] == schema.outcome else [names]
+    if any(train.columns[name].is_unnamed for name in needed) and list(new.columns) not in same:
+        raise ValueError(
+            "its columns have no names, and are not as many as the training table's: give both "
+            "files a header"
+        )
+
+
+def _compare_ranges(data: Dataset) -> None:
+    """Warn of measurements that one table lacks, or that the two hold in different ranges."""
+    frame = pd.DataFrame(data.X, columns=data.feature_names).loc[:, ~data.categorical]
+    train, new = frame[: len(data.y)], frame[len(data.y) :]
+    for which, part in (("training", train), ("new", new)):
+        if len(empty := frame.columns[part.isna().all()]):
+            data.warnings.append(f"No {which} row has a usable value of {named(empty)}.")
+    middle = new.quantile(0.5)
+    if len(apart := frame.columns[(middle < train.min()) | (middle > train.max())]):
+        data.warnings.append(
+            f"Most new values of {named(apart)} lie outside the range of the training rows, where "
+            "the classes and probabilities cannot be trusted. Check the units."
+        )
