@@ -255,7 +255,7 @@ def _add_table_options(parser: Parser, *, keeps_gaps: bool = False, regresses: b
         add(
             "--groups",
             metavar="COLUMN",
-            help="rows that share its value stay in one fold (default: an id that repeats; or none)",
+            help="rows that share its value stay in one fold (default: a repeated id; or none)",
         )
     add("--id", metavar="COLUMN", help="the column that names each row, if it is not plain which")
     for name, meaning in (

@@ -224,7 +224,7 @@ class Column:
         else:
             numbers = self.map(evaluate, float).T
         numbers[:, self.missing] = np.nan
-        for at in np.flatnonzero(~np.isfinite(numbers[0]) & ~self.missing):
+        for at in np.flatnonzero(~np.isfinite(numbers[0]) & ~self.missing).tolist():
             if self.readings.get(self.cells[at], Reading("?")).value:
                 advice = self._advice(at, decimal)
                 raise ValueError(f"{self.place(at)}, which is not a finite number: {advice}")

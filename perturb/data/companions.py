@@ -201,8 +201,8 @@ def _find_unused_correlations(
             if len(pair) == 2 and beside.issuperset(pair):
                 found.correlations.setdefault(pair, [name])
             elif len(noisy) > 1:
-                use = (pair, heading) if len(pair) == 2 else ((), "")
-                found.unused[name] = Reason.CORRELATIONS, *use
+                pair = pair if len(pair) == 2 else ()
+                found.unused[name] = Reason.CORRELATIONS, pair, heading if pair else ""
         elif _COVARIANCE_OF_TWO.fullmatch(text) or (
             _CORRELATION_OF_TWO.fullmatch(text) and is_bounded
         ):
@@ -254,7 +254,8 @@ def advise(
             f"as features: {named(strays)}. Pair them by name with {option('errors')}, or give "
             f"them to {option('drop')}."
         )
-    flags, correlations = defaultdict(list), defaultdict(list)
+    flags: dict[str, list[str]] = defaultdict(list)
+    correlations = defaultdict(list)
     for name, (kind, owners, value) in found.unused.items():
         if kind is Reason.CORRELATIONS and len(noisy) > 1 and noisy.issuperset(owners):
             correlations[value].append(name)

@@ -249,12 +249,12 @@ def _has_thin_categories(column: Column) -> bool:
 
 
 def _is_long(column: Column) -> bool:
-    values = column.rough_values if column.is_integer else []
-    return len(values) > 0 and bool(np.median(values) >= _MIN_LONG)
+    is_whole = column.is_integer and len(column.filled) > 0
+    return is_whole and bool(np.median(column.rough_values) >= _MIN_LONG)
 
 
 def _mostly(pattern: re.Pattern[str], cells: Array) -> bool:
-    sample = cells[:100] if cells.dtype == object else []
+    sample = cells[: 100 if cells.dtype == object else 0]
     return 2 * sum(bool(pattern.fullmatch(cell)) for cell in sample) > len(sample)
 
 

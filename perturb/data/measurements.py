@@ -57,14 +57,14 @@ class Measurements:
         """These rows, and then those of another table with the same schema."""
         both = self, other
         stds = [np.zeros(part.values.shape) if part.std is None else part.std for part in both]
-        return Measurements(
-            self.names,
-            self.sources,
-            *(np.concatenate([vars(p)[key] for p in both]) for key in ("lines", "values", "sides")),
-            std=None if self.std is None and other.std is None else np.concatenate(stds),
-            correlations={
-                p: np.r_[rho, other.correlations[p]] for p, rho in self.correlations.items()
+        return replace(
+            self,
+            **{
+                key: np.r_[vars(self)[key], vars(other)[key]]
+                for key in ("lines", "values", "sides")
             },
+            std=None if self.std is None and other.std is None else np.concatenate(stds),
+            correlations={p: np.r_[r, other.correlations[p]] for p, r in self.correlations.items()},
         )
 
 
@@ -198,7 +198,7 @@ class Reader:
 
     def _as_numbers(self, bar: Column, value: Column) -> Column:
         """A column of cells such as ``±0.4`` or ``4%``, as plain numbers with a unit."""
-        cells = bar.cells
+        cells: Any = bar.cells
         if _shows_percent(bar) and not _shows_percent(value):
             cells = [
                 f"{100 * float(c):.15g}%" if getattr(c, "is_percent", False) else c for c in cells
@@ -324,7 +324,7 @@ class Reader:
 
     def _note_limits(self, sides: dict[str, Array]) -> None:
         for side, word in ((UPPER, "upper"), (LOWER, "lower")):
-            if counts := {n: count for n in sides if (count := np.count_nonzero(sides[n] == side))}:
+            if counts := {n: count for n in sides if (count := (sides[n] == side).sum())}:
                 where = listed((f"{quoted(name)} ({count})" for name, count in counts.items()), 50)
                 self.log.notes.append(
                     f"Read {counted(sum(counts.values()), f'{word} limit')}, which count as "

@@ -1,5 +1,7 @@
 """Which rows and columns a table's missing values cost it. Each loss is accounted for once."""
 
+from typing import Any
+
 import numpy as np
 
 from perturb._checks import Array
@@ -28,7 +30,7 @@ class Selection:
         usable, X = self.rows, found.X
         no_value = np.isnan(X)
         no_error = ~no_value & (found.std is not None and np.isnan(found.std))
-        has_holes = (no_value | no_error)[usable].any(axis=0)
+        has_holes: Any = (no_value | no_error)[usable].any(axis=0)
         self.advice = f"give the columns with most missing values to {option('drop')}"
         if has_holes.any() and not has_holes.all():
             self.advice += f", or all that have any with {hint('gaps', 'drop-columns')}"

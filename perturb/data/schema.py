@@ -244,7 +244,7 @@ def _exclusion_notes(table: Table, excluded: dict[str, Reason]) -> list[str]:
     for name, reason in excluded.items():
         text = quoted(name)
         if reason in (Reason.MOSTLY_LIMITS, Reason.ONLY_LIMITS):
-            text += f" ({counted(np.count_nonzero(table.columns[name].sides), 'limit')})"
+            text += f" ({counted(abs(table.columns[name].sides).sum(), 'limit')})"
         by_reason[reason].append(text)
     return [
         f"Left out {counted(len(texts), 'column')} ({reason}): {listed(texts, MAX_LISTED)}."

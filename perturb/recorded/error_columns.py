@@ -74,9 +74,9 @@ class ErrorColumns:
         )
         found, columns = find_companions(table, options), table.columns
         if options.errors is None:  # then only the user's word makes a column an error bar
-            kinds = found.kinds.items()
-            unused = {name: (kind, (), "") for name, kind in kinds if kind is Reason.CORRELATIONS}
-            found, table.log = Companions(flags=found.flags, unused=unused), Log()
+            links = [name for name, kind in found.kinds.items() if kind is Reason.CORRELATIONS]
+            found, table.log = Companions(flags=found.flags), Log()
+            found.unused = dict.fromkeys(links, (Reason.CORRELATIONS, (), ""))
         describing = found.kinds
         features = [name for name in columns if name not in describing]
         advise(table, found, options.errors, features, ())

@@ -60,7 +60,7 @@ def test_the_page_is_honest_and_safe(folder):
     assert validation["error"] < 0.1 and validation["guess_error"] == pytest.approx(27 / 55)
     assert any("'band'" in text and "'z'" in text for text in results.findings)
     page = (folder / "out" / "report.html").read_text()
-    assert "=cmd&lt;b&gt;" in page and "1 training row with no label" in page
+    assert "=cmd&lt;b&gt;" in page and "1 row with a missing label" in page
     assert "added" not in page
     assert '"\'=cmd<b>"' in (folder / "out" / "classes.csv").read_text()
 

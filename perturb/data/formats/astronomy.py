@@ -49,7 +49,8 @@ def read_fits(content: bytes, sheet: str | int | None) -> Table:
 
 def _fits_nulls(data: Any, column: Any) -> Any:
     """Where a column is undefined. The standard tests what is stored, before any scaling."""
-    stored, null, mask = np.asarray(data)[column.name], column.null, False
+    stored, null = np.asarray(data)[column.name], column.null
+    mask: Any = False
     if column.ascii:
         mask = np.isin(np.char.strip(stored), [b"", str(null or "").strip().encode()])
     elif column.format.format == "L":

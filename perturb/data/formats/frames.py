@@ -56,10 +56,11 @@ def from_astropy(source: Any, log: Log, lines: Array | None = None) -> Table:
 
     source = AstropyTable(source, copy=False)  # which turns quantities into columns with units
     columns = []
+    column: Any
     for name, column in source.columns.items():
-        if isinstance(column, np.ndarray):
+        if issubclass(type(column), np.ndarray):
             values = np.ma.array(np.asarray(column), mask=np.ma.getmask(column))
-            columns.append((name, values, str(column.unit or "")))
+            columns.append((name, values, str(column.info.unit or "")))
         else:
             columns.append((name, np.ma.zeros(len(source), dtype="V1"), ""))
     table = _assemble(columns, log)
@@ -113,7 +114,8 @@ def _assemble(columns: list[tuple[str, Any, str]], log: Log, nominal: Iterable[b
         raise ValueError("the table has no rows of data")
     columns = [(name, _stack_vectors(values), unit) for name, values, unit in columns]
     check_shape(n, sum(math.prod(values.shape[1:]) for _, values, _ in columns))
-    names, series, units, excluded = [], {}, {}, {}
+    names: list[str] = []
+    series, units, excluded = {}, {}, {}
     kinds = iter(nominal)
     for name, values, unit in columns:
         is_nominal = next(kinds, False)
@@ -124,7 +126,8 @@ def _assemble(columns: list[tuple[str, Any, str]], log: Log, nominal: Iterable[b
             if is_nominal:
                 cells = pd.Categorical(pd.Index(cells, dtype=object))
             series[at], units[at] = pd.Series(cells, dtype=cells.dtype, copy=False), unit
-            excluded |= {at: reason} if reason else {}
+            if reason:
+                excluded[at] = reason
     frame = pd.DataFrame(series, copy=False)
     frame.columns, frame.index = pd.Index(names, dtype=object), pd.RangeIndex(1, n + 1)
     return Table(frame, log, units, excluded)
@@ -132,7 +135,7 @@ def _assemble(columns: list[tuple[str, Any, str]], log: Log, nominal: Iterable[b
 
 def _stack_vectors(values: Any) -> Any:
     """A column of lists of numbers, all of one length, as an array with a row for each."""
-    filled = values.compressed() if values.dtype == object and values.ndim == 1 else ()
+    filled: Any = values.compressed() if values.dtype == object and values.ndim == 1 else []
     if not len(filled) or not all(isinstance(cell, list | np.ndarray) for cell in filled):
         return values
     if len({len(cell) for cell in filled}) > 1 or not all(
