@@ -33,6 +33,10 @@ from .recorded.denoiser import Denoiser as Denoiser
 from .recorded.posterior_svc import PosteriorSVC as PosteriorSVC
 from .saved import SavedResults as SavedResults
 from .saved import load_results as load_results
+from .sensitivity.flip import FlipRadius as FlipRadius
+from .sensitivity.flip import flip_radius as flip_radius
+from .sensitivity.gram import GramSensitivity as GramSensitivity
+from .sensitivity.gram import gram_sensitivity as gram_sensitivity
 from .studies.budget import NoiseBudget as NoiseBudget
 from .studies.budget import noise_budget as noise_budget
 from .studies.comparison import compare_edits as compare_edits

@@ -21,8 +21,7 @@ from sklearn.preprocessing import (
 )
 from sklearn.svm import SVC, LinearSVC
 
-from perturb import RBF, Laplacian, Matern, RationalQuadratic
-from perturb.sensitivity.flip import flip_radius
+from perturb import RBF, Laplacian, Matern, RationalQuadratic, flip_radius
 
 NORMS = pytest.mark.parametrize("norm", [2, np.inf])
 

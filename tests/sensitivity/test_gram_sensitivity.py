@@ -14,8 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from perturb import Matern
-from perturb.sensitivity.gram import gram_sensitivity
+from perturb import Matern, gram_sensitivity
 
 MODELS = {
     "rbf": (SVC(C=3), 2),
