@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,6 +25,7 @@ from perturb.models.fitting import (
     explaining_memory,
     fit_estimator,
     fit_steps,
+    row_settings,
     select_row_settings,
     split_pipeline,
 )
@@ -251,7 +252,7 @@ class PlainRefitter:
     ) -> PlainFit:
         """Fit to `X`, which are these `rows` of the user's table and lie in these `groups`."""
         estimator, given = clone(self.estimator), as_given(X, self.layout)
-        if rows is not None:
+        if rows is not None and self._has_row_settings:
             select_row_settings(estimator, rows)
         routed = {} if groups is None else keep_groups_together(estimator, y, groups)
         if self.described is None or routed:
@@ -262,6 +263,10 @@ class PlainRefitter:
 
     def fit_copies(self, copies: Array, y: Array, *where: Array | None) -> list[PlainFit]:
         return [self.fit(X, y, *where) for X in copies]
+
+    @cached_property
+    def _has_row_settings(self) -> bool:
+        return bool(row_settings(self.estimator))
 
     def _values_from(self, fitted: Any) -> str | None:
         if not self.decision_values:
