@@ -51,7 +51,8 @@ def check_gives_score(model: Any, scoring: Any, name: str) -> None:
     """Refuse a score that needs probabilities or decision values, of a model that has none."""
     scorer = metrics.get_scorer(scoring) if isinstance(scoring, str) else scoring
     methods = np.atleast_1d(getattr(scorer, "_response_method", "predict")).tolist()
-    if not any(hasattr(model, method) for method in methods):
+    # A model that hides even `predict`, as a default stack does, shows its methods once fitted.
+    if hasattr(model, "predict") and not any(hasattr(model, method) for method in methods):
         raise ValueError(
             f"the {name} needs {' or '.join(methods)}, which the model lacks: choose another "
             f"{option('scoring')}, or a model such as logistic regression"

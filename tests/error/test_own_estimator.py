@@ -22,7 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MaxAbsScaler, MinMaxScaler, OneHotEncoder
 from sklearn.svm import SVC, SVR, LinearSVC
 
-from perturb import Bias, load_dataset, measure_error, predict_error
+from perturb import Bias, load_dataset, measure_error, predict_error, run_study
 from perturb.error.folds import find_discrepancies, fit_clean_fold
 from perturb.error.problem import make_problem
 from perturb.models.adapters import describe
@@ -274,6 +274,14 @@ def test_a_regressor_is_known_without_its_tag(model):
 def test_a_default_stack_is_measured():
     model, split = StackingClassifier([("bayes", GaussianNB())]), halves(ROWS, LABELS)
     assert measure_error(model, **split, draws=1).error == own_error(model, **split)
+
+
+@pytest.mark.slow
+def test_a_default_stack_is_studied():
+    model = StackingClassifier([("bayes", GaussianNB())], cv=2)
+    options = {"cv": 2, "draws": 3, "levels": [0, 1], "skip": ["budget"], "scoring": "roc_auc"}
+    study = run_study(model, ROWS, LABELS, test_noise=1, **options)
+    assert "ROC AUC" in " ".join(study.findings)
 
 
 @pytest.mark.parametrize("normalize_y", [False, True])
