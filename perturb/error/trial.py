@@ -15,7 +15,7 @@ from perturb._checks import Array
 from perturb._parallel import one_blas_thread, run_tasks
 from perturb.error.metrics import ErrorMetric
 from perturb.error.problem import Draws, Problem
-from perturb.models.refit import Fit, Refitter, refitter_for
+from perturb.models.refit import Fit, MachineFit, MachineRefitter, Refitter, refitter_for
 
 # Gives the draws with these numbers, and the same ones whenever it is asked.
 DrawSource: TypeAlias = Callable[[range], Draws]
@@ -174,16 +174,20 @@ def fit_clean(
 
     Without `decision_values` a plain fit gives NaN for them, which spares it a second prediction.
     """
-    layout, scorer = problem.layout, problem.scorer
-    options = {"decision_values": decision_values, "is_ranked": scorer.needs_values}
-    refitter = refitter_for(model, layout, plain=scorer.needs_estimator, **options)
+    refitter = refitter_for(
+        model,
+        problem.layout,
+        plain=problem.scorer.needs_estimator,
+        decision_values=decision_values,
+        is_ranked=problem.scorer.needs_values,
+    )
     folds = [(problem.train.X[rows], *problem.labels_of(rows)) for rows, _ in problem.folds]
     with one_blas_thread():
         refitter = refitter.faithful_to(*folds[0][:2])
-    fits: list[Fit] = run_tasks(refitter.fit, folds, n_jobs=n_jobs)
+    fits: list[Any] = run_tasks(refitter.fit, folds, n_jobs=n_jobs)
     scored = (problem.test.X[rows] for _, rows in problem.folds)
-    if any(fit.has_ties(X) for fit, X in zip(fits, scored, strict=True)):
-        refitter = refitter_for(model, layout, plain=True, **options)
+    if isinstance(refitter, MachineRefitter) and any(map(MachineFit.has_ties, fits, scored)):
+        refitter = refitter.as_plain()  # only the estimator breaks ties as it does
         fits = run_tasks(refitter.fit, folds, n_jobs=n_jobs)
     return refitter, fits
 

@@ -23,7 +23,7 @@ from perturb.models.machine import KernelMachine
 from perturb.models.solvers.libsvm import MAX_LIBSVM_STEPS
 from perturb.noise import NoisyRows
 
-# Of a margin, or of a regressor's spread in y. Smaller violations change under 1% of the labels.
+# Of a margin, or of a regressor's spread in y. Smaller violations seldom change a label.
 _MAX_MARGIN_VIOLATION, _MAX_TARGET_VIOLATION = 0.3, 0.05
 _MAX_NEWTON_STEP = 0.15  # of a classifier's scores, or of a regressor's residuals
 _MIN_RESIDUAL = 1e-3  # of the spread in y, below which a fit interpolates

@@ -42,7 +42,7 @@ from perturb.models.optimality import (
 )
 from perturb.models.solvers.base import Solver
 from perturb.models.solvers.interior_point import InteriorPoint
-from perturb.models.solvers.libsvm import Libsvm
+from perturb.models.solvers.libsvm import MAX_LIBSVM_STEPS, Libsvm
 from perturb.models.solvers.own_fit import OwnFit
 from perturb.models.solvers.smo import CompiledSMO
 from perturb.models.splitting import keep_groups_together
@@ -137,9 +137,14 @@ class MachineRefitter:
             )
         if verdict is not Verdict.STOPS_SHORT:
             return self
+        return self.as_plain(step_limit(self.model, ready, y)[0])
+
+    def as_plain(self, max_steps: int = MAX_LIBSVM_STEPS) -> "PlainRefitter":
+        """The estimator itself, with a limit on its steps if it has none: libsvm can cycle."""
+        assert self.plain is not None
         estimator = clone(self.plain.estimator)
         if self.model.runs_libsvm_to_the_end:
-            split_pipeline(estimator)[1].set_params(max_iter=step_limit(self.model, ready, y)[0])
+            split_pipeline(estimator)[1].set_params(max_iter=max_steps)
         return replace(self.plain, estimator=estimator)
 
     def tuned_to(self, pilot: Array, y: Array, copies: int) -> "Refitter":
@@ -222,9 +227,6 @@ class PlainFit:
                 return predicted, predicted[:, None]
             values = getattr(self.estimator, self.values_from)(self.as_given(X))
         return predicted, np.asarray(values).reshape(len(X), -1)
-
-    def has_ties(self, X: Array) -> bool:
-        return False  # none that it would break otherwise than the estimator does
 
 
 @dataclass(frozen=True)
