@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 from perturb import __version__
 
 KERNELS = (
-    "rbf, linear, poly, laplacian, matern, rq, or an expression in r2 or dot such as '1/(1 + r2)'"
+    "rbf, linear, poly, laplacian, matern, rq, or an expression such as '1/(1 + r2)' or "
+    "'prod(cos(x - y))'"
 )
 LEVELS = "0,0.25,0.5,1,1.5,2,3,4"
 ASSUMED_SPREAD = 0.5

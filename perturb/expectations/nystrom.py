@@ -92,7 +92,8 @@ def _steps_to_local_means(expectations: Expectations, X: Array, importance: Arra
     weights = expectations.value(X, X[some]).clip(0) * importance[some]
     own = np.abs(expectations.diagonal(NoisyRows.clean(X)).mean) * importance
     total, X = weights.sum(axis=1, keepdims=True), X - X[0]
-    return np.asarray((weights @ X[some] - total * X) / (total + own[:, None] + 1e-300))
+    steps, mass = weights @ X[some] - total * X, total + own[:, None]
+    return np.asarray(steps / np.where(mass > 0, mass, 1))
 
 
 def _independent(gram: Array) -> tuple[Array, Array]:
@@ -238,7 +239,7 @@ class _PrincipalAxes:
         return np.asarray(total * covariance)
 
     def traces(self, matrix: Array) -> Array:
-        size = np.abs(matrix).max() + 1e-300
+        size = np.abs(matrix).max() or 1.0
         # One triangle holds a symmetric form, at half the cost of a general product.
         triangle = (np.triu(matrix) + np.triu(matrix, 1)) / size
         triangle = np.asfortranarray(single_precision(triangle))

@@ -20,7 +20,7 @@ from perturb.expectations.gaussian import exp_difference, log_mean, log_shift
 from perturb.expectations.laplacian import AbsoluteDifferences
 from perturb.expectations.rescaled import rescaling
 from perturb.expectations.scale_mixture import average_over_rates
-from perturb.expectations.tilted import kinked_dot_series, multiply_series, tilted_dot_series
+from perturb.expectations.tilted import kinked_dot_series, tilted_dot_series
 from perturb.noise import NoisyRows
 
 _KEPT = 1e-4  # E k₁k₂ − E k₁ E k₂ is trusted while the variance keeps this share of its terms
@@ -132,7 +132,7 @@ class ProductTile:
         """The Taylor coefficients of the polynomials' product, about the clean x·y."""
         if factors.polynomials not in self._expansions:
             each = (polynomial.taylor(self._dots) for polynomial in factors.polynomials)
-            self._expansions[factors.polynomials] = reduce(multiply_series, each)
+            self._expansions[factors.polynomials] = reduce(_multiply_series, each)
         return self._expansions[factors.polynomials]
 
     def _differences(self, rates: Rates) -> tuple[Differences, float]:
@@ -156,6 +156,15 @@ class ProductTile:
     @cached_property
     def _variances(self) -> Array:
         return self._a.var[:, None] + self._b.var
+
+
+def _multiply_series(first: Sequence[Array], second: Sequence[Array]) -> list[Array]:
+    """The product of two polynomials whose coefficients are arrays, lowest power first."""
+    product: Series = {}
+    for i, j in np.ndindex(len(first), len(second)):
+        term = first[i] * second[j]
+        product[i + j] = product[i + j] + term if i + j in product else term
+    return list(product.values())
 
 
 def _averaged(moment: Callable[[Factors], Array], factors: Factors) -> Array:

@@ -207,7 +207,13 @@ class ExactExpectations(ProfileExpectations):
             moments = form.moments(ORDER - 1, ORDER - 1, centred=True)
             slopes = self.profile.slopes(form.clean)
             series = _taylor_covariance(slopes[:, 0], slopes[:, 1], moments)
-        return float(_prefer_series(series, direct, size * _ROUNDING * shared.X.size))
+        rounding = size * _ROUNDING * shared.X.size
+        # Near a root the terms cancel, and unless the noise is small the series is no help.
+        is_lost = rounding > _MAX_ROUNDING * max(abs(direct), abs(self.profile(form.clean).prod()))
+        leading = slopes[0].prod() * (moments[1, 1] - moments[1, 0] * moments[0, 1])
+        if is_lost and not abs(series - leading) < 1e-3 * abs(series):
+            series = np.array(super()._covariance(shared, a, b))
+        return float(_prefer_series(series, direct, rounding))
 
     def _joint_mean(self, form: JointForms, first: Polynomials, second: Polynomials) -> Array:
         """The mean of a product, and the size of the terms that were added to get it."""

@@ -99,6 +99,8 @@ class Sampler:
     @property
     def moments(self) -> Moments:
         """Those of each entry, shape (n, m)."""
+        if self.a.is_clean and self.b.is_clean:
+            return Moments.constant(self.gram(self.a.X, self.b.X))
         return Moments.of(**self._estimates)
 
     def diagonal(self) -> Moments:
@@ -108,8 +110,11 @@ class Sampler:
             rows = copies.reshape(-1, 1, copies.shape[-1])
             return gram_of_each(self.gram, rows, rows).reshape(copies.shape[:2])
 
+        clean = values(self.a.X[None])[0]
+        if self.a.is_clean:
+            return Moments.constant(clean)
         replicates = ((values(a) for a, *_ in self._copies(k)) for k in range(REPLICATES))
-        return Moments.of(**_estimate(replicates, values(self.a.X[None])[0]))
+        return Moments.of(**_estimate(replicates, clean))
 
     def correlation(self, first: Entry, second: Entry) -> tuple[float, float]:
         """That of two entries, and its standard error. Any matrix of them is semidefinite."""

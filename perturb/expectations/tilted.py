@@ -5,19 +5,20 @@ M z and covariance V = M diag(A, B), where M = [[I − AT, AT], [BT, I − BT]].
 rows, cumulant r of x'·y' over r! is tr (JV)ʳ / 2r + zᵀMᵀ(JV)ʳ⁻¹JM z / 2.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from math import factorial
 from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.polynomial import Polynomial
 
 from perturb._checks import Array
-from perturb.expectations.cumulants import Series
+from perturb.expectations.cumulants import Series, moments_from_cumulants
 from perturb.expectations.differences import principal_axes
 from perturb.expectations.factors import Factors
 from perturb.expectations.laplacian import AbsoluteDifferences
+from perturb.expectations.per_feature.algebra import Expansion
 from perturb.expectations.quadratic_forms import JointForms
 from perturb.expectations.rescaled import rescaling
 from perturb.noise import NoisyRows
@@ -140,36 +141,31 @@ def kinked_dot_series(
     )  # how far the Gaussian tilt shortens the difference
     # Given z, the share is centre(z) + slope(z) c w + c² w², with c² the rest's variance.
     lean, both, rest = left * y - right * x, left * right, A * right
-    centre = [-pull * (lean + both * pull), std * (lean + 2 * both * pull), -both * std**2]
-    slope = [x + y - (left - right) * pull, (left - right) * std]
-    slope_squared = multiply_series(slope, slope)
+    z, constant = Expansion.of("z"), Expansion.constant
+    centre = (
+        constant(-pull * (lean + both * pull))
+        + z * (std * (lean + 2 * both * pull))
+        + z * z * (-both * std**2)
+    )
+    slope = constant(x + y - (left - right) * pull) + z * ((left - right) * std)
 
-    # Moments over factorials, as polynomials in z. The generating function G has G' = K' G.
-    cumulants = [[centre[0] + rest, *centre[1:]]]
-    for r in range(2, order + 1):
-        terms = [r * rest * (2 * rest) ** (r - 2) / 2 * term for term in slope_squared]
-        cumulants.append([terms[0] + (2 * rest) ** r / 2, *terms[1:]])
-    given_z: list[list[Array]] = [[np.ones(())]]
+    def cumulant(r: int, _: int) -> Expansion:
+        """Given z, and so a polynomial in it."""
+        if r == 1:
+            return centre + constant(rest)
+        share = factorial(r) / 2 * rest * (2 * rest) ** (r - 2)
+        return slope * slope * share + constant(4 * rest / r * share)
+
+    given_z = moments_from_cumulants(cumulant, order, one=constant(1.0))
+    powers_of_z = absolute.noise_moments(2 * order)
+    # Over their factorials, the moments are turned back into a series, which adds over features.
     moments: list[Array] = [np.ones(())]
     series: Series = {}
-    powers_of_z = absolute.noise_moments(2 * order)
     for n in range(1, order + 1):
-        given_z.append([np.zeros(())] * (2 * n + 1))
-        for cumulant, earlier in zip(cumulants, given_z[-2::-1], strict=False):
-            for power, term in enumerate(multiply_series(cumulant, earlier)):
-                given_z[n][power] = given_z[n][power] + term / n
-        moments.append(reduce(np.add, map(np.multiply, given_z[n], powers_of_z)))
+        terms = (c * powers_of_z[power.get("z", 0)] for power, c in given_z[n, 0].items())
+        moments.append(reduce(np.add, terms) / factorial(n))
         series[n] = moments[n] - sum(r * series[r] * moments[n - r] for r in range(1, n)) / n
     return {r: term.sum(axis=-1) for r, term in series.items()}
-
-
-def multiply_series(first: Sequence[Array], second: Sequence[Array]) -> list[Array]:
-    """The product of two polynomials whose coefficients are arrays, lowest power first."""
-    product: dict[int, Array] = {}
-    for i, j in np.ndindex(len(first), len(second)):
-        term = first[i] * second[j]
-        product[i + j] = product[i + j] + term if i + j in product else term
-    return list(product.values())
 
 
 def joint_means(

@@ -26,7 +26,7 @@ from perturb.kernels.rbf import RBFExpectations, at_rates, rate_of
 
 _BESSEL_LIMIT = 30  # above this order, K_ν overflows at distances where the kernel is not yet 1
 _VANISHED = 1000.0  # up to that order, the kernel is 0 in floats from this argument on
-_LOWEST_NODE = -230.0  # rates stop at 1e100 times the typical one
+_MIN_NODE = -230.0  # rates stop at 1e100 times the typical one
 _HEAVY_TAILED = 0.05  # up to this nu, over 1e-5 of the weight lies beyond
 
 
@@ -102,7 +102,7 @@ def _bessel(nu: float, z: Array) -> Array:
 
 def _nodes(shape: float) -> tuple[Array, Array]:
     # Far rows draw on large t, where the integrand's width in log t shrinks as 1/√t.
-    return gamma_nodes(shape, _LOWEST_NODE, even=2.7, growing=1.5 * shape**0.5)
+    return gamma_nodes(shape, _MIN_NODE, even=2.7, growing=1.5 * shape**0.5)
 
 
 @lru_cache(maxsize=64)

@@ -103,13 +103,9 @@ def _describe_gaussian_process(process: GaussianProcessRegressor) -> KernelModel
         "kernel_ of a fit",
     )
     terms = _summands(kernel)
-    white = sum(term.noise_level for term in terms if type(term) is gp.WhiteKernel)
+    white = sum(map(_white_level, terms))
     rest = [as_kernel(term) for term in terms if type(term) is not gp.WhiteKernel]
     _refuse(not rest, "the kernel is white noise alone, which predicts nothing")
-    _refuse(
-        any(expectations_of(term).has_white for term in rest),
-        f"a WhiteKernel must be a term of its own in the sum, not as in {kernel}",
-    )
     variances = np.ravel(process.alpha) + white
     _refuse(variances.min() <= 0, "alpha must be greater than 0")
     return KernelModel(
@@ -123,6 +119,15 @@ def _describe_gaussian_process(process: GaussianProcessRegressor) -> KernelModel
         read_fit=_read_gaussian_process,
         is_dual=True,
     )
+
+
+def _white_level(term: gp.Kernel) -> float:
+    """What a term of a Gaussian process's kernel adds to the diagonal of k(X) alone."""
+    if not expectations_of(term).has_white:
+        return 0.0
+    _refuse(not term.is_stationary(), f"the WhiteKernel in {term} gives each row another variance")
+    row = np.zeros((1, max((part.n_elements for part in term.hyperparameters), default=1)))
+    return float((term(row) - term(row, row)).item())
 
 
 def _describe_ridge(ridge: Ridge) -> KernelModel:

@@ -23,11 +23,10 @@ from perturb.expectations.per_feature.algebra import (
 )
 from perturb.expectations.per_feature.engine import PerFeatureExpectations
 from perturb.symbolic import symbols as s
-from perturb.symbolic.features import POINTS, FeatureProduct, FeatureSum, OverFeatures
+from perturb.symbolic.features import POINTS, SUMMANDS, FeatureProduct, FeatureSum, OverFeatures
 from perturb.symbolic.profile import NumPyFunction
 
 x, y = POINTS["x"], POINTS["y"]
-_SUMMANDS = {s.r2: (x - y) ** 2, s.dot: x * y, s.dot_xx: x**2, s.dot_yy: y**2}
 _MAX_TERMS, _MAX_BRANCHES = 64, 4
 _MAX_POWER = 12  # of a sum whose terms may cancel: its square can lose a factor of 4 to this power
 
@@ -54,11 +53,11 @@ class CoordinateExpectations(PerFeatureExpectations):
 
     def __post_init__(self) -> None:
         parts = sorted(
-            self.expr.atoms(OverFeatures) | (self.expr.free_symbols & {*_SUMMANDS}), key=str
+            self.expr.atoms(OverFeatures) | (self.expr.free_symbols & {*SUMMANDS}), key=str
         )
         self._names = {part: sp.Symbol(f"q{number}") for number, part in enumerate(parts)}
         self._outer = NumPyFunction(self.expr.xreplace(self._names), tuple(self._names.values()))
-        self._inner = {part: _other(part.args[0]) for part in parts if part not in _SUMMANDS}
+        self._inner = {part: _other(part.args[0]) for part in parts if part not in SUMMANDS}
         self._require_symmetric()
 
     def _require_symmetric(self) -> None:
@@ -219,7 +218,7 @@ class _KernelExpander(_Expander):
         line = _line(expr, names)
         if line is None or any(isinstance(part, FeatureProduct) for part in parts):
             return None
-        summands = (_SUMMANDS[part] if part in _SUMMANDS else part.args[0] for part in parts)
+        summands = (SUMMANDS[part] if part in SUMMANDS else part.args[0] for part in parts)
         return sp.Add(*map(mul, line[0], summands)), line[1]
 
     def line(self, expr: sp.Expr) -> Expansion | None:

@@ -118,17 +118,6 @@ def read_kernel(expr: Any, parameters: Mapping[str, sp.Expr] | None = None) -> s
     return kernel
 
 
-def read_expression(
-    expr: Any, parameters: Mapping[str, sp.Expr] | None = None
-) -> tuple[sp.Expr, sp.Symbol]:
-    """Return a kernel of r2 alone or of dot alone, and that statistic."""
-    profile = read_kernel(expr, parameters)
-    statistics = profile.free_symbols & set(_OF_THE_POINTS)
-    if statistics not in ({s.r2}, {s.dot}):
-        raise ValueError("expr uses both r2 and dot, or coordinates: write it in one of the two")
-    return profile, statistics.pop()
-
-
 def general_statistic(expr: Any) -> sp.Symbol | None:
     """The statistic of f(r2) or f(dot), as text or SymPy, or None for any other expression."""
     if not isinstance(expr, str | AppliedUndef):

@@ -1,7 +1,7 @@
 """A kernel of the user's own, written as one expression."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache, reduce
 from itertools import product
 from typing import Any, Self
@@ -90,11 +90,6 @@ def profile_of(kernel: SymbolicKernel) -> SymbolicProfile:
     return profile
 
 
-def expression_of(expr: sp.Expr | str, parameters: Iterable[str]) -> sp.Expr:
-    """An expression with its parameters as symbols."""
-    return read_kernel(expr, {name: sp.Symbol(name) for name in parameters})
-
-
 def _with_values(kernel: SymbolicKernel) -> sp.Expr:
     # Anything but text and expressions is about to be refused, and may not be hashable.
     read = _read if isinstance(kernel.expr, str | sp.Expr) else _read.__wrapped__
@@ -105,7 +100,8 @@ def _with_values(kernel: SymbolicKernel) -> sp.Expr:
 def _read(expr: sp.Expr | str, parameters: tuple[tuple[str, float], ...]) -> sp.Expr:
     values = {name: sp.Float(value) for name, value in parameters}
     if values:
-        used = {symbol.name for symbol in expression_of(expr, values).free_symbols}
+        symbols = read_kernel(expr, {name: sp.Symbol(name) for name in values}).free_symbols
+        used = {symbol.name for symbol in symbols}
         if unused := [name for name in values if name not in used]:
             raise ValueError(f"parameters has {unused[0]}, which expr does not use: remove it")
     return read_kernel(expr, values)

@@ -13,6 +13,7 @@ import sympy as sp
 
 from perturb._checks import Array
 from perturb.symbolic import symbols as s
+from perturb.symbolic.arithmetic import precisely
 from perturb.symbolic.patterns import derivatives
 
 _POSITIVE = np.geomspace(1e-12, 1e12, 2400)
@@ -156,20 +157,10 @@ class SymbolicProfile:
             return 0
         for count, slope in enumerate((derivatives(self.expr, q) or ())[1 : most + 1]):
             slope = slope.xreplace({x: sp.Rational(x) for x in slope.atoms(sp.Float)})
-            far, near, nearest = (_precisely(slope, q, probe) for probe in probes)
+            far, near, nearest = (precisely(slope, {q: probe}, _DIGITS) for probe in probes)
             if abs(nearest - near) > 0.99 * abs(near - far) + 1e-20:
                 return count
         return most
-
-
-def _precisely(expr: sp.Expr, q: sp.Symbol, point: str) -> sp.Expr:
-    """Evaluate each distinct part once: left to itself, SymPy repeats slow Bessel functions."""
-    parts, (whole,) = sp.cse(expr, order="none")
-    known = {q: sp.Float(point, _DIGITS)}
-    for name, part in parts:
-        known[name] = sp.N(part.xreplace(known), _DIGITS)
-    whole = whole.xreplace(known)
-    return sp.N(whole.xreplace({x: sp.N(x, _DIGITS) for x in whole.atoms(sp.Function)}), _DIGITS)
 
 
 def _refusal(expr: sp.Expr, q: sp.Symbol, fault: str, place: float) -> ValueError:

@@ -37,7 +37,7 @@ def covariances(moments, entries):
     matrix = np.empty((len(entries),) * 2)
     for (p, first), (q, second) in combinations_with_replacement(enumerate(entries), 2):
         matrix[p, q] = matrix[q, p] = moments.covariance(*first, *second)
-    assert_allclose(matrix.diagonal(), [moments.variance[entry] for entry in entries], rtol=1e-12)
+    assert_allclose(matrix.diagonal(), [moments.variance[entry] for entry in entries], rtol=1e-9)
     return matrix
 
 

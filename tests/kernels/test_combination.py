@@ -56,7 +56,7 @@ def test_moments_match_quadrature(kernel, method):
 
 
 def noisy_pairs(i, j):
-    """Nodes for two rows, and weights: their gap on each side of 0, and the rest by Hermite."""
+    """Nodes and weights for two rows: their difference on each side of 0, the rest by Hermite."""
     (nodes, shares), (others, heights) = leggauss(36), hermegauss(7)
     features = []
     for x, y, A, B in zip(X[i], X[j], STD[i] ** 2, STD[j] ** 2, strict=True):
@@ -95,8 +95,8 @@ def test_a_laplacian_with_others_matches_quadrature(kernel, formula):
     moments = gram_moments(kernel, X, STD)
     assert moments.method != "monte-carlo"
     for i, j in [(0, 1), (1, 2), (0, 3)]:
-        gaps, dots, weights = noisy_pairs(i, j)
-        values = formula(gaps, dots)
+        deltas, dots, weights = noisy_pairs(i, j)
+        values = formula(deltas, dots)
         mean = np.vdot(weights, values)
         assert moments.mean[i, j] == pytest.approx(mean, rel=1e-7)
         assert moments.drift[i, j] == pytest.approx(mean - moments.clean[i, j], rel=1e-7)
@@ -109,15 +109,15 @@ def test_the_laplacian_keeps_its_digits(std):
     """Against the textbook formula in 60 digits, at the kink, beside it and far from it."""
     import mpmath
 
-    gaps = np.array([0, 0.3 * std, 3 * std, 0.7])
-    moments = gram_moments(Laplacian(), gaps[:, None], std, Y=[[0.0]])
+    deltas = np.array([0, 0.3 * std, 3 * std, 0.7])
+    moments = gram_moments(Laplacian(), deltas[:, None], std, Y=[[0.0]])
 
-    def mean(gap, rate):
-        a, b = mpmath.mpf(gap) / std, mpmath.mpf(std) * rate
+    def mean(delta, rate):
+        a, b = mpmath.mpf(delta) / std, mpmath.mpf(std) * rate
         return sum(mpmath.exp(b * b / 2 - s * a * b) * mpmath.ncdf(s * a - b) for s in (1, -1))
 
     with mpmath.workdps(60):
-        truth = [(mean(g, 1) - mpmath.exp(-g), mean(g, 2) - mean(g, 1) ** 2) for g in gaps]
+        truth = [(mean(g, 1) - mpmath.exp(-g), mean(g, 2) - mean(g, 1) ** 2) for g in deltas]
     assert_allclose(np.hstack([moments.drift, moments.variance]), np.array(truth, float), rtol=2e-6)
 
 

@@ -46,6 +46,7 @@ class Member(NamedTuple):
     lengths: tuple = (1.0, 1.0)  # of each feature, in which a kinked kernel is radial
     paired: Callable | None = None  # for a kernel in coordinates, k(x, y) along the last axis
     separable: bool = True
+    order: int = 20  # of the Gauss–Hermite grid that its moments need
     rounding: float = 1e-13  # of its values
 
     def is_sampled(self, case):
@@ -150,6 +151,7 @@ MEMBERS = [
         "exp(-2*sum(sin(pi*(x - y)/5)^2))",
         lambda x, y: np.exp(-2 * (np.sin(np.pi * (x - y) / 5) ** 2).sum(-1)),
         exact=False,
+        order=28,
     ),
     coordinates(
         "exp(-r2/2)*prod(cos(2*(x - y))) + exp(-r2/10)*prod(cos(0.7*(x - y)))/2", spectral_mixture
@@ -213,7 +215,7 @@ def reference_moments(member, case, X, covariances, pairs):
     if member.paired is minimum:
         return np.transpose([moments_of_minima(X, covariances, *pair) for pair in pairs])
     if not member.kinked:
-        grid = HermiteGram(member.kernel, X, covariances, order=20)
+        grid = HermiteGram(member.kernel, X, covariances, order=member.order)
         return np.transpose([(grid.mean(i, j), grid.covariance(i, j, i, j)) for i, j in pairs])
 
     def at_differences(deltas):
@@ -323,8 +325,11 @@ def test_rows_against_other_rows(member, case, Y_std):
 @pytest.mark.slow
 @each_kernel
 def test_covariances_match_quadrature(member, case):
-    moments = gram_moments(member.kernel, case.X, case.noise)
-    grid = HermiteGram(member.kernel, case.X, case.covariances, order=12 if member.kinked else 20)
+    """With these draws, a tenth of the scale is about five standard errors."""
+    moments = gram_moments(member.kernel, case.X, case.noise, draws=8192)
+    grid = HermiteGram(
+        member.kernel, case.X, case.covariances, order=12 if member.kinked else member.order
+    )
     for index in [(0, 1, 0, 2), (3, 0, 1, 3), (1, 0, 0, 1), (0, 0, 1, 0), (1, 1, 1, 1)]:
         scale = np.sqrt(moments.variance[index[:2]] * moments.variance[index[2:]])
         share = 0.1 if member.is_sampled(case) else 0.03 if member.kinked else 1e-7

@@ -157,10 +157,16 @@ def test_edits_are_compared_with_it(kernel):
         GaussianProcessRegressor(
             2 * gp.RBF([1.0, 3.0]) + 0.3 * gp.DotProduct() + gp.WhiteKernel(0.2), optimizer=None
         ),
+        GaussianProcessRegressor((gp.RBF([1.0, 3.0]) + gp.WhiteKernel()) ** 0.5, optimizer=None),
         KernelRidge(kernel="laplacian", alpha=0.3),
         KernelRidge(kernel=gp.Matern([1.0, 3.0]) + gp.WhiteKernel(5.0), alpha=0.3),
     ],
-    ids=["gaussian process", "laplacian", "white noise that is never used"],
+    ids=[
+        "gaussian process",
+        "white noise under a root",
+        "laplacian",
+        "white noise that is never used",
+    ],
 )
 def test_regressors_take_them(model):
     targets = np.sin(2 * X[:, 0]) + X[:, 1]
@@ -205,5 +211,5 @@ def test_what_is_no_kernel_is_refused(kernel, error, message):
 
 def test_white_noise_inside_a_product_is_no_ridge():
     model = GaussianProcessRegressor(gp.RBF() + gp.DotProduct() * gp.WhiteKernel(), optimizer=None)
-    with pytest.raises(UnsupportedModel, match="WhiteKernel must be a term of its own"):
+    with pytest.raises(UnsupportedModel, match="gives each row another variance"):
         predict_error(model, X, X[:, 0], train_noise=0.1)

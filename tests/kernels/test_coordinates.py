@@ -6,6 +6,7 @@ from functools import cache
 import mpmath
 import numpy as np
 import pytest
+import sympy as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
 
@@ -21,6 +22,7 @@ from perturb import (
     SymbolicKernel,
     gram_moments,
 )
+from perturb.symbolic.features import FeatureProduct
 from tests.reference import HermiteGram
 
 X = np.array([[0.3, -0.8], [1.1, 0.4], [-0.6, 0.9], [0.3, -0.8]])
@@ -37,6 +39,7 @@ ENTRIES = [(0, 1, 0, 1), (0, 0, 0, 0), (0, 3, 0, 3), (0, 1, 0, 2), (0, 0, 3, 0)]
         ("cos(dot)*exp(-r2/3) + exp(dot/4)", "exact"),
         ("(1 + sum(cos(x - y)))^2*dot", "exact"),
         ("sum(cos(x)*cos(y)*x*y)*exp(-dot_xx/5 - dot_yy/5)", "exact"),
+        ("(1 + sum(cos(x - y))/2)^8", "exact"),
         ("prod(1 + x*y)^2 - sum(x)*sum(y)", "exact"),
         ("2^(-sum((x^2 + y^2)/2 + sinh(x - y)^2/9))", "quadrature"),
         ("sum(tanh(x*y))^2", "quadrature"),
@@ -176,6 +179,14 @@ def test_a_large_matrix_agrees_with_its_corners(text, is_own):
         assert_allclose(getattr(whole, name)[np.ix_(some, some)], getattr(part, name), rtol=1e-6)
 
 
+def test_a_step_has_the_chance_that_it_is_taken():
+    x, y = sp.symbols("x y")
+    step = sp.Piecewise((1, sp.And(x - y < 1, y - x < 1)), (0, True))
+    moments = gram_moments(SymbolicKernel(FeatureProduct(step)), X[:1], 0.5, Y=X)
+    chances = (special.ndtr((1 - X + X[0]) / 0.5) - special.ndtr((X[0] - X - 1) / 0.5)).prod(axis=1)
+    assert_allclose([moments.mean[0], moments.variance[0]], [chances, chances - chances**2])
+
+
 def test_a_rectified_product_has_the_textbook_mean():
     moments = gram_moments(SymbolicKernel("sum(max(x, 0)*max(y, 0))"), X, 0.5)
     rectified = X * special.ndtr(X / 0.5) + 0.5 * stats.norm.pdf(X / 0.5)
@@ -259,6 +270,7 @@ def test_an_offset_cancels_within_its_batch():
         (FIDELITY, GaussianNoise(cov=0.1 + 0.1 * np.eye(2))),
         (PERIODIC, CustomNoise(stats.uniform())),
         (FIDELITY * Matern(), 0.3),
+        (SymbolicKernel("(1 + sum(cos(x - y)))^30"), 0.3),
         (SymbolicKernel("1/(1 + sum(abs(x - y)))"), 0.3),
         (SymbolicKernel("prod(1 + x*y)"), BatchNoise(std=0.3)),
     ],

@@ -40,16 +40,16 @@ def many_digits():
 
 
 def rbf_product(X, covariances, entries):
-    """E Π exp(−|x_i' − x_j'|²/2) = det(I + C)^−½ exp(−½ δᵀ(I + C)⁻¹δ), for the stacked gaps."""
+    """E Π exp(−|x_i' − x_j'|²/2) = det(I + C)^−½ exp(−½ δᵀ(I + C)⁻¹δ), with each δ stacked."""
     signs = np.array(
         [np.eye(len(X), dtype=int)[i] - np.eye(len(X), dtype=int)[j] for i, j in entries]
     )
-    gap = mp.matrix((signs @ exactly(X)).ravel().tolist())
+    delta = mp.matrix((signs @ exactly(X)).ravel().tolist())
     cov = sum(
         np.kron(np.outer(s, s), c) for s, c in zip(signs.T, exactly(covariances), strict=True)
     )
-    widened = mp.eye(len(gap)) + mp.matrix(cov.tolist())
-    return mp.exp(-(gap.T * mp.lu_solve(widened, gap))[0] / 2) / mp.sqrt(mp.det(widened))
+    widened = mp.eye(len(delta)) + mp.matrix(cov.tolist())
+    return mp.exp(-(delta.T * mp.lu_solve(widened, delta))[0] / 2) / mp.sqrt(mp.det(widened))
 
 
 def exactly(array):
@@ -114,14 +114,14 @@ def test_inner_products(kernel, degree, regime, shape):
     assert_digits(gram_moments(kernel, X, GaussianNoise(cov=covariances)), expectation)
 
 
-def folded(rate, power, gap, std):
-    """E |g|^power exp(−rate |g|) for g ~ N(gap, std²), by the parabolic cylinder function."""
-    sides = [rate * std - sign * gap / std for sign in (1, -1)]
-    terms = (mp.exp(z**2 / 4 - (gap / std) ** 2 / 2) * mp.pcfd(-power - 1, z) for z in sides)
+def folded(rate, power, delta, std):
+    """E |g|^power exp(−rate |g|) for g ~ N(delta, std²), by the parabolic cylinder function."""
+    sides = [rate * std - sign * delta / std for sign in (1, -1)]
+    terms = (mp.exp(z**2 / 4 - (delta / std) ** 2 / 2) * mp.pcfd(-power - 1, z) for z in sides)
     return mp.factorial(power) * std**power / mp.sqrt(2 * mp.pi) * sum(terms)
 
 
-LINE = [(gap, std) for gap in (0, 1e-7, 1, 120) for std in (1e-9, 2, 1e9)]
+LINE = [(delta, std) for delta in (0, 1e-7, 1, 120) for std in (1e-9, 2, 1e9)]
 
 
 @pytest.mark.slow
@@ -129,41 +129,41 @@ LINE = [(gap, std) for gap in (0, 1e-7, 1, 120) for std in (1e-9, 2, 1e9)]
 def test_matern_on_a_line(nu, factor):
     """A half-integer Matérn kernel is a polynomial in z times exp(−z)."""
     factor, root = exactly(factor) / factor[0], mp.sqrt(2 * nu)
-    for gap, std in LINE:
-        z, spread = root * gap, root * std
+    for delta, std in LINE:
+        z, spread = root * delta, root * std
         mean, square = (
             sum(c * folded(rate, power, z, spread) for power, c in enumerate(coefficients))
             for rate, coefficients in ((1, factor), (2, np.convolve(factor, factor)))
         )
         clean = sum(c * z**power for power, c in enumerate(factor)) * mp.exp(-z)
-        assert_line(Matern(nu=nu), gap, std, [mean, mean - clean, square - mean**2])
+        assert_line(Matern(nu=nu), delta, std, [mean, mean - clean, square - mean**2])
 
 
 @pytest.mark.slow
 def test_rational_quadratic_on_a_line():
     """At alpha = 1, E 1/(c + g²/2) is a Voigt profile, and its derivative in c gives E k²."""
-    for gap, std in LINE:
+    for delta, std in LINE:
 
-        def voigt(c, gap=gap, std=std):
-            w = (mp.sqrt(2 * c) - 1j * mp.mpf(gap)) / (mp.sqrt(2) * std)
+        def voigt(c, delta=delta, std=std):
+            w = (mp.sqrt(2 * c) - 1j * mp.mpf(delta)) / (mp.sqrt(2) * std)
             return mp.sqrt(mp.pi / c) / std * mp.re(mp.exp(w**2) * mp.erfc(w))
 
         step = mp.mpf(10) ** -35
         mean, square = voigt(mp.mpf(1)), (voigt(1 - step) - voigt(1 + step)) / (2 * step)
-        clean = 1 / (1 + mp.mpf(gap) ** 2 / 2)
-        assert_line(RationalQuadratic(), gap, std, [mean, mean - clean, square - mean**2])
+        clean = 1 / (1 + mp.mpf(delta) ** 2 / 2)
+        assert_line(RationalQuadratic(), delta, std, [mean, mean - clean, square - mean**2])
 
 
-def assert_line(kernel, gap, std, truth):
+def assert_line(kernel, delta, std, truth):
     # The far row makes the tile as awkward as can be, and the clean feature takes the general path.
     for extra in ([], [0.0]):
-        X = [[gap, *extra], [1e4, *extra]]
+        X = [[delta, *extra], [1e4, *extra]]
         moments = gram_moments(kernel, X, [std, *extra], Y=[[0.0, *extra]] * 2)
         mean, drift, variance = np.array(truth, dtype=float)
         ours = [moments.mean[0, 0], moments.variance[0, 0], moments.covariance(0, 0, 0, 1)]
-        assert_allclose(ours, [mean, variance, variance], rtol=1e-6, err_msg=f"{gap=}, {std=}")
+        assert_allclose(ours, [mean, variance, variance], rtol=1e-6, err_msg=f"{delta=}, {std=}")
         # The drift's terms have both signs, and dwarf it by a kink: see docs/kernel-numerics.md.
-        beside_kink = getattr(kernel, "nu", None) == 0.5 and std < gap < 1e-3
+        beside_kink = getattr(kernel, "nu", None) == 0.5 and std < delta < 1e-3
         assert_allclose(moments.drift[0, 0], drift, rtol=1e-3 if beside_kink else 1e-6)
 
 
@@ -172,9 +172,10 @@ def test_rbf_in_thousands_of_features(by_value):
     rng = np.random.default_rng(0)
     X, gamma = rng.normal(size=(3, 3000)), 1 / 3000
     std = rng.uniform(0, 2, X.shape) if by_value else np.ones(X.shape)
-    gaps, variances = exactly(X[0] - X[1]), exactly(std[0] ** 2 + std[1] ** 2)
+    deltas, variances = exactly(X[0] - X[1]), exactly(std[0] ** 2 + std[1] ** 2)
     mean, square = (
-        mp.exp(-rate * sum(gaps**2 / (widths := 1 + 2 * variances * rate))) / mp.sqrt(widths.prod())
+        mp.exp(-rate * sum(deltas**2 / (widths := 1 + 2 * variances * rate)))
+        / mp.sqrt(widths.prod())
         for rate in (mp.mpf(gamma), 2 * mp.mpf(gamma))
     )
     moments = gram_moments(RBF(gamma=gamma), X, std)

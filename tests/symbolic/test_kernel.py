@@ -112,6 +112,14 @@ def test_deceptive_expressions_against_a_fine_grid(text, x, y, sigma, method):
     assert ours[1] == pytest.approx(mean, rel=0.01)
 
 
+def test_a_covariance_near_a_root_where_the_terms_cancel():
+    moments = gram_moments(SymbolicKernel("(r2 - 100)^4"), [[10.0]], 0.01, Y=[[0.0], [0.01]])
+    z, weights = np.polynomial.hermite_e.hermegauss(12)
+    values = [((10 + 0.01 * z - y) ** 2 - 100) ** 4 for y in (0, 0.01)]
+    truth = np.cov(values, aweights=weights, bias=True)[0, 1]
+    assert moments.covariance(0, 0, 0, 1) == pytest.approx(truth, rel=1e-5)
+
+
 def test_covariance_in_many_dimensions():
     X = np.random.default_rng(0).standard_normal((3, 6)) / 2
     # Adding next to nothing takes the kernel out of the exact rules' reach.

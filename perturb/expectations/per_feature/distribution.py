@@ -27,7 +27,7 @@ from perturb.expectations.per_feature.algebra import (
     factors_in,
     product_of,
 )
-from perturb.expectations.per_feature.engine import PerFeatureExpectations, along_axes
+from perturb.expectations.per_feature.engine import PerFeatureExpectations, along_axes, degree_of
 from perturb.expectations.per_feature.feature import Estimate, Feature
 from perturb.expectations.scale_mixture import PROMISED_ACCURACY
 from perturb.noise import NoisyRows
@@ -71,7 +71,7 @@ class DistributionExpectations(PerFeatureExpectations):
         if not all(columns):
             return False
         if self._kinds <= {"power"}:
-            return max(sum(monomial.values()) for monomial in self._between) <= _MAX_DEGREE
+            return degree_of(self._between) <= _MAX_DEGREE
         if self._kinds == {"exp"}:
             return not any(rate.real for _, rate in factors)
         is_rbf = self._kinds == {"exp_square"} and all(

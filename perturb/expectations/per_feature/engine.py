@@ -42,7 +42,10 @@ from perturb.noise import NoisyRows
 Index: TypeAlias = tuple[int, ...]  # a power of each sum
 
 _MAX_TERMS = 64  # a variance takes every pair of them
-_MAX_SERIES = 32  # coefficients: a covariance costs their fourth power
+# Of a series, and of the degree in the sums. Polynomials in x and in y alone may have more, since
+# their terms neither cancel nor tie the rows together.
+_MAX_SERIES, _MAX_DEGREE, _MAX_PLAIN_SERIES = 16, 8, 32
+_MAX_COVARIANCE_DEGREE = 4  # beyond it a covariance has too many terms, and is left to cubature
 
 
 class PerFeatureExpectations(Expectations):
@@ -55,10 +58,12 @@ class PerFeatureExpectations(Expectations):
     def _between(self) -> Expansion:
         """The kernel between two rows, or nothing if it is out of reach."""
         kernel = self.separable()
-        if kernel is None or len(kernel) > _MAX_TERMS:
+        if not kernel or len(kernel) > _MAX_TERMS:
             return Expansion()
-        sizes = (len(group.indices) for group in _groups(kernel))
-        return kernel if all(size <= _MAX_SERIES for size in sizes) else Expansion()
+        size = max(len(group.indices) for group in _groups(kernel))
+        if _is_plain(kernel):
+            return kernel if size <= _MAX_PLAIN_SERIES else Expansion()
+        return kernel if size <= _MAX_SERIES and degree_of(kernel) <= _MAX_DEGREE else Expansion()
 
     @cached_property
     def _own(self) -> Expansion:
@@ -123,7 +128,10 @@ class PerFeatureExpectations(Expectations):
 
     def _covariance(self, shared: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
         sides = [shared, b] if a is None else [shared, b, a]
-        if not self._reaches(*sides):
+        kernel, is_gaussian = self._between, not any(side.customs for side in sides)
+        is_mixed = not _is_plain(kernel) and any(b.kind == "power" for b, _ in factors_in(kernel))
+        is_long = is_mixed and degree_of(kernel) > _MAX_COVARIANCE_DEGREE
+        if not self._reaches(*sides) or (is_long and is_gaussian):
             return super()._covariance(shared, a, b)
         other = self._own if a is None else self._between.moved((0, 2))
         return np.asarray(_covariance(self._between, other, self._features(*sides))[0]).item()
@@ -139,6 +147,16 @@ class PerFeatureExpectations(Expectations):
 
             return fill(tile, Z, Z, len(rows) * self._held)
         return super().psi2(rows, Z)
+
+
+def degree_of(kernel: Expansion) -> int:
+    """Its degree in the sums."""
+    powers = ([p for base, p in monomial.items() if isinstance(base, Sum)] for monomial in kernel)
+    return max(map(sum, powers), default=0)
+
+
+def _is_plain(kernel: Expansion) -> bool:
+    return all(base.kind == "power" and len(base.rows) == 1 for base, _ in factors_in(kernel))
 
 
 def along_axes(columns: Iterable[Array]) -> list[Array]:

@@ -143,7 +143,7 @@ def _refine(integrand: _Integrand, clean: Array) -> tuple[Array, Array, Array]:
         size = integrand[active].size(clean[active], spread[active])
         change = np.abs(drift[active] - previous)
         error[active] = change + ROUNDING * size
-        # A variance takes this drift times the function's value, and must keep its own digits.
+        # A variance takes this drift times the function's value, so the tolerance is a variance's.
         scale = spread[active] ** 2 / (np.abs(clean[active]) + spread[active])
         # The tolerance is eased as rules grow, which bounds the cost of a rough function.
         tolerance = TOLERANCE * (nodes / _PANEL_NODES[1]) ** 1.5 * np.nan_to_num(scale)
