@@ -24,6 +24,7 @@ _FILES = {
         """,
     "check": "summary.png features.csv check_{model}.png check_{model}.csv",
     "edits": "summary.png features.csv edits.png edits.csv edit_choices.csv",
+    "pooled": "summary.png edits.png edits.csv edits.tex tables.csv errors.csv",
     "classify": """
         objects.png classes.csv measure_again.csv by_class.csv calibration.png calibration.csv
         features.csv
@@ -60,7 +61,9 @@ def possible_files(kind: str, models: Sequence[str] = ()) -> set[str]:
 
 def input_files(settings: Mapping[str, Any]) -> list[Path]:
     """The files that a run with these `settings` reads."""
-    return [Path(settings[key]) for key in ("data", "new") if settings.get(key)]
+    named = [settings.get("data"), settings.get("new")]
+    named += [file for key in ("more_data", "labels") for file in settings.get(key) or []]
+    return [Path(file) for file in named if file]
 
 
 @dataclass(frozen=True)

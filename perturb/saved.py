@@ -21,11 +21,18 @@ from perturb.paper.page import paper_page
 from perturb.paper.records import PaperRecord
 from perturb.report.check import check_page
 from perturb.report.classify import classify_page
-from perturb.report.edits import edits_page
+from perturb.report.edits import edits_page, pooled_page
 from perturb.report.migration import migrate
 from perturb.report.render import Page
 from perturb.report.study import study_page
-from perturb.studies.records import CheckRecord, ClassifyRecord, EditsRecord, Header, StudyRecord
+from perturb.studies.records import (
+    CheckRecord,
+    ClassifyRecord,
+    EditsRecord,
+    Header,
+    PooledRecord,
+    StudyRecord,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,6 +43,7 @@ _KINDS: dict[str, tuple[Any, Callable[[Any, Header], Page]]] = {
     "study": (StudyRecord, study_page),
     "check": (CheckRecord, check_page),
     "edits": (EditsRecord, edits_page),
+    "pooled": (PooledRecord, pooled_page),
     "paper": (PaperRecord, paper_page),
     "classify": (ClassifyRecord, classify_page),
 }

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -22,7 +23,7 @@ Record = TypeVar("Record")
 
 # These change where and how fast a command runs, and nothing that it finds.
 _NOT_SETTINGS = ("command", "out", "jobs", "scheduler", "json")
-_FILES = ("data", "new")  # the arguments that go by position
+_FILES = ("data", "more_data", "new")  # the arguments that go by position
 _UNDECIDED = 3  # the exit code: 1 is a wrong formula, and 2 bad input
 
 
@@ -73,21 +74,61 @@ def check(args: Namespace) -> int:
 
 
 def edits(args: Namespace) -> int:
-    from perturb.cli.sample import added_noise, read_sample
-    from perturb.studies.edits import study_edits
+    import joblib
+
+    from perturb.studies.edits import blaming, study_tables
 
     if args.recorded and args.noise_on != "both":
         raise ValueError("--recorded noise is in every row already: drop --noise-on")
-    data, rows, summary, _ = read_sample(args, assume_noise=False, is_added=not args.recorded)
-    model, *others = _models(args, data, ["rbf"]).values()
-    if others:
-        raise ValueError("perturb edits compares one kernel's edits: give --kernel once")
-    noise = {"recorded_noise": rows} if args.recorded else added_noise(rows, args.noise_on)
-    options = {"cv": args.folds, "repeats": args.repeats, "draws": args.draws}
-    options |= {"margin": args.margin, "groups": data.groups}
-    compute = partial(study_edits, model, data.X, data.y, summary, **noise, **options)
-    _run(args, compute, (data, rows))
+    args.C = args.C or 1.0  # here too, for the saved command
+    names = [args.data, *vars(args).get("more_data", [])]
+    if args.labels and (args.kernel != ["precomputed"] or len(args.labels) != len(names)):
+        raise ValueError(
+            "--labels names a file for each Gram matrix, and needs --kernel precomputed. For a "
+            "table's column, give --label"
+        )
+    studies, inputs, seen = {}, [], dict[str, str]()
+    # All are read first, so that a bad one costs no work.
+    for name, labels in zip_longest(names, args.labels or []):
+        own = {"data": name, "labels": labels, "tables": names}
+        with blaming(name, names):
+            studies[name], data, rows = _table_edits(Namespace(**vars(args) | own))
+        if (digest := joblib.hash(data.X)) in seen:
+            raise ValueError(
+                f"{seen[digest]} and {name} hold the same rows, which pooling would count twice: "
+                "drop one"
+            )
+        seen[digest] = name
+        inputs.append((data, rows))
+    _run(args, partial(study_tables, studies), inputs, kind="pooled" if names[1:] else "edits")
     return 0
+
+
+def _table_edits(args: Namespace) -> tuple[Callable[["Run"], Any], "Dataset", object]:
+    """The comparison on one table, ready to run; the table; and its rows with their noise."""
+    from sklearn.svm import SVC
+
+    from perturb.cli.sample import added_noise, read_matrix_sample, read_sample
+    from perturb.studies.edits import study_edits
+
+    options = {
+        "cv": args.folds,
+        "repeats": args.repeats,
+        "draws": args.draws,
+        "margin": args.margin,
+    }
+    if args.kernel == ["precomputed"]:
+        (data, summary), rows = read_matrix_sample(args), None
+        weights = None if args.class_weight == "none" else args.class_weight
+        model = SVC(kernel="precomputed", C=args.C, class_weight=weights)
+    else:
+        data, rows, summary, _ = read_sample(args, assume_noise=False, is_added=not args.recorded)
+        model, *others = _models(args, data, ["rbf"]).values()
+        if others:
+            raise ValueError("perturb edits compares one kernel's edits: give --kernel once")
+        options |= {"recorded_noise": rows} if args.recorded else added_noise(rows, args.noise_on)
+    options["groups"] = data.groups
+    return partial(study_edits, model, data.X, data.y, summary, **options), data, rows
 
 
 def _models(args: Namespace, data: "Dataset", default_kernels: list[str]) -> dict[str, Any]:
@@ -235,6 +276,7 @@ def _run(
     compute: Callable[["Run"], Record],
     inputs: object = None,
     models: Iterable[str] = (),
+    kind: str | None = None,
 ) -> Record:
     """Compute, resuming from any parts that were finished on the same `inputs`; save; and print."""
     import joblib
@@ -247,16 +289,17 @@ def _run(
 
     if args.jobs == 0:
         raise ValueError("--jobs must be a count, or -1 for all cores")
+    kind = kind or args.command
     out = None if args.out is None else Path(args.out)
     settings = {name: value for name, value in vars(args).items() if name not in _NOT_SETTINGS}
     if out:
-        OutputFolder(out, input_files(settings)).check(possible_files(args.command, list(models)))
+        OutputFolder(out, input_files(settings)).check(possible_files(kind, list(models)))
     depends_on = [args.command, settings, versions(), joblib.hash(inputs)]
     folder = out and parts_folder(out, depends_on)
     run = Run(args.seed, -1 if args.scheduler else args.jobs, folder, progress=True)
     with on_cluster(args.scheduler) if args.scheduler else nullcontext(), progress_bar():
         found = compute(run)
-    results = new_results(args.command, found, command=_command(args, settings), settings=settings)
+    results = new_results(kind, found, command=_command(args, settings), settings=settings)
     if out:
         results.save(out)
         run.discard_parts()
@@ -266,17 +309,18 @@ def _run(
 
 def _command(args: Namespace, settings: dict[str, Any]) -> str:
     """The command line with its defaults written out."""
-    words = ["perturb", args.command, *(settings[name] for name in _FILES if name in settings)]
-    for name, value in settings.items():
-        option = f"--{name.replace('_', '-')}"
-        if name == "scale":
+    words = ["perturb", args.command]
+    files_first = {name: settings[name] for name in _FILES if name in settings} | settings
+    for name, value in files_first.items():
+        option, items = f"--{name.replace('_', '-')}", value if isinstance(value, list) else [value]
+        if name in _FILES:
+            words += items
+        elif name == "scale":
             words.append(option if value else "--no-scale")
         elif value is True:
             words.append(option)
-        elif name not in _FILES and value is not None and value is not False:
-            words += [
-                f"{option}={item}" for item in (value if isinstance(value, list) else [value])
-            ]
+        elif value is not None and value is not False:
+            words += [f"{option}={item}" for item in items]
     return f"{shlex.join(words)} --out DIR"
 
 

@@ -7,13 +7,20 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from perturb._checks import as_number
+from perturb.cli.options import KERNEL_PARAMETERS
 from perturb.data.dataset import CREDITS, Dataset, load_dataset
+from perturb.data.gram import read_gram, read_labels
+from perturb.data.options import Options
 from perturb.data.read import TrainingAndNew, read_table, read_training_and_new
 
 _NAME_LISTS = ("features", "drop", "categorical", "log")
 _AS_GIVEN = ("label", "id", "missing", "encoding", "separator", "decimal", "header", "sheet")
 _IF_GIVEN = ("gaps", "invalid", "target", "groups", "batches")  # not every command has these
+_FOR_MATRICES = ("label", "encoding", "separator", "header", "sheet")
+_FOR_ROWS = ("noise", "noise_percent", "noise_spread", *KERNEL_PARAMETERS)
 
 
 def read_levels(text: str) -> list[float]:
@@ -25,7 +32,8 @@ def read_data(args: Namespace) -> Dataset:
     """The file or bundled set that DATA names."""
     options, path = _table_options(args), Path(args.data)
     if args.data in CREDITS and not path.is_file():
-        if given := [name for name, value in options.items() if value is not None]:
+        given = [name for name, value in options.items() if value is not None]
+        if given and not any(Path(name).is_file() for name in vars(args).get("tables", [])):
             raise ValueError(
                 f"--{given[0]} is for files, but DATA is the bundled set {args.data}: "
                 "name the file before the options"
@@ -36,6 +44,36 @@ def read_data(args: Namespace) -> Dataset:
         hint = f"did you mean {near[0]}?" if near else f"those are {', '.join(CREDITS)}"
         raise FileNotFoundError(f"there is no file {args.data}, nor such a bundled set; {hint}")
     return read_table(path, **options)
+
+
+def read_matrix(args: Namespace) -> Dataset:
+    """The Gram matrix that DATA names, as `X`, with the labels in it or in --labels."""
+    options = {name: value for name, value in _table_options(args).items() if value is not None}
+    given = [*options, *(name for name in _FOR_ROWS if getattr(args, name) is not None)]
+    given += ["recorded"] if args.recorded else []
+    if unused := [name for name in given if name not in _FOR_MATRICES]:
+        raise ValueError(
+            f"--{unused[0].replace('_', '-')} is for a table of measurements, but --kernel "
+            "precomputed says that DATA is a Gram matrix: drop it"
+        )
+    K, y = read_gram(args.data, Options(**options))
+    if args.labels:
+        y = read_labels(args.labels, len(K))
+    if y is None:
+        raise ValueError("the matrix has no labels: give --labels FILE, with one on each line")
+    return Dataset(
+        X=K,
+        y=y,
+        feature_names=[],
+        noise=None,
+        label_name=Path(args.labels or args.data).name,
+        row_numbers=np.arange(len(K)) + 1,
+        categorical=np.zeros(0, dtype=bool),
+        logarithmic=np.zeros(0, dtype=bool),
+        notes=[],
+        warnings=[],
+        name=Path(args.data).name,
+    )
 
 
 def read_objects(args: Namespace) -> TrainingAndNew:

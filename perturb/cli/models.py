@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC
 
-from perturb.cli.options import KERNELS
+from perturb.cli.options import KERNEL_PARAMETERS, KERNELS
 from perturb.data.dataset import Dataset
 from perturb.error.metrics import POINT
 from perturb.kernels.base import Kernel, expectations_of
@@ -30,7 +30,6 @@ from perturb.noise import NoisyRows
 from perturb.studies.arguments import MAX_MODELS
 from perturb.studies.scores import choose_score
 
-_PARAMETERS = ("gamma", "degree", "coef0", "nu", "alpha", "length_scale")
 _REGRESSORS = ("svr", "ridge", "kernel-ridge", "gp")
 _LINEAR_MODELS = ("logistic", "linear-svc", "ridge")
 _ONLY_KERNELS = {"kernel-ridge": ("rbf", "linear", "poly"), "gp": ("rbf", "matern", "rq")}
@@ -48,7 +47,7 @@ def named_kernels(
     if len(texts) > MAX_MODELS:
         raise ValueError(f"--kernel may be given at most {MAX_MODELS} times")
     kernels = [(read or _named_kernel)(text) for text in texts]
-    for name in _PARAMETERS:
+    for name in KERNEL_PARAMETERS:
         takers = [kernel for kernel in kernels if name in kernel.get_params()]
         value = parameters.get(name)
         if value is not None and not takers:
@@ -128,7 +127,7 @@ def _check_options(family: str, options: Mapping[str, Any], is_regression: bool)
             f"--model {family} is a regressor: name the number to predict with --target, in place "
             "of any --label"
         )
-    unused = ["kernel", *_PARAMETERS] if family in _LINEAR_MODELS else []
+    unused = ["kernel", *KERNEL_PARAMETERS] if family in _LINEAR_MODELS else []
     if family != "svr":
         unused.append("epsilon")
     if is_regression:
@@ -230,6 +229,8 @@ def _rounded(value: float) -> float:
 
 def _named_kernel(text: str) -> Kernel:
     name = text.strip().lower()
+    if name == "precomputed":
+        raise ValueError("--kernel precomputed is only for perturb edits, with no other --kernel")
     if name in FAMILIES:
         return FAMILIES[name]()
     if name.isalpha() and name != "dot":

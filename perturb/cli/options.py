@@ -14,6 +14,7 @@ KERNELS = (
 )
 LEVELS = "0,0.25,0.5,1,1.5,2,3,4"
 ASSUMED_SPREAD = 0.5
+KERNEL_PARAMETERS = ("gamma", "degree", "coef0", "nu", "alpha", "length_scale")
 
 # Larger counts are slips of the finger, which would fill the memory or never finish.
 _MAX_DRAWS, _MAX_REPEATS, _MAX_JOBS = 10_000_000, 10_000, 4096
@@ -75,7 +76,14 @@ def make_parser() -> Parser:
     _add_run_options(check, "noisy Gram matrices to sample", 20_000, needs_out=False)
 
     edits = command("edits", "test whether an edited Gram matrix beats the clean one")
-    noise = _add_study_options(edits, rows=1000, kernels="rbf")
+    kernels = "rbf; precomputed says that DATA is a Gram matrix"
+    noise = _add_study_options(edits, rows=1000, kernels=kernels)
+    more_help = "more tables, to be judged together"
+    edits.add_argument(
+        "more_data", nargs="*", default=argparse.SUPPRESS, metavar="DATA", help=more_help
+    )
+    labels_help = "a Gram matrix's labels, one on each line or as .npy; once for each matrix"
+    edits.add_argument("--labels", action="append", metavar="FILE", help=labels_help)
     _add_recorded(noise, "add none: use it as their error bars")
     _add_run_options(edits, "draws of the test noise in each fold", 20)
     _add_folds(edits)

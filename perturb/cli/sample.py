@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from perturb.cli.inputs import read_items, read_numbers, read_pairs
+from perturb.cli.inputs import read_items, read_matrix, read_numbers, read_pairs
 from perturb.cli.options import ASSUMED_SPREAD
 from perturb.cli.rows import read_complete_data, rows_to_use, take_rows
 from perturb.cli.stated_noise import Sizes, stated_batch_noise, stated_bias, stated_noise
@@ -24,6 +24,7 @@ from perturb.studies.noise_summary import (
 from perturb.studies.records import DataSummary, Groups, Side, Target
 
 _NO_NOISE = "No noise was stated, and none was added."
+_AS_GIVEN = "The similarities were used as given, with no noise added."
 _ADDED = "The noise is added on top of the values as recorded, which already hold their own errors."
 _HELD = "The values already hold this noise, and none was added to them."
 _ASSUMED = (
@@ -81,6 +82,27 @@ def read_sample(
     )
     recorded = RecordedNoise(rows.gaussian, f"{size} The values already hold it.")
     return data, rows, summary, recorded if is_held else None
+
+
+def read_matrix_sample(args: Namespace) -> tuple[Dataset, DataSummary]:
+    """The part of a Gram matrix to use, and its summary."""
+    whole = read_matrix(args)
+    kept = rows_to_use(args, whole)
+    summary = DataSummary(
+        name=whole.name,
+        rows=len(whole.y),
+        rows_used=len(kept),
+        label=whole.label_name,
+        classes=class_counts(whole.y),
+        features=pd.DataFrame(),
+        noise=_AS_GIVEN,
+        noise_size=_AS_GIVEN,
+        noise_on=None,
+        is_noise_assumed=False,
+        notes=[],
+        warnings=[],
+    )
+    return take_rows(replace(whole, X=whole.X[:, kept]), kept), summary
 
 
 def added_noise(rows: NoisyRows, side: Side) -> dict[str, NoisyRows | None]:

@@ -2,6 +2,7 @@
 
 import io
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from perturb._messages import named
 from perturb.data.column import Column, find_decimal
 from perturb.data.formats import NPY, load_table
 from perturb.data.formats.packing import unpack
-from perturb.data.names import LABEL_NAMES, words
+from perturb.data.names import LABEL_NAMES, find_name, words
 from perturb.data.options import Options
 from perturb.data.table import Table, check_shape
 
@@ -19,17 +20,18 @@ _MIN_SIZE = 4  # a smaller table can be symmetric by chance
 _ROUNDING = 1e-5  # of the largest entry, for matrices that were printed or in single precision
 
 
-def read_gram(path: str | Path) -> tuple[Array, Array | None]:
+def read_gram(path: str | Path, options: Options | None = None) -> tuple[Array, Array | None]:
     """Return a symmetric matrix of shape (n, n), and the n labels in its file or None.
 
     The file is .npy; LIBSVM's precomputed format; triplets of row, column and entry; or a square
     table in any format, which may have a header, row names and a column of labels.
     """
-    content, labels = unpack(Path(path).expanduser(), None)[0], None
+    options = options or Options()
+    content, labels = unpack(Path(path).expanduser(), options.sheet)[0], None
     if content.startswith(NPY):
         K, columns = _load_npy(content), []
     else:
-        table = load_table(path, Options())
+        table = load_table(path, options)
         if (entries := _from_triplets(table)) is not None:
             return entries, None
         if not (columns := _matrix_columns(table)):
@@ -38,7 +40,8 @@ def read_gram(path: str | Path) -> tuple[Array, Array | None]:
                 "Gram matrix has a column of numbers for each row, and at most names and labels too"
             )
         decimal = find_decimal(columns, table.points_may_group)
-        K, labels = np.column_stack([c.numbers(decimal) for c in columns]), _labels(table, columns)
+        K = np.column_stack([column.numbers(decimal) for column in columns])
+        labels = _labels(table, columns, options.label)
 
     def place(i: int, j: int) -> str:
         return columns[j].place(i) if columns else f"entry [{i}, {j}] is {K[i, j]:g}"
@@ -51,6 +54,24 @@ def read_gram(path: str | Path) -> tuple[Array, Array | None]:
         i, j = np.argwhere(wrong)[0]
         raise ValueError(f"the matrix is not symmetric: {place(i, j)}, but {place(j, i)}")
     return (K + K.T) / 2, labels
+
+
+def read_labels(path: str | Path, n: int) -> Array:
+    """Return the labels of a matrix's n rows, from .npy or from text with one on each line."""
+    content = unpack(Path(path).expanduser(), None)[0]
+    if content.startswith(NPY):
+        lines = list(map(str, _load_array(content).ravel()))
+    else:
+        lines = [line.strip() for line in content.decode("utf-8-sig").strip().splitlines()]
+    if len(lines) == n + 1 and lines[0] not in lines[1:]:  # a heading
+        lines = lines[1:]
+    if len(lines) != n:
+        raise ValueError(f"{path} has {len(lines)} labels, for {n} rows: put one on each line")
+    if gaps := [row for row, label in enumerate(lines, 1) if label in ("", '""', "?", "NA", "nan")]:
+        raise ValueError(f"{path} has no label for row {gaps[0]}: every row needs one")
+    with suppress(ValueError):  # so that 1, +1 and 1.0 are one class
+        lines = [f"{float(label):.17g}" for label in lines]
+    return np.array(lines)
 
 
 def refuse_gram(table: Table, path: object) -> None:
@@ -71,11 +92,20 @@ def refuse_gram(table: Table, path: object) -> None:
         )
 
 
-def _load_npy(content: bytes) -> Array:
+def _load_array(content: bytes) -> Array:
     try:
-        K = np.load(io.BytesIO(content), allow_pickle=False)
+        return np.load(io.BytesIO(content), allow_pickle=False)
     except (ValueError, EOFError, MemoryError) as error:
         raise ValueError(f"the file is no array of numbers ({error}): save it again") from None
+
+
+def _load_npy(content: bytes) -> Array:
+    K = _load_array(content)
+    if K.dtype.kind == "c" and K.ndim == 2:
+        if K.imag.any():
+            i, j = np.argwhere(K.imag)[0]
+            raise ValueError(f"entry [{i}, {j}] is {K[i, j]:g}, but a Gram matrix must be real")
+        K = K.real
     if K.ndim != 2 or K.shape[0] != K.shape[1] or K.dtype.kind not in "biuf":
         raise ValueError(f"the array is {K.dtype} of shape {K.shape}, not a square real matrix")
     return K.astype(np.float64)
@@ -116,8 +146,11 @@ def _label_column(table: Table, matrix: list[Column]) -> Column | None:
     return found[0] if found else None
 
 
-def _labels(table: Table, matrix: list[Column]) -> Array | None:
-    column = _label_column(table, matrix)
+def _labels(table: Table, matrix: list[Column], name: str | int | None) -> Array | None:
+    if name is None:
+        column = _label_column(table, matrix)
+    else:
+        column = table.columns[find_name(name, list(table.columns), "label")]
     if column and column.missing.any():
         raise ValueError(f"{column.place(column.missing.argmax())}: every row needs a label")
     return None if column is None else np.array(column.categories.tolist())

@@ -1,17 +1,18 @@
-"""The numbers of edits.html."""
+"""The numbers of edits.html and pooled.html."""
 
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from perturb.report.render import Page
-from perturb.report.statistics import Estimate, share_interval
+from perturb.report.statistics import Estimate, detectable_change, share_interval
 from perturb.studies.comparison.arms import TUNED
 from perturb.studies.comparison.compare import MAX_ROWS
-from perturb.studies.comparison.plots import plot_best_arms
+from perturb.studies.comparison.plots import plot_best_arms, plot_pooled
+from perturb.studies.comparison.pooled import errors_by_table, latex_table
 from perturb.studies.comparison.result import edge_caution
-from perturb.studies.records import EditsRecord, Header
+from perturb.studies.records import Comparison, EditsRecord, Header, PooledRecord
 
 
 class BestArm(NamedTuple):
@@ -21,33 +22,66 @@ class BestArm(NamedTuple):
 
 
 def edits_page(record: EditsRecord, header: Header) -> Page:
-    """The page of `perturb edits`."""
-    comparison, is_weighted = record.edits, header.settings["class_weight"] != "none"
-    arms = comparison.table[comparison.table.edit != TUNED].sort_values("error", kind="stable")
-    edits = arms[arms.kind == "edit"]
-    tuned = comparison.choices[comparison.choices.edit == TUNED]
+    """The page of `perturb edits` for one table."""
+    comparison, groups = record.edits, record.data.groups
+    errors = comparison.choices.error[comparison.choices.edit == TUNED]
     rows: float = comparison.rows
     # The rows of a group are not independent, and weighted ones do not count alike.
-    if is_weighted or record.data.groups:
-        independent = record.data.groups.count if record.data.groups else rows
-        rows = min(rows, _effective_rows(tuned.error, header.settings["folds"]) or independent)
+    if header.settings["class_weight"] != "none" or groups:
+        independent = groups.count if groups else rows
+        rows = min(rows, _effective_rows(errors, header.settings["folds"]) or independent)
     return Page(
         "report/edits.html",
         header,
         data=record.data,
         model=record.model,
         edits=comparison,
-        is_weighted=is_weighted,
-        tuned=share_interval(tuned.error.mean(), rows),
-        edit=_best(edits),
-        control=_best(arms[arms.kind == "control"]),
-        verdicts=Counter(edits.verdict),
-        is_at_grid_edge=bool(edge_caution(tuned, comparison.protocol)),
-        unseen_gain=-edits.ci_low.min(),
-        is_settled=(edits.equivalent.eq(True) | (edits.verdict == "worse")).all(),
-        plot_best_arms=plot_best_arms,
-        MAX_ROWS=MAX_ROWS,
+        margin=comparison.protocol.margin,
+        tuned=share_interval(errors.mean(), rows),
+        **_first_screen(comparison.table, [comparison], header),
     )
+
+
+def pooled_page(record: PooledRecord, header: Header) -> Page:
+    """The page for several."""
+    pooled, comparisons = record.edits, {name: each.edits for name, each in record.tables.items()}
+    errors = errors_by_table(comparisons)
+    tuned = errors[TUNED]
+    by_table = [
+        {"table": name, "rows": each.rows, "error": tuned[name], "summary": each.summary}
+        for name, each in comparisons.items()
+    ]
+    return Page(
+        "report/pooled.html",
+        header,
+        tables=record.tables,
+        edits=pooled,
+        margin=pooled.margin,
+        tuned=Estimate.within(tuned.mean(), detectable_change(tuned.sem(), len(tuned))).clipped(
+            0, 1
+        ),
+        by_table=pd.DataFrame(by_table),
+        errors=errors.reset_index(names="table"),
+        latex=latex_table(pooled.table, pooled.margin),
+        plot_pooled=plot_pooled,
+        **_first_screen(pooled.table, list(comparisons.values()), header),
+    )
+
+
+def _first_screen(table: pd.DataFrame, behind: list[Comparison], header: Header) -> dict[str, Any]:
+    arms = table[table.edit != TUNED].sort_values("error", kind="stable")
+    edits, choices = arms[arms.kind == "edit"], pd.concat([each.choices for each in behind])
+    return {
+        "is_weighted": header.settings["class_weight"] != "none",
+        "edit": _best(edits),
+        "control": _best(arms[arms.kind == "control"]),
+        "verdicts": Counter(edits.verdict),
+        "is_at_grid_edge": bool(edge_caution(choices[choices.edit == TUNED], behind[0].protocol)),
+        "unseen_gain": -edits.ci_low.min(),
+        "is_settled": (edits.equivalent.eq(True) | (edits.verdict == "worse")).all(),
+        "plot_best_arms": plot_best_arms,
+        "MAX_ROWS": MAX_ROWS,
+    }
 
 
 def _best(ranked: pd.DataFrame) -> BestArm | None:

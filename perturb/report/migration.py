@@ -24,6 +24,8 @@ def migrate(stored: Json) -> Json:
     if results["kind"] == "paper":
         _paper(results)
         return results
+    if results["kind"] == "pooled":
+        return results
     _table(results["data"])
     if "table" in results.get("edits", {}):
         _comparison(results["edits"])

@@ -65,6 +65,7 @@ class Contents:
     topics: list[str] = field(default_factory=list)
     plots: dict[str, Plot] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)  # by the name of their file
 
     def set_title(self, title: Markup) -> None:
         self.title = title
@@ -88,13 +89,14 @@ class Page:
         self.title = contents.title.striptags()
         self.findings = [text.striptags() for text in contents.findings]
         self.findings += [f"Warning: {text.striptags()}" for text in contents.warnings]
-        self.plots, self.tables = contents.plots, contents.tables
+        self.plots, self.tables, self._texts = contents.plots, contents.tables, contents.texts
 
     def files(self) -> dict[str, bytes]:
         """The name and content of each of the page's files."""
         pictures = {name: _picture(plot) for name, plot in self.plots.items()}
         files = {f"{name}.png": picture.png for name, picture in pictures.items()}
         files |= {f"{name}.csv": _csv(frame) for name, frame in self.tables.items()}
+        files |= {name: text.encode() for name, text in self._texts.items()}
         return files | {"report.html": self._render(pictures)[0].encode()}
 
     def _render(self, pictures: Mapping[str, Picture]) -> tuple[str, Contents]:

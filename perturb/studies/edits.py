@@ -1,5 +1,7 @@
 """Gram edits around a model's own settings: the work of `perturb edits`, and a part of a study."""
 
+from collections.abc import Callable, Iterator, Mapping, Sized
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -9,13 +11,15 @@ from perturb._checks import Array
 from perturb.error.problem import Problem
 from perturb.kernels.rbf import RBF
 from perturb.models.adapters import describe
+from perturb.models.classifier import is_precomputed
 from perturb.models.discrepancy import UnsupportedModel
 from perturb.models.frames import FrameLayout
 from perturb.models.names import describe_model, is_plain_svm
 from perturb.noise import NoisyRows
 from perturb.studies.comparison import compare_edits
+from perturb.studies.comparison.pooled import pool_records
 from perturb.studies.comparison.result import saved_comparison
-from perturb.studies.records import Comparison, DataSummary, EditsRecord, Skipped
+from perturb.studies.records import Comparison, DataSummary, EditsRecord, PooledRecord, Skipped
 from perturb.studies.run import Run
 from perturb.studies.subsample import subsample
 
@@ -29,9 +33,34 @@ def study_edits(
     model: Any, X: Array, y: Array, data: DataSummary, run: Run, **options: Any
 ) -> EditsRecord:
     """The full comparison. `options` are those of `compare_edits`, the noise among them."""
-    compare = partial(_compare, model, X, y, None, run, **options)
-    edits = run.part(_TITLE, compare, kind=Comparison)
+    edits = _compare(model, X, y, None, run, **options)
     return EditsRecord(data=data, model=describe_model(model, X, None), edits=edits)
+
+
+def study_tables(
+    studies: Mapping[str, Callable[[Run], EditsRecord]], run: Run
+) -> EditsRecord | PooledRecord:
+    """Each table's `study_edits`, as a part of its own. Several are pooled."""
+    tables = {}
+    for name, study in studies.items():
+        with blaming(name, studies):
+            title = f"{_TITLE} on {name}"
+            tables[name] = run.part(title, partial(study, run), 1 / len(studies), EditsRecord)
+    if len(tables) == 1:
+        return tables[name]
+    pooled = pool_records({name: table.edits for name, table in tables.items()})
+    return PooledRecord(tables=tables, edits=pooled)
+
+
+@contextmanager
+def blaming(name: str, tables: Sized) -> Iterator[None]:
+    """Say which of several tables a refusal is about."""
+    try:
+        yield
+    except ValueError as error:
+        if len(tables) == 1:
+            raise
+        raise ValueError(f"in {name}: {error}") from error
 
 
 def short_comparison(
@@ -82,17 +111,13 @@ def _obstacle(model: Any, problem: Problem) -> str | None:
 def _compare(
     model: Any, X: Array, y: Array, layout: FrameLayout | None, run: Run, **options: Any
 ) -> Comparison:
-    svm = describe(model, layout)
-    follows_folds = isinstance(svm.kernel, RBF) and svm.gamma_rule == "scale"
-    comparison = compare_edits(
-        X,
-        y,
-        kernel=None if follows_folds else svm.inputs(NoisyRows.clean(X)).kernel,
-        C=svm.C,
-        class_weight=svm.class_weight,
-        standardise=svm.preprocessing is not None,
-        rng=run.seed,
-        n_jobs=run.n_jobs,
-        **options,
-    )
-    return saved_comparison(comparison)
+    if is_precomputed(getattr(model, "kernel", None)):
+        svm, options["kernel"] = model, model.kernel
+    else:
+        svm = describe(model, layout)
+        options["standardise"] = svm.preprocessing is not None
+        follows_folds = isinstance(svm.kernel, RBF) and svm.gamma_rule == "scale"
+        if not follows_folds:
+            options["kernel"] = svm.inputs(NoisyRows.clean(X)).kernel
+    options |= {"C": svm.C, "class_weight": svm.class_weight}
+    return saved_comparison(compare_edits(X, y, rng=run.seed, n_jobs=run.n_jobs, **options))

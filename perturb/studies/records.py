@@ -159,6 +159,26 @@ class EditsRecord:
     edits: Comparison
 
 
+@dataclass(frozen=True, kw_only=True)
+class Pooled:
+    """A `PooledComparison`, with its frame as `table`."""
+
+    summary: str
+    winners: list[str]
+    beats_controls: bool
+    notes: list[str]
+    margin: float
+    table: pd.DataFrame
+
+
+@dataclass(frozen=True, kw_only=True)
+class PooledRecord:
+    """The comparison on each table, by its name, and across them."""
+
+    tables: dict[str, EditsRecord]
+    edits: Pooled
+
+
 # perturb study
 
 

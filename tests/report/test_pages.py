@@ -29,7 +29,7 @@ def comparison(edit, control, *, tuned_C=1.0):
     changes = {FIXED: 0.05, TUNED: 0, "Fix": control, "Edit": edit}
     errors = pd.DataFrame({k: 0.2 + v + rng.normal(0, 0.005, 10) for k, v in changes.items()})
     folds = Design.of_folds([(np.arange(90), np.arange(10))] * 10)
-    table = judge(errors, ["control"] * 3 + ["edit"], folds)
+    table = judge(errors, ["control"] * 3 + ["edit"], folds, 0.001)
     data["edits"].update(
         table=table.to_dict("records"),
         summary=summarise(table, errors, folds),

@@ -120,7 +120,7 @@ def make_arms(users: list[Arm] | None, situation: Situation, copies: int) -> lis
     if situation.recorded:
         arms += _recorded_arms()
     if users is None:
-        arms += [_edit_arm(edit, _short_name) for edit in _applicable_edits(situation)]
+        arms += read_arms(built_in_edits(situation))
     else:
         arms += [replace(arm, is_required=True) for arm in users]
     return _with_distinct_names(arms)
@@ -149,7 +149,8 @@ def _recorded_arms() -> list[Arm]:
     ]
 
 
-def _applicable_edits(situation: Situation) -> list[Any]:
+def built_in_edits(situation: Situation) -> dict[str, Any]:
+    """The edits that apply, each with its grid, by name."""
     scales, found = situation.scales, list[Any]()
     entry_noise, sizes = edits.EntryNoise(std=1.0, relative=True), [0.1, 0.3, 0.03]
     if situation.noisy_train or situation.noisy_test:
@@ -164,52 +165,49 @@ def _applicable_edits(situation: Situation) -> list[Any]:
     repairs = [edits.Clip(), edits.Flip(), edits.Shift()]
     if not situation.noisy_entries:
         found += [([entry_noise, repair], {"0__scale": sizes}) for repair in repairs]
-    return [
-        *found,
-        *(repairs if situation.indefinite or situation.noisy_entries else []),
+    if situation.indefinite or situation.noisy_entries:
+        found += [(repair, {}) for repair in repairs]
+    found += [
         (edits.Ridge(relative=True), {"alpha": [0.3, 3.0, 0.03]}),
         (edits.Truncate(), {"rank": [15, 45, 5]}),
         (edits.Power(), {"exponent": [0.75, 1.5, 0.5]}),
         (edits.Conformal(), {"strength": [0.3, 1.0, 0.1]}),
         (edits.LabelMix(), {"weight": [0.03, 0.3, 0.003]}),
     ]
+    return {_name(edit, lambda step: type(step).__name__): (edit, grid) for edit, grid in found}
 
 
 def read_arms(wanted: Any) -> list[Arm]:
     """The arms of a user's `edits` argument."""
     if isinstance(wanted, Mapping):
-        return [replace(_edit_arm(wanted[name], repr), name=str(name)) for name in wanted]
+        return [replace(_edit_arm(item), name=str(name)) for name, item in wanted.items()]
     if isinstance(wanted, Edit) or _has_grid(wanted):
         wanted = [wanted]
     if not isinstance(wanted, list | tuple):
         raise TypeError(
             f"edits must be a list or a dict of edits, such as [Ridge()], not {wanted!r}"
         )
-    return [_edit_arm(item, _full_name) for item in wanted]
+    return [_edit_arm(item) for item in wanted]
 
 
 def _has_grid(item: Any) -> bool:
     return isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], Mapping)
 
 
-def _edit_arm(item: Any, name_of: Callable[[Edit], str]) -> Arm:
+def _edit_arm(item: Any) -> Arm:
     given, grid = item if _has_grid(item) else (item, {})
     edit = as_edit(given, "each of edits")
     settings = []
     for values in sorted(ParameterGrid(grid), key=repr):  # so that their order settles no tie
         varied = clone(edit).set_params(**values)
         settings.append(Setting(values, partial(_edited, edit=varied), varied))
-    steps = edit.steps if isinstance(edit, Chain) else [edit]
-    name = " + ".join(map(name_of, steps)) or "No edit"
+    name = _name(edit, lambda step: " ".join(repr(step).split()).removesuffix("()"))
     return Arm(name, "edit", settings, is_repair=isinstance(edit, _REPAIRS))
 
 
-def _short_name(edit: Edit) -> str:
-    return type(edit).__name__
-
-
-def _full_name(edit: Edit) -> str:
-    return " ".join(repr(edit).split()).removesuffix("()")
+def _name(given: Any, of_step: Callable[[Edit], str]) -> str:
+    edit = as_edit(given)
+    return " + ".join(map(of_step, edit.steps if isinstance(edit, Chain) else [edit])) or "No edit"
 
 
 def _with_distinct_names(arms: list[Arm]) -> list[Arm]:

@@ -16,14 +16,15 @@ from perturb.studies.comparison.result import (
     Design,
     EditComparison,
     as_margin,
-    equivalence,
+    beats_controls,
     equivalence_sentence,
     judge,
     margin_in_points,
     saved_comparison,
     summarise,
+    winning_edits,
 )
-from perturb.studies.records import Comparison
+from perturb.studies.records import Comparison, Pooled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -74,24 +75,7 @@ class PooledComparison(Tabular):
 
     def to_latex(self) -> str:
         """Return a LaTeX table with its caption. It needs no package."""
-        baseline = rf"{100 * self.errors[TUNED].mean():.1f}\% on average"
-        lines = [
-            r"\begin{table}",
-            r"\centering",
-            r"\small",
-            rf"\caption{{Error minus that of the tuned clean matrix ({baseline}), "
-            rf"in percentage points, as a mean over {len(self.errors)} data sets. Intervals are "
-            r"for one method alone, and $p$ has Holm's adjustment for all. Equivalent means "
-            rf"within {margin_in_points(self.margin)}, by two one-sided tests at 5\%.}}",
-            r"\smallskip",
-            r"\begin{tabular}{@{}lrcrrl@{}}",
-            r"\hline",
-            r"Method & Difference & 95\% interval & Ahead & $p$ & Verdict \\",
-        ]
-        for kind, arms in in_order(self._table).groupby("kind", sort=False):
-            lines += [r"\hline", rf"\multicolumn{{6}}{{@{{}}l}}{{\emph{{{kind.title()}s}}}} \\"]
-            lines += map(_latex_line, arms.itertuples())
-        return "\n".join([*lines, r"\hline", r"\end{tabular}", r"\end{table}", ""])
+        return latex_table(self._table, self.margin)
 
     def __repr__(self) -> str:
         columns = self._table.drop(columns=["diff_vs_fixed", "least_margin"])
@@ -127,10 +111,21 @@ def pool_comparisons(
             "comparisons must be a dict of results of compare_edits, by the name of the table, "
             "such as {'sonar': compare_edits(X, y), ...}"
         )
-    return pool_records({name: saved_comparison(c) for name, c in comparisons.items()}, margin)
+    records = {name: saved_comparison(comparison) for name, comparison in comparisons.items()}
+    found = pool_records(records, margin)
+    errors = errors_by_table(records)[found.table.edit].rename_axis(columns=None)
+    return PooledComparison(
+        found.summary, found.winners, found.notes, errors, found.margin, found.table
+    )
 
 
-def pool_records(records: Mapping[str, Comparison], margin: float | None) -> PooledComparison:
+def errors_by_table(records: Mapping[str, Comparison]) -> pd.DataFrame:
+    """Each arm's error, shape (tables, arms), and NaN where it did not run."""
+    errors = [dict(zip(r.table.edit, r.table.error, strict=True)) for r in records.values()]
+    return pd.DataFrame(errors, index=list(records))
+
+
+def pool_records(records: Mapping[str, Comparison], margin: float | None = None) -> Pooled:
     """`pool_comparisons` for comparisons as they are saved."""
     if len(records) < 2:
         raise ValueError(
@@ -142,22 +137,24 @@ def pool_records(records: Mapping[str, Comparison], margin: float | None) -> Poo
         raise ValueError("the comparisons have different margins: give one as margin=")
     margin = as_margin(margins.pop() if margin is None else margin)
 
-    arms = pd.concat({name: record.table.set_index("edit") for name, record in records.items()})
-    kinds = arms.kind.groupby(level="edit", sort=False).first()
-    every = arms.error.unstack().loc[list(records), kinds.index].rename_axis(columns=None)
+    kinds = {arm.edit: arm.kind for r in records.values() for arm in r.table.itertuples()}
+    every = errors_by_table(records)
     errors = every.dropna(axis=1, thresh=2)
     # The size of table that has these tables' mean variance of rounding to a whole row.
     design = Design(0.0, np.mean([record.rows**-2.0 for record in records.values()]) ** -0.5)
-    table = judge(errors, list(kinds[errors.columns]), design)
-    table = table.join(equivalence(errors, design, margin)).assign(
+    table = judge(errors, [kinds[arm] for arm in errors], design, margin).assign(
         tables=errors.count().to_numpy(),
         tables_ahead=(errors.sub(errors[TUNED], axis=0).round(12) < 0).sum().to_numpy(),
     )
     summary = f"Pooled over {len(errors)} tables. {summarise(table, errors, design)}"
-    summary += equivalence_sentence(table, margin)
-    winners = table[(table.kind == "edit") & (table.verdict == "better")].sort_values("error")
-    notes = _notes(every, records)
-    return PooledComparison(summary, list(winners.edit), notes, errors, margin, table)
+    return Pooled(
+        summary=summary + equivalence_sentence(table, margin),
+        winners=list(winning_edits(table).edit),
+        beats_controls=beats_controls(table, errors, design),
+        notes=_notes(every, records),
+        margin=margin,
+        table=table,
+    )
 
 
 def _notes(errors: pd.DataFrame, records: Mapping[str, Comparison]) -> list[str]:
@@ -170,6 +167,28 @@ def _notes(errors: pd.DataFrame, records: Mapping[str, Comparison]) -> list[str]
     if len({(p.noisy_train, p.noisy_test, p.recorded, p.noisy_entries) for p in protocols}) > 1:
         notes.append("The tables have noise of different kinds, and the verdicts are for that mix.")
     return notes
+
+
+def latex_table(table: pd.DataFrame, margin: float) -> str:
+    """A pooled table in LaTeX, with its caption."""
+    tuned = table.set_index("edit").loc[TUNED]
+    lines = [
+        r"\begin{table}",
+        r"\centering",
+        r"\small",
+        rf"\caption{{Error minus that of the tuned clean matrix ({100 * tuned.error:.1f}\% on "
+        rf"average), in percentage points, as a mean over {tuned.tables} data sets. Intervals are "
+        r"for one method alone, and $p$ has Holm's adjustment for all. Equivalent means "
+        rf"within {margin_in_points(margin)}, by two one-sided tests at 5\%.}}",
+        r"\smallskip",
+        r"\begin{tabular}{@{}lrcrrl@{}}",
+        r"\hline",
+        r"Method & Difference & 95\% interval & Ahead & $p$ & Verdict \\",
+    ]
+    for kind, arms in in_order(table).groupby("kind", sort=False):
+        lines += [r"\hline", rf"\multicolumn{{6}}{{@{{}}l}}{{\emph{{{kind.title()}s}}}} \\"]
+        lines += map(_latex_line, arms.itertuples())
+    return "\n".join([*lines, r"\hline", r"\end{tabular}", r"\end{table}", ""])
 
 
 def _latex_line(arm: Any) -> str:

@@ -132,14 +132,14 @@ def collect(
         else:
             notes.append(f"{arm.name} was left out: {refusal}.")
     errors = pd.DataFrame({arm.name: [r.error for r in records] for arm, records in kept})
-    table = judge(errors, [arm.kind for arm, _ in kept], design)
+    table = judge(errors, [arm.kind for arm, _ in kept], design, protocol.margin)
     for count in ("fits", "unconverged", "indefinite"):
-        table[count] = [sum(getattr(r, count) for r in records) for _, records in kept]
-    table = table.join(equivalence(errors, design, protocol.margin))
+        totals = [sum(getattr(r, count) for r in records) for _, records in kept]
+        table.insert(table.columns.get_loc("equivalent"), count, totals)
     choices = pd.DataFrame(
         _choice(arm, fold, record) for arm, records in kept for fold, record in enumerate(records)
     )
-    winners = table[(table.kind == "edit") & (table.verdict == "better")].sort_values("error")
+    winners = winning_edits(table)
     is_weighted = model.class_weight is not None
     summary = summarise(
         table,
@@ -194,11 +194,12 @@ def edge_caution(tuned: pd.DataFrame, protocol: Protocol) -> str:
     )
 
 
-def judge(errors: pd.DataFrame, kinds: list[str], design: Design) -> pd.DataFrame:
-    """Test each column of errors against the tuned baseline."""
+def judge(errors: pd.DataFrame, kinds: list[str], design: Design, margin: float) -> pd.DataFrame:
+    """Test each column of errors against the tuned baseline, for difference and for equivalence."""
     found = corrected_t_test(errors.sub(errors[TUNED], axis=0).to_numpy().T, design)
     tested, adjusted = errors.columns != TUNED, np.ones(len(kinds))
     adjusted[tested] = holm(found.p[tested])
+    least_margin = np.where(tested, found.least_margin, 0.0)
     # An arm that some tables lack is put on the baseline's scale, so that all can be ranked.
     means = errors.mean(skipna=False).to_numpy()
     means = np.where(np.isnan(means), errors[TUNED].mean() + found.mean, means)
@@ -213,15 +214,16 @@ def judge(errors: pd.DataFrame, kinds: list[str], design: Design) -> pd.DataFram
             "ci_high": found.high,
             "p_adjusted": adjusted,
             "verdict": list(map(verdict, found.mean, adjusted)),
+            "equivalent": least_margin < margin,
+            "least_margin": least_margin,
         }
     )
 
 
-def equivalence(errors: pd.DataFrame, design: Design, margin: float) -> pd.DataFrame:
-    """Whether each column of errors is shown to be within `margin` of the tuned baseline."""
-    found = corrected_t_test(errors.sub(errors[TUNED], axis=0).to_numpy().T, design)
-    least = np.where(errors.columns == TUNED, 0.0, found.least_margin)
-    return pd.DataFrame({"equivalent": least < margin, "least_margin": least})
+def winning_edits(table: pd.DataFrame) -> pd.DataFrame:
+    """The lines of the edits that beat the tuned baseline, best first."""
+    winners = table[(table.kind == "edit") & (table.verdict == "better")]
+    return winners.sort_values("error", kind="stable")
 
 
 def equivalence_sentence(table: pd.DataFrame, margin: float) -> str:
@@ -267,7 +269,7 @@ def summarise(
     controls = ranked[(ranked.kind == "control") & (ranked.edit != TUNED)]
     metric = "weighted error" if is_weighted else "error"
     baseline = f"the tuned clean matrix ({errors[TUNED].mean():.1%} {metric})"
-    winners = edits[edits.verdict == "better"]
+    winners = winning_edits(table)
     if winners.empty:
         losers = "No edit, nor noise-aware training," if has_noise_aware else "No edit"
         text = f"{losers} beat {baseline}"
@@ -294,8 +296,7 @@ def summarise(
 def beats_controls(table: pd.DataFrame, errors: pd.DataFrame, design: Design) -> bool:
     """Whether the best of the winning edits also beat the best simple control."""
     ranked = table.sort_values("error", kind="stable")
-    edits = ranked[ranked.kind == "edit"]
-    winners = edits.edit[edits.verdict == "better"]
+    winners = winning_edits(table).edit
     if winners.empty:
         return False
     control = ranked.edit[(ranked.kind == "control") & (ranked.edit != TUNED)].iloc[0]
@@ -303,7 +304,7 @@ def beats_controls(table: pd.DataFrame, errors: pd.DataFrame, design: Design) ->
     if len(difference) < 2:
         return False
     # The best of each side was picked after the fact, so every such pair is in the family.
-    p = corrected_t_test(difference.to_numpy()[None], design).p[0] * len(edits)
+    p = corrected_t_test(difference.to_numpy()[None], design).p[0] * sum(table.kind == "edit")
     return bool(difference.mean() < 0 and p < LEVEL)
 
 

@@ -12,7 +12,6 @@ from perturb.studies.comparison.result import (
     Design,
     corrected_t_test,
     edge_caution,
-    equivalence,
     equivalence_sentence,
     holm,
     judge,
@@ -64,17 +63,17 @@ def test_an_arm_at_the_margin_is_seldom_called_equivalent():
 
 @pytest.mark.parametrize(("scored", "shown"), [(10, False), (200, True)])
 def test_equal_errors_show_equivalence_only_on_enough_rows(scored, shown):
-    errors = pd.DataFrame({"Clean, tuned": [0.2] * 20, "same": 0.2})
+    errors = pd.DataFrame({"Clean, tuned": [0.2] * 20, "Clean, fixed": 0.2})
     folds = Design(0.25, scored)
-    assert list(equivalence(errors, folds, 0.01).equivalent) == [True, shown]
+    assert list(judge(errors, ["control"] * 2, folds, 0.01).equivalent) == [True, shown]
 
 
 def test_the_summary_counts_equivalent_and_undecided_edits():
     zigzag = np.resize([1, -1], 20)
     arms = {"near": 0.2 + 0.001 * zigzag, "unsure": 0.2 + 0.1 * zigzag, "far": 0.4}
     errors = pd.DataFrame({"Clean, fixed": 0.2, "Clean, tuned": 0.2, **arms})
-    table = judge(errors, ["control"] * 2 + ["edit"] * 3, FOLDS)
-    assert equivalence_sentence(table.join(equivalence(errors, FOLDS, 0.02)), 0.02) == (
+    table = judge(errors, ["control"] * 2 + ["edit"] * 3, FOLDS, 0.02)
+    assert equivalence_sentence(table, 0.02) == (
         " Of 3 edits, 1 is shown to be equivalent to the tuned matrix within 2 points, and for 1 "
         "the evidence is too weak to say."
     )
@@ -105,7 +104,7 @@ def test_the_summary_follows_the_numbers(edit, control, sentence):
             "mine": edit + zigzag,
         }
     )
-    table = judge(errors, ["control"] * 3 + ["edit"], FOLDS)
+    table = judge(errors, ["control"] * 3 + ["edit"], FOLDS, 0.01)
     assert pd.Series(summarise(table, errors, FOLDS)).str.contains(sentence).all()
 
 
