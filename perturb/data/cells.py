@@ -106,6 +106,7 @@ FLAGS = {  # in lower case, what a column of flags may hold
 FLAG_ADVICE = "write < or 1 for an upper limit, > or -1 for a lower one, and 0 or nothing otherwise"
 _LIMIT_NAME = r"(?i:[lu]?l\.?o\.?[dq]\.?|m?d\.?l\.?|l?ld|rl)"
 _LIMIT = re.compile(rf"([<>]=?|[≤≥])\s*(?=\S){_LIMIT_NAME}?\s*[:=(]?\s*(?:{_VALUE}\)?)?(?<=[\w.)])")
+_READING_START = re.compile(r"[-+−\d.,(<>≤≥${bBlL]")  # to pass over most texts quickly
 _UNDETECTED = re.compile(r"b\.?d\.?(l\.?)?|b?lo[dq]|below (lod|dl|detection( limit)?)", re.I)
 
 
@@ -140,7 +141,7 @@ class Reading(NamedTuple):
 
 def parse_reading(cell: str) -> Reading | None:
     """Read ``<0.01``, ``< LOD``, ``12.3 ± 0.4``, ``5.123(4)`` and the like, or return None."""
-    if len(cell) > _MAX_READING:
+    if len(cell) > _MAX_READING or not _READING_START.match(cell):
         return None
     if _UNDETECTED.fullmatch(cell):
         return Reading("", side=UPPER)

@@ -160,19 +160,25 @@ def _unit_alone(text: str) -> str:
 def _affix_and_unit(feature: str, error: str) -> tuple[str, str]:
     """What the error's name adds to the feature's, and the unit in it."""
     text, whole = parse_name(error).heading, parse_name(feature).heading
-    stem, apart = parse_name(whole).stem, r"(?<![^\W_]){0}(?![^\W_])"
-    forms = [apart] if is_error_heading(text) else [apart, "^{0}|{0}$"]
-    for form in (form.format(re.escape(part)) for part in (whole, stem) for form in forms):
-        text, count = re.subn(form, "_", text, count=1, flags=re.I)
-        if count:
-            break
-    else:
-        for word in re.findall(r"[^\W_]+", stem):
-            text = re.sub(apart.format(word), "_", text, count=1, flags=re.I)
+    stem = parse_name(whole).stem
+    cuts = (_blank_out(text, part, may_touch=not is_error_heading(text)) for part in (whole, stem))
+    if rest := next(filter(None, cuts), None):
+        text = rest
+    for word in [] if rest else re.findall(r"[^\W_]+", stem):
+        text = _blank_out(text, word, may_touch=False) or text
     affix, unit = parse_name(text).stem, parse_name(text).unit
     if unit == "%" and re.search(r"(68|9[059])$", affix):  # "_95%" names a level, and no unit
         affix, unit = affix + unit, ""
     return re.sub(r"[_-]|(?<!\d)\.|\.(?!\d)", " ", affix), unit
+
+
+def _blank_out(text: str, part: str, *, may_touch: bool) -> str | None:
+    """The text with ``_`` for the part, which stands apart or else touches the rest at one end."""
+    starts = [at for at in range(len(text)) if text[at : at + len(part)].lower() == part.lower()]
+    splits = [(text[:at], text[at + len(part) :]) for at in starts]
+    found = [(a, b) for a, b in splits if not (a[-1:].isalnum() or b[:1].isalnum())]
+    found += [(a, b) for a, b in splits if may_touch and not (a and b)]
+    return "_".join(found[0]) if found else None
 
 
 def wrongly_negative(bars: list[Array]) -> list[Array]:

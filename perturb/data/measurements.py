@@ -11,7 +11,7 @@ import pandas as pd
 from perturb._checks import Array
 from perturb._messages import counted, hint, listed, named, option, quoted
 from perturb.data import diagnostics, units
-from perturb.data.cells import FLAG_ADVICE, FLAGS, LOWER, UPPER
+from perturb.data.cells import FLAG_ADVICE, FLAGS, LOWER, UPPER, StoredNumber
 from perturb.data.column import Column, find_decimal
 from perturb.data.companions import is_covariance
 from perturb.data.error_bars import ErrorScale, wrongly_negative
@@ -343,7 +343,8 @@ class Reader:
 
 
 def _shows_percent(column: Column) -> bool:
-    return column.cells.dtype == object and any(getattr(c, "is_percent", 0) for c in column.cells)
+    cells = column.cells if StoredNumber in set(map(type, column.cells[:1000])) else ()
+    return any(getattr(cell, "is_percent", False) for cell in cells)
 
 
 def _read_flags(column: Column) -> Array:

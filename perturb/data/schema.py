@@ -83,7 +83,7 @@ def infer_schema(table: Table, options: Options) -> Schema:
     measured = [name for name in features if name not in levels]
     numeric = [*measured, *filter(None, [given.get("target")])]
     used, noisy = _companions_in_use(table, found, options, numeric, measured, dropped)
-    for name in [outcome, *features, *(name for name in describing if name in used.kinds)]:
+    for name in [outcome, *features]:
         _check_formulas(columns[name])
     for name in describing.keys() - used.kinds.keys():
         reason = describing[name] if len(columns[name].filled) else Reason.EMPTY

@@ -135,11 +135,11 @@ class TypicalRows:
         width = Counter(len(record.cells) for record in records[::-1]).most_common(1)[0][0]
         rows = [record.cells for record in records if len(record.cells) == width]
         sample = rows[:: max(1, len(rows) // max(20, _SAMPLE_CELLS // width))]
-        numeric = {
-            index
-            for index, cells in enumerate(zip(*sample, strict=True))
-            if sum(map(is_value, cells)) >= max(1, sum(map(is_word, cells)))
-        }
+        numeric = set()
+        for index, cells in enumerate(zip(*sample, strict=True)):
+            others = [cell for cell in cells if not is_value(cell)]
+            if len(cells) - len(others) >= max(1, sum(map(is_word, others))):
+                numeric.add(index)
         filled = int(np.median([sum(map(bool, cells)) for cells in sample]))
         return cls(sample, numeric, filled, LABEL_NAMES | {label or "label"})
 
