@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -29,9 +29,9 @@ _RELATIVE_BARS = re.compile(r"(err|uncertaint).{0,30} (in (%|per ?cent)|(is|are)
 _ABOUT_BARS = re.compile(r"error|uncertaint|precision|±|interval", re.I)
 
 
-def _sorted_columns(names: Sequence[str] | Array, X: Array) -> Iterator[tuple[str, Array]]:
+def _sorted_columns(names: Iterable[str], columns: Iterable[Array]) -> Iterator[tuple[str, Array]]:
     """Each column that holds any number, with its numbers in order."""
-    for name, values in zip(names, X.T, strict=True):
+    for name, values in zip(names, columns, strict=True):
         if len(values := np.sort(values[np.isfinite(values)])):
             yield name, values
 
@@ -39,7 +39,7 @@ def _sorted_columns(names: Sequence[str] | Array, X: Array) -> Iterator[tuple[st
 def warn_of_values(log: Log, names: Array, X: Array) -> None:
     """Warn of measured features that are constant, or whose spread comes from a few rows."""
     constant, heavy = [], []
-    for name, values in _sorted_columns(names, X):
+    for name, values in _sorted_columns(names, X.T):
         places = np.arange(len(values))
         low, high = np.interp([0.1 * places[-1], 0.9 * places[-1]], places, values)
         if values[0] == values[-1]:
@@ -59,10 +59,10 @@ def warn_of_values(log: Log, names: Array, X: Array) -> None:
         )
 
 
-def warn_of_markers(log: Log, names: Sequence[str] | Array, X: Array) -> None:
+def warn_of_markers(log: Log, names: Iterable[str], columns: Iterable[Array]) -> None:
     """Warn of undeclared marks for missing values, among features or errors."""
     marked = []
-    for name, values in _sorted_columns(names, X):
+    for name, values in _sorted_columns(names, columns):
         counts = values.searchsorted(_MARKERS, "right") - values.searchsorted(_MARKERS)
         for marker, count in zip(_MARKERS[counts > 0], counts[counts > 0], strict=True):
             others = values[values != marker]

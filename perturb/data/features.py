@@ -23,7 +23,7 @@ def feature_fields(found: Measurements, schema: Schema, log: Log) -> dict[str, A
     std = None if found.std is None else found.std.astype(np.float64)
     is_one_hot = np.array([name in schema.levels for name in found.sources])
     is_logged = np.isin(found.sources, schema.logged)
-    diagnostics.warn_of_markers(log, names[~is_one_hot], X[:, ~is_one_hot])
+    diagnostics.warn_of_markers(log, names[~is_one_hot], X.T[~is_one_hot])
 
     def where(cells: Array) -> str:
         counts = zip(names, cells.sum(axis=0), strict=True)

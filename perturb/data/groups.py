@@ -51,6 +51,7 @@ def _repeated_id(table: Table, schema: Schema, rows: Array) -> tuple[str | None,
     numbers = np.char.add("row ", table.lines[rows].astype(str))
     for name, column in table.columns.items():
         is_id = name in schema.excluded and heuristics.exclusion(column, table) is Reason.ID
+        is_id = is_id and not heuristics.is_index(column)  # which repeats where tables were joined
         if is_id or (name == schema.id and name not in schema.excluded and name != schema.batches):
             ids = column.texts[rows]
             if MIN_GROUPS <= len(set(ids) - {""}) < np.sum(ids != ""):

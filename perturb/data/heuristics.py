@@ -161,14 +161,18 @@ def find_id(table: Table, used: Collection[str], known: Collection[str] = ()) ->
     """
 
     def merit(column: Column) -> tuple[int, bool]:
-        is_index = column.is_unnamed or _INDEX_NAME.fullmatch(words(column.name))
-        return column.n_distinct, not is_index
+        return column.n_distinct, not (column.is_unnamed or is_index(column))
 
     unused = (column for column in table.columns.values() if column.name not in used)
     found = [
         c for c in unused if c.name in known or exclusion(c, table) in (Reason.ID, Reason.NAMES)
     ]
     return max(found, key=merit).name if found else None
+
+
+def is_index(column: Column) -> bool:
+    """Whether a column is called what programs call their row numbers."""
+    return bool(_INDEX_NAME.fullmatch(words(column.name)))
 
 
 def could_be_id(first: Column) -> bool:
@@ -203,7 +207,7 @@ def _is_id(column: Column, table: Table) -> bool:
     if column.n_distinct < len(values):
         return False
     leads = is_first and (np.diff(values) > 0).all()
-    if _INDEX_NAME.fullmatch(name) or (leads and _COUNTER_NAME.fullmatch(name)):
+    if is_index(column) or (leads and _COUNTER_NAME.fullmatch(name)):
         return True
     counts_rows = np.ptp(values) == len(values) - 1 and (values.min() in (0, 1) or leads)
     return len(values) >= _MIN_COUNT and bool(counts_rows or (leads and is_unnamed))

@@ -74,14 +74,14 @@ class Matcher:
 
     def resolve(self, given: Any, kind: Kind, noisy: Collection[str] = ()) -> Matches:
         """Read an option: patterns, column names or a mapping. `noisy` values have errors."""
+
+        def look_up(texts: Any) -> list[str]:
+            return [find_name(text, self.names, kind) for text in as_list(texts, kind)]
+
         slots, most = EXAMPLES[kind].count("{}"), 2 if kind == "errors" else 1
         found: list[tuple[tuple[str, ...], list[str]]] = []
         if isinstance(given, Mapping):
-            for pair in given.items():
-                keys, columns = (
-                    [find_name(n, self.names, kind) for n in as_list(p, kind)] for p in pair
-                )
-                found.append((tuple(keys), columns))
+            found = [(tuple(look_up(keys)), look_up(texts)) for keys, texts in given.items()]
         for text in [] if isinstance(given, Mapping) else as_list(given, kind):
             matches = self.by_position(self.called(text), kind, noisy)
             if not matches and text.count("{}") == slots and text != "{}":

@@ -21,6 +21,7 @@ from perturb.data.table import Table
 
 ROUNDING = 1e-6  # in correlations that were stored in single precision
 MAX_COVARIANCE_ENTRIES = 50_000_000
+_BY_ROW = ("lines", "values", "sides")
 
 
 @dataclass(frozen=True)
@@ -57,15 +58,12 @@ class Measurements:
         """These rows, and then those of another table with the same schema."""
         both = self, other
         stds = [np.zeros(part.values.shape) if part.std is None else part.std for part in both]
-        return replace(
-            self,
-            **{
-                key: np.r_[vars(self)[key], vars(other)[key]]
-                for key in ("lines", "values", "sides")
-            },
-            std=None if self.std is None and other.std is None else np.concatenate(stds),
-            correlations={p: np.r_[r, other.correlations[p]] for p, r in self.correlations.items()},
-        )
+        stacked = {key: np.r_[vars(self)[key], vars(other)[key]] for key in _BY_ROW}
+        pairs = {
+            pair: np.r_[rho, other.correlations[pair]] for pair, rho in self.correlations.items()
+        }
+        std = None if self.std is None and other.std is None else np.concatenate(stds)
+        return replace(self, **stacked, std=std, correlations=pairs)
 
 
 def correlation_matrices(correlations: dict[tuple[str, ...], Array], names: list[str]) -> Array:
@@ -90,6 +88,7 @@ class Reader:
         self.table, self.schema, self.options = table, schema, options
         self.columns, self.log, self.companions = table.columns, table.log, schema.companions
         self.scales: dict[str, ErrorScale] = {}
+        self._bars: dict[str, Array] = {}  # as written
         self._ways: dict[str, list[str]] = defaultdict(list)  # features, by how their bars are read
         described = [*self.companions.bars.values(), *self.companions.correlations.values()]
         names = [*schema.units, *(name for found in described for name in found)]
@@ -101,7 +100,7 @@ class Reader:
 
     def features(self) -> Measurements:
         """The features in the schema's units, each error as one standard deviation."""
-        schema, n = self.schema, len(self.table.lines)
+        schema, lines = self.schema, self.table.lines
         pairs = [
             (f"{name}={level}" if name in schema.levels else name, name)
             for name in schema.features
@@ -109,9 +108,7 @@ class Reader:
         ]
         names, sources = np.array(pairs, dtype=object).reshape(-1, 2).T
         if (repeated := pd.Index(names).duplicated()).any():
-            raise ValueError(
-                f"{named(names[repeated])} is a column and a category: rename the column"
-            )
+            raise ValueError(f"{named(names[repeated])} is a column and a category: rename one")
         blocks, sides, std = {}, {}, {}
         for name in schema.features:
             if name in schema.levels:
@@ -129,13 +126,11 @@ class Reader:
         self._note_errors(std)
 
         def stack(found: dict[str, Array]) -> Array:
-            zeros = np.zeros(n, dtype=np.int8)
+            zeros = np.zeros(len(lines), dtype=np.int8)
             return np.array([found.get(name, zeros) for name in sources]).T
 
         values, stds = np.vstack(list(blocks.values())).T, stack(std) if std else None
-        return Measurements(
-            names, sources, self.table.lines, values, stack(sides), stds, correlations
-        )
+        return Measurements(names, sources, lines, values, stack(sides), stds, correlations)
 
     def measure(self, name: str) -> tuple[Array, Array, Array | None]:
         """One column's values, the sides of its limits, and any standard deviations."""
@@ -160,11 +155,6 @@ class Reader:
         if levels.dtype.kind == "U" or cells.dtype == object:
             levels, cells = levels.astype(str), cells if cells.dtype == object else column.texts
         codes = pd.Index(levels).get_indexer(cells)
-        if self.schema.outcome not in self.columns and (new := (codes < 0) & ~column.missing).any():
-            self.log.warnings.append(
-                f"No training row has these values of {quoted(column.name)}, so they count as "
-                f"missing: {named(sorted(set(cells[new])))}."
-            )
         is_level = codes == np.arange(len(levels))[:, None]
         return np.where(column.missing | (codes < 0), np.nan, is_level)
 
@@ -191,8 +181,7 @@ class Reader:
                     f"{bar.place(wrong.argmax())}, a negative error: if it marks a missing "
                     f"value, declare it with {option('missing')}"
                 )
-            found[wrong] = np.nan
-        diagnostics.warn_of_markers(self.log, [bar.name for bar in bars], np.array(numbers).T)
+            found[wrong], self._bars[bar.name] = np.nan, found
         values = np.where(is_limit, np.nan, values)
         return np.mean([s.apply(b, values) for s, b in zip(scales, numbers, strict=True)], axis=0)
 
@@ -246,13 +235,10 @@ class Reader:
         way = "Error bars, each"
         if len(bars) == 2:
             way = "Upper and lower errors, combined as the mean of their sizes and"
-        way += (
-            f" brought to one standard deviation ({'; '.join(steps)})"
-            if steps
-            else " read as one standard deviation"
-        )
-        self._ways[way].append(
-            f"{quoted(name)} from {' and '.join(map(quoted, bars)) or 'its own cells'}"
+        way += f" {'brought to' if steps else 'read as'} one standard deviation"
+        origin = " and ".join(map(quoted, bars)) or "its own cells"
+        self._ways[f"{way} ({'; '.join(steps)})" if steps else way].append(
+            f"{quoted(name)} from {origin}"
         )
         return divisor
 
@@ -313,9 +299,8 @@ class Reader:
             raise units.unit_error(
                 f"the product of {named(pair)}", product, quoted(column.name), unit
             )
-        if any(
-            self.scales[name].factor != 1 and not self.scales[name].is_relative for name in pair
-        ):
+        scales = [self.scales[name] for name in pair]
+        if any(scale.factor != 1 and not scale.is_relative for scale in scales):
             raise ValueError(
                 f"the covariance {quoted(column.name)} has no unit, and the values and errors of "
                 f"{named(pair)} differ in theirs: state its unit, or give a correlation instead"
@@ -335,6 +320,7 @@ class Reader:
         self.log.notes += [f"{way}: {listed(names, 50)}." for way, names in self._ways.items()]
         if std and (exact := [name for name in self.schema.units if name not in std]):
             self.log.notes.append(f"Noise-free, having no error column: {named(exact, 50)}.")
+        diagnostics.warn_of_markers(self.log, self._bars, self._bars.values())
         if self.scales:
             unstated = [s for name, s in self.scales.items() if name not in self.schema.sigmas]
             is_assumed = not self.companions.multiple and any(s.multiple is None for s in unstated)

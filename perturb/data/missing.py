@@ -18,13 +18,16 @@ _MAX_NOT_POSITIVE = 0.1  # of the rows, before logarithms are refused
 class Selection:
     """The rows and features to keep under one of the policies of ``gaps=``."""
 
-    def __init__(self, table: Table, schema: Schema, found: Measurements, policy: str) -> None:
+    def __init__(
+        self, table: Table, schema: Schema, found: Measurements, policy: str, y: Array | None
+    ) -> None:
+        """`y` is any numeric target, with NaN where it is missing or a limit."""
         self.table, self.schema, self.outcome = table, schema, table.columns[schema.outcome]
         self.rows = np.ones(len(found.lines), dtype=bool)
         self.features = np.ones(len(found.names), dtype=bool)
         self.advice, self.notes = "", list(table.skipped)
-        is_limit = (self.outcome.sides != 0) & schema.is_regression
-        self._drop("a missing label", {schema.outcome: self.outcome.missing | is_limit})
+        no_label = self.outcome.missing if y is None else np.isnan(y)
+        self._drop("a missing label", {schema.outcome: no_label})
         for role, name in (("group", schema.groups), ("batch", schema.batches)):
             self._drop(f"a missing {role}", {name: table.columns[name].missing} if name else {})
         usable, X = self.rows, found.X

@@ -122,19 +122,16 @@ def read_table(
     table = load_table(path, options)
     name = Path(path).name if isinstance(path, str | os.PathLike) else "table"
     data = _dataset(table, _infer(table, path, options), options, name)[0]
-    is_binary = ~data.categorical & (
-        np.isin(data.X, (0, 1)).all(axis=0) & (np.ptp(data.X, axis=0) > 0)
-    )
+    is_binary = ((data.X == 0) | (data.X == 1)).all(axis=0) & (np.ptp(data.X, axis=0) > 0)
     if data.noise is not None:
         data.notes.append(
             "The error bars give the recorded noise, which the values already hold. Any added "
             "noise goes on top of the values as recorded."
         )
-    elif is_binary.any():
+    elif names := np.compress(is_binary & ~data.categorical, data.feature_names).tolist():
         data.notes.append(
-            "These features hold only 0 and 1, and take noise like any number: "
-            f"{named(np.compress(is_binary, data.feature_names))}. To spare them, give them to "
-            f"{option('categorical')}."
+            f"These features hold only 0 and 1, and take noise like any number: {named(names)}. "
+            f"To spare them, give them to {option('categorical')}."
         )
     return data
 
@@ -150,9 +147,12 @@ def _dataset(
 ) -> tuple[Dataset, list[str]]:
     """The table's rows and then any `new` ones; and the column behind each feature."""
     columns, log, reader = table.columns, table.log, Reader(table, schema, options)
-    y, _, y_std = reader.measure(schema.outcome) if schema.is_regression else (None, None, None)
+    y = y_std = None
+    if schema.is_regression:
+        y, sides, y_std = reader.measure(schema.outcome)
+        y = np.where(sides, np.nan, y)
     found = reader.features()
-    selection = Selection(table, schema, found, options.gaps)
+    selection = Selection(table, schema, found, options.gaps, y)
     rows, found = selection.rows, found.select(selection.rows, selection.features)
     n = len(found.lines)
     if new is not None:
@@ -235,11 +235,18 @@ def read_training_and_new(train_path: Path, new_path: Path, **given: Any) -> Tra
         names = [n for n, why in schema.excluded.items() if why in (Reason.ID, Reason.NAMES)]
         id = find_id(new, {schema.outcome, *inputs}, names)
         id = id if options.id is None else find_name(options.id, list(new.columns), "id")
-        if new.columns.pop(schema.outcome, None):
+        if schema.outcome in new.columns:
             new.log.notes.append(f"The column {quoted(schema.outcome)} was not used.")
         added = Reader(new, schema, options).features()
     with _naming(train_path):
         data, sources = _dataset(train, schema, options, train_path.name, added)
+    for name in schema.levels:
+        is_unseen = np.isnan(added.values[:, added.sources == name]).any(axis=1)
+        if unseen := sorted(set(new.columns[name].texts[is_unseen]) - {""}):
+            new.log.warnings.append(
+                f"No training row has these values of {quoted(name)}, so they count as missing: "
+                f"{named(unseen)}."
+            )
     # A last line that holds only a name looks like a remark, and a name may start like a comment.
     new.log.warnings += [
         f"{note} Any object there has not been classified." for note in new.skipped

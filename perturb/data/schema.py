@@ -17,6 +17,7 @@ from perturb.data.units import unit_of
 
 MAX_LISTED = 200  # notes are the record of what was left out, so they list far more than errors do
 
+_ROLES = ("label", "target", "groups", "batches", "id")
 _ADVICE = {
     Reason.MIXED: f"keep only numbers, or declare marks with {option('missing')}",
     Reason.UNSAVED: "open the workbook in a spreadsheet program and save it",
@@ -46,20 +47,18 @@ class Schema:
 def infer_schema(table: Table, options: Options) -> Schema:
     """Apply the options of `read_table`, and the rules wherever they are silent."""
     columns, names = table.columns, list(table.columns)
-    asked = {
-        role: getattr(options, role) for role in ("label", "target", "groups", "batches", "id")
-    }
-    if asked["groups"] == "none" and "none" not in columns:
+    asked = {role: name for role in _ROLES if (name := getattr(options, role)) is not None}
+    if options.groups == "none" and "none" not in columns:
         del asked["groups"]
-    given = {role: find_name(n, names, role) for role, n in asked.items() if n is not None}
+    given = {role: find_name(name, names, role) for role, name in asked.items()}
     wanted = find_names(options.features, names, "features")
     dropped = set(find_names(options.drop, names, "drop"))
     encoded = set(find_names(options.categorical, names, "categorical"))
     # A column asked for by its full name is used whatever the rules think of it.
-    full = [
-        text for text in as_list(options.features, "features") if "*" not in text or text in columns
-    ]
-    insisted = encoded | set(find_names(full, names, "features"))
+    texts = as_list(options.features, "features")
+    insisted = encoded | {
+        find_name(x, names, "features") for x in texts if "*" not in x or x in names
+    }
     found = find_companions(table, options, insisted | set(given.values()))
     found.unused = {name: use for name, use in found.unused.items() if name not in dropped}
     describing = found.kinds
@@ -82,7 +81,7 @@ def infer_schema(table: Table, options: Options) -> Schema:
     levels = _levels(table, features, encoded, outcome)
     measured = [name for name in features if name not in levels]
     numeric = [*measured, *filter(None, [given.get("target")])]
-    used, noisy = _companions_in_use(table, found, options, numeric, measured, dropped)
+    used, noisy = _companions_in_use(table, found, options, numeric, dropped)
     for name in [outcome, *features]:
         _check_formulas(columns[name])
     for name in describing.keys() - used.kinds.keys():
@@ -165,26 +164,20 @@ def _levels(table: Table, features: list[str], asked: set[str], outcome: str) ->
                 f"{option('categorical')}"
             )
         if is_stated or not column.is_numeric:
-            levels[column.name] = np.array(
-                sorted(set(column.categories[labelled & ~column.missing]))
-            )
+            seen = set(column.categories[labelled & ~column.missing])
+            levels[column.name] = np.array(sorted(seen))
     check_shape(len(labelled), len(features) + sum(len(found) - 1 for found in levels.values()))
     return levels
 
 
 def _companions_in_use(
-    table: Table,
-    found: Companions,
-    options: Options,
-    numeric: list[str],
-    measured: list[str],
-    dropped: set[str],
+    table: Table, found: Companions, options: Options, numeric: list[str], dropped: set[str]
 ) -> tuple[Companions, set[str]]:
     """The companions of the `numeric` columns, and which of those have error bars.
 
-    An option that would have no effect is refused.
+    Any target comes last. An option that would have no effect is refused.
     """
-    columns, used, kept = table.columns, Companions(in_percent=found.in_percent), set(measured)
+    columns, used = table.columns, Companions(in_percent=found.in_percent)
 
     def is_usable(name: str) -> bool:
         if name not in dropped:
@@ -200,11 +193,14 @@ def _companions_in_use(
                 f"of {option('errors')}"
             )
     noisy = {name for name in numeric if name in used.bars or columns[name].has_errors}
-    used.flags = {n: flag for n, flag in found.flags.items() if n in kept and flag not in dropped}
-    used.counts = {n: count for n, count in found.counts.items() if n in noisy and is_usable(count)}
+    used.flags = {
+        n: flag for n, flag in found.flags.items() if n in numeric and flag not in dropped
+    }
+    used.counts = {name: count for name, count in found.counts.items() if name in noisy}
     used.multiple = found.multiple if noisy and found.multiple not in dropped else None
+    linkable = noisy - set(numeric[-1:] if options.target is not None else ())
     for pair, (name,) in found.correlations.items():
-        if set(pair) <= noisy and set(pair) <= kept and is_usable(name):
+        if set(pair) <= linkable and is_usable(name):
             used.correlations[pair] = [name]
     if options.errors and not used.bars:
         raise ValueError(f"{option('errors')} pairs no feature in use with a filled error column")
@@ -212,9 +208,7 @@ def _companions_in_use(
         if getattr(options, name) is not None and not noisy:
             raise ValueError(f"{option(name)} needs error bars: name them with {option('errors')}")
     if options.correlations and not used.correlations:
-        idle = dict.fromkeys(
-            n for pair in found.correlations for n in pair if n not in noisy & kept
-        )
+        idle = sorted({name for pair in found.correlations for name in pair} - linkable)
         cause = f"{named(idle)} is no feature with error bars" if idle else "its columns are unused"
         raise ValueError(f"{option('correlations')} links no two features in use: {cause}")
     return used, noisy

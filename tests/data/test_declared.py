@@ -163,6 +163,7 @@ def test_parquet_keeps_long_integers_and_expands_lists(read):
     ids = [None, *(4_300_000_000_000_000_001 + i // 2 for i in range(1, 24))]
     vectors = [[i + 0.5, None if i == 2 else 1.5 * i] if i != 3 else None for i in range(24)]
     columns = {"source": ids, "v": vectors, "tags": [[1] * (i % 3) for i in range(24)]}
+    columns |= {"words": [["p", "q"]] * 24, "point": [{"x": 1.5}] * 24}
     parquet.write_table(pa.table(columns | {"class": CLASSES * 6}), out := io.BytesIO())
     data = read(out.getvalue(), groups="source", gaps="keep")
     assert (data.groups.tolist(), data.feature_names) == (list(map(str, ids[1:])), ["v[1]", "v[2]"])

@@ -34,6 +34,11 @@ def test_rows_that_repeat_by_chance_are_not_grouped(d):
     assert frame.duplicated().any() and read_table(frame).groups is None
 
 
+def test_the_index_of_joined_frames_is_no_group():
+    frame = objects(60)
+    assert read_table(frame.set_axis(np.arange(60) % 30)).groups is None
+
+
 def test_scores_that_repeat_are_not_grouped():
     assert read_table(load_dataset("wisconsin").to_frame()).groups is None
 

@@ -202,6 +202,13 @@ def test_summaries_among_the_rows(read, name, summaries):
 def test_a_name_that_only_sounds_like_a_summary_is_a_row(read):
     text, _ = blocks("ash {} - {}", [("Mean Creek {}", np.std)])
     assert len(read(text, target="Rb").y) == 15
+    text, _ = blocks("SD-{1}{0}", [("Mean", np.mean)])
+    assert len(read(text, target="Rb").y) == 12
+
+
+def test_a_remark_or_a_grade_called_average_is_a_row(read, table):
+    assert len(read(table(note=lambda i: "average" if i in (9, 39) else "")).y) == 40
+    assert len(read(table(grade=lambda i: ["low", "average", "max"][i // 2 % 3])).y) == 40
 
 
 @pytest.mark.parametrize(
@@ -211,11 +218,16 @@ def test_a_name_that_only_sounds_like_a_summary_is_a_row(read):
 def test_samples_in_columns(read, top, options):
     X = np.random.default_rng(0).normal(50, 5, (6, 9)).round(1)
     rows = [[top, *(f"S{i}" for i in range(6))], ["Groups", *"aaabbb"]][top is None :]
-    rows += [[f"c{j}", *values] for j, values in enumerate(X.T)]
+    rows += [[f"c{j}" if top else 100.5 + j, *values] for j, values in enumerate(X.T)]
     data = read(rows, **options)
     np.testing.assert_array_equal(data.X, X)
     assert (data.y.tolist(), data.row_numbers[0]) == (list("aaabbb"), 2)
     assert "samples are in columns" in " ".join(data.notes)
+
+
+def test_a_row_called_like_a_label_does_not_transpose_a_table_that_has_one(read):
+    rows = [[name, 1, 1, 2, 1, 1, "ab"[i % 2]] for i, name in enumerate(["Treatment", *"pqr"])]
+    assert read([["name", *"uvwxz", "class"], *rows]).X.shape == (4, 5)
 
 
 def test_a_target_among_variables_in_rows(read):

@@ -279,6 +279,10 @@ def test_a_target_keeps_its_error_bars(read, table):
     assert data.target_noise.tolist() == [0.25] * 31 + [0.75] * 9
     assert (data.noise, "median of the others" in " ".join(data.notes)) == (None, True)
     assert read(table(age=lambda i: f"{i}.5 ± 0.3"), target="age").target_noise[0] == 0.3
+    limited = read(
+        table(l_mass=lambda i: "<" * (i == 0), f=lambda i: i / 3), target="mass", limits="l_{}"
+    )
+    assert len(limited.y) == 39
     assert read(table(), target="mass").target_noise is None
 
 

@@ -210,3 +210,52 @@ def test_cells_with_errors_and_limits(read, seed):
     np.testing.assert_array_equal(data.X, np.where(is_limit, np.nan, X))
     np.testing.assert_array_equal(data.upper_limits, np.where(is_limit, X, np.nan))
     np.testing.assert_allclose(data.noise.std, np.where(is_limit, 0, digits / 100))
+
+
+def write_any(form, path, columns, units, rng):
+    """Write named columns, with NaN for a missing value, as a program for this format would."""
+    frame = pd.DataFrame(columns)
+    headed = frame.rename(columns={name: f"{name} ({unit})" for name, unit in units.items()})
+    if form == "text":
+        separator, decimal = [(",", "."), (";", ","), ("\t", ".")][rng.integers(3)]
+        style = {"na_rep": rng.choice(["", "NA", "?"]), "index": False}
+        encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+        headed.to_csv(path, sep=separator, decimal=decimal, encoding=encoding, **style)
+    elif form == "xlsx":
+        headed.to_excel(path, index=False, engine="openpyxl")
+    elif form == "arff":
+        kinds = ["{p,q}" if name == "kind" else "real" for name in headed]
+        head = "".join(f"@attribute '{n}' {kind}\n" for n, kind in zip(headed, kinds, strict=True))
+        rows = headed.to_csv(index=False, header=False, na_rep="?")
+        path.write_text(f"@relation r\n{head}@data\n{rows}", encoding="utf-8")
+    else:
+        table = Table({"kind": columns["kind"]})
+        for name, unit in units.items():
+            values, unit = columns[name], unit.replace("µ", "u")
+            table[name] = MaskedColumn(np.nan_to_num(values), mask=np.isnan(values), unit=unit)
+        table.write(path, format=form)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "form", ["text", "xlsx", "arff", "fits", "votable", "ascii.ecsv", "ascii.ipac", "parquet"]
+)
+def test_units_and_missing_values_survive_every_format(tmp_path, form, seed):
+    rng = np.random.default_rng([seed, len(form)])
+    X = random_table(rng)[0] / 7
+    std, y = rng.uniform(0.1, 1, X.shape), ["pq"[i % 2] for i in range(len(X))]
+    no_value, no_error = rng.random((2, *X.shape)) < 0.05
+    columns, units = {"kind": y}, {}
+    for j in range(X.shape[1]):
+        unit, error_unit, factor = [*UNITS[:3], ("mm", "µm", 1e3)][rng.integers(4)]
+        columns[f"x{j}"] = np.where(no_value[:, j], np.nan, X[:, j])
+        columns[f"e_x{j}"] = np.where(no_error[:, j], np.nan, std[:, j] * factor)
+        units |= {f"x{j}": unit, f"e_x{j}": error_unit}
+    write_any(form, path := tmp_path / "table.xlsx", columns, units, rng)
+
+    missing = no_value | no_error
+    kept = read_table(path, errors="e_{}", gaps="keep")
+    np.testing.assert_allclose(kept.X, np.where(missing, np.nan, X), rtol=1e-12)
+    np.testing.assert_allclose(kept.noise.std, np.where(missing, 0, std), rtol=1e-12)
+    complete = read_table(path, errors="e_{}")
+    assert complete.y.tolist() == np.compress(~missing.any(axis=1), y).tolist()

@@ -87,7 +87,9 @@ def read_parquet(content: bytes) -> Table:
         texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
         file = parquet.ParquetFile(io.BytesIO(content), read_dictionary=texts)
         exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}  # even with nulls
-        frame = file.read(use_threads=False).to_pandas(types_mapper=exact.get)
+        is_read = {field.name: _is_flat_or_vector(field.type) for field in schema}
+        found = file.read(list(filter(is_read.get, is_read)), use_threads=False)
+        frame = found.to_pandas(types_mapper=exact.get)
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"the Parquet file is damaged ({quoted(error)}): fetch it again") from None
     frame = frame.astype({name: object for name in texts if name in frame})
@@ -101,10 +103,19 @@ def read_parquet(content: bytes) -> Table:
             cells = [np.where(m, np.nan, x) if np.ndim(m) else None if m else x for x, m in pairs]
             frame[name] = pd.Series(cells, frame.index, dtype=object)
     for field in schema:
+        if not is_read[field.name]:
+            frame[field.name] = [{}] * len(frame)  # to be listed as left out
         metadata = field.metadata or {}
         if unit := metadata.get(b"unit") or metadata.get(b"units"):
             units[field.name] = unit.decode()
     return from_frame(frame, Log(["Read as Parquet."]), units)
+
+
+def _is_flat_or_vector(kind: Any) -> bool:
+    from pyarrow import types
+
+    is_list = types.is_nested(kind) and hasattr(kind, "value_type")
+    return types.is_primitive(kind.value_type) if is_list else not types.is_nested(kind)
 
 
 def _assemble(columns: list[tuple[str, Any, str]], log: Log, nominal: Iterable[bool] = ()) -> Table:

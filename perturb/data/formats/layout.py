@@ -14,7 +14,7 @@ from perturb.data.error_bars import is_error_heading
 from perturb.data.formats.summaries import find_summaries
 from perturb.data.names import LABEL_NAMES, UNIT_SUFFIX, words
 from perturb.data.options import Options
-from perturb.data.table import Log, Table, check_shape
+from perturb.data.table import MAX_COLUMNS, Log, Table
 
 _MIN_ROWS_A_CLASS = 5
 _SAMPLE_CELLS = 100_000
@@ -87,27 +87,23 @@ def _transpose(records: list[Record], label: str) -> list[Record]:
     """The columns as records, if the first column names the variables, the label among them."""
     rows = [record.cells for record in records if len(record.cells) == len(records[-1].cells)]
     names = [cells[0] for cells in rows]
+    wanted = {label} if label else _CLASS_ROWS
     if (
-        len(set(names)) < len(names)
-        or len(rows) < 3
-        or any(words(x) == label != "" for x in rows[0][1:])
+        not 2 < len(rows) <= MAX_COLUMNS
+        or len(set(names)) < len(names)
+        or wanted & set(map(words, rows[0][1:]))
     ):
         return []
-    wanted = {label} if label else _CLASS_ROWS
-    at = next(
-        (at for at, name in enumerate(names) if is_word(name) and words(name) in wanted), None
-    )
-    if at is None or any(map(is_value, names)):
-        return []
-    cells = rows[at][1:]
+    found = [at for at, x in enumerate(names) if x[:1].isalpha() and words(x) in wanted]
+    cells = rows[found[0]][1:] if found else []
     are_classes = 2 <= len(set(cells) - {""}) <= len(cells) / 2
-    is_target = at > 0 and 2 * sum(map(is_value, cells)) > len(cells) and is_word(rows[0][-1])
-    if not (are_classes or (label and is_target)) or any(map(is_error_heading, cells)):
+    is_target = label and found != [0] and 2 * sum(map(is_value, cells)) > len(cells)
+    is_target = is_target and is_word(rows[0][-1]) and not any(map(is_value, names))
+    if not (are_classes or is_target) or any(map(is_error_heading, cells)):
         return []
     for line, others, _ in records:
         if len(others) != len(rows[0]) and sum(map(is_value, others)) > 1:
             raise ValueError(f"line {line} has not one cell for each sample: mend it")
-    check_shape(len(cells), len(rows))
     columns = enumerate(zip(*rows, strict=True), 1)
     return [Record(number, list(column)) for number, column in columns if any(column)]
 
