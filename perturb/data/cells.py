@@ -38,6 +38,12 @@ class StoredNumber(str):
     is_percent = False  # whether that format shows 0.05 as 5%
 
 
+def as_shown(cell: str, decimal: str) -> str:
+    """The cell, but ``5%`` for a 0.05 that its workbook shows so."""
+    is_percent = isinstance(cell, StoredNumber) and cell.is_percent
+    return f"{100 * float(cell):.15g}%".replace(".", decimal) if is_percent else cell
+
+
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
     whole = rf"(?:[1-9]\d{{0,2}}(?:[{thousands}{_SPACES}]\d{{3}})+|\d+)"
     return re.compile(rf"[-+−]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+−]?\d+)?")

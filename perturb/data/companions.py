@@ -17,7 +17,7 @@ from perturb.data import heuristics
 from perturb.data.cells import FLAGS, LIMIT_SIGNS
 from perturb.data.column import Column, Reason
 from perturb.data.error_bars import error_terms, is_error_heading, stated_multiple
-from perturb.data.matching import PAIR_EXAMPLE, Matcher, Matches, is_named_after
+from perturb.data.matching import MAPPINGS, Matcher, Matches, is_named_after
 from perturb.data.names import as_list, find_name, parse_name, words
 from perturb.data.options import Options
 from perturb.data.table import Table
@@ -26,7 +26,7 @@ _MULTIPLE_NAMES = ("sigma value", "sigma level", "sigma multiple", "coverage fac
 _SD_TERMS = {"sd", "std", "stdev", "stddev", "dev", "deviation", "rsd", "cv"}
 _COUNT_NAME = re.compile(r"(n|num|no|number)( of)? ?(rep(licate|eat)?s?|obs|meas\w*)|replicates")
 _LONE_CORRELATION = re.compile(r"rho|ρ|err(or)? ?corr?(el|elation)?|corr(el|elation)?( coef\w*)?")
-_CORRELATION_OF_TWO = re.compile(r"(corr|rho|ρ|correlation)( \w+){2,}|(\w+ ){2,}corr(elation)?")
+_OF_TWO = re.compile(r"(corr|rho|ρ|correlation)( \w+){2,}|(\w+ ){2,}corr(elation)?")
 _COVARIANCE_OF_TWO = re.compile(r"cov(ar)?( \w\w?){2}|(\w\w? ){2}cov(ar)?")  # not "cov bare rock"
 _LIMIT_CODES = frozenset({"u", "ul", "ll", "nd"})  # categories too, unless named after a value
 _MAX_ODD_SHARE = 0.1  # of cells that may break the range of an error or a correlation
@@ -112,13 +112,8 @@ def _find_neighbouring_bars(
 
     plain = [n for n, text in headings.items() if table.columns[n].is_numeric and is_plain(text)]
     closed = {*found.bars, *found.kinds, *headings}
-    matches: Matches = {
-        (owner,): bars
-        for (owner,), bars in matcher.by_position(plain, "errors").items()
-        if owner not in closed
-        and table.columns[owner].is_numeric
-        and not table.columns[owner].has_errors
-    }
+    closed |= {name for name, c in table.columns.items() if c.has_errors or not c.is_numeric}
+    matches = {k: v for k, v in matcher.by_position(plain, "errors").items() if k[0] not in closed}
     found.bars |= {owner: bars for (owner,), bars in matches.items()}
     paired = {bar for (bar,) in matches.values()}
     found.unused |= {name: (Reason.ERRORS, (), "") for name in plain if name not in paired}
@@ -186,12 +181,8 @@ def _find_unused_correlations(
     matcher: Matcher, free: list[Column], found: Companions, noisy: set[str], beside: set[str]
 ) -> None:
     usual, ends = _usual(matcher.suggestions("correlations")), {*noisy, *found.kinds}
-    for column in free:
+    for column in (column for column in free if column.is_numeric and len(column.filled)):
         name, heading = column.name, parse_name(column.name).heading
-        if not (
-            re.search("(?i)co[rv]|rho|ρ", heading) and column.is_numeric and len(column.filled)
-        ):
-            continue
         text = words(parse_name(heading).stem)
         is_bounded = (np.abs(column.rough_values) > 1).mean() < _MAX_ODD_SHARE
         if name in usual and (is_bounded or is_covariance(name) or {*usual[name][0]} <= noisy):
@@ -203,9 +194,7 @@ def _find_unused_correlations(
             elif len(noisy) > 1:
                 pair = pair if len(pair) == 2 else ()
                 found.unused[name] = Reason.CORRELATIONS, pair, heading if pair else ""
-        elif _COVARIANCE_OF_TWO.fullmatch(text) or (
-            _CORRELATION_OF_TWO.fullmatch(text) and is_bounded
-        ):
+        elif _COVARIANCE_OF_TWO.fullmatch(text) or (is_bounded and _OF_TWO.fullmatch(text)):
             found.unused[name] = Reason.CORRELATIONS, (), ""
 
 
@@ -216,9 +205,7 @@ def is_covariance(name: str) -> bool:
 
 def _read_summary_statistics(table: Table, free: list[Column], found: Companions) -> None:
     """Find the count that goes with a mean and its SD, and the CVs that are in per cent."""
-    counts = (
-        {words(c.name): c for c in free if c.is_integer and len(c.filled)} if found.bars else {}
-    )
+    counts = {words(c.name): c for c in free if found.bars and c.is_integer and len(c.filled)}
     shared = [text for text in counts if _COUNT_NAME.fullmatch(text)]
     for feature, (bar, *lower) in found.bars.items():
         terms, sizes = error_terms(feature, bar), table.columns[bar].rough_values
@@ -254,27 +241,21 @@ def advise(
             f"as features: {named(strays)}. Pair them by name with {option('errors')}, or give "
             f"them to {option('drop')}."
         )
-    flags: dict[str, list[str]] = defaultdict(list)
-    correlations = defaultdict(list)
+    unused = defaultdict(list)  # by their kind, and the option's value that would use them
     for name, (kind, owners, value) in found.unused.items():
         if kind is Reason.CORRELATIONS and len(noisy) > 1 and noisy.issuperset(owners):
-            correlations[value].append(name)
+            unused[kind, value].append(quoted(name))
         elif kind is Reason.FLAGS and kept.issuperset(owners):
-            count = sum(bool(FLAGS.get(mark.lower())) for mark in columns[name].texts)
             owner = f" for {named(owners)}" if owners and "{}" not in value else ""
-            flags[value] += [f"{quoted(name)} ({count}){owner}"] if count else []
-    log.warnings += [
-        f"These columns flag limits, which pass as measurements: {listed(names)}. To read them as "
-        f"limits, give {hint('limits', value) if value else option('limits')}."
-        for value, names in flags.items()
-        if names
-    ]
-    by_name = f"each one's two features to {option('correlations')}, as in {PAIR_EXAMPLE}"
-    log.warnings += [
-        f"These columns look like correlations or covariances of the errors, and are not used: "
-        f"{named(names, 4)}. To use them, give {hint('correlations', value) if value else by_name}."
-        for value, names in correlations.items()
-    ]
+            if count := sum(bool(FLAGS.get(mark.lower())) for mark in columns[name].texts):
+                unused[kind, value].append(f"{quoted(name)} ({count}){owner}")
+    for (kind, value), names in unused.items():
+        argument = "limits" if kind is Reason.FLAGS else "correlations"
+        by_name = f"{option(argument)} by name, as in {MAPPINGS[argument]}"
+        log.warnings.append(
+            f"These columns look like {kind}, and are not used: {listed(names)}. To use them, give "
+            f"{hint(argument, value) if value else by_name}."
+        )
     return strays
 
 
@@ -290,7 +271,7 @@ def likely_errors(table: Table, features: list[str]) -> tuple[str, Matches] | No
     for name in filter(is_error_heading, features):
         if (left := matcher.before.get(name, "")) in kept:
             found.setdefault(name, {(left,): [name]})
-    plausible = (
-        item for item in found.items() if not any(is_signed(b[0]) for b in item[1].values())
-    )
-    return next(plausible, None)
+    for value, matches in found.items():
+        if not any(is_signed(bars[0]) for bars in matches.values()):
+            return value, matches
+    return None

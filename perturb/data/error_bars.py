@@ -8,7 +8,7 @@ from statistics import NormalDist
 import numpy as np
 
 from perturb._checks import Array
-from perturb._messages import option, quoted
+from perturb._messages import quoted
 from perturb.data import units
 from perturb.data.cells import USUAL_MARKERS
 from perturb.data.column import Column
@@ -125,11 +125,6 @@ class ErrorScale:
             steps.append(f"converted from {unit} to {value_unit}")
         if "cv" in terms and not in_percent:
             warning = f"{names[1]} is read as a fraction. If it is in per cent, add % to its name."
-        if multiple is None and re.search(r"(?i)(se|sd|sig|sigma|σ) ?[23]\s*$", affix):
-            warning = (
-                f"The name {names[1]} may state a multiple. It is read as none, unless "
-                f"{option('sigmas')} gives one."
-            )
         is_interval = multiple is None and "ci" in terms
         return cls(factor, is_relative, power, multiple, is_interval, tuple(steps), warning)
 

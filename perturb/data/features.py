@@ -9,7 +9,7 @@ from perturb._checks import Array
 from perturb._messages import listed, named, option, quoted
 from perturb.data import diagnostics
 from perturb.data.cells import LOWER, UPPER
-from perturb.data.measurements import Measurements, correlation_matrices
+from perturb.data.measurements import Measurements, correlation_matrices, count_by_name
 from perturb.data.schema import Schema
 from perturb.data.table import Log
 from perturb.noise import GaussianNoise
@@ -26,8 +26,7 @@ def feature_fields(found: Measurements, schema: Schema, log: Log) -> dict[str, A
     diagnostics.warn_of_markers(log, names[~is_one_hot], X.T[~is_one_hot])
 
     def where(cells: Array) -> str:
-        counts = zip(names, cells.sum(axis=0), strict=True)
-        return listed(f"{quoted(name)} ({count})" for name, count in counts if count)
+        return count_by_name(found.by_source(cells), 12)
 
     if std is not None and (lost := np.isnan(std) & ~np.isnan(X)).any():
         X[lost] = np.nan

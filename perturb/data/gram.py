@@ -12,6 +12,7 @@ from perturb._messages import named
 from perturb.data.column import Column, find_decimal
 from perturb.data.formats import NPY, load_table
 from perturb.data.formats.packing import unpack
+from perturb.data.formats.text import decode_lines
 from perturb.data.names import LABEL_NAMES, find_name, words
 from perturb.data.options import Options
 from perturb.data.table import Table, check_shape
@@ -62,13 +63,17 @@ def read_labels(path: str | Path, n: int) -> Array:
     if content.startswith(NPY):
         lines = list(map(str, _load_array(content).ravel()))
     else:
-        lines = [line.strip() for line in content.decode("utf-8-sig").strip().splitlines()]
+        lines = [
+            line.strip() for line in "\n".join(decode_lines(content, None)[0]).strip().split("\n")
+        ]
     if len(lines) == n + 1 and lines[0] not in lines[1:]:  # a heading
         lines = lines[1:]
     if len(lines) != n:
         raise ValueError(f"{path} has {len(lines)} labels, for {n} rows: put one on each line")
-    if gaps := [row for row, label in enumerate(lines, 1) if label in ("", '""', "?", "NA", "nan")]:
-        raise ValueError(f"{path} has no label for row {gaps[0]}: every row needs one")
+    if missing := [
+        row for row, label in enumerate(lines, 1) if label in ("", '""', "?", "NA", "nan")
+    ]:
+        raise ValueError(f"{path} has no label for row {missing[0]}: every row needs one")
     with suppress(ValueError):  # so that 1, +1 and 1.0 are one class
         lines = [f"{float(label):.17g}" for label in lines]
     return np.array(lines)

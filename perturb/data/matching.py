@@ -21,7 +21,11 @@ Kind: TypeAlias = Literal["errors", "limits", "correlations"]
 Matches: TypeAlias = dict[tuple[str, ...], list[str]]
 
 EXAMPLES = {"errors": "{}_err", "limits": "l_{}", "correlations": "{}_{}_corr"}
-PAIR_EXAMPLE = "{('x', 'y'): 'rho'} (x:y=rho)"
+MAPPINGS = {
+    "errors": "{'x': 'u'} or {'x': ('upper', 'lower')} (x=u or x=upper:lower)",
+    "limits": "{'x': 'flag'} (x=flag)",
+    "correlations": "{('x', 'y'): 'rho'} (x:y=rho)",
+}
 
 _SIDES = [
     (joint + upper, joint + lower)
@@ -96,14 +100,9 @@ class Matcher:
             owners = owners[::-1] if owners[::-1] in merged else owners
             merged[owners] = columns = list(dict.fromkeys(merged.get(owners, []) + columns))
             if len({*owners, *columns}) != slots + len(columns) or not 0 < len(columns) <= most:
-                advice = {
-                    "errors": "give a value one other column, or an upper and a lower one",
-                    "limits": "give a value one other column",
-                    "correlations": f"give two values one other column, as in {PAIR_EXAMPLE}",
-                }
                 raise ValueError(
                     f"{option(kind)} gives {named(owners)} the columns [{named(columns)}]: "
-                    + advice[kind]
+                    f"pair different columns, as in {MAPPINGS[kind]}"
                 )
         return merged
 

@@ -1,7 +1,7 @@
 """Applying a schema to a table: its features as numbers, with errors, limits and correlations."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 from perturb._checks import Array
 from perturb._messages import counted, hint, listed, named, option, quoted
 from perturb.data import diagnostics, units
-from perturb.data.cells import FLAG_ADVICE, FLAGS, LOWER, UPPER, StoredNumber
+from perturb.data.cells import FLAG_ADVICE, FLAGS, LOWER, UPPER, StoredNumber, as_shown
 from perturb.data.column import Column, find_decimal
 from perturb.data.companions import is_covariance
 from perturb.data.error_bars import ErrorScale, wrongly_negative
@@ -41,6 +41,10 @@ class Measurements:
         """The values, with NaN at limits."""
         return np.where(self.sides, np.nan, self.values)
 
+    def by_source(self, cells: Array) -> dict[str, Array]:
+        """A boolean array of shape (n, d) by the columns behind it, of those that have any."""
+        return {name: rows for name, rows in zip(self.sources, cells.T, strict=True) if rows.any()}
+
     def select(self, rows: Array, features: Array) -> "Measurements":
         """The rows and features that two boolean arrays choose."""
         kept, cells = set(self.sources[features]), np.ix_(rows, features)
@@ -64,6 +68,12 @@ class Measurements:
         }
         std = None if self.std is None and other.std is None else np.concatenate(stds)
         return replace(self, **stacked, std=std, correlations=pairs)
+
+
+def count_by_name(cells: dict[str, Array], most: int = 5) -> str:
+    """Say how many cells each column has, the most first."""
+    counts = Counter({name: int(rows.sum()) for name, rows in cells.items() if rows.any()})
+    return listed((f"{quoted(name)} ({count})" for name, count in counts.most_common()), most)
 
 
 def correlation_matrices(correlations: dict[tuple[str, ...], Array], names: list[str]) -> Array:
@@ -122,7 +132,13 @@ class Reader:
             if (factor := self._conversion(name)) != 1:
                 blocks[name] = blocks[name] * factor
                 std |= {name: std[name] * factor} if name in std else {}
-        self._note_limits(sides)
+        for side, word in ((UPPER, "upper"), (LOWER, "lower")):
+            limits = {name: sides[name] == side for name in sides if sides[name].any()}
+            if total := sum(rows.sum() for rows in limits.values()):
+                self.log.notes.append(
+                    f"Read {counted(total, f'{word} limit')}, which count as missing where plain "
+                    f"values are needed: {count_by_name(limits, 50)}."
+                )
         self._note_errors(std)
 
         def stack(found: dict[str, Array]) -> Array:
@@ -187,14 +203,9 @@ class Reader:
 
     def _as_numbers(self, bar: Column, value: Column) -> Column:
         """A column of cells such as ``±0.4`` or ``4%``, as plain numbers with a unit."""
-        cells: Any = bar.cells
+        cells = bar.cells
         if _shows_percent(bar) and not _shows_percent(value):
-            cells = [
-                f"{100 * float(c):.15g}%" if getattr(c, "is_percent", False) else c for c in cells
-            ]
-            cells = np.array(
-                [c.replace(".", self.decimal) if "%" in c else c for c in cells], object
-            )
+            cells = np.array([as_shown(cell, self.decimal) for cell in cells], dtype=object)
         elif bar.is_numeric:
             return replace(bar, unit="%") if bar.name in self.companions.in_percent else bar
         unit = "%" if all(cell.endswith("%") for cell in cells[~bar.missing]) else ""
@@ -225,8 +236,7 @@ class Reader:
         if (distinct := np.unique(np.extract(~np.isnan(divisor), divisor)).tolist()) != [1]:
             steps.append(f"divided by {' or '.join(f'{x:.3g}' for x in distinct[:5])}, {source}")
         if name in found.counts and not is_asked:
-            count = self.columns[found.counts[name]].numbers(self.decimal)
-            divisor = divisor * np.sqrt(np.where(count > 0, count, np.nan))
+            divisor = divisor * np.sqrt(self._positive(found.counts[name]))
             steps.append(
                 f"a mean's standard error is SD/√n, with n from {quoted(found.counts[name])}; "
                 "for the SD itself give sigmas=1 (--sigmas 1)"
@@ -243,13 +253,9 @@ class Reader:
         return divisor
 
     def _positive(self, name: str) -> Array:
-        multiples = self.columns[name].numbers(self.decimal)
-        if (wrong := multiples <= 0).any():
-            raise ValueError(
-                f"{self.columns[name].place(wrong.argmax())}, which is no number of standard "
-                f"deviations: mend it, or give the column to {option('drop')}"
-            )
-        return multiples
+        """A column that divides error bars. A row where it is not positive has no error bar."""
+        numbers = self.columns[name].numbers(self.decimal)
+        return np.where(numbers > 0, numbers, np.nan)
 
     def _correlations(self, std: dict[str, Array]) -> dict[tuple[str, ...], Array]:
         """Each pair's correlations. Rows that no covariance can have are refused, all at once."""
@@ -284,7 +290,7 @@ class Reader:
                 f"{hint('invalid', 'missing')} to drop them like rows with a missing value"
             )
         self.log.notes.append(
-            f"Correlated errors, as a covariance for each row: {listed(sources, 50)}."
+            f"Correlated errors, as each row's covariance: {listed(sources, 50)}."
         )
         return {pair: np.where(invalid, np.nan, rho) for pair, rho in found.items()}
 
@@ -297,7 +303,7 @@ class Reader:
             if factor := 1.0 if is_square else units.conversion(unit, product):
                 return factor
             raise units.unit_error(
-                f"the product of {named(pair)}", product, quoted(column.name), unit
+                " × ".join(map(quoted, pair)), product, quoted(column.name), unit
             )
         scales = [self.scales[name] for name in pair]
         if any(scale.factor != 1 and not scale.is_relative for scale in scales):
@@ -306,15 +312,6 @@ class Reader:
                 f"{named(pair)} differ in theirs: state its unit, or give a correlation instead"
             )
         return 1.0
-
-    def _note_limits(self, sides: dict[str, Array]) -> None:
-        for side, word in ((UPPER, "upper"), (LOWER, "lower")):
-            if counts := {n: count for n in sides if (count := (sides[n] == side).sum())}:
-                where = listed((f"{quoted(name)} ({count})" for name, count in counts.items()), 50)
-                self.log.notes.append(
-                    f"Read {counted(sum(counts.values()), f'{word} limit')}, which count as "
-                    f"missing where plain values are needed: {where}."
-                )
 
     def _note_errors(self, std: dict[str, Array]) -> None:
         self.log.notes += [f"{way}: {listed(names, 50)}." for way, names in self._ways.items()]

@@ -21,7 +21,7 @@ from perturb.data.gram import refuse_gram
 from perturb.data.groups import find_groups
 from perturb.data.heuristics import find_id
 from perturb.data.measurements import Measurements, Reader
-from perturb.data.missing import Selection
+from perturb.data.missing import select
 from perturb.data.names import find_name
 from perturb.data.options import Correlations, Errors, Limits, Names, Options, Sigmas
 from perturb.data.schema import Schema, infer_schema
@@ -122,16 +122,10 @@ def read_table(
     table = load_table(path, options)
     name = Path(path).name if isinstance(path, str | os.PathLike) else "table"
     data = _dataset(table, _infer(table, path, options), options, name)[0]
-    is_binary = ((data.X == 0) | (data.X == 1)).all(axis=0) & (np.ptp(data.X, axis=0) > 0)
     if data.noise is not None:
         data.notes.append(
             "The error bars give the recorded noise, which the values already hold. Any added "
             "noise goes on top of the values as recorded."
-        )
-    elif names := np.compress(is_binary & ~data.categorical, data.feature_names).tolist():
-        data.notes.append(
-            f"These features hold only 0 and 1, and take noise like any number: {named(names)}. "
-            f"To spare them, give them to {option('categorical')}."
         )
     return data
 
@@ -147,16 +141,16 @@ def _dataset(
 ) -> tuple[Dataset, list[str]]:
     """The table's rows and then any `new` ones; and the column behind each feature."""
     columns, log, reader = table.columns, table.log, Reader(table, schema, options)
-    y = y_std = None
+    y, y_std, no_outcome = None, None, columns[schema.outcome].missing
     if schema.is_regression:
         y, sides, y_std = reader.measure(schema.outcome)
-        y = np.where(sides, np.nan, y)
+        no_outcome = no_outcome | (sides != 0)
     found = reader.features()
-    selection = Selection(table, schema, found, options.gaps, y)
-    rows, found = selection.rows, found.select(selection.rows, selection.features)
+    rows, kept = select(table, schema, found, options.gaps, no_outcome)
+    found = found.select(rows, kept)
     n = len(found.lines)
     if new is not None:
-        found = found.followed_by(new.select(np.ones(len(new.lines), bool), selection.features))
+        found = found.followed_by(new.select(np.ones(len(new.lines), bool), kept))
     fields = feature_fields(found, schema, log)
     is_measured = ~fields["categorical"]
     names, X = found.names[is_measured], fields["X"][:n, is_measured]
@@ -248,9 +242,7 @@ def read_training_and_new(train_path: Path, new_path: Path, **given: Any) -> Tra
                 f"{named(unseen)}."
             )
     # A last line that holds only a name looks like a remark, and a name may start like a comment.
-    new.log.warnings += [
-        f"{note} Any object there has not been classified." for note in new.skipped
-    ]
+    new.log.warnings += [f"{note} Any object there is not classified." for note in new.skipped]
     for own, others in ((data.notes, new.log.notes), (data.warnings, new.log.warnings)):
         own += [f"{new_path.name}: {text}" for text in others if text not in own]
     _compare_ranges(data)

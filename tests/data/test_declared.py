@@ -117,6 +117,13 @@ def test_a_value_that_astropy_changes_is_warned_of(read):
     assert "'70000' is out of range" in read(votable("1.4", "short", [5, 70000, 0, 9])).warnings[0]
 
 
+def test_an_ecsv_file_that_writes_null(read):
+    head = "# %ECSV 1.0\n# ---\n# datatype:\n# - {name: v, datatype: float32}\n"
+    head += "# - {name: class, datatype: string}\nv class\n"
+    data = read(head + "0.1 a\nnull b\n0.3 b\n")
+    assert (data.X.ravel().tolist(), data.row_numbers.tolist()) == ([0.1, 0.3], [7, 9])
+
+
 IPAC = """\\catalog = made up
 |   v| e_v|  class|
 |real|real|   char|

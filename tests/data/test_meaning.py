@@ -318,7 +318,6 @@ def test_other_places_where_a_file_says_it(read, head, cell, errors, std):
     [
         ("# Errors are in per cent", "v_err", "read as absolute"),
         ("#", "v_CV", "read as a fraction"),
-        ("#", "v_sigma2", "may state a multiple"),
     ],
 )
 def test_what_a_name_or_a_remark_leaves_open_is_warned_of(read, table, remark, name, warning):

@@ -14,21 +14,17 @@ from perturb.data.table import Table
 
 NPY = b"\x93NUMPY"
 # How other files that hold tables begin. Naming them beats advice about encodings.
-_UNREAD = {
+_UNREAD: dict[bytes | tuple[bytes, ...], str] = {
     b"\xd0\xcf\x11\xe0": "an xls workbook, or one with a password",
     b"\x89HDF": "HDF5",
-    b"CDF\x01": "NetCDF",
-    b"CDF\x02": "NetCDF",
+    (b"CDF\x01", b"CDF\x02"): "NetCDF",
     b"ARROW1\0": "Arrow (Feather)",
     b"SQLite format 3": "an SQLite database",
     b"MATLAB 5": "a MATLAB file",
-    b"RDX2\n": "R data",
-    b"RDX3\n": "R data",
-    b"X\n\0\0\0": "R data",
+    (b"RDX2\n", b"RDX3\n", b"X\n\0\0\0"): "R data",
     b"$FL2": "SPSS data",
     b"<stata_dta>": "Stata data",
-    b"\x80\x04\x95": "a Python pickle",
-    b"\x80\x05\x95": "a Python pickle",
+    (b"\x80\x04\x95", b"\x80\x05\x95"): "a Python pickle",
     b"%PDF-": "a PDF",
     b"\x28\xb5\x2f\xfd": "packed with Zstandard",
     b"7z\xbc\xaf": "a 7z archive",
@@ -69,9 +65,7 @@ def _read_content(content: bytes, options: Options, notes: list[str]) -> Table:
         return frames.read_parquet(content)
     for start, form in _UNREAD.items():
         if content.startswith(start):
-            raise ValueError(
-                f"the file is {form}, which is not read: save the table as CSV or xlsx"
-            )
+            raise ValueError(f"the file is {form}, which is not read: save it as CSV or xlsx")
     lines, encoding = text.decode_lines(content, options.encoding)
     notes.append(f"The text's encoding is {encoding}.")
     for is_format, read in (

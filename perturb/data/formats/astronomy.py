@@ -19,6 +19,7 @@ from perturb.data.table import Log, Table, check_bytes, check_shape
 
 _OPENING = 10_000  # bytes or lines in which a format must declare itself
 _OLD_VERSION = re.compile(rb"""(<(?:\w+:)?VOTABLE\b[^>]*\sversion\s*=\s*["']v?)1\.[012]""")
+_NULLS = [(mark, "0") for mark in ("", "null", "NULL", "NA", "?")]  # Gaia's ECSV has "null"
 _VALUE_CHANGED = ("W30", "W31", "W46", "W49", "W51", "E02")  # the rest are about conformance
 
 
@@ -191,7 +192,7 @@ def _read_text(lines: list[str], form: str, rows: list[int], fields: int) -> Tab
     reader, log = import_extra("astropy.io.ascii", "astro", form), Log([f"Read as {form}."])
     check_shape(len(rows), fields)
     with _reading(form, log):
-        source = reader.read(lines, format=form.lower(), guess=False)
+        source = reader.read(lines, format=form.lower(), guess=False, fill_values=_NULLS)
     return from_astropy(source, log, np.array(rows))
 
 

@@ -158,11 +158,8 @@ class TypicalRows:
 
     def could_be_data(self, cells: list[str]) -> bool:
         """Whether a line is as wide as a row, with no word where a number belongs."""
-        return (
-            len(cells) == self.width
-            and not self.count(cells)[1]
-            and not self._is_numbered_header(cells)
-        )
+        fits = len(cells) == self.width and not self.count(cells)[1]
+        return fits and not self._is_numbered_header(cells)
 
     def has_category(self, cells: list[str]) -> bool:
         """Whether a line holds a text that other rows have in the same column."""
@@ -181,11 +178,7 @@ class TypicalRows:
         """Whether numbers name the columns, as wavelengths and pandas' 0, 1, 2 do."""
         if len(cells) != self.width:
             return False
-        strays = [
-            cell
-            for index, cell in enumerate(cells)
-            if is_word(cell) and self._is_stray(index, cell)
-        ]
+        strays = [x for at, x in enumerate(cells) if is_word(x) and self._is_stray(at, x)]
         values = [to_number(cell, ".") for cell in cells if is_number(cell)]
         steps = np.diff(values)
         # Whole numbers above columns of fractions, or under no name as an index is.
@@ -221,28 +214,18 @@ def _find_header(records: list[Record], typical: TypicalRows) -> tuple[Record | 
     data = (record for record in records if not record.is_comment and typical.is_data(record.cells))
     first = next(data, records[-1]).line
     above = [record for record in records if record.line < first]
-    wide = [
-        record
-        for record in above
-        if typical.spans(record.cells)
-        and not typical.could_be_data(record.cells)
-        and not _is_sentence(record.cells)
-    ]
-    options = [record for record in wide if not record.is_comment] or [
-        record
-        for record in wide
-        if len(record.cells) == typical.width and not typical.is_data(record.cells)
-    ]
+    wide = [r for r in above if typical.spans(r.cells) and not _is_sentence(r.cells)]
+    wide = [record for record in wide if not typical.could_be_data(record.cells)]
+    options = [record for record in wide if not record.is_comment]
+    if not options:  # a header may stand behind a comment mark
+        options = [
+            r for r in wide if len(r.cells) == typical.width and not typical.is_data(r.cells)
+        ]
     if not options:
         # A row that is mostly blank is still a row, to be dropped and counted with the others.
-        sparse = (
-            record.line
-            for record in above
-            if not record.is_comment
-            and typical.could_be_data(record.cells)
-            and (typical.spans(record.cells) or not is_word(record.cells[0]))
-        )
-        return None, next(sparse, first)
+        sparse = (record for record in above if typical.could_be_data(record.cells))
+        rows = [r for r in sparse if typical.spans(r.cells) or not is_word(r.cells[0])]
+        return None, next((record.line for record in rows if not record.is_comment), first)
 
     filled_lines = {first, *(record.line for record in above)}
 
@@ -251,13 +234,11 @@ def _find_header(records: list[Record], typical: TypicalRows) -> tuple[Record | 
         # A title may have as many cells, but it names no label, and a blank line often follows.
         fits = abs(len(record.cells) - typical.width) <= 1
         bars = [cell for cell in record.cells if is_error_heading(cell)]
-        distinct = len(bars) + len(
-            {cell for cell in record.cells if re.search(r"\w", cell)} - {*bars}
-        )
+        names = {cell for cell in record.cells if re.search(r"\w", cell)}.difference(bars)
         # A remark may use a word such as "class" too, so of comments only the last gains by it.
         may_name = not record.is_comment or record is options[-1]
         names_label = may_name and typical.names_label(record.cells)
-        return fits, distinct, names_label, record.line + 1 in filled_lines
+        return fits, len(names) + len(bars), names_label, record.line + 1 in filled_lines
 
     best = max(map(merit, options))
     tied = [record for record in options if merit(record) == best]
@@ -301,9 +282,8 @@ def _find_units(
         # A remark has neither blanks, repeats nor signs, and units nearly always have some.
         has_signs = len(set(cells)) < len(record.cells) or re.search(r"[%/(\[]", "".join(cells))
         is_aligned = len(record.cells) == typical.width and not _is_sentence(record.cells)
-        if _is_units(record.cells, typical) and (
-            not record.is_comment or (has_signs and is_aligned)
-        ):
+        is_remark = record.is_comment and not (has_signs and is_aligned)
+        if not is_remark and _is_units(record.cells, typical):
             return record
     return None
 
@@ -327,14 +307,13 @@ def _remove_non_data(
     below: list[Record] = []
     while head and rows and _is_units(rows[0].cells, typical):
         units.append(rows.pop(0))
-    while len(rows) > 1 and _is_remark(rows, typical):
-        below.insert(0, rows.pop())
     repeats = [record for record in rows if head and record.cells == head.cells]
     rows[:] = [record for record in rows if not head or record.cells != head.cells]
     found = find_summaries([record.cells for record in rows], typical.width, typical.numeric)
     summaries = [rows[at] for at in sorted(found)]
     rows[:] = [record for at, record in enumerate(rows) if at not in found]
-    while found and len(rows) > 1 and _is_remark(rows, typical):  # a heading over the summaries
+    openings = Counter(record.cells[0] for record in rows)
+    while len(rows) > 1 and openings[rows[-1].cells[0]] == 1 and _is_remark(rows[-1], typical):
         below.insert(0, rows.pop())
     return {
         "of units or rules under the header": units,
@@ -355,19 +334,16 @@ def _is_units(cells: list[str], typical: TypicalRows) -> bool:
     return is_rule or (numbers == 0 and texts > 0 and not is_row)
 
 
-def _is_remark(rows: list[Record], typical: TypicalRows) -> bool:
-    text, *rest = rows[-1].cells
+def _is_remark(record: Record, typical: TypicalRows) -> bool:
+    text, *rest = record.cells
     # In a narrow table, a lone word may be a row with a missing value.
-    is_lone = is_word(text) and not any(rest) and (typical.filled > 2 or (not rest and " " in text))
-    return is_lone and sum(record.cells[0] == text for record in rows) == 1
+    return is_word(text) and not any(rest) and (typical.filled > 2 or (not rest and " " in text))
 
 
 def _rectangle(rows: list[Record], head: Record | None, width: int) -> np.ndarray:
     """Return the cells, shape (n, width). Rows may differ only by a trailing separator."""
-    needed = width
-    while needed > 1 and not any(
-        any(record.cells[needed - 1 : needed]) for record in ([head, *rows] if head else rows)
-    ):
+    needed, records = width, [head, *rows] if head else rows
+    while needed > 1 and not any(any(record.cells[needed - 1 : needed]) for record in records):
         needed -= 1
     for line, cells, _ in rows:
         if len(cells) < needed or any(cells[width:]):
@@ -385,10 +361,8 @@ def _header_cells(head: Record, cells: np.ndarray) -> list[str]:
         return (given + [""] * width)[:width]
     # R writes no name above its row names.
     first = cells[:, 0]
-    are_row_names = len(set(first)) == len(first) and all(
-        cell.isdigit() or is_word(cell) for cell in first
-    )
-    if len(given) == width - 1 and are_row_names:
+    are_names = all(cell.isdigit() or is_word(cell) for cell in first)
+    if len(given) == width - 1 and are_names and len(set(first)) == len(first):
         return ["", *given]
     raise ValueError(
         f"the header on line {head.line} has {counted(len(given), 'name')} but the rows have "

@@ -38,7 +38,8 @@ def find_summaries(rows: list[list[str]], width: int, numeric: Collection[int]) 
         others = [count for name, count in counts.items() if name and name not in statistics]
         # "average" can be a category, but not among numbers or the names of single rows.
         has_names = column in numeric or len(others) >= max(_MIN_NAMES, sum(others) / 1.5)
-        last = max((at for at, name in enumerate(names) if name not in statistics), default=-1)
+        is_row = [name not in statistics and any(rows[at][1:]) for at, name in enumerate(names)]
+        last = np.flatnonzero(is_row).max(initial=-1)  # remarks may follow a footer
         verdicts: dict[str, dict[int, bool]] = defaultdict(dict)
         start = end = 0  # of the latest run of other rows
         for at, name in enumerate(names):

@@ -74,9 +74,7 @@ def decode_lines(content: bytes, encoding: str | None) -> tuple[list[str], str]:
     check_shape(text.count("\n"), 1)
     lines = unicodedata.normalize("NFC", text).split("\n")
     if max(map(len, lines)) > _MAX_LINE:
-        raise ValueError(
-            f"a line is past the limit of {_MAX_LINE:,} characters: save fewer columns"
-        )
+        raise ValueError(f"a line is past the limit of {_MAX_LINE:,} characters: save a part")
     return lines, encoding
 
 
@@ -85,10 +83,7 @@ def _as_separator(separator: str) -> str:
     by_name = {name: character for character, name in _SEPARATORS.items()} | {r"\t": "\t"}
     character = by_name.get(separator, separator)
     if len(character) != 1 or character in '"\r\n':
-        raise ValueError(
-            f"{option('separator')} must be one character, 'tab' or 'space', "
-            f"not {quoted(separator)}"
-        )
+        raise ValueError(f"{option('separator')} must be one character, 'tab' or 'space'")
     return character
 
 
@@ -97,8 +92,7 @@ def _find_separator(lines: list[str]) -> str:
 
     `csv.Sniffer` counts characters instead, so titles and decimal commas mislead it.
     """
-    declared = re.fullmatch(r'"?sep=(.)"?', lines[0])
-    if declared:
+    if declared := re.fullmatch(r'"?sep=(.)"?', lines[0]):
         return _as_separator(declared[1])
     filled = [line for line in lines[: 50 * _SAMPLE_LINES] if line.strip()]
     plain = (line for line in filled if not _COMMENT.match(line))
@@ -116,8 +110,8 @@ def _find_separator(lines: list[str]) -> str:
         numbers = sum(is_value(cell) for row in rows if len(row) == width for cell in row)
         # Spaces also stand inside text and beside other separators, so they must win clearly.
         # So must commas that all stand between digits, as decimal commas do.
-        doubt = {" ": 2, ",": 3 if commas_in_numbers else 1}.get(separator, 1)
-        return numbers / doubt, agreeing
+        penalty = {" ": 2, ",": 3 if commas_in_numbers else 1}.get(separator, 1)
+        return numbers / penalty, agreeing
 
     merits = {separator: merit(separator) for separator in _SEPARATORS}
     # Remarks such as "run 2 of 5" hold numbers too, but a tab on every line is no accident.
@@ -178,9 +172,6 @@ def _split(line: str, separator: str) -> list[str]:
         return [cell.strip(_PADDING) for cell in next(reader)]
     except csv.Error:  # one cell longer than the csv module allows
         return [line]
-
-
-# Several tables in one file
 
 
 def _split_tables(records: list[Record], lines: list[str]) -> dict[str, list[Record]]:
