@@ -13,9 +13,9 @@ from perturb._checks import Array, as_floats, as_number
 from perturb.kernels.base import Kernel
 from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import OutOfReach, at_each_point, in_floats, precisely
-from perturb.symbolic.derive.coordinates import Average
 from perturb.symbolic.derive.definition import Definition, as_derivable, definition_of, f_at_0
 from perturb.symbolic.derive.expansion import GENERAL_MEANINGS
+from perturb.symbolic.derive.one_feature import Average
 from perturb.symbolic.derive.routes import work_through
 from perturb.symbolic.derive.rules import QUANTITIES, Equation, Step, Worked, split_condition
 from perturb.symbolic.derive.unbiased import UNBIASED

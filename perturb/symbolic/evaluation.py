@@ -91,7 +91,7 @@ def _gram(values: Mapping[str, Any], *, radial: bool) -> Array:
         xy, xz, yz = (values.get(name, nan) for name in _SQUARES[:3])
         between = xy / 2 + xz / 2 - yz / 2
         return np.array([[0, 0, 0], [0, xy, between], [0, between, xz]])
-    names = [[s.INNER_PRODUCTS[min(a + b, b + a)].name for b in "xyz"] for a in "xyz"]
+    names = [[s.INNER_PRODUCTS[min(a, b), max(a, b)].name for b in "xyz"] for a in "xyz"]
     return np.array([[values.get(name, nan) for name in row] for row in names])
 
 

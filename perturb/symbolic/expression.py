@@ -89,9 +89,10 @@ class LongNumber(sp.AtomicExpr):
         return self.value._eval_evalf(prec)
 
     def _sympystr(self, printer: Any) -> str:
-        if self.is_rounded:
-            return repr(float(self.value))
-        return str(self.value) if self.value.is_Integer and self.value > 0 else f"({self.value})"
+        decimal = repr(float(self.value))
+        is_decimal = self.is_rounded or (self.value.q > 1 and sp.Rational(decimal) == self.value)
+        text = decimal if is_decimal else str(self.value)
+        return f"({text})" if "/" in text or self.value < 0 else text
 
 
 def read_kernel(expr: Any, parameters: Mapping[str, sp.Expr] | None = None) -> sp.Expr:

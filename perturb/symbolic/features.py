@@ -1,7 +1,6 @@
 """Sums and products over the features, and the way between them and r2 or dot."""
 
 from collections.abc import Callable, Collection
-from itertools import combinations
 from math import inf
 from typing import Any
 
@@ -86,7 +85,7 @@ def in_inner_products(expr: sp.Expr) -> sp.Expr:
     """Write squared distances in inner products, by the law of cosines."""
     dots = s.INNER_PRODUCTS
     return expr.xreplace(
-        {q: dots[a + a] + dots[b + b] - 2 * dots[a + b] for (a, b), q in s.DISTANCES.items()}
+        {q: dots[a, a] + dots[b, b] - 2 * dots[a, b] for (a, b), q in s.DISTANCES.items()}
     )
 
 
@@ -109,13 +108,11 @@ def quadratic_weights(
     slopes = {a: term.diff(point) for a, point in POINTS.items()}
     if any(tidy(slope.xreplace(origin)) != 0 for slope in slopes.values()):
         return None
-    curves = {a + b: tidy(slopes[a].diff(POINTS[b])) for a, b in s.INNER_PRODUCTS}
-    if all(tidy(sum(curves[min(a + b, b + a)] for b in POINTS)) == 0 for a in POINTS):
-        weights = {s.DISTANCES[a + b]: -curves[a + b] / 2 for a, b in combinations(POINTS, 2)}
+    curves = {(a, b): tidy(slopes[a].diff(POINTS[b])) for a, b in s.INNER_PRODUCTS}
+    if all(tidy(sum(curves[min(a, b), max(a, b)] for b in POINTS)) == 0 for a in POINTS):
+        weights = {q: -curves[pair] / 2 for pair, q in s.DISTANCES.items()}
     else:
-        weights = {
-            q: curves[a + b] / (2 if a == b else 1) for (a, b), q in s.INNER_PRODUCTS.items()
-        }
+        weights = {q: curves[a, b] / (2 if a == b else 1) for (a, b), q in s.INNER_PRODUCTS.items()}
     return weights | {s.d: tidy(term.xreplace(origin))}
 
 

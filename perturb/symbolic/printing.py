@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from itertools import pairwise
 from typing import Any
 
 import sympy as sp
@@ -67,12 +68,24 @@ def terms_of(expr: sp.Expr) -> list[sp.Expr]:
     return sorted(expr.args if expr.is_Matrix else expr.as_ordered_terms(), key=place)
 
 
+def _absolute(expr: sp.Max) -> sp.Expr | None:
+    """The a of max(a, −a), which is how the reader holds |a|."""
+    is_absolute = len(expr.args) == 2 and sp.expand_mul(sum(expr.args), deep=False) == 0
+    return min(expr.args, key=lambda x: x.could_extract_minus_sign()) if is_absolute else None
+
+
 class _Text(StrPrinter):
     def _print_Symbol(self, expr: sp.Symbol) -> str:
         return _name(expr)
 
     def _print_MatrixSymbol(self, expr: sp.MatrixSymbol) -> str:
         return expr.name
+
+    def _print_Max(self, expr: sp.Max) -> str:
+        inside = _absolute(expr)
+        return (
+            f"abs({self._print(inside)})" if inside else f"max({self.stringify(expr.args, ', ')})"
+        )
 
     def _print_MatMul(self, expr: sp.Expr) -> str:
         factor, matrices = expr.as_coeff_matrices()
@@ -128,6 +141,14 @@ class _Latex(LatexPrinter):
     def _print_MatrixSymbol(self, expr: sp.MatrixSymbol) -> str:
         return _symbol_in_latex(expr.name)
 
+    def _print_Max(self, expr: sp.Max, exp: str | None = None) -> str:
+        inside = _absolute(expr)
+        return (
+            self._print_Abs(sp.Abs(inside, evaluate=False), exp)
+            if inside
+            else super()._print_Max(expr, exp)
+        )
+
     def _print_Identity(self, expr: sp.Expr) -> str:
         return "I"
 
@@ -160,7 +181,8 @@ class _Latex(LatexPrinter):
     def pieces(self, expr: sp.Expr, width: int) -> list[str]:
         """The formula in pieces of at most `width`, as far as it can be cut.
 
-        A piece that follows another as a factor starts with `_TIMES`.
+        A piece that follows another as a factor starts with `_TIMES`, and one that must begin a
+        line with a newline.
         """
         whole = self._print(expr)
         if printed_width(whole) <= width or expr.is_Matrix:
@@ -169,6 +191,9 @@ class _Latex(LatexPrinter):
             terms = [self.pieces(term, width) for term in terms_of(expr)]
             for term in terms[1:]:
                 term[0] = term[0] if term[0].startswith("-") else f"+ {term[0]}"
+            for before, term in pairwise(terms):
+                if len(before) > 1 or len(term) > 1:  # a term that is cut has its lines to itself
+                    term[0] = f"\n{term[0]}"
             return [piece for term in terms for piece in term]
         if expr.is_Mul:
             number, rest = expr.as_coeff_Mul()
@@ -222,7 +247,8 @@ def latex_lines(expr: sp.Basic, width: int, widths: Collection[str] = ()) -> lis
     for piece in others:
         bare = piece.removeprefix(_TIMES)
         joined = f"{lines[-1]} {piece if bare[0].isdigit() else bare}"
-        lines[-1:] = [joined] if printed_width(joined) <= width else [lines[-1], piece]
+        fits = printed_width(joined) <= width and not piece.startswith("\n")
+        lines[-1:] = [joined] if fits else [lines[-1], piece.lstrip()]
     return lines
 
 

@@ -18,8 +18,10 @@ NOISY = {point: sp.Symbol(f"{point}'") for point in "xyz"}
 e, s, delta = sp.symbols("e s delta")
 DIFFERENCES = sp.symbols("delta_y delta_z")
 
-INNER_PRODUCTS = {"xy": dot, "xx": dot_xx, "yy": dot_yy, "zz": dot_zz, "xz": dot_xz, "yz": dot_yz}
-DISTANCES = {"xy": r2, "xz": r2_xz, "yz": r2_yz}
+# By their two points.
+INNER_PRODUCTS = {("x", "y"): dot, ("x", "x"): dot_xx, ("y", "y"): dot_yy}
+INNER_PRODUCTS |= {("z", "z"): dot_zz, ("x", "z"): dot_xz, ("y", "z"): dot_yz}
+DISTANCES = {("x", "y"): r2, ("x", "z"): r2_xz, ("y", "z"): r2_yz}
 GEOMETRY = (*DISTANCES.values(), *INNER_PRODUCTS.values())
 
 MEANINGS = {
@@ -44,6 +46,6 @@ LATEX = {
     r2_xz: "r_{xz}^{2}",
     r2_yz: "r_{yz}^{2}",
     e: r"\varepsilon",
-    **{symbol: rf"\langle {ab[0]}, {ab[1]} \rangle" for ab, symbol in INNER_PRODUCTS.items()},
+    **{symbol: rf"\langle {a}, {b} \rangle" for (a, b), symbol in INNER_PRODUCTS.items()},
     **{symbol: rf"\varepsilon_{{{point}}}" for point, symbol in NOISE.items()},
 }

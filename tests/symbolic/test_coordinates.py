@@ -121,6 +121,13 @@ def test_a_mean_that_no_rule_reaches_comes_from_quadrature(rows):
     assert derivation.verify(diagonal_mean=1).correct
 
 
+def test_one_number_stands_for_all_widths(derived):
+    found = derivation_of("widths", "isotropic").evaluate(
+        "mean", x=[0, 0, 0], y=[1, 0, 0], sigma=0.5, gamma=2
+    )
+    assert found == pytest.approx(derived(RBF()).evaluate("mean", r2=1, d=3, sigma=0.5, gamma=2))
+
+
 def test_shared_names_are_numbered_and_stay_symbols():
     derivation = derivation_of("sum", "isotropic")
     assert derivation.parameters == {"gamma_1": 0.5, "coef0": 1.0, "gamma_2": 0.7}
@@ -178,7 +185,7 @@ def test_formulas_in_coordinates_are_proved(kernel, noise, name, formula):
     ("kernel", "noise", "message"),
     [
         ("dot/sqrt(dot_xx*dot_yy)", "isotropic", "rules do not reach.*gram_moments"),
-        ("tanh(dot)", "diagonal", "With noise='isotropic' it has a series"),
+        ("tanh(dot)", "diagonal", "use noise='isotropic'"),
         (Matern() + Linear(), "isotropic", "rules do not reach"),
         (RBF(gamma=[1, 2]), "full", "use noise='diagonal'"),
     ],

@@ -144,7 +144,8 @@ def test_a_formula_that_holds_for_a_few_features_is_refuted_with_more(excess, di
 
 @pytest.mark.parametrize("formula", ["sum(9)^sum(9)^sum(9)", "sum(2^((20*x)^200))", "d^d^d^d^d^d"])
 def test_a_tower_of_powers_is_not_worked_out(formula, diagonal):
-    assert not diagonal["linear"].verify(mean=formula)
+    verdict = diagonal["linear"].verify(mean=formula)
+    assert not verdict and verdict.slip is None
 
 
 def test_bad_input(diagonal):

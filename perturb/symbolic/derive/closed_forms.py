@@ -12,8 +12,8 @@ from math import factorial
 import sympy as sp
 
 from perturb.symbolic import symbols as s
-from perturb.symbolic.derive.coordinates import average
 from perturb.symbolic.derive.generating import M_1, M, M_xz, generating_steps, square_step
+from perturb.symbolic.derive.one_feature import average
 from perturb.symbolic.derive.rules import (
     QUANTITIES,
     Quantity,

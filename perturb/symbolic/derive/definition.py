@@ -73,7 +73,8 @@ class Definition:
 
     def kernel_at(self, values: Mapping[str, Any]) -> Kernel:
         """The kernel at these values of its parameters, if it and the results hold for them."""
-        kernel = clone(self.kernel).set_params(**{p: values[n] for n, p in self.paths.items()})
+        settings = {path: np.asarray(values[name]).tolist() for name, path in self.paths.items()}
+        kernel = clone(self.kernel).set_params(**settings)
         expectations_of(kernel)
         for name, sign in self.signs.items():
             if np.min(values[name]) * sign <= 0:
@@ -103,7 +104,8 @@ def definition_of(kernel: Kernel) -> Definition:
     parts = {path: _of_one(part) for path, part in _operands(kernel)}
     # Operands that share a parameter's name have it numbered, from the left.
     uses, seen = Counter(name for x in parts.values() for name in x.parameters), Counter[str]()
-    parameters, paths = {}, {}
+    parameters: dict[str, Any] = {}
+    paths: dict[str, str] = {}
     for path, part in parts.items():
         seen.update(list(part.parameters))
         names = {n: f"{n}_{seen[n]}" if uses[n] > 1 else n for n in part.parameters}

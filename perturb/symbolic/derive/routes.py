@@ -51,9 +51,7 @@ def work_through(definition: Definition, noise: str) -> Worked:
     if q is None:
         worked = _by_covariance(definition) if noise == "full" else _by_feature(definition, noise)
     else:
-        slopes = GENERAL_SLOPES if definition.expr.func is f else derivatives(definition.expr, q)
-        if slopes is None:
-            raise ValueError("kernel's derivatives are too long to work with: simplify its formula")
+        slopes = _slopes(definition, q)
         worked = _by_statistic(definition, q) or derive_series(
             q, slopes, definition.at_zero, definition.roughness
         )
@@ -66,12 +64,18 @@ def work_through(definition: Definition, noise: str) -> Worked:
         results |= expansions(q, slopes)
         if worked.method != "series" and slopes[2] != 0:  # a line is its own expansion
             steps.append(small_noise_step(q, results, definition.roughness))
-    for step, more in filter(
-        None, (_wider_kernel(definition, results), unbiased_kernel(worked, definition))
-    ):
-        steps.append(step)
-        results |= more
+    for found in (_wider_kernel(definition, results), unbiased_kernel(worked, definition)):
+        if found:
+            steps.append(found[0])
+            results |= found[1]
     return replace(worked, steps=steps, results=results)
+
+
+def _slopes(definition: Definition, q: sp.Symbol) -> tuple[sp.Expr, ...]:
+    slopes = GENERAL_SLOPES if definition.expr.func is f else derivatives(definition.expr, q)
+    if slopes is None:
+        raise ValueError("kernel's derivatives are too long to work with: simplify its formula")
+    return slopes
 
 
 def _by_statistic(definition: Definition, q: sp.Symbol) -> Worked | None:
@@ -101,10 +105,10 @@ def _by_feature(definition: Definition, noise: str) -> Worked:
     stds = (s.sigma,) * 3 if noise == "isotropic" else tuple(s.STD.values())
     with suppress(OutOfReach):
         is_geometric = noise == "isotropic" and definition.is_geometric
-        return derive_in_coordinates(definition.expr, stds, is_geometric)
+        return derive_in_coordinates(definition.expr, stds, is_geometric, widths=definition.widths)
     if mixture := _as_mixture(definition, stds):
         return mixture
-    advice = ". With noise='isotropic' it has a series" if definition.statistic else ""
+    advice = ": use noise='isotropic'" if definition.statistic else ""
     raise ValueError(
         f"the rules do not reach {as_text(definition.expr)}, which is no short sum of products "
         f"over the features{advice}. gram_moments gives its moments in numbers"
@@ -128,14 +132,16 @@ def _as_mixture(definition: Definition, stds: Stds | None) -> Worked | None:
 
 def _by_covariance(definition: Definition) -> Worked:
     kernel = definition.expr
-    rate = sp.cancel(kernel.exp / s.r2) if isinstance(kernel, sp.exp) else None
-    is_rbf = definition.statistic == s.r2 and rate is not None
-    if kernel != s.dot and not (is_rbf and rate.subs(definition.parameters).is_negative):
-        raise ValueError(
-            "noise='full' is derived for the linear and RBF kernels only, with one width: use "
-            "noise='diagonal', or gram_moments, which takes any noise"
-        )
-    return derive_with_covariance(rate)
+    if kernel == s.dot:
+        return derive_with_covariance(None)
+    if isinstance(kernel, sp.exp) and definition.statistic == s.r2:
+        rate = sp.cancel(kernel.exp / s.r2)
+        if rate.subs(definition.parameters).is_negative:
+            return derive_with_covariance(rate)
+    raise ValueError(
+        "noise='full' is derived for the linear and RBF kernels only, with one width: use "
+        "noise='diagonal', or gram_moments, which takes any noise"
+    )
 
 
 def _result_steps(worked: Worked, shown: dict[str, sp.Expr]) -> list[Step]:

@@ -89,6 +89,8 @@ class Comparison:
         if not (wide and narrow) or mpmath.isnan(wide / narrow):
             return None
         slope = float(mpmath.log(abs(wide / narrow), 2))
+        if abs(slope) > _ORDER_DIGITS:  # it is no power
+            return None
         if abs(slope - round(slope)) < 0.02:
             return round(slope)
         return round(2 * slope) / 2 if abs(2 * slope - round(2 * slope)) < 0.02 else None
@@ -122,6 +124,8 @@ class Comparison:
             true = value(self.true)
             finer = value(self.claimed, 2 * digits) - value(self.true, 2 * digits)
             error = 1e6 * abs(finer - (claimed - true))
+            if abs(claimed - true) <= error and abs(finer) > _FLOAT_ERROR * (1 + abs(true)):
+                raise OutOfReach  # the digits ran out, so the two neither differ nor agree
         if not mpmath.isfinite(true) or mpmath.isinf(claimed):
             raise OutOfReach
         difference = claimed - true

@@ -226,8 +226,9 @@ class _Algebra:
         if len(first) * len(second) > MAX_PRODUCTS:
             raise OutOfReach
         product = first * second
-        is_reducible = self.i is not None and product.degree(self.i) > 1
-        return product % (self.i**2 + 1) if is_reducible else product
+        if self.i is not None and product.degree(self.i) > 1:
+            return product % (self.i**2 + 1)
+        return product
 
     def _gather(self, terms: list[tuple[Ratio, Polynomial]]) -> Sum:
         totals: dict[Ratio, Polynomial] = {}

@@ -51,7 +51,7 @@ def usual_slips(
     yield "everything that depends on d is missing", true.xreplace({s.d: sp.S.Zero})
 
 
-def _other_quantities(name: str, results: dict[str, sp.Expr]) -> Iterator[tuple[str, sp.Expr]]:
+def _other_quantities(name: str, results: Mapping[str, sp.Expr]) -> Iterator[tuple[str, sp.Expr]]:
     moment = name.rsplit("_", 1)[-1]
     if f"one_noisy_{name}" in results:
         yield "it has one noisy side for two", results[f"one_noisy_{name}"]

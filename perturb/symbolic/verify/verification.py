@@ -12,9 +12,9 @@ import sympy as sp
 from perturb.expectations.base import ORDER
 from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import Deadline, OutOfReach, precisely
-from perturb.symbolic.derive.coordinates import Average
 from perturb.symbolic.derive.definition import Definition
 from perturb.symbolic.derive.expansion import expand_quantity
+from perturb.symbolic.derive.one_feature import Average
 from perturb.symbolic.derive.rules import QUANTITIES, is_constant, is_short, split_condition
 from perturb.symbolic.evaluation import symbols_of, true_moment
 from perturb.symbolic.expression import read_formula
@@ -180,7 +180,7 @@ def verify_formulas(truth: Truth, formulas: dict[str, Any]) -> Verification:
     """Judge each formula. They share the time, and one that is quick leaves more for the rest."""
     end = Deadline.after(MAX_SECONDS)
     claims = {name: truth.read(name, formula) for name, formula in formulas.items()}
-    verdicts = {}
+    verdicts: dict[str, Verification] = {}
     for name, claimed in claims.items():
         comparison = Comparison(
             claimed, truth.formulas[name], end.share(len(claims) - len(verdicts))
