@@ -241,7 +241,8 @@ def advise(
             f"as features: {named(strays)}. Pair them by name with {option('errors')}, or give "
             f"them to {option('drop')}."
         )
-    unused = defaultdict(list)  # by their kind, and the option's value that would use them
+    # By their kind, and by the value of the option that would use them:
+    unused: dict[tuple[Reason, str], list[str]] = defaultdict(list)
     for name, (kind, owners, value) in found.unused.items():
         if kind is Reason.CORRELATIONS and len(noisy) > 1 and noisy.issuperset(owners):
             unused[kind, value].append(quoted(name))

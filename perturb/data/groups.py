@@ -6,7 +6,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from perturb._checks import Array
-from perturb._messages import hint, quoted
+from perturb._messages import hint, named, quoted
 from perturb.data import heuristics
 from perturb.data.column import MAX_CATEGORIES, Reason
 from perturb.data.schema import Schema
@@ -43,12 +43,24 @@ def find_groups(
         f"Rows are grouped, since {found}. Each object stays in one fold, or else the error would "
         "look too small. If the rows are independent, set groups to none."
     )
-    return ids[np.unique(codes, return_index=True)[1]][codes], name or "identical rows"
+    groups = ids[np.unique(codes, return_index=True)[1]][codes]
+    labels = table.columns[schema.outcome].categories[rows] if not schema.is_regression else None
+    if labels is not None and (confined := _confined_classes(labels, codes)):
+        groups = np.where(np.isin(labels, confined), _numbered(table, rows), groups)
+        table.log.warnings.append(
+            f"These classes are each of one object, which no fold could both learn and test: "
+            f"{named(confined)}. Their rows are not grouped, so their errors will look too small."
+        )
+    return groups, name or "identical rows"
+
+
+def _numbered(table: Table, rows: Array) -> Array:
+    return np.char.add("row ", table.lines[rows].astype(str))
 
 
 def _repeated_id(table: Table, schema: Schema, rows: Array) -> tuple[str | None, Array]:
     """The first id that repeats, and its texts. A row with no id is named by its number."""
-    numbers = np.char.add("row ", table.lines[rows].astype(str))
+    numbers = _numbered(table, rows)
     for name, column in table.columns.items():
         is_id = name in schema.excluded and heuristics.exclusion(column, table) is Reason.ID
         is_id = is_id and not heuristics.is_index(column)  # which repeats where tables were joined
@@ -79,15 +91,20 @@ def _duplicates(X: Array) -> Array | None:
 
 def _obstacle(table: Table, schema: Schema, rows: Array, codes: Array) -> str | None:
     """Why folds cannot keep these groups whole."""
-    groups = pd.Series(codes)
-    if groups.nunique() < MIN_GROUPS:
+    if codes.max() + 1 < MIN_GROUPS:
         return "there would be too few groups"
     if not schema.is_regression:
-        by_class = groups.groupby(table.columns[schema.outcome].categories[rows])
-        if ((by_class.nunique() == 1) & (by_class.size() >= MIN_GROUPS)).any():
-            return "a whole class would be one group"
+        labels = table.columns[schema.outcome].categories[rows]
+        if 2 * len(_confined_classes(labels, codes)) > len(set(labels)):
+            return "most classes would be one group each"
     if schema.batches:
         batches = pd.Series(table.columns[schema.batches].texts[rows])
         if batches.groupby(codes).nunique().max() > 1:
             return "the groups would span batches"
     return None
+
+
+def _confined_classes(labels: Array, codes: Array) -> list[str | int]:
+    """The classes whose several rows are all in one group."""
+    by_class = pd.Series(codes).groupby(labels).agg(["nunique", "size"])
+    return list(by_class.query("nunique == 1 and size > 1").index)

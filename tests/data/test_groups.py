@@ -43,7 +43,12 @@ def test_scores_that_repeat_are_not_grouped():
     assert read_table(load_dataset("wisconsin").to_frame()).groups is None
 
 
-def test_groups_that_folds_cannot_keep_are_warned_of():
-    frame = objects().assign(id=np.arange(30) // 5, label=["a"] * 5 + ["b"] * 25)
-    data = read_table(frame)
+def test_a_class_of_one_object_is_the_only_one_left_ungrouped():
+    data = read_table(objects().assign(id=np.arange(30) // 5, label=["a"] * 5 + ["b"] * 25))
+    assert (len(set(data.groups[:5])), len(set(data.groups[5:]))) == (5, 5)
+    assert "each of one object" in " ".join(data.warnings)
+
+
+def test_an_id_that_names_the_classes_is_no_group():
+    data = read_table(objects().assign(id=np.arange(30) // 5, label=np.arange(30) // 5 % 5))
     assert data.groups is None and "(--groups id)" in " ".join(data.warnings)
