@@ -25,7 +25,9 @@ DRAWS = 100
 MAX_COST_RATIO = 3  # of a prediction to that many refits
 MAX_STDERR = 0.4 * POINT  # of the refits' mean, so that a miss of 2 points is five of them
 MIN_DRAWS, MAX_DRAWS = 20, 10_000
-MAX_SECONDS = 120  # for one round of refits, as `estimate_costs` reckons them
+MAX_SHORTFALL = 6  # with a sixth of the draws that it needs, two standard errors are 2 points
+# For a round of refits, and for a longer one that only sharpens it, as `estimate_costs` reckons.
+MAX_SECONDS, MAX_EXTRA_SECONDS = 120, 20
 
 _RANDOM_TERMS = "The cavity method takes no BatchNoise or CustomNoise."
 _DEARER = "The cavity method would take several times as long as refitting."
@@ -108,10 +110,10 @@ class Choice:
         arguments = self.problem, self._draws, self._seed, self.n_jobs
         if self._method == "refit":
             return RefittedResponse.of(self.model, *arguments)
-        limit = max(min(self._affordable_draws, MAX_DRAWS), MIN_DRAWS)
         response = RefittedResponse.of(_seeded(self.model), *arguments)
-        response = replace(response, draws=min(self._draws, limit))
-        while response.draws < (wanted := min(_draws_needed(response), limit)):
+        response = replace(response, draws=min(self._draws, max(self._affordable_draws, MIN_DRAWS)))
+        limit = min(int(MAX_EXTRA_SECONDS / self._costs.refit), MAX_DRAWS)
+        while response.draws < (wanted := _draws_needed(response, limit)):
             response = replace(response, draws=min(math.ceil(1.2 * wanted), limit))
         return response
 
@@ -152,15 +154,19 @@ def why_not_predicted(model: Any, problem: Problem) -> str | None:
     return None
 
 
-def _draws_needed(response: RefittedResponse) -> float:
-    """For the error and a chosen score to have `MAX_STDERR`, by the spread of the draws so far."""
+def _draws_needed(response: RefittedResponse, limit: int) -> float:
+    """For the error and a chosen score to have `MAX_STDERR`, by the spread of the draws so far.
+
+    It is at most `limit`, and a figure that would stay unreliable even then asks for none.
+    """
     outcome, problem = response.stated, response.problem
     spreads = [
         metric.relative(outcome.by_draw(metric).std(ddof=1), outcome.value(metric))
         for metric in (problem.metric, problem.leading)
         if metric.unit != Unit.UNKNOWN
     ]
-    return float(max(spreads) / MAX_STDERR) ** 2
+    needed = [float(spread / MAX_STDERR) ** 2 for spread in spreads]
+    return min(max((count for count in needed if count <= MAX_SHORTFALL * limit), default=0), limit)
 
 
 def _seeded(model: Any) -> Any:

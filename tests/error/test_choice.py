@@ -77,12 +77,11 @@ def test_refits_go_on_until_their_mean_is_accurate(blobs):
     assert found.spread / found.draws**0.5 <= 0.004
 
 
-@pytest.mark.slow
-def test_refits_that_cannot_settle_say_so():
+def test_refits_that_cannot_settle_stop_early_and_say_so():
     X = np.random.default_rng(0).standard_normal((20, 1))
     rare = CustomNoise(lambda rows, rng: rows + 1e6 * (rng.random() < 0.05))
     found = predict_error(Ridge(), X, X[:, 0], X_test=X, y_test=X[:, 0], test_noise=rare)
-    assert (found.method, found.reliable) == ("refit", False)
+    assert (found.method, found.draws, found.reliable) == ("refit", 100, False)
     assert "more draws" in found.reasons[0]
 
 
