@@ -38,7 +38,7 @@ def read_gram(path: str | Path, options: Options | None = None) -> tuple[Array, 
         if not (columns := _matrix_columns(table)):
             raise ValueError(
                 f"the table has {len(table.lines)} rows and {len(table.columns)} columns, but a "
-                "Gram matrix has a column of numbers for each row, and at most names and labels too"
+                "Gram matrix is square, with at most names and labels beside it"
             )
         decimal = find_decimal(columns, table.points_may_group)
         K = np.column_stack([column.numbers(decimal) for column in columns])
@@ -139,7 +139,9 @@ def _matrix_columns(table: Table) -> list[Column]:
 
     # An index or numeric labels may stand on either side of the matrix.
     starts = range(len(numeric) - n + 1) if len(numeric) <= n + 2 else ()
-    return min((numeric[start : start + n] for start in starts), key=asymmetry, default=[])
+    block = min((numeric[start : start + n] for start in starts), key=asymmetry, default=[])
+    # Those are whole numbers, so any others belong to an oblong matrix.
+    return block if all(c.is_integer or c in block for c in numeric) else []
 
 
 def _label_column(table: Table, matrix: list[Column]) -> Column | None:

@@ -162,6 +162,8 @@ def test_a_bad_entry_is_named(entry, capsys):
     [
         ("K.npy", "give --labels FILE"),
         ("oblong.npy --labels y.txt", "(30, 29)"),
+        ("oblong.txt --labels y.txt", "30 rows and 31 columns"),
+        ("word.txt --labels y.txt", "'1+2j' in row 8"),
         ("K.npy --labels more.txt", "31 labels, for 30 rows"),
         ("K.npy --labels gap.txt", "no label for row 3"),
         ("K.npy --labels y.txt --noise-spread 0", "--noise-spread is for a table"),
@@ -176,6 +178,8 @@ def test_what_does_not_fit_a_matrix_is_refused(arguments, message, capsys):
     np.save("oblong.npy", K[:, 1:])
     np.savetxt("y.txt", y)
     np.savetxt("out/edits.csv", y)
+    np.savetxt("oblong.txt", np.column_stack([K, K[0] / 2]))
+    np.savetxt("word.txt", np.where(K[3, 7] == K, "1+2j", K.astype(str)), fmt="%s")
     np.savetxt("more.txt", [*y, 1])
     np.savetxt("gap.txt", np.where(np.arange(30) == 2, np.nan, y))
     assert message in refusal(capsys, *arguments.split(), *MATRIX)
