@@ -8,7 +8,7 @@ Taken as Gaussian, it has the expected hinge loss
 which is smooth and convex in θ = (w, b). The objective is |w|²/2 + Σ C_i times that.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +34,7 @@ MAX_STEPS = 200
 # smooth where the noise is small. The larger values are a continuation path to the last.
 SMOOTHING = (1.0, 0.3, 0.1, 0.03, 0.01)
 _ROUGH_TOLERANCE = 3e-2  # for all but the last of them
+_WARM_LEVEL = 3  # where that path is joined from another C's solution
 _MAX_HALVINGS = 40
 
 
@@ -117,18 +118,30 @@ class NoiseAwareProblem:
         self._places = np.split(places.ravel(), np.cumsum([len(part) for part in points])[:-1])
 
     def solve(
-        self, C: float, weights: Array, *, tol: float = TOLERANCE, max_iter: int = MAX_STEPS
-    ) -> KernelMachine:
+        self,
+        Cs: Sequence[float],
+        weights: Array,
+        *,
+        tol: float = TOLERANCE,
+        max_iter: int = MAX_STEPS,
+    ) -> list[KernelMachine]:
+        """A machine for each C. Each starts from the solution for the C below it."""
         if self._gram is not None:
-            return fit_to_gram(self._gram, self._codes, C, weights)
-        coefficients = np.zeros((len(self.points), len(self._pairs)))
-        intercepts, steps, converged = np.zeros(len(self._pairs)), 0, True
-        for at, pair in enumerate(self._pairs):
-            theta, taken, done = pair.solve(C * weights[self._masks[at]], tol, max_iter)
-            coefficients[self._places[at], at] = pair.basis.whitening @ theta[:-1]
-            intercepts[at] = theta[-1] - pair.centre @ theta[:-1]
-            steps, converged = max(steps, taken), converged and done
-        return KernelMachine(coefficients, intercepts, converged, steps)
+            return [fit_to_gram(self._gram, self._codes, C, weights) for C in Cs]
+        machines: dict[float, KernelMachine] = {}
+        thetas: list[Array | None] = [None] * len(self._pairs)
+        for C in sorted(Cs):
+            coefficients = np.zeros((len(self.points), len(self._pairs)))
+            intercepts, steps, converged = np.zeros(len(self._pairs)), 0, True
+            for at, pair in enumerate(self._pairs):
+                theta, taken, done = pair.solve(
+                    C * weights[self._masks[at]], tol, max_iter, thetas[at]
+                )
+                coefficients[self._places[at], at] = pair.basis.whitening @ theta[:-1]
+                intercepts[at] = theta[-1] - pair.centre @ theta[:-1]
+                steps, converged, thetas[at] = max(steps, taken), converged and done, theta
+            machines[C] = KernelMachine(coefficients, intercepts, converged, steps)
+        return [machines[C] for C in Cs]
 
 
 def _even_sample(X: Array, max_rows: int) -> Array:
@@ -153,11 +166,13 @@ class _Pair:
         size = min(float(expectations.value(some, some).max()), 1.0)
         self._damping = 1e-7 * np.append(np.full(means.shape[1], size), 1.0)
 
-    def solve(self, costs: Array, tol: float, max_iter: int) -> tuple[Array, int, bool]:
+    def solve(
+        self, costs: Array, tol: float, max_iter: int, near: Array | None
+    ) -> tuple[Array, int, bool]:
         """θ, the number of steps, and whether the last would gain under `tol` of the objective."""
-        theta = np.zeros(self._signed.shape[1])
-        cov_w = np.zeros((len(costs), len(theta) - 1))  # S_i w, by row
-        level = 0
+        theta = np.zeros(self._signed.shape[1]) if near is None else near
+        cov_w = self._features.products(theta[:-1])  # S_i w, by row
+        level = 0 if near is None else _WARM_LEVEL
         for steps in range(1, max_iter + 1):
             w, floor = theta[:-1], SMOOTHING[level] ** 2
             slacks, variances = 1 - self._signed @ theta, (cov_w @ w).clip(0) + floor

@@ -115,7 +115,7 @@ class NoiseAwareSVC(KernelClassifier):
         codes = np.searchsorted(self.classes_, y[kept])
         problem = NoiseAwareProblem(self.kernel_, rows[kept], codes, basis_size)
         self._blur, self._points = problem.span.blur, problem.points
-        self._keep(problem.solve(C, weights[kept], tol=tol, max_iter=max_iter))
+        self._keep(problem.solve([C], weights[kept], tol=tol, max_iter=max_iter)[0])
         return self
 
     @property

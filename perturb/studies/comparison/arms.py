@@ -330,7 +330,7 @@ def _noise_aware(space: Workspace, Cs: Sequence[float], *, scale: float) -> list
     rows = space.expected.scale_noise(scale)
     problem = NoiseAwareProblem(space.kernel, rows, space.codes, _BASIS_SIZE)
     K_scored = problem.span.values(expectations_of(space.kernel), space.X_scored, problem.points)
-    return _scored(space, [problem.solve(C, space.weights) for C in Cs], K_scored)
+    return _scored(space, problem.solve(Cs, space.weights), K_scored)
 
 
 def _mean_embedding(space: Workspace, Cs: Sequence[float]) -> list[ScoredFit]:
