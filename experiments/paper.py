@@ -11,5 +11,6 @@ KEPT = Path(__file__).parent / "results" / "paper"
 if __name__ == "__main__":
     if code := main(["paper", "--out", str(OUT)]):
         raise SystemExit(code)
-    for name in ("claims.csv", "linear_error.png", "gaussian_error.png", "retuned.png"):
-        shutil.copy(OUT / name, KEPT)
+    shutil.copy(OUT / "claims.csv", KEPT)
+    for name in ("linear_error", "gaussian_error", "retuned", "worst_case"):
+        shutil.copy(OUT / f"{name}.png", KEPT)

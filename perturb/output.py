@@ -39,7 +39,7 @@ _FILES = {
         stopped_early.png stopped_early.csv near_identity.png support_vectors.png
         shuffled_labels.png shuffled_labels.csv edits_1.png edits_1.csv edit_choices_1.csv
         edits_2.png edits_2.csv edit_choices_2.csv edits_3.png edits_3.csv edit_choices_3.csv
-        edits_4.png edits_4.csv edit_choices_4.csv
+        edits_4.png edits_4.csv edit_choices_4.csv worst_case.png worst_case.csv
         """,
 }
 

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -123,11 +124,14 @@ def run_study(
     settings = Settings.checked(
         problem, levels=levels, draws=draws, tolerance=tolerance, skip=skip, cv=cv
     )
-    data = _summary(problem, recorded, problem.feature_names(feature_names), y, groups, cautions)
+    names, features = _row_names(X, groups, len(problem.y)), problem.feature_names(feature_names)
+    data = _summary(problem, recorded, features, y, groups)
+    swamped = swamped_features(shown_side(problem), features, names.get("id", names.row).to_numpy())
+    data = replace(data, warnings=[*cautions, *swamped])
     for text in cautions:
         warnings.warn(text, stacklevel=2)
 
-    names, run = _row_names(X, groups, data.rows), Run(seed, n_jobs, progress=progress)
+    run = Run(seed, n_jobs, progress=progress)
     with progress_bar(shown=progress):
         found = study_noise(
             models, problem, settings, run, recorded=recorded, data=data, names=names
@@ -158,7 +162,6 @@ def _summary(
     features: Sequence[str],
     y: Any,
     groups: Any,
-    cautions: list[str],
 ) -> DataSummary:
     """What a report can say of rows that came from Python."""
     rows, has_classes = shown_side(problem), problem.metric.has_classes
@@ -178,7 +181,7 @@ def _summary(
         other_noise=other_kinds(rows),
         is_noise_assumed=False,
         notes=[],
-        warnings=[*cautions, *swamped_features(rows, features, np.arange(len(rows)))],
+        warnings=[],
     )
 
 

@@ -137,7 +137,7 @@ def test_plain_and_weighted_errors_are_told_apart(tmp_path):
     file = altered("study", tmp_path, lambda data: data["settings"].update(class_weight="balanced"))
     findings = load_results(file).findings
     assert "plain shares of the rows" in findings[0]
-    assert "in that comparison are weighted" in findings[5]
+    assert "in that comparison are weighted" in " ".join(findings)
 
 
 def test_results_can_be_pickled_after_they_were_read():

@@ -62,7 +62,8 @@ def read_sample(
     data = take_rows(whole, kept)
     rows = noisy_rows(whole.X, NoiseSum.of([term for term, _ in terms]) if terms else None)[kept]
     sizes = " ".join(words for _, words in terms)
-    swamped = swamped_features(rows, data.feature_names, data.row_numbers)
+    ids = data.row_numbers if data.ids is None else data.ids
+    swamped = swamped_features(rows, data.feature_names, ids)
     summary = DataSummary(
         name=whole.name,
         rows=len(whole.y),

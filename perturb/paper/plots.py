@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from perturb._plotting import COLOURS, GREY, MARKERS, PURPLE, percent
@@ -17,7 +18,7 @@ from perturb.paper.protocol import (
     STATED_ROWS,
     STATED_WRONG,
 )
-from perturb.paper.records import Drift, Measurements, Mistakes, Point, select, to_frame
+from perturb.paper.records import Drift, Measurements, Mistakes, Point, Radius, select, to_frame
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,6 +47,23 @@ def columns(ax: "Axes", rows: list[Drift], names: dict[str, str], ylabel: str) -
     """Some fields against the noise, under the given names."""
     frame = to_frame(rows).melt("s", list(names))
     _against_noise(ax, frame, frame.variable.map(names), "value", ylabel, 2)
+
+
+def worst_case(ax: "Axes", rows: list[Radius]) -> None:
+    """The error under the worst change of each size, between the flips found and the proof."""
+    radii = np.linspace(0, 4, 401)
+    for (kernel, found), colour in zip(
+        to_frame(rows).groupby("kernel", sort=False), COLOURS, strict=False
+    ):
+        most, least = (
+            (found[[bound]].to_numpy() <= radii).mean(axis=0) for bound in ("lower", "upper")
+        )
+        ax.fill_between(radii, least, most, color=colour, alpha=0.15, lw=0)
+        ax.plot(radii, most, color=colour, label=f"{kernel}, at most (proved)")
+        ax.plot(radii, least, "--", color=colour, label=f"{kernel}, at least (flips found)")
+    ax.set(xlabel="Largest change in any measurement", ylabel="Worst-case error")
+    ax.yaxis.set_major_formatter(percent())
+    ax.legend(frameon=False)
 
 
 def curves(ax: "Axes", run: Measurements, kernel: str, readings: dict[str, str]) -> None:

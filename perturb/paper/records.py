@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import pandas as pd
 
-from perturb._records import encode
+from perturb._records import Unbounded, encode
 from perturb.studies.records import Comparison
 
 Row = TypeVar("Row")
@@ -119,6 +119,16 @@ class Prediction:
     reliable: bool
 
 
+@dataclass(frozen=True)
+class Radius:
+    """Bounds on the least change that makes a held-out row wrong, in its largest coordinate."""
+
+    kernel: str
+    row: int
+    lower: float  # both are 0 for a row that is wrong already
+    upper: Unbounded
+
+
 @dataclass(frozen=True, kw_only=True)
 class Point:
     """A model's error at one level under one reading, over the draws."""
@@ -170,6 +180,7 @@ class Measurements:
     other_kernels: list[Point]
     shuffled: list[Point]
     stopped_early: list[Point]
+    worst_case: list[Radius]
     edits: dict[str, Comparison]  # by the case, in words
 
     def curve(self, kernel: str, reading: str) -> dict[float, Point]:

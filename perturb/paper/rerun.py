@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.svm import SVC
 
 from perturb._checks import Array
@@ -56,11 +56,13 @@ from perturb.paper.records import (
     Plan,
     Point,
     Prediction,
+    Radius,
     Sweep,
     select,
 )
 from perturb.studies.comparison.compare import compare_edits
 from perturb.studies.comparison.result import saved_comparison
+from perturb.studies.fragility import held_out_radii
 from perturb.studies.records import Comparison
 from perturb.studies.run import Run
 
@@ -139,6 +141,7 @@ def rerun_paper(run: Run, *, size: str = "standard", draws: int | None = None) -
     others = [(name, SVC(kernel=kernel, C=C)) for name, kernel in _OTHER_KERNELS.items()]
     shuffled = replace(wisconsin, y=stream(wisconsin.root, _SHUFFLE).permutation(data.y))
     stopped = [(f"{steps:,} steps", linear_svm(max_iter=steps)) for steps in plan.step_limits]
+    radii = partial(_radii, wisconsin, models, 20 if size == "quick" else 1)
     found = Measurements(
         size=size,
         plan=plan,
@@ -167,6 +170,7 @@ def rerun_paper(run: Run, *, size: str = "standard", draws: int | None = None) -
         other_kernels=curves("Other kernel", 0.1, others),
         shuffled=curves("Shuffled labels", 0.01, models[1:], plan.side, shuffled, (False,)),
         stopped_early=curves("Solver stopped early", 0.03, stopped, hold_out=(False,)),
+        worst_case=run.part("The worst case", radii, 0.02, list[Radius]),
         edits=_all_edits(wisconsin, plan, run),
     )
     return PaperRecord(**vars(found), claims=judge_claims(found))
@@ -198,6 +202,18 @@ def _count_mistakes(
         held_out_wrong=held_out.mean(),
         held_out_sd=held_out.std(ddof=1),
     )
+
+
+def _radii(experiment: Experiment, models: list[tuple[str, SVC]], step: int) -> list[Radius]:
+    """For each model, and every `step`-th row."""
+    X, y, folds = experiment.X, experiment.y, experiment.folds(held_out=True)
+    problem, rows, found = make_problem(X, y, cv=folds), np.arange(0, len(y), step), []
+    for name, model in models:
+        bounds = held_out_radii(model, problem, np.ones(1), rows)
+        assert bounds is not None
+        lower, upper = np.where(cross_val_predict(model, X, y, cv=folds) == y, bounds, 0)
+        found += [Radius(name, int(row), lower[row], upper[row]) for row in rows]
+    return found
 
 
 # What the noise does to the two Gram matrices, and what that predicts

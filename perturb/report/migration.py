@@ -53,6 +53,9 @@ def _comparison(edits: Json) -> None:
 def _study(results: Json) -> None:
     if "tolerance" not in results:
         _metric(results)
+    parts = results | {"check": results["models"][0]["check"]}
+    reasons = {name: part.get("skipped", "") for name, part in parts.items() if type(part) is dict}
+    results.setdefault("skip", [name for name in reasons if reasons[name].endswith("as asked.")])
     for model in results["models"]:
         model.setdefault("title", f"{model['name']} SVM")
         model.setdefault("why_not_predicted", None)
@@ -93,6 +96,7 @@ def _metric(results: Json) -> None:
 
 def _paper(results: Json) -> None:
     results.setdefault("retuned", [])
+    results.setdefault("worst_case", [])
     results["plan"] = {"retuned": {"levels": [], "draws": 0}, "retuning": {}} | results["plan"]
     for case, edits in results["edits"].items():
         edits.setdefault("rows", 351 if case.startswith("Ionosphere") else 683)

@@ -70,6 +70,9 @@ class Contents:
     def set_title(self, title: Markup) -> None:
         self.title = title
 
+    def keep_findings(self, count: int) -> None:
+        del self.findings[count:]
+
     def add_plot(
         self, name: str, plot: Callable, options: dict, height: float | None, is_small: bool
     ) -> None:

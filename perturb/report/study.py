@@ -34,8 +34,11 @@ def study_page(record: StudyRecord, header: Header) -> Page:
     main, metric = outcomes[0], record.leading
     parts = {"upgrade": record.upgrade, "budget": record.budget, "edits": record.edits}
     context = {name: None if isinstance(part, Skipped) else part for name, part in parts.items()}
-    checks = [model.check for model in record.models]
-    every = [record.upgrade, record.curve, record.budget, record.edits, *checks]
+    missed = [
+        part.skipped
+        for name, part in [*parts.items(), *(("check", model.check) for model in record.models)]
+        if isinstance(part, Skipped) and name not in record.skip
+    ]
     upgrade, budget = record.upgrade, record.budget
     return Page(
         "report/upgrade.html" if isinstance(upgrade, UpgradeRecord) else "report/study.html",
@@ -49,7 +52,7 @@ def study_page(record: StudyRecord, header: Header) -> Page:
         main=main,
         gains=_gains(upgrade, metric) if isinstance(upgrade, UpgradeRecord) else None,
         limit=_limit(main, budget) if isinstance(budget, BudgetRecord) else None,
-        left_out=list(dict.fromkeys(part.skipped for part in every if isinstance(part, Skipped))),
+        left_out=list(dict.fromkeys(missed)),
         is_weighted=header.settings["class_weight"] != "none",
         plots=plots,
         upgrade_plots=upgrade_plots,
@@ -184,21 +187,16 @@ class Outcome:
             return Guess(target.spread, error < target.spread)
         return Guess(*statistics.against_guessing(error, self.classes.rows))
 
-    @property
-    def source(self) -> str:
-        """The column of the rows' errors to go by."""
-        return "measured" if self.model.why_not_predicted else "predicted"
-
     @cached_property
     def fragile_rows(self) -> pd.DataFrame:
         """The rows likeliest to go wrong first, or a regressor's whose error rises most."""
-        rows = self.model.scored_rows
+        rows, source = self.model.scored_rows, self.model.source
         if not self.study.error.has_classes:
-            rows = rows.assign(rise=rows[self.source] - rows.clean_error)
+            rows = rows.assign(rise=rows[source] - rows.clean_error)
             return rows.sort_values("rise", ascending=False, kind="stable")
         rows = rows.astype({"label": str})
         rows["wrong_without_noise"] = rows.pop("clean_error") > 0.5
-        return rows.sort_values(["wrong_without_noise", self.source], ascending=[True, False])
+        return rows.sort_values(["wrong_without_noise", source], ascending=[True, False])
 
 
 def _levels_by(lines: pd.DataFrame, column: str) -> dict[str, list[float]]:

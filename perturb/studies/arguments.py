@@ -19,15 +19,7 @@ from perturb.studies.scores import check_gives_score, choose_score
 
 MAX_MODELS = 6  # one for each colour in the plots
 MIXED_KINDS = "model mixes classifiers and regressors: study each kind alone"
-
-# The parts that can be skipped, and what a sentence calls each.
-PARTS = {
-    "upgrade": "The gain from better instruments",
-    "curve": "The curve over other levels of noise",
-    "budget": "The cost of each feature's noise",
-    "edits": "The comparison of Gram edits",
-    "check": "The check of the kernel's formulas",
-}
+PARTS = ("upgrade", "curve", "budget", "edits", "check")  # that can be skipped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +59,7 @@ class Settings:
 def _read_skip(skip: Any) -> list[str]:
     is_one = isinstance(skip, str) or not isinstance(skip, Iterable)
     parts = [] if skip is None else [skip] if is_one else list(skip)
-    if unknown := [part for part in parts if part not in list(PARTS)]:
+    if unknown := [part for part in parts if part not in PARTS]:
         raise ValueError(f"{option('skip')} takes {', '.join(PARTS)}, not {unknown[0]!r}")
     return [part for part in PARTS if part in parts]
 

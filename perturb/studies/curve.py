@@ -1,7 +1,7 @@
 """The link, level by level: Gram drift, measured error and predicted error."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from perturb._checks import as_count, as_floats
+from perturb._checks import Array, as_count, as_floats
 from perturb._parallel import Seed, count_jobs, root_seed, run_tasks
 from perturb._plotting import draw
 from perturb._results import Tabular
@@ -325,6 +325,13 @@ def _gram_drift(model: KernelModel, problem: Problem) -> GramDrift:
         if not inputs.rows.is_clean:
             return drift_of(inputs.expectations, inputs.rows, inputs.rows)
         return drift_of(inputs.expectations, problem.test.mapped(inputs.affine), inputs.rows)
+    return sampled_drift_of(*drawn_inputs(model, problem))
+
+
+def drawn_inputs(
+    model: KernelModel, problem: Problem
+) -> tuple[Callable[[Array, Array], Array], Array, Array, Array, Array]:
+    """The kernel in force, the rows and the columns of the matrix that drifts, and their draws."""
     drawn = problem.draw(0, range(DRIFT_DRAWS))
     # The scaling and gamma in force are taken from a few of the draws, pooled.
     inputs = model.inputs(NoisyRows.clean(np.concatenate(drawn.train[:4])))
@@ -333,4 +340,4 @@ def _gram_drift(model: KernelModel, problem: Problem) -> GramDrift:
         rows, draws = train, train_draws
     else:
         rows, draws = inputs.affine(problem.test.X), inputs.affine(drawn.test)
-    return sampled_drift_of(inputs.expectations.value, rows, train, draws, train_draws)
+    return inputs.expectations.value, rows, train, draws, train_draws

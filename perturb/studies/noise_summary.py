@@ -49,7 +49,7 @@ def feature_table(rows: NoisyRows, names: Sequence[str]) -> pd.DataFrame:
     )
 
 
-def swamped_features(rows: NoisyRows, names: Sequence[str], row_numbers: Array) -> list[str]:
+def swamped_features(rows: NoisyRows, names: Sequence[str], ids: Array) -> list[str]:
     """A warning of features that are mostly noise, if there are any, with the likely cause."""
     ratios = rows.noise_to_spread()
     worst = [index for index in np.argsort(-ratios) if ratios[index] > _MAX_NOISE_RATIO]
@@ -62,7 +62,7 @@ def swamped_features(rows: NoisyRows, names: Sequence[str], row_numbers: Array) 
     if count <= _FEW_ROWS * len(variances):
         cause = (
             f"On {names[worst[0]]}, 90% of its variance comes from {counted(count, 'row')}: "
-            f"{listed(row_numbers[order[:count]], 5)}. Once it is scaled, such error bars can "
+            f"{listed(ids[order[:count]], 5)}. Once it is scaled, such error bars can "
             "drown the feature on every row, so check them."
         )
     named = listed((f"{names[index]} ({ratios[index]:.1f} times)" for index in worst), 5)

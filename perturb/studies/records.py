@@ -192,6 +192,15 @@ class ScoreErrors:
     is_discrete: bool  # whether the score moves only when a row changes class
 
 
+@dataclass(frozen=True)
+class ActingDrift:
+    """The share of the drift's sum of squares that moves an SVM's scores, to first order."""
+
+    share: float
+    stderr: float  # over draws
+    free: int  # the support vectors that lie on a margin
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelRecord:
     """One model under the added noise."""
@@ -204,13 +213,20 @@ class ModelRecord:
     derivation: str | None
     check: KernelCheck | Skipped
     curve: pd.DataFrame  # the table of a `NoiseCurve`
-    rows: Columns  # row, any id and group, label, clean_error, measured and any predicted
+    # row, label, clean_error, measured, and any id, group, predicted, radius_lower and radius_upper
+    rows: Columns
+    acting_drift: ActingDrift | None = None
     score_errors: ScoreErrors | None = None
 
     @property
     def stated(self) -> pd.Series:
         """The line of the curve for the noise as stated."""
         return self.curve[self.curve.level == 1].iloc[0]
+
+    @property
+    def source(self) -> str:
+        """The column of the rows' errors to go by."""
+        return "measured" if self.why_not_predicted else "predicted"
 
     @property
     def scored_rows(self) -> pd.DataFrame:
@@ -272,6 +288,7 @@ class StudyRecord:
     metric: str  # "error", "RMSE", or the chosen score in words
     score_unit: Unit | None = None  # if a score was chosen
     tolerance: float
+    skip: list[str]  # the parts that were left out on request
     upgrade: UpgradeRecord | Skipped | None = None  # if there is recorded noise
     curve: Skipped | None = None
     models: list[ModelRecord]

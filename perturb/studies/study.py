@@ -5,7 +5,7 @@ A part that does not apply gives its reason instead.
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,17 +16,21 @@ from perturb._progress import share
 from perturb.error.choice import why_not_predicted
 from perturb.error.problem import Problem, UnitsWarning
 from perturb.error.trial import UnconvergedFitsWarning
+from perturb.models.adapters import describe
 from perturb.models.fitting import split_pipeline
 from perturb.models.names import describe_model, model_title, searched_settings
 from perturb.models.refit import PlainRefitter
-from perturb.studies.arguments import PARTS, Settings
+from perturb.models.solvers.base import is_svm
+from perturb.studies.arguments import Settings
 from perturb.studies.budget import budget_problem
 from perturb.studies.check import check_kernel, kernel_inputs
 from perturb.studies.curve import sweep_levels
 from perturb.studies.edits import short_comparison
+from perturb.studies.fragility import acting_drift, held_out_radii
 from perturb.studies.jackknife import score_errors
 from perturb.studies.noise_summary import RecordedNoise, shown_side
 from perturb.studies.records import (
+    ActingDrift,
     BudgetRecord,
     DataSummary,
     KernelCheck,
@@ -47,6 +51,8 @@ _MAX_CHECKED_ROWS, _MAX_CHECKED_VALUES = 50, 10_000
 _MAX_REFITTED_FEATURES = 120  # each takes two rounds of draws, and four for its upgrade
 _MAX_DECONVOLVED_FEATURES = 1000
 _MAX_BUDGET_DRAWS = 20
+# Flip radii are for the most fragile rows. Each one's time grows with the cube of the features.
+_MAX_RADII, _MAX_RADIUS_WORK = 100, 10**9
 
 
 def study_noise(
@@ -64,7 +70,7 @@ def study_noise(
     `names` has the columns that tell a reader which row is which.
     """
     main, features = next(iter(models.values())), data.features.feature.tolist()
-    left_out = {part: Skipped(f"{PARTS[part]} was skipped, as asked.") for part in settings.skip}
+    left_out = dict.fromkeys(settings.skip, Skipped("It was skipped, as asked."))
     times = {part: time for part, time in _TIMES.items() if part not in left_out}
     if recorded is None:
         times.pop("upgrade", None)
@@ -86,6 +92,7 @@ def study_noise(
             with share(unit):
                 skipped = left_out.get("check")
                 found.append(_study_model(name, model, problem, settings, names, skipped, run))
+        found[0] = _with_radii(found[0], main, problem, run)
         metric = problem.leading
         clean = found[0].stated["clean_score" if metric.is_score else "clean_error"]
         tolerance = settings.tolerance or metric.default_budget(clean)
@@ -102,6 +109,7 @@ def study_noise(
         metric=metric.label,
         score_unit=metric.unit if metric.is_score else None,
         tolerance=tolerance,
+        skip=settings.skip,
         upgrade=upgrade,
         curve=left_out.get("curve"),
         models=found,
@@ -139,6 +147,10 @@ def _study_model(
             model, problem, settings.levels, run, draws=settings.draws, method=method, title=name
         )
     stated = curve[curve.level == 1].iloc[0]
+    acting = None
+    if stated.drift > 0 and is_svm(svm := describe(model, problem.layout)):
+        find = partial(acting_drift, svm, problem)
+        acting = run.part(f"{name}: the drift that acts", find, 0, ActingDrift | None)
     if problem.leading.is_score:
         jackknife = partial(
             score_errors, model, problem, draws=settings.draws, seed=run.seed, n_jobs=run.n_jobs
@@ -155,8 +167,23 @@ def _study_model(
         check=check,
         curve=curve,
         rows=names.assign(label=problem.y, **by_row),
+        acting_drift=acting,
         score_errors=errors,
     )
+
+
+def _with_radii(found: ModelRecord, model: Any, problem: Problem, run: Run) -> ModelRecord:
+    """Give the most fragile of the rows that are right their flip radii, in units of the noise."""
+    noisy = problem.train if problem.test.is_clean else problem.test
+    if noisy.is_clean or not problem.metric.has_classes:
+        return found
+    right = found.rows[found.rows.clean_error <= 0.5]
+    count = int(np.clip(_MAX_RADIUS_WORK // noisy.X.shape[1] ** 3, 1, _MAX_RADII))
+    wanted = right[found.source].nlargest(count).index.to_numpy()
+    find = partial(held_out_radii, model, problem, np.sqrt(noisy.typical_squares), wanted)
+    if (bounds := run.part(f"{found.name}: the worst case", find, 0)) is None:
+        return found
+    return replace(found, rows=found.rows.assign(radius_lower=bounds[0], radius_upper=bounds[1]))
 
 
 def _chosen_settings(search: Any, problem: Problem) -> dict[str, str]:

@@ -4,10 +4,12 @@ import json
 
 import numpy as np
 import pytest
+from sklearn.svm import SVC
 
 from perturb import RBF, Linear, gram_drift, load_dataset
 from perturb._plotting import new_axes
 from perturb._records import decode, encode
+from perturb.models.splitting import make_folds
 from perturb.output import possible_files
 from perturb.paper.claims import judge_claims
 from perturb.paper.protocol import READINGS, make_plan
@@ -224,3 +226,16 @@ def test_a_guess_is_offered_only_when_the_numbers_support_it(results):
     change(results["linear_costs"], {"violations": 55})
     change(results["shuffled"], {"error": 0.3})
     assert not any(guess in text() for guess in guesses)
+
+
+def test_the_linear_worst_case_is_the_distance_to_the_held_out_hyperplane(results):
+    data = load_dataset("wisconsin")
+    train, test = make_folds(None, data.X, data.y)[0]
+    svm = SVC(kernel="linear", C=10).fit(data.X[train], data.y[train])
+    radii = abs(svm.decision_function(data.X)) / abs(svm.coef_).sum()
+    radii[svm.predict(data.X) != data.y] = 0
+    found = [r for r in results["worst_case"] if r["kernel"] == "linear" and r["row"] in test]
+    assert found
+    for row in found:
+        assert [row["lower"], row["upper"]] == pytest.approx([radii[row["row"]]] * 2, rel=1e-5)
+    assert all(row["lower"] <= row["upper"] for row in results["worst_case"])

@@ -12,6 +12,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from markupsafe import Markup
 from matplotlib.figure import Figure
 from sklearn.base import clone
 
@@ -59,8 +60,16 @@ def test_results_give_the_tables_that_they_were_saved_with(name):
 
 @pytest.mark.parametrize("name", TABLES)
 def test_results_give_the_figures_that_they_were_saved_with(name):
-    """A finding's wording may improve, but its numbers must stay."""
-    assert numbers(load_results(SAMPLES / name).findings) >= numbers(stored(name)["findings"])
+    """A finding's wording may improve, but its numbers must stay.
+
+    A study of recorded noise no longer prints what it finds of added noise, and only shows it.
+    """
+    results = load_results(SAMPLES / name)
+    findings = results.findings
+    if "gain" in results.data.get("upgrade", {}):
+        shown = re.findall('<p class="finding">(.*?)</p>', results._page.html, re.DOTALL)
+        findings = [*findings, *(Markup(text).striptags() for text in shown)]
+    assert numbers(findings) >= numbers(stored(name)["findings"])
 
 
 @pytest.mark.parametrize("saved", OBJECTS, ids=lambda saved: saved["name"])

@@ -28,7 +28,9 @@ def test_a_winner_is_named_only_outside_the_uncertainty():
             LinearRegression(), X, X @ weights, test_noise=0.5, tolerance=2, **QUICK
         )
         assert results.plot("budget", Figure().subplots()).get_xlabel() == "Measured cost in RMSE"
-        return results.findings[3]
+        return next(
+            text for text in results.findings if "feature's added" in text or "costs most" in text
+        )
 
     assert finding([1, 3]).startswith("Added noise costs most on x1: a measured")
     assert finding([1, 1]).startswith("No feature's added noise clearly costs most")

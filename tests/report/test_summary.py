@@ -178,4 +178,14 @@ def test_an_older_files_added_bias_is_not_said_to_be_in_the_values(first_screen)
 
 def test_an_upgrade_that_did_not_run_is_not_passed_over(recorded, advice):
     data = recorded | {"upgrade": {"skipped": "Too wide."}}
-    assert advice(data).startswith("Read this as added noise only. Too wide.")
+    assert advice(data).startswith("Read this as added noise only.")
+    assert "Too wide." in " ".join(SavedResults(data).findings)
+
+
+def test_a_study_of_recorded_noise_prints_nothing_of_added_noise(recorded):
+    results = SavedResults(recorded)
+    printed = [text for text in results.findings if not text.startswith("Warning")]
+    assert "added" not in " ".join(printed)
+    shown, _, folded = results._page.html.partition('<section id="further">')
+    assert "With added noise" in folded
+    assert "With added noise" not in shown
