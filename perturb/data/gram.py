@@ -87,7 +87,7 @@ def refuse_gram(table: Table, path: object) -> None:
     if K is None or len(K) < _MIN_SIZE or not np.isfinite(K).all():
         return
     if (np.diag(K) > 0).all() and not _is_asymmetric(K).any():
-        command = f"perturb edits {shlex.quote(str(path))} --kernel precomputed"
+        command = f"perturb edits {shlex.quote(str(path))} --kernel precomputed --out edits"
         if not columns or _label_column(table, columns) is None:
             command += " --labels labels.txt, with each row's label on a line of labels.txt"
         advice = f"run {command}" if isinstance(path, str | Path) else "give it to compare_edits"

@@ -1,4 +1,5 @@
 import io
+import shlex
 
 import numpy as np
 import pandas as pd
@@ -6,6 +7,7 @@ import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
 from perturb import read_table
+from perturb.cli.options import make_parser
 from perturb.data.gram import read_gram
 
 K = rbf_kernel(np.random.default_rng(0).normal(size=(12, 3))).round(6)
@@ -55,6 +57,8 @@ def test_a_gram_matrix_is_read_as_one_and_refused_as_a_table(write, form):
     ) as e:
         read_table(path)
     assert ("--labels" in str(e.value)) == (y is None)
+    command = str(e.value).partition("run perturb ")[2].partition(",")[0]
+    assert make_parser().parse_args(shlex.split(command)).data == [str(path)]
 
 
 def test_libsvm_rows_go_by_their_serial_numbers(write):

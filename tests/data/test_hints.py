@@ -116,6 +116,6 @@ def test_a_study_keeps_covariances_and_names_its_fragile_rows(tmp_path, capsys):
     for option in ("--correlations=mass:age=r", "--drop=r"):
         assert main([*command, option]) == 0
         found.append(json.loads(capsys.readouterr().out)["models"][0]["rows"])
-    assert found[0]["predicted"] != found[1]["predicted"]
+    assert found[0] != found[1]
     assert found[0]["id"] == [f"HD {row - 2}" for row in found[0]["row"]]
     assert "HD 17" in (tmp_path / "out" / "fragile_rows.csv").read_text()

@@ -40,7 +40,7 @@ def load_table(source: Any, options: Options) -> Table:
             raise ValueError(
                 "the file is a NumPy array, which names no columns: save a table as CSV. For a "
                 f"Gram matrix, run perturb edits {shlex.quote(str(source))} --kernel precomputed "
-                "--labels labels.txt, with each row's label on a line of labels.txt"
+                "--out edits --labels labels.txt, with each row's label on a line of labels.txt"
             )
         table = _read_content(content, replace(options, sheet=sheet), notes)
         table.log.notes += notes
