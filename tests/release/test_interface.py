@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from perturb import load_dataset
+from perturb.cli.models import default_options
+
 SAMPLES = sorted((Path(__file__).parent / "samples").glob("*-interface.json"))
 
 
@@ -52,8 +55,10 @@ def test_results_keep_their_fields_and_columns(released, today):
 
 
 def test_commands_keep_their_options(released, today):
+    by_table = default_options(load_dataset("sonar"), {})  # the parser leaves these unset
     for command, options in released["commands"].items():
         for flag, then in options.items():
             now = today["commands"][command][flag]
-            assert (now["nargs"], now["default"]) == (then["nargs"], then["default"]), flag
+            default = by_table.get(flag[2:]) if now["default"] is None else now["default"]
+            assert (now["nargs"], default) == (then["nargs"], then["default"]), flag
             assert set(then["choices"] or ()) <= set(now["choices"] or then["choices"] or ()), flag
