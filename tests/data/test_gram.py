@@ -58,7 +58,7 @@ def test_a_gram_matrix_is_read_as_one_and_refused_as_a_table(write, form):
         read_table(path)
     assert ("--labels" in str(e.value)) == (y is None)
     command = str(e.value).partition("run perturb ")[2].partition(",")[0]
-    assert make_parser().parse_args(shlex.split(command)).data == [str(path)]
+    assert make_parser().parse_args(shlex.split(command)).data == str(path)
 
 
 def test_libsvm_rows_go_by_their_serial_numbers(write):
