@@ -95,6 +95,7 @@ def test_every_result_against_quadrature(kernel, noise, rows):
     assert not any(result.has(sp.I) for result in derivation.results.values())
 
 
+@pytest.mark.slow
 def test_the_phase_of_a_cosine_is_right_under_large_noise_in_many_features():
     X = np.random.default_rng(0).standard_normal((3, 7)) / 4
     for name in ("cosine of dot", "sine of r2"):
@@ -218,6 +219,7 @@ def test_the_unbiased_kernel_averages_to_the_clean_one(kernel, noise, rows):
         assert by_quadrature(gram, QUANTITIES[mean], rows, stds) == pytest.approx(clean, rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "noise"),
     [

@@ -22,6 +22,7 @@ from perturb.symbolic.derive.rules import (
     Worked,
     assemble,
     is_constant,
+    is_short,
     moments_from,
     named,
 )
@@ -30,9 +31,8 @@ from perturb.symbolic.patterns import Terms, power_of_line
 from perturb.symbolic.printing import as_text
 
 # Written out, a moment has a term for each partition of its order. These degrees keep it in hand.
-_WRITTEN_DEGREE = {"mean": 20, "variance": 10, "covariance": 5}
-_SHOWN_DEGREE = 3
-_SHOWN_OPERATIONS = 70
+MAX_WRITTEN_DEGREE = {"mean": 20, "variance": 10, "covariance": 5}
+MAX_SHOWN_DEGREE = 3
 
 
 # Sums and mixtures of exponentials
@@ -206,18 +206,18 @@ def derive_polynomial(profile: sp.Expr, q: sp.Symbol, degree: int) -> Worked:
             results[name] = profile.subs(q, 0) if quantity.is_mean else sp.S.Zero
             continue
         kind = name.rsplit("_", 1)[-1]
-        short = _as_derivative(profile, q, quantity, degree) if degree > _SHOWN_DEGREE else None
-        if degree > _WRITTEN_DEGREE[kind]:
+        short = _as_derivative(profile, q, quantity, degree) if degree > MAX_SHOWN_DEGREE else None
+        if degree > MAX_WRITTEN_DEGREE[kind]:
             results[name] = short
             continue
         form = _in_cumulants(profile, q, degree, kind)
         results[name] = form.xreplace(_cumulant_values(quantity, q, form))
-        if degree > _SHOWN_DEGREE:
+        if degree > MAX_SHOWN_DEGREE:
             shown[name] = short
-        elif sp.count_ops(results[name]) > _SHOWN_OPERATIONS:
+        elif not is_short(results[name]):
             shown[name] = form
     steps = generating_steps(q)
-    if degree <= _SHOWN_DEGREE:
+    if degree <= MAX_SHOWN_DEGREE:
         return Worked("exact", steps + _cumulant_steps(profile, q, degree, shown), results, shown)
     last_move = (
         "Each derivative of a generating function at 0 brings down one factor of the statistic. "

@@ -88,7 +88,7 @@ class _Term:
         return _Term(sp.powsimp(self.factor * other.factor, combine="exp"), tuple(summands))
 
 
-def _terms(kernel: sp.Expr, max_sums: int) -> dict[_Term, sp.Expr]:
+def _terms(kernel: sp.Expr) -> dict[_Term, sp.Expr]:
     """Each term of a kernel, with its coefficient."""
     parts = {sp.Dummy(): part for part in sorted(kernel.atoms(OverFeatures), key=str)}
     inside = {name: part.args[0] for name, part in parts.items()}
@@ -100,9 +100,7 @@ def _terms(kernel: sp.Expr, max_sums: int) -> dict[_Term, sp.Expr]:
         summands = tuple(inside[name] for name in sums for _ in range(powers[name]))
         factor = (monomial.xreplace(dict.fromkeys(sums, 1)) * sp.exp(exponent)).xreplace(inside)
         is_product = degree(exponent, sums) <= 1 and not exponent.has(*set(parts) - set(sums))
-        if not is_product or len(summands) > min(
-            max_sums, MAX_SUMS if factor == 1 else MAX_TILTED_SUMS
-        ):
+        if not is_product or len(summands) > (MAX_SUMS if factor == 1 else MAX_TILTED_SUMS):
             raise OutOfReach
         term = _Term(sp.powsimp(factor, combine="exp"), summands)
         terms[term] = terms.get(term, 0) + coefficient
@@ -208,14 +206,13 @@ def derive_in_coordinates(
     kernel: sp.Expr,
     stds: Stds,
     is_geometric: bool,
-    max_sums: int = MAX_SUMS,
     widths: Collection[str] = (),
 ) -> Worked:
     """Derive a kernel's moments one feature at a time. Raises `OutOfReach` if it does not split.
 
     With `is_geometric`, the results are written in d, r2, dot and their like.
     """
-    derivation = _Derivation(_terms(in_coordinates(kernel), max_sums), stds, is_geometric, widths)
+    derivation = _Derivation(_terms(in_coordinates(kernel)), stds, is_geometric, widths)
     results, minors = {}, {}
     for name, quantity in QUANTITIES.items():
         result, minors[name] = derivation.result(quantity)

@@ -17,12 +17,12 @@ from perturb.symbolic.derive.rules import (
     Step,
     Worked,
     is_constant,
+    is_short,
     moments_from,
     named,
 )
 from perturb.symbolic.printing import as_latex, as_text
 
-_SHOWN_OPERATIONS = 70
 _EXPANDED = ("drift", "variance")
 _F = sp.symbols(f"f_0:{ORDER + 1}")
 _G = sp.symbols(f"g_0:{ORDER + 1}")
@@ -155,7 +155,7 @@ def _taylor_steps(q: sp.Symbol, slopes: tuple[sp.Expr, ...], roughness: str) -> 
 
 def _short_slopes(slopes: tuple[sp.Expr, ...]) -> list[Equation]:
     lines = (named(_F[n], slopes[n]) for n in range(1, ORDER + 1) if slopes[n] != _F[n])
-    return [line for line in lines if sp.count_ops(line.expr) <= _SHOWN_OPERATIONS]
+    return [line for line in lines if is_short(line.expr)]
 
 
 def small_noise_step(q: sp.Symbol, results: dict[str, sp.Expr], roughness: str) -> Step:
@@ -164,7 +164,7 @@ def small_noise_step(q: sp.Symbol, results: dict[str, sp.Expr], roughness: str) 
         "With both points noisy, these are the first terms of the drift (the mean minus the clean "
         "value) and of the variance. The remainder is of order `sigma^6`."
     )
-    if any(sp.count_ops(results[f"{x}_expansion"]) > _SHOWN_OPERATIONS for x in _EXPANDED):
+    if not all(is_short(results[f"{x}_expansion"]) for x in _EXPANDED):
         results = _general_forms(q)
         text += (
             f" Here `f_n` is the n-th derivative of the kernel in `{q}`. The derivation's "

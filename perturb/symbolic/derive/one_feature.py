@@ -31,6 +31,7 @@ from perturb.symbolic.features import (
 )
 from perturb.symbolic.terms import multiplied_out
 
+_MAX_FACTORED = 200  # parts of a ratio: beyond, factoring it is slow
 XYZ = tuple(POINTS.values())
 PRIMES = {POINTS[point]: noisy for point, noisy in s.NOISY.items()}
 
@@ -190,7 +191,7 @@ tilt_of = cache(Tilt)
 
 @cache
 def tidy(ratio: sp.Expr) -> sp.Expr:
-    if ratio.is_Atom or not is_short(ratio):
+    if ratio.is_Atom or not is_short(ratio, _MAX_FACTORED):
         return ratio
     i = sp.Dummy()
     return factored(ratio.xreplace({sp.I: i})).xreplace({i: sp.I})

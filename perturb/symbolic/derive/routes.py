@@ -84,13 +84,14 @@ def _by_statistic(definition: Definition, q: sp.Symbol) -> Worked | None:
     if line := power_of_line(profile, q):
         return derive_polynomial(profile, q, degree=line[2])
     terms = exponential_terms(profile, q)
-    if terms is None and (mixture := _as_mixture(definition, None)):
-        return mixture
-    if terms is None or any(rate.has(sp.I) for _, rate in terms):  # as for sines and cosines
-        with suppress(OutOfReach):
-            return derive_in_coordinates(profile, stds, is_geometric=True, max_sums=0)
-        return None
+    if terms is None:
+        return _as_mixture(definition, None)
     degree = max((power for power, _ in terms), default=0)
+    if any(rate.has(sp.I) for _, rate in terms):  # sines and cosines
+        with suppress(OutOfReach):
+            if len(terms) <= MAX_TERMS and degree == 0:
+                return derive_in_coordinates(profile, stds, is_geometric=True)
+        return None
     if any(rate != 0 for _, rate in terms):
         short = len(terms) <= MAX_TERMS and degree <= MAX_POWER
         return derive_exponentials(profile, q, terms) if short else None

@@ -308,7 +308,7 @@ def assemble(
     return results
 
 
-def is_short(expr: sp.Basic, max_parts: int = 200) -> bool:
+def is_short(expr: sp.Basic, max_parts: int = 150) -> bool:
     """Whether an expression has few enough parts to read. A long one is not walked to its end."""
     return next(islice(sp.preorder_traversal(expr), max_parts, None), None) is None
 
