@@ -3,20 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from perturb._checks import Array
-from perturb.error.problem import Draws, Problem
+from perturb.error.problem import Problem
 from perturb.error.scorers import LossScorer
 from perturb.models.description import KernelInputs, KernelModel, Targets
 from perturb.models.discrepancy import Discrepancy
 from perturb.models.machine import KernelMachine, row_blocks, vote
-from perturb.models.optimality import Verdict, try_own_fit
-from perturb.models.refit import MachineFit, MachineRefitter
+from perturb.models.refit import MachineFit
+from perturb.models.solvers.choice import quickest_solver, solve, solve_once
 from perturb.models.solvers.libsvm import fit_libsvm
+from perturb.models.solvers.own_fit import Verdict, try_own_fit
 from perturb.noise import AffineMap, NoisyRows
 
 MAX_MEAN_GRAM_ROWS = 12_000  # their Gram matrix takes 1.2 GB
@@ -78,12 +79,13 @@ def fit_clean_fold(model: KernelModel, problem: Problem, train: Array, test: Arr
     """Make the one ordinary fit that a fold needs."""
     model, X, y = model.for_rows(train), problem.train.X[train], problem.y[train]
     affine = model.expected_map(NoisyRows.clean(X))
-    X, refitter = affine(X), MachineRefitter(replace(model, preprocessing=None))
+    X, targets = affine(X), model.targets(y)
     if len(X) > _MAX_REFERENCE_ROWS:
-        (fit,) = refitter.with_quickest_solver(X, y, 1).fit_copies(X[None], y)
+        (machine,) = solve(quickest_solver(model, X, targets, 1), model, [X], targets)
     else:
-        fit = refitter.fit(X, y)
-    classes, codes, weights = fit.targets
+        machine = solve_once(model, X, targets)
+    fit = MachineFit(np.asarray, machine, targets, model.reports_pairs)
+    classes, codes, weights = targets
     distinct = np.sort(np.unique(train, return_index=True)[1])
     repeats = np.bincount(train)[train[distinct]]
     test_rows = affine(problem.test.X[test])
@@ -126,26 +128,20 @@ def find_discrepancies(
 
 
 def _preprocessing_discrepancies(problem: Problem, folds: Sequence[CleanFold]) -> list[Discrepancy]:
-    model = folds[0].model
-    if model.preprocessing is None:
+    model, steps = folds[0].model, folds[0].model.preprocessing
+    if steps is None:
         return []
-
-    @cache
-    def draws() -> Draws:
+    if not steps.is_known:
         count = math.ceil(_PROBED_ROWS / max(len(problem.train), len(problem.test)))
-        return problem.draw(0, range(min(count, _MAX_PROBE_DRAWS)))
-
-    def points(fold: CleanFold) -> Array:
-        train, test = draws()
-        return np.vstack([*train[:, fold.train], *test[:, fold.test], problem.test.X[fold.test]])
-
+        train, test = problem.draw(0, range(min(count, _MAX_PROBE_DRAWS)))
+        for fold in folds:
+            points = [*train[:, fold.train], *test[:, fold.test], problem.test.X[fold.test]]
+            if not steps.is_linear_on(problem.train.X[fold.listed], np.vstack(points)):
+                return [Discrepancy.NONLINEAR_STEP]
     for fold in folds:
         rows = problem.train[fold.listed].marginal()
-        found = model.preprocessing.discrepancies(
-            rows, partial(points, fold), axes_matter=not model.is_rotation_invariant
-        )
-        if found:
-            return found
+        if found := steps.instability(rows, axes_matter=not model.is_rotation_invariant):
+            return [found]
     return []
 
 
@@ -161,7 +157,7 @@ def _stops_short(problem: Problem, folds: Sequence[CleanFold]) -> bool:
         return True
     pilot = problem.draw(0, range(1)).train[0, fold.listed]
     rows = model.expected_map(NoisyRows.clean(pilot))(pilot)
-    return try_own_fit(model, rows, problem.y[fold.listed]) is not Verdict.OPTIMAL
+    return try_own_fit(model, rows, problem.y[fold.listed])[0] is not Verdict.OPTIMAL
 
 
 def predict_by_mean_gram(clean: CleanFold, inputs: KernelInputs, test: NoisyRows) -> FoldPrediction:

@@ -15,12 +15,16 @@ from perturb._checks import Array
 from perturb._parallel import one_blas_thread, run_tasks
 from perturb.error.metrics import ErrorMetric
 from perturb.error.problem import Draws, Problem
-from perturb.models.refit import Fit, MachineFit, MachineRefitter, Refitter, refitter_for
+from perturb.models.refit import Fit, MachineFit, Refitter, refitter_for
+from perturb.models.solvers.choice import Solver
 
 # Gives the draws with these numbers, and the same ones whenever it is asked.
 DrawSource: TypeAlias = Callable[[range], Draws]
 
 _MAX_BATCH_VALUES = 1 << 22
+# Batched solvers gain from more draws in one task. Few share the work out more evenly.
+_MAX_BATCH: dict[Solver | None, int] = {Solver.INTERIOR_POINT: 25, Solver.SMO: 50}
+_PLAIN_BATCH = 5
 _SCORING_BATCH = 25  # draws in one task when nothing is refitted
 
 
@@ -112,7 +116,7 @@ class Trial:
 
     def _batches(self, refitter: Refitter, draws: int, min_batches: int) -> list[range]:
         values = self._problem.train.X.size + self._problem.test.X.size
-        widest = refitter.max_batch if self._refits else _SCORING_BATCH
+        widest = _MAX_BATCH.get(refitter.solver, _PLAIN_BATCH) if self._refits else _SCORING_BATCH
         widest = min(widest, max(_MAX_BATCH_VALUES // values, 1))
         size = math.ceil(draws / max(math.ceil(draws / widest), min_batches))
         return [range(start, min(start + size, draws)) for start in range(0, draws, size)]
@@ -186,7 +190,7 @@ def fit_clean(
         refitter = refitter.faithful_to(*folds[0][:2])
     fits: list[Any] = run_tasks(refitter.fit, folds, n_jobs=n_jobs)
     scored = (problem.test.X[rows] for _, rows in problem.folds)
-    if isinstance(refitter, MachineRefitter) and any(map(MachineFit.has_ties, fits, scored)):
+    if refitter.solver and any(map(MachineFit.has_ties, fits, scored)):
         refitter = refitter.as_plain()  # only the estimator breaks ties as it does
         fits = run_tasks(refitter.fit, folds, n_jobs=n_jobs)
     return refitter, fits

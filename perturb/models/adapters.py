@@ -4,9 +4,8 @@ Only the very class is read, since a subclass may do anything in `fit`.
 """
 
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from operator import add
 from typing import Any
 
@@ -17,7 +16,6 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as gp
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC
 
 from perturb._checks import as_count, as_number
@@ -32,15 +30,7 @@ from perturb.models.discrepancy import UnsupportedModel
 from perturb.models.fitting import split_pipeline
 from perturb.models.frames import FrameLayout
 from perturb.models.losses import EpsilonInsensitive, Hinge, Logistic, Squared, SquaredHinge
-from perturb.models.machine import KernelMachine
-from perturb.models.preprocessing import (
-    LinearStep,
-    Preprocessing,
-    PrincipalComponents,
-    Standardisation,
-    StepSequence,
-)
-from perturb.models.solvers.libsvm import read_svc
+from perturb.models.preprocessing import Preprocessing
 
 _FIRST_VIOLATION = 2.0  # of libsvm's optimality conditions, before its first step
 
@@ -55,9 +45,6 @@ def _describe_svc(svc: SVC) -> KernelModel:
         C=_cost(svc),
         class_weight=_class_weight(svc),
         reports_pairs=svc.decision_function_shape == "ovo",
-        estimator=clone(svc),
-        read_fit=read_svc,
-        is_dual=True,
         **stopping,
     )
 
@@ -67,9 +54,6 @@ def _describe_svr(svr: SVR) -> KernelModel:
         **_named_kernel(svr, svr.gamma),
         loss=EpsilonInsensitive(as_number(svr.epsilon, "the model's epsilon", least=0)),
         C=_cost(svr),
-        estimator=clone(svr),
-        read_fit=_read_svr,
-        is_dual=True,
         **_libsvm_stopping(svr),
     )
 
@@ -86,9 +70,6 @@ def _describe_kernel_ridge(ridge: KernelRidge) -> KernelModel:
         loss=Squared(),
         C=_inverse_penalty(ridge.alpha),
         intercept_penalty=NO_INTERCEPT,
-        estimator=clone(ridge),
-        read_fit=_read_kernel_ridge,
-        is_dual=True,
     )
 
 
@@ -115,9 +96,6 @@ def _describe_gaussian_process(process: GaussianProcessRegressor) -> KernelModel
         row_weights=variances.mean() / variances if len(variances) > 1 else None,
         intercept_penalty=NO_INTERCEPT,
         centres_targets=process.normalize_y,
-        estimator=clone(process),
-        read_fit=_read_gaussian_process,
-        is_dual=True,
     )
 
 
@@ -137,8 +115,6 @@ def _describe_ridge(ridge: Ridge) -> KernelModel:
         loss=Squared(),
         C=_inverse_penalty(ridge.alpha),
         intercept_penalty=0.0 if ridge.fit_intercept else NO_INTERCEPT,
-        estimator=clone(ridge),
-        read_fit=from_weights,
     )
 
 
@@ -158,8 +134,6 @@ def _describe_logistic(logistic: LogisticRegression) -> KernelModel:
         intercept_penalty=_linear_intercept(logistic, is_penalised=logistic.solver == "liblinear"),
         takes_two_classes=True,
         tol=logistic.tol,
-        estimator=clone(logistic),
-        read_fit=partial(from_weights, factor=scores),
     )
 
 
@@ -174,14 +148,7 @@ def _describe_linear_svc(svc: LinearSVC) -> KernelModel:
         intercept_penalty=_linear_intercept(svc, is_penalised=True),
         takes_two_classes=True,
         tol=svc.tol,
-        estimator=clone(svc),
-        read_fit=from_weights,
     )
-
-
-def _describe_pca(pca: PCA) -> Preprocessing:
-    _refuse(pca.n_components == "mle", "PCA(n_components='mle') cannot be foreseen: give a number")
-    return PrincipalComponents(clone(pca))
 
 
 ESTIMATORS: dict[type, Callable[[Any], KernelModel]] = {
@@ -193,16 +160,15 @@ ESTIMATORS: dict[type, Callable[[Any], KernelModel]] = {
     KernelRidge: _describe_kernel_ridge,
     GaussianProcessRegressor: _describe_gaussian_process,
 }
-TRANSFORMERS: dict[type, Callable[[Any], Preprocessing]] = {
-    StandardScaler: lambda scaler: Standardisation(scaler.with_mean, scaler.with_std),
-    PCA: _describe_pca,
-}
 
 
 def describe_estimator(estimator: Any) -> KernelModel:
     """Describe a model's final estimator, or raise `UnsupportedModel`."""
     if type(estimator) in ESTIMATORS:
-        return ESTIMATORS[type(estimator)](estimator)
+        own = clone(estimator)
+        described = replace(ESTIMATORS[type(own)](own), estimator=own)
+        own._validate_params()  # which its `fit` would do, and our solvers do not
+        return described
     name, known = type(estimator).__name__, ", ".join(kind.__name__ for kind in ESTIMATORS)
     _refuse(
         hasattr(estimator, "best_estimator_") or hasattr(estimator, "param_grid"),
@@ -218,15 +184,9 @@ def describe(model: Any, layout: FrameLayout | None = None) -> KernelModel:
     described = describe_estimator(final)
     _refuse(np.isinf(described.C), "C must be finite")
     _refuse(bool(layout and layout.has_text), "columns of text cannot be predicted through")
-    steps = [
-        TRANSFORMERS[type(step)](step)
-        if type(step) in TRANSFORMERS
-        else LinearStep(clone(step), layout if step is front[0] else None)
-        for step in front
-    ]
-    if not steps:
-        return described
-    return replace(described, preprocessing=steps[0] if len(steps) == 1 else StepSequence(steps))
+    is_mle = any(type(step) is PCA and step.n_components == "mle" for step in front)
+    _refuse(is_mle, "PCA(n_components='mle') cannot be foreseen: give a number")
+    return replace(described, preprocessing=Preprocessing(clone(front), layout) if front else None)
 
 
 # Reading settings
@@ -252,7 +212,7 @@ def _class_weight(estimator: Any) -> Any:
     weights = estimator.class_weight
     has_zero = isinstance(weights, dict) and any(weight <= 0 for weight in weights.values())
     _refuse(has_zero, "every class_weight must be greater than 0")
-    return deepcopy(weights)
+    return weights
 
 
 def _linear_intercept(estimator: Any, *, is_penalised: bool) -> float:
@@ -268,10 +228,6 @@ def _libsvm_stopping(estimator: SVC | SVR) -> dict[str, Any]:
     return {
         "tol": as_number(estimator.tol, "the model's tol", above=0),
         "max_iter": None if max_iter == -1 else max_iter,
-        "solver_options": {
-            "shrinking": estimator.shrinking,
-            "cache_size": as_number(estimator.cache_size, "the model's cache_size", above=0),
-        },
     }
 
 
@@ -301,33 +257,3 @@ def _named_kernel(estimator: Any, gamma: Any) -> dict[str, Any]:
 
 def _summands(kernel: Any) -> list[Any]:
     return _summands(kernel.k1) + _summands(kernel.k2) if type(kernel) is gp.Sum else [kernel]
-
-
-# Reading fits
-
-
-def from_weights(fitted: Any, factor: float = 1.0) -> KernelMachine:
-    """Read a fitted linear model, from its `coef_` and `intercept_`, both times `factor`."""
-    if not hasattr(fitted, "classes_"):
-        return _one_function(factor * fitted.coef_, factor * fitted.intercept_)
-    # A machine's positive scores are for the first class, and scikit-learn's for the second. Both
-    # give a score of 0 to their negative side, so the intercept moves by the least amount there is.
-    return _one_function(-factor * fitted.coef_, np.nextafter(-factor * fitted.intercept_, np.inf))
-
-
-def _read_svr(fitted: SVR) -> KernelMachine:
-    coefficients = np.zeros(fitted.shape_fit_[0])
-    coefficients[fitted.support_] = fitted.dual_coef_[0]
-    return _one_function(coefficients, fitted.intercept_)
-
-
-def _read_kernel_ridge(fitted: KernelRidge) -> KernelMachine:
-    return _one_function(fitted.dual_coef_, 0.0)
-
-
-def _read_gaussian_process(fitted: GaussianProcessRegressor) -> KernelMachine:
-    return _one_function(fitted._y_train_std * fitted.alpha_, fitted._y_train_mean)
-
-
-def _one_function(coefficients: Any, intercept: Any) -> KernelMachine:
-    return KernelMachine(np.reshape(coefficients, (-1, 1)), np.reshape(intercept, 1), True)

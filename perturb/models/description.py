@@ -7,9 +7,8 @@ The model maps its rows by some preprocessing, and then minimises
 where φ is the kernel's feature map. The solvers and the predictor read only this description.
 """
 
-from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -24,7 +23,7 @@ from perturb.kernels.linear import Linear
 from perturb.kernels.polynomial import Polynomial
 from perturb.kernels.rbf import is_plain_rbf
 from perturb.models.fitting import select_row_settings
-from perturb.models.losses import Loss
+from perturb.models.losses import Hinge, Loss
 from perturb.models.machine import KernelMachine, class_pairs
 from perturb.models.preprocessing import Preprocessing
 from perturb.noise import AffineMap, NoisyRows
@@ -121,10 +120,17 @@ class KernelModel:
     is_ranked: bool = False  # whether the order of its scores matters, beyond their signs
     tol: float = 1e-3
     max_iter: int | None = None
-    solver_options: dict[str, Any] = field(default_factory=dict)  # which change only the speed
-    estimator: Any  # the user's own, unfitted
-    read_fit: Callable[[Any], KernelMachine]  # of that estimator, once it is fitted
-    is_dual: bool = False  # whether that gives a coefficient for each training row, or weights
+    estimator: Any = None  # the user's own, unfitted, which `describe_estimator` adds
+
+    @property
+    def is_svm(self) -> bool:
+        """Whether it is the usual SVM: the hinge loss, with a free intercept."""
+        return self.loss == Hinge() and self.intercept_penalty == 0
+
+    @property
+    def is_dual(self) -> bool:
+        """Whether the estimator finds a coefficient for each training row, and not weights."""
+        return hasattr(self.estimator, "kernel")
 
     @property
     def runs_libsvm_to_the_end(self) -> bool:

@@ -10,10 +10,6 @@ class UnsupportedModel(TypeError, ValueError):
         return f"model: {self.args[0]}. Use measure_error, which refits any model"
 
 
-class NonlinearStep(UnsupportedModel):
-    """A step before the estimator is no affine map of the rows that it was given."""
-
-
 class Discrepancy(StrEnum):
     """Why a model that has a description does not follow it on these rows, with this noise."""
 

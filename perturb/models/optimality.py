@@ -7,75 +7,34 @@ only where it gets there. A fit in the dual is tested by its Karush–Kuhn–Tuc
 fit of weights by the length of Newton's step.
 """
 
-from enum import Enum, auto
-from typing import Any
-
 import numpy as np
 from scipy.linalg import lstsq
-from sklearn.base import clone
 
 from perturb._checks import Array
 from perturb.kernels.base import expectations_of, gamma_of
 from perturb.models.description import KernelModel, Targets
-from perturb.models.fitting import fit_estimator
 from perturb.models.gram import check_fits_libsvm
 from perturb.models.machine import KernelMachine
-from perturb.models.solvers.libsvm import MAX_LIBSVM_STEPS
 from perturb.noise import NoisyRows
 
 # Of a margin, or of a regressor's spread in y. Smaller violations seldom change a label.
 _MAX_MARGIN_VIOLATION, _MAX_TARGET_VIOLATION = 0.3, 0.05
 _MAX_NEWTON_STEP = 0.15  # of a classifier's scores, or of a regressor's residuals
 _MIN_RESIDUAL = 1e-3  # of the spread in y, below which a fit interpolates
-_RUINOUS_ROUNDING = 100  # as `_rounding_in_scores` gives it
-_DISTANT = 1e4  # the rows' squared offset from 0, over their squared radius
 _MAX_COST = 1e6  # the dual variables of a hard margin stay finite
-MAX_OWN_STEPS = 20_000_000  # of libsvm, on rows where no other solver can stand in for it
 
 
-class Verdict(Enum):
-    """What the estimator's own fit does on some rows."""
-
-    OPTIMAL = auto()
-    STOPS_SHORT = auto()
-    NEVER_ENDS = auto()  # within `MAX_OWN_STEPS`
-
-
-def try_own_fit(model: KernelModel, X: Array, y: Array) -> Verdict:
-    """Fit the model's estimator to preprocessed rows, unless it is sure to reach the optimum."""
-    if model.max_iter is None and not may_stop_short(model, X, y):
-        return Verdict.OPTIMAL
-    estimator, if_cut_off = clone(model.estimator), Verdict.STOPS_SHORT
-    if model.runs_libsvm_to_the_end:
-        steps, if_cut_off = step_limit(model, X, y)
-        estimator.set_params(max_iter=steps)
-    if not fit_estimator(estimator, X.copy(), y):
-        return if_cut_off
-    return Verdict.OPTIMAL if is_optimal(model, estimator, X, y) else Verdict.STOPS_SHORT
-
-
-def step_limit(model: KernelModel, X: Array, y: Array) -> tuple[int, Verdict]:
-    """How long to wait for libsvm, and what to conclude if it takes longer."""
-    rounding = _rounding_in_scores(model, X, y)
-    if rounding < _RUINOUS_ROUNDING:  # it is slow, but on its way
-        return MAX_LIBSVM_STEPS, Verdict.OPTIMAL
-    if rounding > _DISTANT * _rounding_in_scores(model, X - X.mean(axis=0), y):
-        return MAX_LIBSVM_STEPS, Verdict.STOPS_SHORT  # most such fits end at once, and a few cycle
-    return MAX_OWN_STEPS, Verdict.NEVER_ENDS
-
-
-def is_optimal(model: KernelModel, fitted: Any, X: Array, y: Array) -> bool:
-    """Whether an estimator that claims to have converged on these rows is at the optimum."""
-    if not may_stop_short(model, X, y):
+def is_optimal(model: KernelModel, machine: KernelMachine, X: Array, targets: Targets) -> bool:
+    """Whether the estimator's `machine`, with a coefficient a row if it is dual, is the optimum."""
+    if not may_stop_short(model, X, targets.codes):
         return True
-    machine, targets = model.read_fit(fitted), model.targets(y)
     if model.is_dual:
         return _meets_kkt_conditions(model, machine, X, targets)
     # liblinear solves the hinge loss in the dual, and its own test is absolute.
     return model.loss.saturates or _has_short_newton_step(model, machine, X, targets)
 
 
-def _rounding_in_scores(model: KernelModel, X: Array, y: Array) -> float:
+def rounding_in_scores(model: KernelModel, X: Array, y: Array) -> float:
     """Roughly the most that rounding in the estimator's kernel can move a score: C √n δK.
 
     It is in margins, or in a regressor's spread of y. libsvm keeps K in single precision, and
@@ -98,9 +57,8 @@ def _rounding_in_scores(model: KernelModel, X: Array, y: Array) -> float:
 def may_stop_short(model: KernelModel, X: Array, y: Array) -> bool:
     """Whether the estimator could report success on these rows and not be at the optimum."""
     if model.is_dual:
-        return _rounding_in_scores(model, X, y) > _max_violation(model) / 2
-    is_described = not (model.takes_two_classes and len(np.unique(y)) > 2)
-    return is_described and bool(np.isfinite(model.C))
+        return rounding_in_scores(model, X, y) > _max_violation(model) / 2
+    return bool(np.isfinite(model.C))
 
 
 def _unit(model: KernelModel, y: Array) -> float:

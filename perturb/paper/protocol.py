@@ -19,7 +19,8 @@ from perturb.error.metrics import ErrorMetric
 from perturb.error.problem import Draws, Problem
 from perturb.error.trial import ScoringSet, Trial, count_unconverged
 from perturb.models.adapters import describe
-from perturb.models.refit import Fit, MachineRefitter, Refitter
+from perturb.models.refit import Fit, Refitter
+from perturb.models.solvers.choice import quickest_solver
 from perturb.models.splitting import Fold, make_folds
 from perturb.noise import NoisyRows
 from perturb.paper.records import Plan, Point, Sweep
@@ -191,7 +192,9 @@ class RetunedSVM(ClassifierMixin, BaseEstimator):
 
 def quickest_refitter(model: BaseEstimator, X: Array, y: Array) -> Refitter:
     """The refitter for rows like `X`, in a run that makes thousands of fits."""
-    return MachineRefitter(describe(model)).with_quickest_solver(X, y, _PAPER.draws)
+    described = describe(model)
+    solver = quickest_solver(described, X, described.targets(y), _PAPER.draws)
+    return Refitter(model, model=described, solver=solver)
 
 
 def fit_one(refitter: Refitter, X: Array, y: Array) -> Fit:

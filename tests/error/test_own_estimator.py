@@ -83,6 +83,16 @@ def test_an_estimator_that_stops_short_is_measured_as_it_stops(model, X):
     assert discrepancies(model, **split, train_noise=0.1) == [Discrepancy.STOPS_SHORT]
 
 
+@pytest.mark.parametrize("model", [LinearSVC(), LogisticRegression()], ids=repr)
+def test_stopping_short_is_warned_of_with_several_classes_too(model):
+    y = np.arange(160) % 3
+    X = np.random.default_rng(4).normal(size=(160, 3)) + 2 * np.eye(3)[y]
+    assert measure_error(model, **halves(X, y), draws=1).unconverged == 0
+    split = halves(X + np.array([1e10, 0, 0]), y)
+    with pytest.warns(ConvergenceWarning, match="scale the features"):
+        assert measure_error(model, **split, draws=1).error == own_error(model, **split)
+
+
 @pytest.mark.slow
 def test_an_estimator_that_never_ends_gets_the_optimum_and_a_warning():
     X = WISCONSIN.X + 1e5 * FIRST * (np.arange(683)[:, None] % 3 == 0)

@@ -16,10 +16,9 @@ from sklearn.svm import SVC, SVR
 import perturb
 from perturb import Matern, measure_error
 from perturb.models.adapters import describe
-from perturb.models.refit import MachineRefitter
 from perturb.models.solvers import smo
+from perturb.models.solvers.choice import Solver, solve
 from perturb.models.solvers.compilation import CacheWarning
-from perturb.models.solvers.smo import CompiledSMO
 
 KERNELS = {
     "linear": {"kernel": "linear"},
@@ -32,7 +31,7 @@ KERNELS = {
 
 def own_fit(estimator, X, y):
     model = describe(estimator)
-    return CompiledSMO().fit(model, [X], model.targets(y))[0]
+    return smo.fit_copies(model, [X], model.targets(y))[0]
 
 
 def classes(seed, count, d=4, n=90):
@@ -113,8 +112,9 @@ def test_fits_that_only_libsvm_can_repeat_are_left_to_it():
     (X, _), y = classes(3, 2)
     assert own_fit(SVC(C=1e-3), X, y) is None  # every row is at its bound, so b is not unique
     assert own_fit(SVR(epsilon=0), X, 1e-3 * X[:, 0]) is None  # it stops almost at once
-    (fit,) = MachineRefitter(describe(SVC(C=1e-3)), chosen=CompiledSMO()).fit_copies(X[None], y)
-    assert np.array_equal(fit.predict(X)[0], SVC(C=1e-3).fit(X, y).predict(X))
+    model = describe(SVC(C=1e-3))
+    (machine,) = solve(Solver.SMO, model, [X], model.targets(y))
+    assert machine.scores(X) == pytest.approx(pair_scores(SVC(C=1e-3).fit(X, y), X))
 
 
 def test_an_indefinite_kernel_stays_with_libsvm():

@@ -8,16 +8,18 @@ from sklearn.svm import SVC, SVR
 from perturb.models.adapters import describe
 from perturb.models.description import read_targets
 from perturb.models.machine import vote
-from perturb.models.refit import SOLVERS
-from perturb.models.solvers import libsvm
-from perturb.models.solvers.interior_point import InteriorPoint, solve_linear_svms
-from perturb.models.solvers.libsvm import Libsvm
-from perturb.models.solvers.smo import CompiledSMO
+from perturb.models.solvers import interior_point, libsvm, smo
+from perturb.models.solvers.choice import solvers_for
+from perturb.models.solvers.interior_point import solve_linear_svms
+
+
+def by_libsvm(model, copies, targets):
+    return [libsvm.fit_rows(model, X, targets) for X in copies]
 
 
 def solve(solver, svc, copies, y):
     """The solver's own machines. Nothing stands in for a copy that it leaves."""
-    return solver.fit(describe(svc), copies, read_targets(y, svc.class_weight))
+    return solver(describe(svc), copies, read_targets(y, svc.class_weight))
 
 
 def random_problem(seed):
@@ -34,7 +36,7 @@ def random_problem(seed):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "solver"),
-    [("linear", InteriorPoint()), ("rbf", CompiledSMO()), ("rbf", Libsvm())],
+    [("linear", interior_point.fit_copies), ("rbf", smo.fit_copies), ("rbf", by_libsvm)],
     ids=["interior point", "batched SMO", "libsvm on a Gram matrix"],
 )
 def test_scores_match_a_tightly_converged_libsvm(kernel, solver):
@@ -68,7 +70,7 @@ def test_scores_match_a_tightly_converged_libsvm(kernel, solver):
     ],
 )
 def test_each_solver_says_what_it_supports(svc, names):
-    assert [solver.name for solver in SOLVERS if solver.supports(describe(svc))] == names
+    assert solvers_for(describe(svc)) == names
 
 
 @pytest.mark.parametrize(("offset", "gap"), [(0, 0), (1e8, 0), (0, 1e3)])
@@ -77,7 +79,7 @@ def test_single_precision_scores_new_rows_near_and_far(offset, gap):
     X, new = rng.standard_normal((2, 80, 3)) + offset + gap * (np.arange(80) % 2)[:, None]
     y = rng.integers(2, size=80)
     new[:3] += np.array([[8], [1e20], [-1e100]])
-    (fit,) = solve(CompiledSMO(), SVC(gamma=0.5, C=10), X[None], y)
+    (fit,) = solve(smo.fit_copies, SVC(gamma=0.5, C=10), X[None], y)
     K = np.exp(-0.5 * cdist(new, fit.support, "sqeuclidean"))
     exact = K @ fit.coefficients + fit.intercepts
     assert fit.scores(new) == pytest.approx(exact, abs=1e-4)  # a tenth of libsvm's tolerance
@@ -97,7 +99,7 @@ def test_many_rows_go_to_libsvm_without_a_gram_matrix(monkeypatch):
     copies, y, _ = random_problem(2)
     for kernel in ("linear", "poly", "rbf"):
         svc = SVC(kernel=kernel, coef0=0.5)
-        scores = solve(Libsvm(), svc, copies[:1], y)[0].scores(copies[1])
+        scores = solve(by_libsvm, svc, copies[:1], y)[0].scores(copies[1])
         assert -scores[:, 0] == pytest.approx(svc.fit(copies[0], y).decision_function(copies[1]))
 
 
@@ -109,6 +111,6 @@ def test_votes_and_ties_go_as_in_libsvm():
         rng.standard_normal((500, 3)),
     )
     svc = SVC(kernel="linear", C=5).fit(X, y)
-    scores = solve(Libsvm(), svc, X[None], y)[0].scores(new)
+    scores = solve(by_libsvm, svc, X[None], y)[0].scores(new)
     assert np.array_equal(vote(scores, 5), svc.predict(new))
     assert (svc.decision_function(new).argmax(axis=1) != svc.predict(new)).any()  # there are ties

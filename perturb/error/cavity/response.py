@@ -32,7 +32,6 @@ from perturb.models.adapters import describe
 from perturb.models.description import KernelModel
 from perturb.models.discrepancy import Discrepancy, UnsupportedModel
 from perturb.models.machine import vote
-from perturb.models.solvers.base import is_svm
 
 # A predicted cost misses by these shares of itself, and of its rows' changes added in quadrature.
 # experiments/benchmarks/prediction_budget.py holds them to refits.
@@ -110,7 +109,7 @@ class PredictedResponse(Response):
     @property
     def has_mean_gram(self) -> bool:
         """Whether one SVM on the expected Gram matrix stands for the model under this noise."""
-        return is_svm(self.model) and not self.problem.has_random_terms and self.has_gram_matrix
+        return self.model.is_svm and not self.problem.has_random_terms and self.has_gram_matrix
 
     @property
     def can_hold_mean_gram(self) -> bool:

@@ -2,13 +2,9 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any, TypeAlias
 
 from numba import njit
-from numba.core import event
-
-from perturb._progress import aside
 
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -22,38 +18,20 @@ class CacheWarning(UserWarning):
     """The compiled solver could not be saved, or read back."""
 
 
-class _Notice(event.Listener):
-    """Tells the user why they wait. A load from the cache starts no compilation, so is silent."""
-
-    def __init__(self) -> None:
-        self._shown, self._depth = ExitStack(), 0
-
-    def on_start(self, _: event.Event) -> None:
-        if not self._depth:
-            self._shown.enter_context(aside("Compiling the solver, once (about 15 s)"))
-        self._depth += 1
-
-    def on_end(self, _: event.Event) -> None:
-        self._depth -= 1
-        if not self._depth:
-            self._shown.close()
-
-
 def compiled(signature: str) -> Decorator:
     """Compile now, or load from numba's cache: beside the source, or else in the user's home."""
 
     def compile_now(function: Callable[..., Any]) -> Callable[..., Any]:
-        with event.install_listener("numba:compile", _Notice()):
-            try:
-                return _through_cache(function, signature)
-            except (RuntimeError, OSError):
-                warnings.warn(
-                    "the compiled solver cannot be saved, so each process compiles it anew: set "
-                    "NUMBA_CACHE_DIR to a folder that you can write to",
-                    CacheWarning,
-                    stacklevel=1,
-                )
-                return njit(signature, **_OPTIONS)(function)
+        try:
+            return _through_cache(function, signature)
+        except (RuntimeError, OSError):
+            warnings.warn(
+                "the compiled solver cannot be saved, so each process compiles it anew: set "
+                "NUMBA_CACHE_DIR to a folder that you can write to",
+                CacheWarning,
+                stacklevel=1,
+            )
+            return njit(signature, **_OPTIONS)(function)
 
     return compile_now
 

@@ -9,62 +9,39 @@ of s and ξ.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from perturb._checks import Array
-from perturb.kernels.base import expectations_of
 from perturb.models.description import KernelModel, Targets
 from perturb.models.machine import KernelMachine
-from perturb.models.solvers.base import LIBSVM_TOLERANCE, Solver, is_svm, seeks_optimum
-from perturb.models.solvers.libsvm import Libsvm
+from perturb.models.solvers import libsvm
 
 _MAX_STEPS = 100
 _TOLERANCE = 1e-6  # duality gap, relative to the objective
 _TO_BOUNDARY = 0.995
 
 
-class InteriorPoint(Solver):
-    """Solves a linear SVM's one-against-one problems, each for all copies at once."""
-
-    name = "interior-point"
-    max_batch = 25
-    always_converges = True
-
-    def supports(self, model: KernelModel) -> bool:
-        return is_svm(model) and seeks_optimum(model) and expectations_of(model.kernel).is_linear
-
-    def is_quicker(self, model: KernelModel, pilot: Array, targets: Targets, copies: int) -> bool:
-        # One of these fits costs about as much as this many of libsvm's steps.
-        steps = min(pilot.shape) ** 2 // 2 + 1
-        (limited,) = Libsvm().fit(replace(model, max_iter=steps), [pilot], targets)
-        return not limited.converged
-
-    def fit(
-        self, model: KernelModel, copies: Sequence[Array], targets: Targets
-    ) -> list[KernelMachine | None]:
-        stack, costs = np.stack(copies), model.C * targets.weights
-        planes = [
-            solve_linear_svms(stack[:, members], signs, costs[members])
-            for members, signs, _ in targets.subproblems()
-        ]
-        weights = np.stack([plane.weights for plane in planes], axis=-1)
-        intercepts = np.stack([plane.intercepts for plane in planes], axis=-1)
-        converged = np.all([plane.converged for plane in planes], axis=0).tolist()
-        unique = np.all([plane.unique for plane in planes], axis=0)
-        if model.is_ranked:  # the order of tied scores is libsvm's own, as its tolerance leaves it
-            unique &= ~np.any([plane.degenerate for plane in planes], axis=0)
-        return [
-            KernelMachine(weights[copy], intercepts[copy], converged[copy])
-            if unique[copy]
-            else None
-            for copy in range(len(copies))
-        ]
+def fit_copies(
+    model: KernelModel, copies: Sequence[Array], targets: Targets
+) -> list[KernelMachine | None]:
+    """Solve each one-against-one problem for all copies at once. None leaves a copy to libsvm."""
+    stack, costs = np.stack(copies), model.C * targets.weights
+    pairs = [
+        solve_linear_svms(stack[:, members], signs, costs[members])
+        for members, signs, _ in targets.subproblems()
+    ]
+    planes = Hyperplanes(*(np.stack(field, axis=-1) for field in zip(*pairs, strict=True)))
+    is_kept = planes.unique.all(axis=1)
+    if model.is_ranked:  # the order of tied scores is libsvm's own, as its tolerance leaves it
+        is_kept &= ~planes.degenerate.any(axis=1)
+    converged = planes.converged.all(axis=1).tolist()
+    machines = map(KernelMachine, planes.weights, planes.intercepts, converged)
+    return [machine if kept else None for machine, kept in zip(machines, is_kept, strict=True)]
 
 
-@dataclass(frozen=True)
-class Hyperplanes:
+class Hyperplanes(NamedTuple):
     """One solution for each copy of the rows."""
 
     weights: Array  # (copies, d)
@@ -87,7 +64,7 @@ def solve_linear_svms(copies: Array, signs: Array, costs: Array) -> Hyperplanes:
         weights, converged = _iterate(columns, signs, costs)
     scores = (weights[:, None, :] @ columns)[:, 0]
     intercepts, unique = _best_intercepts(scores, signs, costs)
-    on_margin = np.abs(scores + intercepts[:, None] - signs) < LIBSVM_TOLERANCE
+    on_margin = np.abs(scores + intercepts[:, None] - signs) < libsvm.TOLERANCE
     intercepts = intercepts - np.vecdot(weights, centre)
     return Hyperplanes(weights, intercepts, converged, unique, on_margin.sum(axis=1) > d + 1)
 

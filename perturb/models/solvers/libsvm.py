@@ -1,6 +1,5 @@
 """libsvm, as scikit-learn wraps it: the reference for every SVM."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,43 +15,32 @@ from perturb.kernels.rbf import is_plain_rbf
 from perturb.models.description import KernelModel, Targets
 from perturb.models.gram import check_fits_libsvm
 from perturb.models.machine import KernelMachine, class_pairs
-from perturb.models.solvers.base import Solver, is_svm
 from perturb.noise import NoisyRows
 
+TOLERANCE = 1e-3
 MAX_LIBSVM_STEPS = 2_000_000  # unscaled noise can keep libsvm going for hours
 MAX_GRAM_ROWS = 3000  # past this, libsvm's cache of the columns it needs beats a whole matrix
 _FEW_FEATURES = 32  # libsvm's own inner products are then as quick as reading a matrix
 _OWN_KERNELS: dict[type, str] = {Linear: "linear", Polynomial: "poly"}
 
 
-class Libsvm(Solver):
-    """One fit at a time, on a Gram matrix made by BLAS where that is quicker."""
-
-    name = "libsvm"
-
-    def supports(self, model: KernelModel) -> bool:
-        return is_svm(model)
-
-    def fit(
-        self, model: KernelModel, copies: Sequence[Array], targets: Targets
-    ) -> list[KernelMachine]:
-        return [self._fit_one(model, X, targets) for X in copies]
-
-    def _fit_one(self, model: KernelModel, X: Array, targets: Targets) -> KernelMachine:
-        kernel = model.kernel_for(NoisyRows.clean(X))
-        expectations = expectations_of(kernel)
-        own_name = "rbf" if is_plain_rbf(kernel) else _OWN_KERNELS.get(type(kernel))
-        options = {"tol": model.tol, "max_iter": model.max_iter, **model.solver_options}
-        is_cheap = expectations.is_linear and X.shape[1] <= _FEW_FEATURES
-        if own_name and (is_cheap or len(X) > MAX_GRAM_ROWS):
-            given, options = X, options | {"kernel": own_name, **vars(kernel)}
-        else:
-            with np.errstate(over="ignore", invalid="ignore"):
-                given = expectations.value(X, X)
-            if not expectations.is_gaussian_mixture:
-                check_fits_libsvm(given)
-        machine = fit_libsvm(given, targets.codes, model.C, targets.weights, **options)
-        return machine.on_rows(X, expectations, gamma_of(kernel))
+def fit_rows(model: KernelModel, X: Array, targets: Targets) -> KernelMachine:
+    """Fit a described SVM, on a Gram matrix made by BLAS where that is quicker."""
+    kernel, svc = model.kernel_for(NoisyRows.clean(X)), model.estimator
+    expectations = expectations_of(kernel)
+    own_name = "rbf" if is_plain_rbf(kernel) else _OWN_KERNELS.get(type(kernel))
+    options: dict[str, Any] = {"tol": model.tol, "max_iter": model.max_iter}
+    options |= {"shrinking": svc.shrinking, "cache_size": svc.cache_size}
+    is_cheap = expectations.is_linear and X.shape[1] <= _FEW_FEATURES
+    if own_name and (is_cheap or len(X) > MAX_GRAM_ROWS):
+        given, options = X, options | {"kernel": own_name, **vars(kernel)}
+    else:
+        with np.errstate(over="ignore", invalid="ignore"):
+            given = expectations.value(X, X)
+        if not expectations.is_gaussian_mixture:
+            check_fits_libsvm(given)
+    machine = fit_libsvm(given, targets.codes, model.C, targets.weights, **options)
+    return machine.on_rows(X, expectations, gamma_of(kernel))
 
 
 class _QuietSVC(SVC):

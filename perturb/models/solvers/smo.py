@@ -12,14 +12,14 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from perturb._checks import Array
+from perturb._progress import aside
 from perturb.kernels.base import Kernel, expectations_of, gamma_of
 from perturb.kernels.rbf import is_plain_rbf
 from perturb.models.description import KernelModel, Targets
 from perturb.models.gram import MAX_ENTRY, has_cholesky
 from perturb.models.losses import EpsilonInsensitive, Hinge, Loss
 from perturb.models.machine import KernelMachine
-from perturb.models.solvers.base import LIBSVM_TOLERANCE, Solver, is_svm, seeks_optimum
-from perturb.models.solvers.libsvm import MAX_GRAM_ROWS
+from perturb.models.solvers.libsvm import MAX_GRAM_ROWS, TOLERANCE
 from perturb.noise import NoisyRows
 
 _MAX_STEPS = 500_000  # a longer fit is libsvm's, whose shrinking then pays
@@ -41,7 +41,8 @@ _RELATIVE_TOLERANCES = (1e-8, 1e-2)
 @cache
 def compiled_loops() -> ModuleType:
     """Load the loops, compiling them if this is their first use on this machine."""
-    from perturb.models.solvers import smo_loops
+    with aside("Loading the compiled solver (its first use takes about 15 s)"):
+        from perturb.models.solvers import smo_loops
 
     return smo_loops
 
@@ -104,50 +105,38 @@ def fit_smo(
     problems = [_duals(targets, C, Hinge()) for C in Cs]
     memory = _row_cache(problems[0])
     return [
-        _solve(single, True, duals, LIBSVM_TOLERANCE, max_iter, memory)[0] for duals in problems
+        _solve(single, True, duals, TOLERANCE, max_iter, memory)[0] for duals in problems
     ]
 
 
-class CompiledSMO(Solver):
-    """Sequential minimal optimisation, for any positive semidefinite kernel.
-
-    It leaves to libsvm the fits that only libsvm can repeat: those that do not converge, and those
-    whose intercept is not unique, which rounding then decides.
-    """
-
-    name = "batched-smo"
-    max_batch = 50
-
-    def supports(self, model: KernelModel) -> bool:
-        return seeks_optimum(model) and (is_svm(model) or type(model.loss) is EpsilonInsensitive)
-
-    def is_quicker(self, model: KernelModel, pilot: Array, targets: Targets, copies: int) -> bool:
-        if copies * len(pilot) < _MIN_ROWS:
+def is_quicker(model: KernelModel, pilot: Array, copies: int) -> bool:
+    """Whether the loops can stand in for libsvm, and beat it, on so many `copies` like `pilot`."""
+    if copies * len(pilot) < _MIN_ROWS:
+        return False
+    if not is_plain_rbf(model.kernel):
+        # An indefinite kernel has many local optima, and libsvm's own steps choose among them.
+        few = pilot[:: len(pilot) // _PILOT_ROWS + 1]
+        K = _gram(model.kernel_for(NoisyRows.clean(pilot)), few)
+        if len(pilot) > MAX_GRAM_ROWS or K is None or not has_cholesky(K):
             return False
-        if not is_plain_rbf(model.kernel):
-            # An indefinite kernel has many local optima, and libsvm's own steps choose among them.
-            few = pilot[:: len(pilot) // _PILOT_ROWS + 1]
-            K = _gram(model.kernel_for(NoisyRows.clean(pilot)), few)
-            if len(pilot) > MAX_GRAM_ROWS or K is None or not has_cholesky(K):
-                return False
-        compiled_loops()  # here, so that the workers find them compiled
-        return True
+    compiled_loops()  # here, so that the workers find them compiled
+    return True
 
-    def fit(
-        self, model: KernelModel, copies: Sequence[Array], targets: Targets
-    ) -> list[KernelMachine | None]:
-        if not (targets.weights.all() and _can_meet_tolerance(model, targets)):
+
+def fit_copies(
+    model: KernelModel, copies: Sequence[Array], targets: Targets
+) -> list[KernelMachine | None]:
+    """A machine for each copy of the rows, or None for a fit that only libsvm can repeat.
+
+    Those do not converge, or have an intercept that is not unique, which rounding then decides.
+    """
+    if model.loss.is_regression:
+        least, most = np.multiply(_RELATIVE_TOLERANCES, targets.codes.std())
+        if not least <= model.tol <= most:
             return [None] * len(copies)
-        duals = _duals(targets, model.C, model.loss)
-        memory, largest_cost = _row_cache(duals), model.C * targets.weights.max()
-        return [_fit_one(model, X, duals, largest_cost, memory) for X in copies]
-
-
-def _can_meet_tolerance(model: KernelModel, targets: Targets) -> bool:
-    if not model.loss.is_regression:
-        return True
-    least, most = np.multiply(_RELATIVE_TOLERANCES, targets.codes.std())
-    return bool(least <= model.tol <= most)
+    duals = _duals(targets, model.C, model.loss)
+    memory, largest_cost = _row_cache(duals), model.C * targets.weights.max()
+    return [_fit_one(model, X, duals, largest_cost, memory) for X in copies]
 
 
 def _fit_one(

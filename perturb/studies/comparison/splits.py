@@ -19,7 +19,7 @@ from perturb.models.classifier import default_kernel, is_precomputed
 from perturb.models.description import read_targets
 from perturb.models.gram import is_indefinite
 from perturb.models.machine import vote
-from perturb.models.preprocessing import Standardisation
+from perturb.models.preprocessing import standardisation
 from perturb.noise import AffineMap, NoisyRows
 from perturb.recorded.deconvolution import Prior
 
@@ -46,7 +46,7 @@ class ComparedSVM:
         """What is done to the features before the kernel, as learnt from `prior`, or else `X`."""
         if self.standardise and prior is not None:
             return AffineMap(prior.centre, np.where(prior.spread > 0, prior.spread, 1.0))
-        return Standardisation(self.standardise, self.standardise).expected_map(NoisyRows.clean(X))
+        return standardisation(NoisyRows.clean(X)) if self.standardise else AffineMap()
 
 
 @dataclass(frozen=True, eq=False)
