@@ -19,7 +19,7 @@ from perturb.error.trial import UnconvergedFitsWarning
 from perturb.models.adapters import describe
 from perturb.models.fitting import split_pipeline
 from perturb.models.names import describe_model, model_title, searched_settings
-from perturb.models.refit import PlainRefitter
+from perturb.models.refit import Refitter
 from perturb.models.solvers.base import is_svm
 from perturb.studies.arguments import Settings
 from perturb.studies.budget import budget_problem
@@ -189,7 +189,7 @@ def _with_radii(found: ModelRecord, model: Any, problem: Problem, run: Run) -> M
 def _chosen_settings(search: Any, problem: Problem) -> dict[str, str]:
     """What a search chooses on all the clean rows, as text."""
     labels = problem.labels_of(np.arange(len(problem.y)))
-    fit = PlainRefitter(search, problem.layout).fit(problem.train.X, *labels)
+    fit = Refitter(search, problem.layout).fit_plain(problem.train.X, *labels)
     chosen = getattr(split_pipeline(fit.estimator)[1], "best_params_", {})
     return {name: " ".join(str(value).split()) for name, value in chosen.items()}
 

@@ -44,10 +44,11 @@ def has_reached_optimum(model: KernelModel, fitted: Any, X: Array, y: Array) -> 
     targets = model.targets(y)
     if not (model.takes_two_classes and len(targets.classes) > 2):
         return is_optimal(model, _read_fit(fitted), X, targets)
-    # Only its fit to two of the classes is described, but that meets the same bad scaling.
-    pair, estimator = targets.codes < 2, clone(fitted).set_params(class_weight=None)
+    # Only two classes are described. One against the rest meets the same bad scaling.
+    estimator = clone(fitted).set_params(class_weight=None)
     model = replace(model, estimator=estimator, class_weight=None)
-    return fit_own(model, X[pair], model.targets(y[pair])).converged
+    is_rarest = targets.codes == np.bincount(targets.codes).argmin()
+    return fit_own(model, X, model.targets(is_rarest)).converged
 
 
 def try_own_fit(model: KernelModel, X: Array, y: Array) -> tuple[Verdict, int]:

@@ -104,9 +104,7 @@ def fit_smo(
     targets = Targets(np.arange(codes.max() + 1), codes, weights)
     problems = [_duals(targets, C, Hinge()) for C in Cs]
     memory = _row_cache(problems[0])
-    return [
-        _solve(single, True, duals, TOLERANCE, max_iter, memory)[0] for duals in problems
-    ]
+    return [_solve(single, True, duals, TOLERANCE, max_iter, memory)[0] for duals in problems]
 
 
 def is_quicker(model: KernelModel, pilot: Array, copies: int) -> bool:
