@@ -14,9 +14,9 @@ from perturb._progress import counted, share
 from perturb.error.problem import Problem
 from perturb.models.description import KernelModel
 from perturb.models.fitting import split_pipeline
-from perturb.models.optimality import MAX_OWN_STEPS
-from perturb.models.refit import PlainRefitter
+from perturb.models.refit import Refitter
 from perturb.models.solvers.libsvm import fit_libsvm
+from perturb.models.solvers.own_fit import MAX_OWN_STEPS
 from perturb.sensitivity.flip import flip_radius
 from perturb.studies.curve import drawn_inputs
 from perturb.studies.records import ActingDrift
@@ -85,13 +85,13 @@ def held_out_radii(
     final = split_pipeline(model)[1]
     if type(final) is SVC and final.max_iter == -1:  # on unscaled rows it may never end
         final.set_params(max_iter=MAX_OWN_STEPS)
-    refitter, bounds = PlainRefitter(model, problem.layout), np.full((2, len(X)), np.nan)
+    refitter, bounds = Refitter(model, problem.layout), np.full((2, len(X)), np.nan)
     for train, test in problem.folds:
         rows = np.intersect1d(test, wanted)
         if not rows.size:
             continue
         with share(1 / len(problem.folds)), one_blas_thread():
-            fit = refitter.fit(X[train], *problem.labels_of(train))
+            fit = refitter.fit_plain(X[train], *problem.labels_of(train))
             if not fit.converged:
                 return None
             try:

@@ -20,7 +20,6 @@ from perturb.models.adapters import describe
 from perturb.models.fitting import split_pipeline
 from perturb.models.names import describe_model, model_title, searched_settings
 from perturb.models.refit import Refitter
-from perturb.models.solvers.base import is_svm
 from perturb.studies.arguments import Settings
 from perturb.studies.budget import budget_problem
 from perturb.studies.check import check_kernel, kernel_inputs
@@ -148,7 +147,7 @@ def _study_model(
         )
     stated = curve[curve.level == 1].iloc[0]
     acting = None
-    if stated.drift > 0 and is_svm(svm := describe(model, problem.layout)):
+    if stated.drift > 0 and (svm := describe(model, problem.layout)).is_svm:
         find = partial(acting_drift, svm, problem)
         acting = run.part(f"{name}: the drift that acts", find, 0, ActingDrift | None)
     if problem.leading.is_score:

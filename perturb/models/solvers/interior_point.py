@@ -32,13 +32,17 @@ def fit_copies(
         solve_linear_svms(stack[:, members], signs, costs[members])
         for members, signs, _ in targets.subproblems()
     ]
-    planes = Hyperplanes(*(np.stack(field, axis=-1) for field in zip(*pairs, strict=True)))
-    is_kept = planes.unique.all(axis=1)
+    weights, intercepts, converged, unique, degenerate = (
+        np.stack(field, axis=-1) for field in zip(*pairs, strict=True)
+    )
     if model.is_ranked:  # the order of tied scores is libsvm's own, as its tolerance leaves it
-        is_kept &= ~planes.degenerate.any(axis=1)
-    converged = planes.converged.all(axis=1).tolist()
-    machines = map(KernelMachine, planes.weights, planes.intercepts, converged)
-    return [machine if kept else None for machine, kept in zip(machines, is_kept, strict=True)]
+        unique &= ~degenerate
+    return [
+        KernelMachine(weights[copy], intercepts[copy], bool(converged[copy].all()))
+        if unique[copy].all()
+        else None
+        for copy in range(len(copies))
+    ]
 
 
 class Hyperplanes(NamedTuple):
