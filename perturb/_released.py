@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
+from math import exp, inf
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -150,12 +151,15 @@ def _denoiser(state: State) -> State:
     units, mixture = vars(prior["_units"]), vars(prior["_mixture"])
     components = [dict(vars(component)) for component in mixture["components"]]
     prior = units | {"weights": mixture["weights"], "components": components}
+    prior |= {"warps": {}, "outlier_z": inf}
     return state | {"_column_roles": columns, "_prior_arrays": prior}
 
 
 def _posterior_svc(state: State) -> State:
     fitted = vars(state.pop("_fitted"))
-    state["_prior"], state["_calibration"] = fitted["prior"], vars(fitted["calibration"])["logs"]
+    logs = vars(fitted["calibration"])["logs"]
+    state["_prior"], state["_calibration"] = fitted["prior"], logs[[0, 1, *range(3, len(logs))]]
+    state |= {"_inflation": exp(logs[2]), "_mixture_arrays": None, "_mixture_share": 0.0}
     state["_support"] = vars(state["_machine"])["support"]
     return _classifier(_denoiser(state))
 

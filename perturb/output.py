@@ -26,7 +26,8 @@ _FILES = {
     "edits": "summary.png features.csv edits.png edits.csv edit_choices.csv",
     "pooled": "summary.png edits.png edits.csv edits.tex tables.csv errors.csv",
     "classify": """
-        objects.png classes.csv measure_again.csv by_class.csv calibration.png calibration.csv
+        objects.png classes.csv measure_again.csv unfamiliar.csv by_class.csv calibration.png
+        calibration.csv
         features.csv
         """,
     "paper": """

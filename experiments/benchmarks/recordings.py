@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 REAL = ("wisconsin", "sonar", "ionosphere", "cancer", "wine", "spam", "digits", "iris", "diabetes")
 GENERATED = ("clusters", "moons", "waves")
+SHARP = ("plane", "ring", "bands")  # whose true classes do not overlap
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ def _table(name):
         bumps = (6 - np.abs(np.arange(21) - np.array([[6], [10], [14]]))).clip(0)
         y, share = rng.integers(3, size=5000), rng.random((5000, 1))
         return share * bumps[y] + (1 - share) * bumps[(y + 1) % 3] + rng.normal(size=(5000, 21)), y
+    if name in SHARP:
+        X = np.random.default_rng(0).normal(size=(5000, {"plane": 5, "ring": 2, "bands": 3}[name]))
+        index = np.hypot(*X.T) - 1.2 if name == "ring" else X[:, 0] - 0.7 * X[:, 1] + 0.3
+        return X, np.digitize(index, [-0.5, 0.8] if name == "bands" else [0.0])
     return load(name)
 
 

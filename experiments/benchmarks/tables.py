@@ -60,6 +60,8 @@ VIEWS = {
     "edit_calibration_recorded": FALSE_WINS,
     "edit_power": View(shares="error", headings={"p_adjusted": "Adjusted p"}),
     "entry_noise": View(headings={"Clean, tuned": "No repair"}),
+    "error_bars_bayes": View(headings={"marked_as_novel": "Marked as novel, %"}),
+    "error_bars_percent": View(shares="coverage", headings={"bias": "Bias, %"}),
     "error_bars_equal": View(
         hidden="denoiser_cost denoiser_stderr",
         headings={"posterior_svc_cost": "Its rise", "posterior_svc_stderr": "Standard error"},

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 from harness import RESULTS, record
-from recordings import GENERATED, REAL, true_rows
+from recordings import GENERATED, REAL, SHARP, true_rows
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
@@ -20,14 +20,14 @@ from sklearn.svm import SVC
 from perturb import upgrade_gain
 
 CASES = RESULTS / "upgrade_cases.csv"
-SEED, ROWS, RECORDINGS, TRUE_DRAWS = 2029, 400, 3, 20
-LEVELS, SCALES = (0.4, 0.8), (0.5, 0.0)
+SEED, ROWS, RECORDINGS, TRUE_DRAWS = 2031, 400, 2, 10
+LEVELS, SCALES = (0.6,), (0.5, 0.0)
 MODELS = {
     "RBF SVM": make_pipeline(StandardScaler(), SVC()),
     "logistic": LogisticRegression(tol=1e-3, max_iter=500),
     "15 neighbours": KNeighborsClassifier(15, algorithm="brute"),
 }
-FEW_SETS = ("ionosphere", "wine", "spam", "diabetes")
+FEW_SETS = ("wine", "diabetes")
 
 
 def plain_error(model, X, y):
@@ -76,6 +76,7 @@ def all_cases():
         *product(FEW_SETS, ["logistic", "15 neighbours"], LEVELS, [False]),
         *product(FEW_SETS, ["RBF SVM"], [0.6], [True]),
         *product(GENERATED, ["RBF SVM"], LEVELS, [False]),
+        *product(SHARP, ["RBF SVM"], (0.4, 0.8), [False]),
     ]
     lines = pd.read_csv(CASES).to_dict("records") if CASES.exists() else []
     done = {(line["data"], line["model"], line["level"], line["uneven"]) for line in lines}
@@ -113,6 +114,7 @@ if __name__ == "__main__":
         "all": cases,
         **dict(list(cases[is_real & ~cases.uneven].groupby("model", sort=False))),
         "RBF SVM, error bars by value": cases[cases.uneven],
-        "RBF SVM, generated sets": cases[~is_real],
+        "RBF SVM, generated sets": cases[cases.data.isin(GENERATED)],
+        "RBF SVM, classes that do not overlap": cases[cases.data.isin(SHARP)],
     }
     record("upgrade_accuracy", [line for group in groups.items() for line in summarise(*group)])

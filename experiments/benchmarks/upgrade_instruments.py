@@ -9,7 +9,7 @@ from upgrade_accuracy import true_errors
 
 from perturb import upgrade_gain
 
-SEED, TABLES, ROWS, TRUE_TABLES = 2028, 20, 500, 60
+SEED, TABLES, ROWS, TRUE_TABLES = 2032, 6, 500, 30
 # The shift between the classes, the true standard deviations within one, and the error bars.
 SIMULATIONS = (
     ((2, 1), (1, 1), (1, 1)),

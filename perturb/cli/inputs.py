@@ -85,6 +85,9 @@ def _table_options(args: Namespace) -> dict[str, Any]:
     options: dict[str, Any] = {name: getattr(args, name) for name in _AS_GIVEN}
     options |= {name: read_items(getattr(args, name) or []) or None for name in _NAME_LISTS}
     options |= {name: value for name in _IF_GIVEN if (value := getattr(args, name, None))}
+    replicates = getattr(args, "replicates", None)
+    if replicates and options.setdefault("groups", replicates) != replicates:
+        raise ValueError("--replicates groups the rows too: drop --groups")
     return options | {
         "errors": args.errors and _error_columns(args.errors),
         "sigmas": args.sigmas and _sigmas(args.sigmas),

@@ -50,6 +50,7 @@ def make_parser() -> Parser:
     noise = _add_study_options(study, rows=2000, kernels=kernels, any_model=True)
     _add_shared_noise(noise)
     _add_recorded(noise, "report what an upgrade would gain, as --errors does")
+    _add_replicates(noise)
     _add_run_options(study, "refits at each level of noise", 100)
     _add_folds(study)
     levels_help = "multiples of the noise to try, besides 0 and 1 (default %(default)s)"
@@ -199,6 +200,7 @@ def _add_classify_options(parser: Parser) -> None:
     add("--max-rows", type=_count(2), default=3000, metavar="N", help=rows_help)
     noise = parser.add_argument_group("noise that the values already hold (or use --errors)")
     _add_noise_sizes(noise.add_mutually_exclusive_group().add_argument)
+    _add_replicates(noise)
     parser.set_defaults(noise_spread=None)
     _add_class_weight(parser)
     _add_folds(parser)
@@ -246,6 +248,11 @@ def _add_noise_sizes(add: Callable[..., Any]) -> None:
     add("--noise-percent", type=_percent, metavar="P", help=percent_help)
 
 
+def _add_replicates(noise: Any) -> None:
+    meaning = "rows that share its value measure one object: group them, and estimate the noise"
+    noise.add_argument("--replicates", metavar="COLUMN", help=meaning)
+
+
 def _add_class_weight(group: Any) -> None:
     weights = ("none", "balanced")
     meaning = "balanced gives each class the same total weight (default none)"
@@ -260,12 +267,8 @@ def _add_table_options(parser: Parser, *, keeps_gaps: bool = False, regresses: b
         add(
             "--target", metavar="COLUMN", help="a column of numbers to predict, in place of --label"
         )
-    if not keeps_gaps:  # perturb classify has folds of its own
-        add(
-            "--groups",
-            metavar="COLUMN",
-            help="rows that share its value stay in one fold (default: a repeated id; or none)",
-        )
+    groups_help = "rows that share its value stay in one fold (default: a repeated id; or none)"
+    add("--groups", metavar="COLUMN", help=groups_help)
     add("--id", metavar="COLUMN", help="the column that names each row, if it is not plain which")
     for name, meaning in (
         ("features", "the only columns to use, with commas; * stands for any text"),

@@ -11,7 +11,14 @@ import pandas as pd
 from perturb.cli.inputs import read_items, read_matrix, read_numbers, read_pairs
 from perturb.cli.options import ASSUMED_SPREAD
 from perturb.cli.rows import read_complete_data, rows_to_use, take_rows
-from perturb.cli.stated_noise import Sizes, stated_batch_noise, stated_bias, stated_noise
+from perturb.cli.stated_noise import (
+    Sizes,
+    has_replicates,
+    replicate_noise,
+    stated_batch_noise,
+    stated_bias,
+    stated_noise,
+)
 from perturb.data.dataset import Dataset, class_counts
 from perturb.noise import GaussianNoise, NoisyRows, noisy_rows
 from perturb.noise.base import Noise, NoiseSum
@@ -31,6 +38,10 @@ _ASSUMED = (
     f"No noise was stated, so it is taken as {ASSUMED_SPREAD:g} times each feature's spread. Give "
     "yours with --errors, --noise, --noise-percent or --noise-spread."
 )
+_ESTIMATED = (
+    "No noise was stated, so it is estimated from the groups, which look like replicates. Confirm "
+    "that with --replicates, or give the noise with --errors, --noise or --noise-percent."
+)
 _BIAS_CANCELS = (
     "The bias falls alike on the training and test rows, where it may cost nothing. For an "
     "instrument that changes after training, give --noise-on test."
@@ -42,9 +53,14 @@ def read_sample(
 ) -> tuple[Dataset, NoisyRows, DataSummary, RecordedNoise | None]:
     """The rows to use; the same with their noise; their summary; and any noise that they hold."""
     whole = read_complete_data(args)
-    gaussian, size, cautions = _read_gaussian(args, whole)
     terms = _read_shared(args, whole)
-    is_held = vars(args).get("recorded") or (gaussian is not None and gaussian is whole.noise)
+    estimated = _read_replicates(args, whole, is_stated=bool(terms))
+    gaussian, size, cautions = estimated or _read_gaussian(args, whole)
+    is_held = (
+        vars(args).get("recorded")
+        or estimated
+        or (gaussian is not None and gaussian is whole.noise)
+    )
     if is_held and gaussian is None:
         raise ValueError(
             "--recorded needs the size of the noise that the values hold: give --errors, --noise, "
@@ -82,6 +98,14 @@ def read_sample(
         warnings=[*whole.warnings, *cautions, *swamped],
     )
     recorded = RecordedNoise(rows.gaussian, f"{size} The values already hold it.")
+    if data.target_noise is not None and (is_held or is_assumed):
+        words = f"The target {data.label_name} holds the noise of its own error bars."
+        held = (
+            (recorded.rows, f"{recorded.size} {words}")
+            if is_held
+            else (NoisyRows.clean(data.X), words)
+        )
+        return data, rows, summary, RecordedNoise(*held, data.target_noise, data.label_name)
     return data, rows, summary, recorded if is_held else None
 
 
@@ -132,7 +156,28 @@ class StatedGaussian(NamedTuple):
 
 def read_error_bars(args: Namespace, data: Dataset) -> StatedGaussian:
     """The noise that a table with gaps already holds. Only a value that is there has any."""
-    return _read_gaussian(args, replace(data, X=np.nan_to_num(data.X)))
+    estimated = _read_replicates(args, data, is_stated=False)
+    return estimated or _read_gaussian(args, replace(data, X=np.nan_to_num(data.X)))
+
+
+def _read_replicates(args: Namespace, data: Dataset, *, is_stated: bool) -> StatedGaussian | None:
+    """The noise of --replicates; or of groups that look like replicates, if none `is_stated`."""
+    if "replicates" not in args:
+        return None
+    options = ("noise", "noise_percent", "noise_spread", "errors", "sigmas", "correlations")
+    given = [name.replace("_", "-") for name in options if getattr(args, name) is not None]
+    if args.replicates is None:
+        if given or is_stated or data.noise is not None or not has_replicates(data):
+            return None
+        return StatedGaussian(*replicate_noise(data), [_ESTIMATED])
+    if given:
+        raise ValueError(
+            f"--{given[0]} gives the noise already: drop it, or change --replicates to --groups"
+        )
+    if data.groups is None:
+        raise ValueError("--replicates needs the column that names each object")
+    unused = "The table's own error bars are not used, since --replicates was given."
+    return StatedGaussian(*replicate_noise(data), [] if data.noise is None else [unused])
 
 
 def _read_gaussian(args: Namespace, data: Dataset) -> StatedGaussian:

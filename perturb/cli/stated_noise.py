@@ -1,9 +1,10 @@
-"""Noise for a table that has no error bars, as the user states it."""
+"""Noise for a table that has no error bars, as the user states it or its replicates show it."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from perturb._checks import Array, as_number
 from perturb._messages import listed, named, quoted
@@ -11,6 +12,9 @@ from perturb.data.dataset import Dataset
 from perturb.data.names import find_names
 from perturb.noise import BatchNoise, Bias, GaussianNoise
 from perturb.noise.base import Noise
+from perturb.noise.replicates import replicate_scatter
+
+_MAX_REPLICATE_SHARE = 0.5  # of a typical feature's variance
 
 
 def stated_noise(
@@ -60,6 +64,43 @@ def stated_noise(
         size = f"{std:g} on each feature, in its own units"
     spared = " One-hot features carry none." if data.categorical.any() else ""
     return noise, f"The noise has a standard deviation of {size}.{spared}"
+
+
+def replicate_noise(data: Dataset) -> tuple[GaussianNoise, str]:
+    """Return the noise that the table's groups show as replicates, and a description.
+
+    Each feature gets a standard deviation or a percentage, whichever fits.
+    """
+    assert data.groups is not None
+    measured, names = ~data.categorical, np.array(data.feature_names)
+    rows = pd.DataFrame(data.X[: len(data.groups), measured], columns=names[measured].tolist())
+    found = replicate_scatter(rows, data.groups)
+    std, relative = np.zeros((2, len(names)))
+    std[measured] = np.where(found.is_relative, 0.0, found.std)
+    relative[measured] = np.where(found.is_relative, found.relative, 0.0)
+    noise = GaussianNoise(std=std + relative * np.abs(np.nan_to_num(data.X)))
+    sizes = (
+        f"{f'{100 * share:.2g}%' if share else f'{size:.2g}'} on {quoted(name)}"
+        for name, size, share in zip(rows.columns, std[measured], relative[measured], strict=True)
+    )
+    source = f"The replicates that share {quoted(data.group_name)}"
+    return noise, f"{source} show noise with a standard deviation of {listed(sizes, 6)}."
+
+
+def has_replicates(data: Dataset) -> bool:
+    """Whether the groups look like repeated measurements, and not like sites or batches.
+
+    Most rows must then have a partner, of their own class and much nearer than other rows.
+    """
+    if data.groups is None:
+        return False
+    rows = pd.DataFrame(data.X[: len(data.groups), ~data.categorical])
+    objects = rows.groupby(data.groups)
+    if objects.ngroups > len(rows) / 1.5 or (objects.count().max() < 2).any():
+        return False
+    is_pure = data.regression or (pd.Series(data.y).groupby(data.groups).nunique() == 1).all()
+    shares = objects.var().mean() / rows.var()
+    return bool(is_pure and shares[shares > 0].median() < _MAX_REPLICATE_SHARE)
 
 
 class Sizes(NamedTuple):

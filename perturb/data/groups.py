@@ -23,7 +23,7 @@ def find_groups(
     name, ids = _repeated_id(table, schema, rows)
     codes = pd.factorize(ids)[0]
     causes = [f"the id {quoted(name)} repeats"] if name else []
-    if (copies := _duplicates(X)) is not None:
+    if (copies := duplicate_rows(X)) is not None:
         n = len(codes)  # the nodes are the ids and the distinct rows, and each row joins two
         graph = coo_array((np.ones(n), (codes, n + copies)), shape=(2 * n, 2 * n))
         merged = connected_components(graph, directed=False)[1][codes]
@@ -71,7 +71,7 @@ def _repeated_id(table: Table, schema: Schema, rows: Array) -> tuple[str | None,
     return None, numbers
 
 
-def _duplicates(X: Array) -> Array | None:
+def duplicate_rows(X: Array) -> Array | None:
     """A code for each distinct row, if rows repeat far more often than chance would have them."""
     keys = pd.util.hash_pandas_object(pd.DataFrame(X), index=False).to_numpy()
     is_blank = np.isnan(X).mean(axis=1) > 0.5

@@ -133,7 +133,7 @@ def _preprocessing_discrepancies(problem: Problem, folds: Sequence[CleanFold]) -
         return []
     if not steps.is_known:
         count = math.ceil(_PROBED_ROWS / max(len(problem.train), len(problem.test)))
-        train, test = problem.draw(0, range(min(count, _MAX_PROBE_DRAWS)))
+        train, test, _ = problem.draw(0, range(min(count, _MAX_PROBE_DRAWS)))
         for fold in folds:
             points = [*train[:, fold.train], *test[:, fold.test], problem.test.X[fold.test]]
             if not steps.is_linear_on(problem.train.X[fold.listed], np.vstack(points)):

@@ -39,6 +39,7 @@ class Draws(NamedTuple):
 
     train: Array  # (draws, n, d)
     test: Array  # (draws, m, d)
+    targets: Array | None = None  # (draws, n): of both sides, if the target is noisy too
 
 
 @dataclass(frozen=True, eq=False)

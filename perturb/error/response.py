@@ -198,22 +198,34 @@ class SimulatedResponse(RefittedResponse):
     that of the problem's own rows.
     """
 
-    tables: Array  # (any, n, d), which the draws take in turn
+    recorded: NoisyRows  # the problem's rows, and then any noisy target as one more column
+    tables: Array  # (any, n, columns), which the draws take in turn
+    growth: Array  # shaped like `tables`, or (1, 1, 1): it multiplies the noise of `recorded`
 
     def _source(self, factors: float | Array) -> DrawSource:
-        return partial(_record, self.tables, self.problem.train, factors, self.seed)
+        given = self.recorded, self.tables, self.growth, self.problem.train.X.shape[1]
+        return partial(_record, *given, factors, self.seed)
 
     def _moves_training_rows(self, factors: float | Array) -> bool:
         return True
 
 
 def _record(
-    tables: Array, noise: NoisyRows, factors: float | Array, seed: int, numbers: range
+    recorded: NoisyRows,
+    tables: Array,
+    growth: Array,
+    d: int,
+    factors: float | Array,
+    seed: int,
+    numbers: range,
 ) -> Draws:
     streams = (stream(seed, _RECORDING_STREAM, number) for number in numbers)
-    white = np.stack([rng.standard_normal(noise.X.shape) for rng in streams])
-    rows = tables[np.array(numbers) % len(tables)] + factors * noise.colour(white)
-    return Draws(rows, rows)
+    white = np.stack([rng.standard_normal(recorded.X.shape) for rng in streams])
+    turns = np.array(numbers) % len(tables)
+    rows = tables[turns] + factors * growth[turns] * recorded.colour(white)
+    # A model may take the logarithm of a column that was never negative, so it is reflected at 0.
+    rows = np.where(recorded.X.min(axis=0) >= 0, np.abs(rows), rows)
+    return Draws(rows[..., :d], rows[..., :d], rows[..., d] if rows.shape[-1] > d else None)
 
 
 def mean_and_spread(by_draw: Array) -> tuple[float, float]:

@@ -4,7 +4,8 @@ import math
 import statistics
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -122,7 +123,18 @@ class Trial:
         return [range(start, min(start + size, draws)) for start in range(0, draws, size)]
 
     def _run_batch(self, refitter: Refitter, source: DrawSource, numbers: range) -> Refits:
-        problem, drawn = self._problem, source(numbers)
+        train, test, targets = source(numbers)
+        if targets is None:
+            return self._refit(refitter, Draws(train, test))
+        parts = []
+        for at, y in enumerate(targets):  # the solvers share one target among a batch's draws
+            trial = copy(self)
+            trial._problem = replace(self._problem, y=y, y_test=y)
+            parts.append(trial._refit(refitter, Draws(train[[at]], test[[at]])))
+        return _join(parts)
+
+    def _refit(self, refitter: Refitter, drawn: Draws) -> Refits:
+        problem = self._problem
         by_fold = [
             refitter.fit_copies(drawn.train[:, rows], *problem.labels_of(rows))
             for rows, _ in (problem.folds if self._refits else [])
@@ -135,7 +147,7 @@ class Trial:
                     [fits[draw] for fits in by_fold] if noisy_fit else self._clean_fits,
                     drawn.test[draw] if noisy_rows else problem.test.X,
                 )
-                for draw in range(len(numbers))
+                for draw in range(len(drawn.train))
             ]
 
         scores = {

@@ -49,14 +49,7 @@ class SupportVectorClassifier(Stored, ClassifierMixin, BaseEstimator):
         X, y = validate_data(self, masked_as_nan(X), y, copy=True, **AS_FLOATS)
         check_classification_targets(y)
         weights = read_targets(y, self.class_weight).weights
-        if sample_weight is not None:
-            given = as_floats(sample_weight, "sample_weight")
-            if given.shape not in ((), y.shape) or given.min() < 0 or not given.any():
-                raise ValueError(
-                    f"sample_weight must hold one weight for each of {len(y)} rows, none negative "
-                    f"and not all zero; it has shape {given.shape}"
-                )
-            weights = weights * given
+        weights = weights * read_sample_weight(sample_weight, len(y))
         self.classes_ = np.unique(y[weights > 0])
         if len(self.classes_) < 2:
             raise ValueError("y has only one class with any weight: give rows of two or more")
@@ -127,6 +120,17 @@ class KernelClassifier(SupportVectorClassifier, ABC):
         rows = as_floats(validate_data(self, masked_as_nan(X), reset=False, **AS_FLOATS), "X")
         blocks = (rows[block] for block in row_blocks(len(rows), len(self._coefficients)))
         return np.concatenate(list(map(self._products, blocks))) + self._intercepts
+
+
+def read_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> Array:
+    """Each row's weight, shape (n,). By default it is 1."""
+    given = as_floats(1.0 if sample_weight is None else sample_weight, "sample_weight")
+    if given.shape not in ((), (n_rows,)) or given.min() < 0 or not given.any():
+        raise ValueError(
+            f"sample_weight must hold one weight for each of {n_rows} rows, none negative and not "
+            f"all zero; it has shape {given.shape}"
+        )
+    return given * np.ones(n_rows)
 
 
 def class_margins(scores: Array) -> Array:

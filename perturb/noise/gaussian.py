@@ -56,6 +56,36 @@ class GaussianNoise(ArrayNoise):
             relative=None if relative is None else as_spread(relative, "relative"),
         )
 
+    @classmethod
+    def from_replicates(
+        cls, X: ArrayLike, groups: ArrayLike, *, relative: bool | None = False
+    ) -> "GaussianNoise":
+        """Estimate the noise in one row from the scatter between replicates, feature by feature.
+
+        An error that all of an object's replicates share cannot be seen in them.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, d)
+            The rows as recorded. NaN is a missing value.
+        groups : array of shape (n,)
+            The object that each row measures.
+        relative : bool or None
+            Whether to estimate coefficients of variation in place of standard deviations. None
+            takes whichever fits more of the noisy features.
+        """
+        import pandas as pd  # slow to import, and needed only here
+
+        from perturb.noise.replicates import replicate_scatter
+
+        found = replicate_scatter(X, groups)
+        if relative is None:
+            relative = 2 * found.is_relative.sum() > np.count_nonzero(found.std)
+        sizes: Any = found.relative if relative else found.std
+        if isinstance(X, pd.DataFrame):
+            sizes = pd.Series(sizes, index=X.columns)
+        return cls(relative=sizes) if relative else cls(std=sizes)
+
     def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> NoisyRows:
         check_feature_order(self._features, columns, name)
         ((kind, value),), d = self._given.items(), X.shape[1]

@@ -7,124 +7,74 @@ a bound.
 """
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import ndtr, softmax
 
 from perturb._checks import Array, as_count
 from perturb._parallel import Seed, generator
 from perturb.noise import NoisyRows
 from perturb.noise.designs import latin_hypercube
-from perturb.recorded.gaussian import Component, Marginal
-from perturb.recorded.limits import LimitedRows, censored_moments, with_limits
-from perturb.recorded.mixture import Mixture, fit_mixture
+from perturb.recorded.gaussian import Marginal
+from perturb.recorded.limits import LimitedRows
+from perturb.recorded.mixture import Mixture, Sample, fit_mixture
+from perturb.recorded.units import Units
+from perturb.recorded.warp import with_zeros
 
-_SCORING_STEPS = 30
 _MAX_FEATURES = 2000  # each step of the fit factorises d × d matrices
+_OUTLIER_Z = 4.5  # a value that the prior fits gets so far out once in 150,000
 
 
-def fit_prior(rows: NoisyRows, *, components: int | None = None, rng: Seed = 0) -> "Prior":
+def fit_prior(rows: NoisyRows | Sample, *, components: int | None = None, rng: Seed = 0) -> "Prior":
     """Fit the distribution of the true rows, at a cost that is linear in the rows.
 
     `components` is the number of Gaussians. By default, mixtures of 1, 2, 4, ... are averaged for
-    as long as held-out rows favour it. A feature that never varies is taken to be constant.
+    as long as held-out rows favour it.
     """
-    if rows.X.shape[1] > _MAX_FEATURES:
+    sample = rows if isinstance(rows, Sample) else Sample.of(rows)
+    if (d := sample.rows.X.shape[1]) > _MAX_FEATURES:
         raise ValueError(
-            f"X has {rows.X.shape[1]:,} features, and deconvolution takes at most "
-            f"{_MAX_FEATURES:,}: select or bin them first"
+            f"X has {d:,} features, and deconvolution takes at most {_MAX_FEATURES:,}: select or "
+            "bin them first"
         )
     if components is not None and as_count(components, "n_components") > len(rows):
         raise ValueError(f"n_components must be at most the number of rows, {len(rows)}")
-    centre, spread = _feature_moments(rows)
-    standard = _standardised(rows, centre, spread)
-    return Prior(centre, spread, fit_mixture(standard, components, generator(rng)))
-
-
-def _feature_moments(rows: NoisyRows) -> tuple[Array, Array]:
-    """Each feature's true mean and standard deviation, which is 0 if constant or never observed.
-
-    Each is deconvolved alone, by Fisher scoring, so that huge error bars count for little.
-    Where the noise explains all of the spread, the variance is half of its standard error.
-    """
-    observed = np.isfinite(rows.X) & np.isfinite(rows.var)
-    if isinstance(rows, LimitedRows):  # start as if each limit were a measurement
-        is_limit = (rows.sides != 0) & observed.any(axis=0)
-        filled = np.where(is_limit, rows.bounds, rows.X), np.where(is_limit, 0.0, rows.var)
-        return censored_moments(rows, *_feature_moments(NoisyRows(*filled)))
-    features = np.arange(rows.X.shape[1])
-    noise = np.where(observed, rows.var, np.inf)
-    best = noise.argmin(axis=0)
-    centre = np.where(observed.any(axis=0), rows.X[best, features], 0.0)
-    offsets = np.where(observed, rows.X - centre, 0.0)
-    reach = np.abs(offsets).max(axis=0)
-    varies = reach > 0
-    reach = np.maximum(reach, np.sqrt(noise[best, features]))[varies]
-    values, noise = offsets[:, varies] / reach, noise[:, varies] / reach / reach
-    variance = np.ones(len(reach))
-    for _ in range(_SCORING_STEPS):
-        weights = 1 / (1 + noise / variance)
-        mean = np.average(values, axis=0, weights=weights)
-        information = (weights**2).sum(axis=0)
-        excess = (weights**2 * (values - mean) ** 2 - variance * weights * (1 - weights)).sum(0)
-        variance = np.maximum(excess / information, variance / np.sqrt(2 * information))
-    spread = np.zeros(len(centre))
-    centre[varies] += mean * reach
-    spread[varies] = np.sqrt(variance) * reach
-    return centre, spread
-
-
-def _standardised(rows: NoisyRows, centre: Array, spread: Array) -> NoisyRows:
-    """The rows in these units. Missing values, and constant features, are 0 ± infinity."""
-    scale = np.where(spread > 0, spread, 1.0)
-    missing = ~np.isfinite(rows.var) | (spread == 0)
-    if np.isnan(rows.X).any():
-        missing = missing | np.isnan(rows.X)
-    X = np.where(missing, 0.0, (rows.X - centre) / scale)
-    var = np.where(missing, np.inf, rows.var / scale / scale)
-    standard = NoisyRows(X, var)
-    if rows.cov is not None:
-        pairs = missing[:, :, None] | missing[:, None, :]
-        standard = NoisyRows(X, var, np.where(pairs, 0.0, rows.cov / scale / scale[:, None]))
-    if not isinstance(rows, LimitedRows):
-        return standard
-    bounds = (rows.bounds - centre) / scale
-    return with_limits(standard, bounds, rows.sides * (spread > 0))
+    units = Units.fit(sample.rows, sample.weights)
+    standard = replace(sample, rows=units.to_standard(sample.rows))
+    return Prior(units, fit_mixture(standard, components, generator(rng)))
 
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """The distribution of the true rows: a mixture of Gaussians in (x − centre) / spread."""
+    """The distribution of the true rows: a mixture of Gaussians in standard units."""
 
-    centre: Array  # (d,): each feature's true mean, estimated from that feature alone
-    spread: Array  # (d,): its true standard deviation likewise, and 0 if it is constant
+    units: Units
     mixture: Mixture
+    outlier_z: float = _OUTLIER_Z  # a value so far from what the prior expects is left as it is
 
     def to_arrays(self) -> dict[str, Any]:
         """The form in which an estimator stores it."""
-        return {
-            "centre": self.centre,
-            "spread": self.spread,
-            "weights": self.weights,
-            "components": [asdict(component) for component in self.mixture.components],
-        }
+        return self.units.to_arrays() | self.mixture.to_arrays() | {"outlier_z": self.outlier_z}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Any]) -> Self:
-        components = tuple(Component(**component) for component in arrays["components"])
-        return cls(arrays["centre"], arrays["spread"], Mixture(arrays["weights"], components))
+        return cls(Units.from_arrays(arrays), Mixture.from_arrays(arrays), arrays["outlier_z"])
+
+    @property
+    def centre(self) -> Array:
+        return self.units.centre
+
+    @property
+    def spread(self) -> Array:
+        return self.units.spread
 
     @property
     def weights(self) -> Array:
         """The components' weights, shape (K,)."""
         return self.mixture.weights
-
-    def standardise(self, X: Array) -> Array:
-        """(X − centre) / spread for rows of shape (..., d), and 0 for constant features."""
-        return (X - self.centre) / np.where(self.spread > 0, self.spread, np.inf)
 
     def posterior(self, rows: NoisyRows) -> "Posterior":
         """The distribution of the true row behind each of these."""
@@ -135,8 +85,8 @@ class Prior:
 class Posterior:
     """p(x | w): what is known of the true row x behind each recorded row w.
 
-    It is a mixture of Gaussians, and each moment is computed on first use. A value whose error bar
-    is 0 stays exactly as it was recorded.
+    Its moments are computed on first use. A value whose error bar is 0 stays exactly as it was
+    recorded. One that the training rows cannot explain stays too, with its error bar.
 
     Attributes
     ----------
@@ -152,38 +102,31 @@ class Posterior:
     def __repr__(self) -> str:
         return "Posterior({} rows, {} features)".format(*self._rows.X.shape)
 
-    @cached_property
+    @property
     def mean(self) -> Array:
         """Σₖ qₖ bₖ, for the components' responsibilities q and posterior means b."""
-        blocks = [_average(shares, _means(marginals)) for _, marginals, shares in self._blocks()]
-        return self._restore(np.concatenate(blocks))
+        return self._moments[0]
 
-    @cached_property
+    @property
     def variance(self) -> Array:
         """The diagonals of `covariance`, with no d × d matrix kept for each row."""
-        variance = np.empty(self._rows.X.shape)
-        for place, marginals, shares in self._blocks():
-            means = _means(marginals)
-            squares = (means - _average(shares, means)) ** 2
-            for square, marginal in zip(squares, marginals, strict=True):
-                square += marginal.posterior_variances()
-            variance[place] = _average(shares, squares)
-        return variance.clip(0) * self._uncertain_spread**2
+        return self._moments[1]
 
     @cached_property
     def covariance(self) -> Array:
         """Σₖ qₖ (Bₖ + (bₖ − b̄)(bₖ − b̄)ᵀ), for the components' posterior covariances B."""
         n, d = self._rows.X.shape
-        covariance, spread = np.empty((n, d, d)), self._uncertain_spread
+        covariance, free = np.empty((n, d, d)), ~self._is_kept * (1 - self._zero_chances)
         for place, marginals, shares in self._blocks(vectors=4 * d):
-            means = _means(marginals)
+            means, _, slopes = self._in_own_units(*_standard_moments(marginals))
             offsets = (means - _average(shares, means)).swapaxes(0, 1)
             total = offsets.mT @ (shares[:, :, None] * offsets)
-            for share, marginal in zip(shares.T, marginals, strict=True):
-                total += share[:, None, None] * marginal.posterior_covariances()
-            total = (total + total.mT) / 2
-            np.einsum("nii->ni", total)[:] = np.einsum("nii->ni", total).clip(0)
-            covariance[place] = total * spread[place, :, None] * spread[place, None, :]
+            for share, slope, marginal in zip(shares.T, slopes, marginals, strict=True):
+                factors = (share[:, None] * slope)[:, :, None] * slope[:, None, :]
+                total += factors * marginal.posterior_covariances()
+            covariance[place] = (total + total.mT) / 2
+        covariance *= free[:, :, None] * free[:, None, :]
+        np.einsum("nii->ni", covariance)[:] = self.variance
         return covariance
 
     def as_rows(self, *, correlated: bool = True) -> NoisyRows:
@@ -211,25 +154,60 @@ class Posterior:
                 if len(rows):
                     given = white[place][rows, columns, :2], noise[rows, columns]
                     drawn[place][rows, columns] = marginal.posterior_draws(rows, *given)
-        return self._restore(drawn.swapaxes(0, 1))
+        values, is_kept = self._prior.units.to_values(drawn), self._is_kept
+        if self._zero_chances.any():  # a missing value has no noise, so its normal values are spare
+            values[ndtr(white[:, :, 2]) < self._zero_chances[:, None]] = 0.0
+        rows, columns = np.nonzero(is_kept)
+        noise = np.sqrt(self.variance[is_kept])[:, None] * white[rows, :, 2, columns]
+        values[rows, :, columns] = self.mean[is_kept][:, None] + noise
+        return values.swapaxes(0, 1)
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array, Array]:
+        """The mean, the variance, and which values are kept as they were recorded.
+
+        A Gaussian's tails are too light to be believed far out. So a value is kept if the rest of
+        its row predicts it badly, or if it would move by more than its noise could explain.
+        """
+        rows, units, limit = self._rows, self._prior.units, self._prior.outlier_z
+        mean, variance = np.empty((2, *rows.X.shape))
+        is_kept = np.empty(rows.X.shape, dtype=bool)
+        for place, marginals, shares in self._blocks(vectors=6 * len(self._prior.weights)):
+            standard = _standard_moments(marginals)
+            means, variances, _ = self._in_own_units(*standard)
+            mean[place] = _average(shares, means)
+            variance[place] = _average(shares, variances + (means - mean[place]) ** 2)
+            surprise = _average(shares, _squared_residuals(self._standard[place], *standard))
+            is_kept[place] = surprise > limit**2
+        mean, variance = with_zeros(mean + units.centre, variance, self._zero_chances)
+        is_kept |= np.abs(rows.X - mean) / limit > units.bars_at(mean, rows)
+        is_kept |= (rows.var == 0) & ~np.isnan(rows.X)
+        return np.where(is_kept, rows.X, mean), np.where(is_kept, rows.var, variance), is_kept
+
+    @property
+    def _is_kept(self) -> Array:
+        return self._moments[2]
+
+    @cached_property
+    def _zero_chances(self) -> Array:
+        """The chance that each value is one of the exact zeros that the mixture leaves out."""
+        is_missing = np.isnan(self._rows.X)
+        if isinstance(self._rows, LimitedRows):
+            is_missing &= self._rows.sides == 0
+        return is_missing * self._prior.units.zero_shares
+
+    @cached_property
+    def _standard(self) -> NoisyRows:
+        return self._prior.units.to_standard(self._rows)
 
     def _blocks(self, vectors: int = 0) -> Iterator[tuple[slice, list[Marginal], Array]]:
         """Blocks of rows: their places, their marginals, and the responsibilities, (rows, K)."""
-        standard = _standardised(self._rows, self._prior.centre, self._prior.spread)
-        for place, marginals, joint in self._prior.mixture.blocks(standard, vectors):
+        for place, marginals, joint in self._prior.mixture.blocks(self._standard, vectors):
             yield place, marginals, softmax(joint, axis=1)
 
-    @cached_property
-    def _exact(self) -> Array:
-        return (self._rows.var == 0) & ~np.isnan(self._rows.X)
-
-    @property
-    def _uncertain_spread(self) -> Array:
-        return np.where(self._exact, 0.0, self._prior.spread)
-
-    def _restore(self, standard: Array) -> Array:
-        values = self._prior.centre + self._prior.spread * standard
-        return np.where(self._exact, self._rows.X, values)
+    def _in_own_units(self, means: Array, variances: Array) -> Array:
+        """`Units.moments` for each component, shape (3, K, rows, d)."""
+        return np.stack(list(map(self._prior.units.moments, means, variances)), axis=1)
 
 
 def fixed_draws(posterior: Posterior, count: int) -> Array:
@@ -238,7 +216,7 @@ def fixed_draws(posterior: Posterior, count: int) -> Array:
     All rows use the same design, so a row's points do not depend on the rows that come with it.
     """
     n, d = posterior._rows.X.shape
-    if posterior._exact.all():
+    if not (posterior._rows.var.any() or np.isnan(posterior._rows.X).any()):
         return posterior._rows.X[None]
     white = latin_hypercube(count, np.full((1, 3 * d), 1 / count)).reshape(count, 3, d)
     uniform = (np.arange(count) + 0.5) / count
@@ -247,8 +225,19 @@ def fixed_draws(posterior: Posterior, count: int) -> Array:
     )
 
 
-def _means(marginals: list[Marginal]) -> Array:
-    return np.array([marginal.posterior_means() for marginal in marginals])
+def _standard_moments(marginals: list[Marginal]) -> tuple[Array, Array]:
+    """Each component's posterior means, (K, rows, d), and variances, (K, 1 or rows, d)."""
+    means = np.array([marginal.posterior_means() for marginal in marginals])
+    return means, np.array([marginal.posterior_variances() for marginal in marginals])
+
+
+def _squared_residuals(rows: NoisyRows, means: Array, variances: Array) -> Array:
+    """The squared z-score of each value given the rest of its row, under each component.
+
+    It is 0 where the error bar is wider than the feature's spread, or the value is missing.
+    """
+    explained = np.where(rows.var < 1, rows.var - variances, 0.0)
+    return (rows.X - means) ** 2 / np.where(explained > 0, explained, np.inf)
 
 
 def _average(shares: Array, by_component: Array) -> Array:

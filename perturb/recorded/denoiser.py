@@ -5,34 +5,46 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, check_memory, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from perturb._checks import Array
 from perturb._parallel import root_seed
 from perturb._stored import Stored
-from perturb.data.options import Errors, Limits
-from perturb.models.classifier import generator_of
+from perturb.data.groups import duplicate_rows
+from perturb.data.options import Correlations, Errors, Limits
+from perturb.models.classifier import generator_of, read_sample_weight
 from perturb.models.gram import AS_FLOATS, masked_as_nan
+from perturb.models.splitting import as_groups
 from perturb.noise import NoiseLike, NoisyRows
 from perturb.recorded.deconvolution import Posterior, Prior, fit_prior
 from perturb.recorded.error_columns import ErrorColumns, with_numeric_flags
+from perturb.recorded.mixture import Sample
 
 
 class DeconvolvingEstimator(Stored, BaseEstimator):
     """An estimator that finds the noise in the columns of X, and fits a prior to the true rows."""
 
     limits: Limits
+    correlations: Correlations = None  # for pickles from before it was a parameter
     n_components: int | None
     random_state: Any
 
-    def _fit_prior(self, table: Array, memory: Any = None) -> tuple[NoisyRows, Prior, int]:
-        """Fit to a validated X. Return its rows, their prior, and the seed that was drawn."""
-        columns = ErrorColumns.of(self, table)
-        rows, seed = columns.read_training(table), root_seed(generator_of(self.random_state))
-        prior = check_memory(memory).cache(fit_prior)(rows, components=self.n_components, rng=seed)
-        self._column_roles, self._prior_arrays = dict(vars(columns)), prior.to_arrays()
-        self.n_components_ = len(prior.weights)
-        return rows, prior, seed
+    def _training_sample(self, table: Array, weights: Array, groups: ArrayLike | None) -> Sample:
+        """The rows of a validated X whose `weights` are positive, with their noise."""
+        columns, rows = ErrorColumns.of(self, table).fitted_to(table)
+        kept = weights > 0
+        self._column_roles = dict(vars(columns))
+        counts = weights[kept]
+        if counts.min() != 1 or (counts % 1).any():  # they are no counts, so only ratios matter
+            counts = counts / counts.mean()
+        codes = duplicate_rows(rows.X) if groups is None else as_groups(groups, len(rows))
+        return Sample.of(rows[kept], counts, None if codes is None else codes[kept])
+
+    def _seed(self) -> int:
+        return root_seed(generator_of(self.random_state))
+
+    def _keep_prior(self, prior: Prior) -> None:
+        self._prior_arrays, self.n_components_ = prior.to_arrays(), len(prior.weights)
 
     def _rows(self, X: ArrayLike) -> NoisyRows:
         check_is_fitted(self)
@@ -61,7 +73,10 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, DeconvolvingEstimator):
         Which columns of X hold standard deviations. For a data frame, what `read_table` takes,
         such as ``"{}_err"``; features with no error column are exact. ``"stacked"`` means that X
         is ``np.hstack([values, standard_deviations])``. A value is missing if it is NaN, or if
-        its error bar is NaN or infinite.
+        its error bar is NaN or infinite. A feature with no error bar in training is exact.
+    correlations : str, list of str or mapping, optional
+        Which columns of a data frame hold the correlations or covariances between two features'
+        errors, as `read_table` takes them, such as ``"{}_{}_corr"``. They are never features.
     limits : str, list of str or mapping, optional
         Which columns of X flag values as limits: ``<`` or 1 where the true value is under the one
         given, ``>`` or -1 where it is over. For a data frame, what `read_table` takes, such as
@@ -84,20 +99,27 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, DeconvolvingEstimator):
         *,
         errors: Errors = None,
         limits: Limits = None,
+        correlations: Correlations = None,
         noise: NoiseLike = None,
         n_components: int | None = None,
         random_state: Any = 0,
     ) -> None:
         self.errors = errors
         self.limits = limits
+        self.correlations = correlations
         self.noise = noise
         self.n_components = n_components
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Learn the distribution of the true rows from `X` and its error columns, without `y`."""
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn the distribution of the true rows from `X` and its error columns, without `y`.
+
+        `sample_weight`, of shape (n,), is how much each row counts in that distribution.
+        """
         self.__dict__.pop("_prior_arrays", None)  # a failed fit must not leave half an older one
-        self._fit_prior(self._validate(X, reset=True))
+        table = self._validate(X, reset=True)
+        sample = self._training_sample(table, read_sample_weight(sample_weight, len(table)), None)
+        self._keep_prior(fit_prior(sample, components=self.n_components, rng=self._seed()))
         return self
 
     def transform(self, X: ArrayLike) -> Array:

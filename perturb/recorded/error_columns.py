@@ -11,9 +11,16 @@ from perturb._checks import Array
 from perturb._messages import named
 from perturb.data.cells import FLAG_ADVICE, FLAGS
 from perturb.data.column import Reason
-from perturb.data.companions import Companions, advise, find_companions, likely_errors
+from perturb.data.companions import (
+    Companions,
+    advise,
+    find_companions,
+    is_covariance,
+    likely_errors,
+)
 from perturb.data.error_bars import ErrorScale, wrongly_negative
 from perturb.data.matching import Matcher
+from perturb.data.measurements import ROUNDING, correlation_matrices
 from perturb.data.options import Errors, Limits, Options
 from perturb.data.table import Log, Table
 from perturb.models.classifier import constructor_noise
@@ -40,6 +47,7 @@ class ErrorColumns:
     # By a feature's column: one that divides its bars, and its power: 1 for sigmas, 1/2 for n.
     divisors: dict[int, tuple[int, float]] = field(default_factory=dict)
     correlations: dict[tuple[int, ...], int] = field(default_factory=dict)  # by two features
+    without_bars: list[int] = field(default_factory=list)  # features with none in training
 
     @classmethod
     def of(cls, estimator: Any, X: Array) -> "ErrorColumns":
@@ -51,10 +59,15 @@ class ErrorColumns:
                 "give errors= for error bars in columns of X, or noise= for noise that all rows "
                 "share, but not both"
             )
-        advice = "put the error bars in columns of X, and name them with errors="
+        advice = "put the error bars in columns of X, and name them with errors= and correlations="
         noise = constructor_noise(estimator.noise, estimator, advice)
         if names is not None and not _is_stacked(errors) and not _is_stacked(estimator.limits):
             return cls._by_name(estimator, _as_table(X, names), noise, names)
+        if estimator.correlations is not None:
+            raise ValueError(
+                "correlations= needs a data frame whose error columns go by name: pass one, with "
+                "errors= such as '{}_err'"
+            )
         flags = _stacked_flags(estimator.limits, errors, width)
         bars = _stacked_bars(errors, width - len(flags))
         if names and bars:
@@ -68,11 +81,12 @@ class ErrorColumns:
         cls, estimator: Any, table: Table, noise: NoiseLike, names: list[str]
     ) -> "ErrorColumns":
         """Give a data frame's columns the roles that `read_table` would."""
-        correlations = getattr(estimator, "correlations", None)
         options = Options(
-            errors=estimator.errors, limits=estimator.limits, correlations=correlations
+            errors=estimator.errors, limits=estimator.limits, correlations=estimator.correlations
         )
         found, columns = find_companions(table, options), table.columns
+        if options.errors is None and options.correlations is not None:
+            raise ValueError("correlations= needs the error bars too: give errors=, as in '{}_err'")
         if options.errors is None:  # then only the user's word makes a column an error bar
             links = [name for name, kind in found.kinds.items() if kind is Reason.CORRELATIONS]
             found, table.log = Companions(flags=found.flags), Log()
@@ -128,6 +142,8 @@ class ErrorColumns:
             var = np.where(std <= MAX_STD, std, np.inf) ** 2
             values = np.where(np.isinf(var), np.nan, values)
             rows = NoisyRows.with_variances(values, var)
+            if self.correlations:
+                rows = NoisyRows(values, var, self._covariances(X, np.where(var < np.inf, std, 0)))
         else:
             finite = np.where(np.isfinite(values), values, 0.0)
             rows = gaussian_rows(finite, self.noise, columns=self.names).around(values)
@@ -139,22 +155,53 @@ class ErrorColumns:
             )
         return with_limits(rows, bounds, sides)
 
-    def read_training(self, X: Array) -> NoisyRows:
-        """`read`, with a warning of features from which nothing can be learnt."""
-        rows = self.read(X)
-        if empty := np.compress(np.isnan(rows.X).all(axis=0), self.features).tolist():
-            warnings.warn(
-                f"no row of X has both a value and an error bar in column "
-                f"{', '.join(map(self._name, empty))}, so it is taken to be 0: fill it or drop it",
-                stacklevel=4,
+    def fitted_to(self, X: Array) -> tuple["ErrorColumns", NoisyRows]:
+        """These roles as the training rows settle them, and those rows. Empty columns warn."""
+        unmeasured = [feature for feature, at in self.bars.items() if np.isnan(X[:, at]).all()]
+        columns = replace(self, without_bars=unmeasured)
+        rows = columns.read(X)
+        empty = np.compress(np.isnan(rows.X).all(axis=0), self.features).tolist()
+        for features, text in (
+            (
+                empty,
+                "no row of X has both a value and an error bar in column {}, so it is taken to "
+                "be 0: fill it or drop it",
+            ),
+            (
+                sorted({*unmeasured} - {*empty}),
+                "X has no error bar at all for column {}, so its values are taken as exact",
+            ),
+        ):
+            if features:
+                warnings.warn(text.format(", ".join(map(self._name, features))), stacklevel=4)
+        return columns, rows
+
+    def _covariances(self, X: Array, std: Array) -> Array:
+        """Each row's covariance, (n, d, d), for bars that are 0 where a value is missing."""
+        names, found = self.names or [], {}
+        for pair, column in self.correlations.items():
+            product = std[:, list(map(self.features.index, pair))].prod(axis=1)
+            unit = product if is_covariance(names[column]) else 1.0
+            rho = np.divide(X[:, column], unit, out=np.zeros(len(X)), where=product > 0)
+            found[tuple(names[feature] for feature in pair)] = rho
+        matrices = correlation_matrices(found, [names[feature] for feature in self.features])
+        is_valid = (np.abs(matrices) < 2).all(axis=(1, 2))
+        if is_valid.all():
+            is_valid = np.linalg.eigvalsh(matrices)[:, 0] >= -ROUNDING
+        if not is_valid.all():
+            raise ValueError(
+                f"no covariance can have the correlations in row {is_valid.argmin()} of X, in "
+                f"{', '.join(map(self._name, self.correlations.values()))}: mend them, or use NaN"
             )
-        return rows
+        return matrices * std[:, :, None] * std[:, None, :]
 
     def _std(self, X: Array, feature: int) -> Array:
         if feature not in self.bars:
             return np.zeros(len(X))
         is_limit = self._sides(X, feature) != 0
         bars = [np.where(is_limit, 0.0, X[:, column]) for column in self.bars[feature]]
+        if feature in self.without_bars:
+            bars = [np.where(np.isnan(bar), 0.0, bar) for bar in bars]
         for column, negative in zip(self.bars[feature], wrongly_negative(bars), strict=True):
             if negative.any():
                 raise ValueError(

@@ -83,11 +83,14 @@ class Marginal(ABC):
         """u, shape (n, d)."""
         return self._solve(self._residuals, slice(None))
 
+    def squared_distances(self) -> Array:
+        """(w − m)ᵀ P (w − m), shape (n,)."""
+        return np.einsum("nd,nd->n", self.scores, self._residuals)
+
     def log_density(self) -> Array:
         """Shape (n,)."""
-        distances = np.einsum("nd,nd->n", self.scores, self._residuals)
         constant = self._observed.sum(axis=1) * np.log(2 * np.pi)
-        return -(distances + self._log_determinant + constant) / 2
+        return -(self.squared_distances() + self._log_determinant + constant) / 2
 
     def posterior_means(self) -> Array:
         """m + V u, shape (n, d)."""

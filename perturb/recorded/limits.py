@@ -56,7 +56,9 @@ def _truncation(mean: Array, variance: Array, bounds: Array, sides: Array) -> tu
     return z, hazard, (hazard * (hazard + z)).clip(_MIN_SHRINKAGE, 1 - _MAX_Z**-2)
 
 
-def censored_moments(rows: LimitedRows, centre: Array, spread: Array) -> tuple[Array, Array]:
+def censored_moments(
+    rows: LimitedRows, weights: Array, centre: Array, spread: Array
+) -> tuple[Array, Array]:
     """Each feature's true mean and standard deviation with its limits counted, by EM from these."""
     used = rows.sides.any(axis=0) & (spread > 0)
     var = np.broadcast_to(rows.var, rows.X.shape)[:, used] / spread[used] ** 2
@@ -71,7 +73,8 @@ def censored_moments(rows: LimitedRows, centre: Array, spread: Array) -> tuple[A
         gains = variance / (variance + var)
         shifts = np.where(sides, -sides * np.sqrt(variance) * hazard, gains * (values - mean))
         left = variance * (1 - np.where(sides, shrinkage, gains))
-        mean, variance = mean + shifts.mean(axis=0), shifts.var(axis=0) + left.mean(axis=0)
+        shift = weights @ shifts / weights.sum()
+        mean, variance = mean + shift, weights @ ((shifts - shift) ** 2 + left) / weights.sum()
     centre, spread = centre.copy(), spread.copy()
     centre[used] += spread[used] * mean
     spread[used] *= np.sqrt(variance)

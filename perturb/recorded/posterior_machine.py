@@ -1,8 +1,8 @@
-"""An SVM on rows' posterior means, and what the rest of each posterior says of its answer.
+"""Class probabilities for recorded rows: a weighted mean of two models', stacked on held-out rows.
 
-Training on the expected Gram matrix under the posteriors, or averaging predictions over them,
-costs more and was no more accurate. So the means decide the class, and the posterior's width
-sets the probabilities and the chance of a flip.
+One is an SVM on the training rows' posterior means, whose probabilities are averaged over each new
+row's posterior. The other is Bayes' rule with a mixture for each class. The SVM needs no model of
+a class's shape, and the mixtures lose nothing to the noise in the training rows.
 """
 
 from collections.abc import Iterator
@@ -11,17 +11,22 @@ from functools import cached_property
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
+from scipy.special import log_softmax
 
 from perturb._checks import Array
+from perturb._parallel import stream
 from perturb.expectations.memory import require_room
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.models.classifier import class_margins, fit_to_gram
 from perturb.models.machine import KernelMachine, row_blocks
 from perturb.noise import NoisyRows
 from perturb.recorded.calibration import Calibration
-from perturb.recorded.deconvolution import Prior, fixed_draws
+from perturb.recorded.class_mixtures import ClassMixtures, class_folds
+from perturb.recorded.deconvolution import Prior, fit_prior, fixed_draws
+from perturb.recorded.mixture import Sample, stacking_weights
 
-_MARGIN_DRAWS, _FLIP_DRAWS = 32, 256
+_CALIBRATION_DRAWS, _PROBABILITY_DRAWS, _FLIP_DRAWS = 32, 64, 256
+_RELEASED_DRAWS = 32
 _HERMITE_NODES = 6
 _MAX_CALIBRATION_ROWS = 2000
 _MANY_FOLDS, _FEW_FOLDS = 10, 3  # a small table's machine changes more when it loses rows
@@ -29,17 +34,31 @@ _MANY_FOLDS, _FEW_FOLDS = 10, 3  # a small table's machine changes more when it 
 
 @dataclass(frozen=True, eq=False)
 class LabelledPosteriors:
-    """Training rows under a prior that has not seen their labels."""
+    """Training rows, and all that is learnt from them before a kernel is chosen."""
 
-    prior: Prior
+    prior: Prior  # which has not seen the labels
     rows: NoisyRows
+    groups: Array  # (n,)
     codes: Array  # (n,) class indices, each of which occurs
-    weights: Array  # (n,) positive
+    weights: Array  # (n,) positive: the rows' own times their classes'
+    mixtures: ClassMixtures
+    mixture_logs: Array  # (n,): the log probability that they gave each row's class when held out
+
+    @classmethod
+    def fit(
+        cls, sample: Sample, codes: Array, weights: Array, components: int | None, seed: int
+    ) -> "LabelledPosteriors":
+        """Rows whose class has no weight shape the prior alone."""
+        prior, kept = fit_prior(sample, components=components, rng=seed), weights > 0
+        sample, codes, weights = sample[kept], codes[kept], weights[kept]
+        standard = replace(sample, rows=prior.units.to_standard(sample.rows))
+        mixtures = ClassMixtures.fit(standard, codes, weights, components, stream(seed, 1))
+        return cls(prior, sample.rows, sample.groups, codes, weights, *mixtures)
 
     @cached_property
     def points(self) -> Array:
         """The posterior means, standardised, shape (n, d)."""
-        return self.prior.standardise(self.prior.posterior(self.rows).mean)
+        return self.prior.units.standardise(self.prior.posterior(self.rows).mean)
 
     @cached_property
     def costs(self) -> Array:
@@ -77,20 +96,16 @@ def precision_weights(prior: Prior, variances: Array, codes: Array, weights: Arr
     return weights * precisions / means[codes]
 
 
-def class_folds(codes: Array, count: int, rng: np.random.Generator) -> list[Array]:
-    """Up to `count` stratified folds. A class's only row is in none, so every fit has it."""
-    order = np.lexsort((rng.random(len(codes)), codes))
-    order = order[np.bincount(codes)[codes[order]] > 1]
-    return [order[start::count] for start in range(min(count, len(order)))]
-
-
 @dataclass(frozen=True, eq=False)
 class PosteriorMachine:
-    """A fitted SVM that takes recorded rows."""
+    """A fitted SVM and class mixtures, which take recorded rows."""
 
     prior: Prior
     machine: KernelMachine  # of standardised rows
-    calibration: Calibration | None = None
+    calibration: Calibration
+    mixtures: ClassMixtures | None  # None in a fit that release 0.1.0 saved
+    mixture_share: float  # of each probability
+    inflation: float = 0.0  # κ in such a fit: see `_svm_logs`
 
     @classmethod
     def fit(
@@ -102,55 +117,62 @@ class PosteriorMachine:
         max_iter: int,
         rng: np.random.Generator,
     ) -> "PosteriorMachine":
-        """Fit the SVM, and calibrate its probabilities on margins from cross-validation."""
-        K, n = train.gram(kernel), len(train.rows)
+        """Fit the SVM. Calibrate it, and weigh it against the mixtures, by cross-validation."""
+        K, n, codes = train.gram(kernel), len(train.rows), train.codes
 
-        def on_support(machine: KernelMachine) -> PosteriorMachine:
-            return cls(train.prior, machine.on_rows(train.points, expectations_of(kernel), None))
+        def on_support(machine: KernelMachine) -> KernelMachine:
+            return machine.on_rows(train.points, expectations_of(kernel), None)
 
-        whole = on_support(fit_to_gram(K, train.codes, C, train.costs, max_iter=max_iter))
-        folds = class_folds(
-            train.codes, _MANY_FOLDS if n <= _MAX_CALIBRATION_ROWS else _FEW_FOLDS, rng
-        )
-        machines = map(on_support, train.held_out_machines(K, folds, C, max_iter))
-        chosen = rng.permutation(n) < _MAX_CALIBRATION_ROWS
-        draws = fixed_draws(train.prior.posterior(train.rows[chosen]), _MARGIN_DRAWS)
-        margins, margin_stds = np.zeros((n, train.codes.max() + 1)), np.zeros(n)
-        weights, places = np.zeros(n), chosen.cumsum() - 1
-        for fold, machine in zip(folds, machines, strict=True):
-            fold = fold[chosen[fold]]
-            if not len(fold):
-                continue
-            means = train.prior.centre + train.prior.spread * train.points[fold]
-            margins[fold] = machine._margins_at(means)
-            margin_stds[fold] = machine._margin_stds(margins[fold], draws[:, places[fold]])
-            weights[fold] = train.weights[fold] / train.weights.mean()
-        return replace(
-            whole, calibration=Calibration.fit(margins, margin_stds, train.codes, weights)
-        )
+        count = _MANY_FOLDS if n <= _MAX_CALIBRATION_ROWS else _FEW_FOLDS
+        folds = class_folds(codes, train.groups, count, rng)
+        chosen = np.isin(np.arange(n), np.concatenate([[], *folds]))
+        chosen &= rng.permutation(n) < _MAX_CALIBRATION_ROWS
+        margins = np.zeros((1, 0, codes.max() + 1))
+        if chosen.any():
+            draws = fixed_draws(train.prior.posterior(train.rows[chosen]), _CALIBRATION_DRAWS)
+            margins = np.empty((*draws.shape[:2], codes.max() + 1))
+            machines = map(on_support, train.held_out_machines(K, folds, C, max_iter))
+            for fold, machine in zip(folds, machines, strict=True):
+                if len(places := chosen.cumsum()[fold[chosen[fold]]] - 1):
+                    margins[:, places] = _margins(train.prior, machine, draws[:, places])
+        weights = train.weights[chosen] / train.weights.mean()
+        calibration = Calibration.fit(margins, codes[chosen], weights)
 
-    def margins(self, rows: NoisyRows) -> Array:
-        """The `class_margins` at each row's posterior mean, shape (n, classes)."""
-        return self._margins_at(self.prior.posterior(rows).mean)
+        share = 0.0  # with no noise in the training rows, it is an SVM and no more
+        if len(margins) > 1:
+            svm_logs = calibration.log_probabilities(margins)[
+                np.arange(len(weights)), codes[chosen]
+            ]
+            logs = np.column_stack([train.mixture_logs[chosen], svm_logs])
+            has_both = ~np.isnan(logs[:, 0])
+            share = float(stacking_weights(logs[has_both], weights[has_both])[0][0])
+        whole = on_support(fit_to_gram(K, codes, C, train.costs, max_iter=max_iter))
+        return cls(train.prior, whole, calibration, train.mixtures, share)
 
     def log_probabilities(self, rows: NoisyRows) -> Array:
-        """Shape (n, classes). The class with the largest margin is the most probable."""
-        assert self.calibration is not None
-        return np.concatenate(
-            [
-                self.calibration.log_probabilities(margins, self._margin_stds(margins, draws))
-                for margins, draws in self._margins_and_draws(rows, _MARGIN_DRAWS)
-            ]
-        )
+        """Shape (n, classes)."""
+        blocks = _blocks(rows, _PROBABILITY_DRAWS)
+        return np.concatenate([self._stacked(self._svm_logs(block), block) for block in blocks])
 
     def flip_probabilities(self, rows: NoisyRows) -> Array:
-        """The share of each row's posterior that is not in its mean's class, shape (n,)."""
-        return np.concatenate(
-            [
-                (self._margins_at(draws).argmax(axis=-1) != margins.argmax(axis=-1)).mean(axis=0)
-                for margins, draws in self._margins_and_draws(rows, _FLIP_DRAWS)
-            ]
-        )
+        """The share of each row's posterior that is not in the row's class, shape (n,)."""
+        shares = []
+        for block in _blocks(rows, _FLIP_DRAWS):
+            draws = fixed_draws(self.prior.posterior(block), _FLIP_DRAWS)
+            classes = self.log_probabilities(block).argmax(axis=1)
+            shares.append((self._exact_logs(draws).argmax(axis=-1) != classes).mean(axis=0))
+        return np.concatenate(shares)
+
+    def novelty_p_values(self, rows: NoisyRows) -> Array:
+        """The share of rows like the training rows that would look stranger, shape (n,)."""
+        if self.mixtures is None:
+            raise ValueError("this model was fitted by perturb 0.1.0: fit it again to test novelty")
+        units = self.prior.units
+        found = self.mixtures.novelty_p_values(units.to_standard(rows))
+        # The mixtures cannot see a feature that was constant in training.
+        misses = np.abs(rows.X - units.centre) / self.prior.outlier_z
+        is_new = (units.spread == 0) & (misses > np.sqrt(rows.var))
+        return np.where(is_new.any(axis=1), 0.0, found)
 
     def repeat_effects(self, rows: NoisyRows) -> Array:
         """How far a perfect measurement of one value is expected to move the class's probability.
@@ -159,45 +181,67 @@ class PosteriorMachine:
         and t is standard normal. That takes the posterior to be Gaussian, so the result, of shape
         (n, d), is an approximation for ranking a row's values.
         """
-        assert self.calibration is not None
         nodes, weights = hermegauss(_HERMITE_NODES)
-        d, effects = rows.X.shape[1], []
-        for block in _blocks(rows, _HERMITE_NODES * d):
+        weights, effects = weights / weights.sum(), []
+        for block in _blocks(rows, _HERMITE_NODES * rows.X.shape[1]):
             posterior = self.prior.posterior(block)
-            std = np.sqrt(np.einsum("nii->ni", posterior.covariance))
+            std = np.sqrt(posterior.variance)
             moves = posterior.covariance / np.where(std > 0, std, np.inf)[:, :, None]
-            before = self._margins_at(posterior.mean)
-            after = self._margins_at(posterior.mean[:, None] + np.multiply.outer(nodes, moves))
-            winners = before.argmax(axis=1)
-            now = self._exact_row_probabilities(before, winners)
-            then = self._exact_row_probabilities(after, winners[:, None])
-            changes = np.tensordot(weights / weights.sum(), np.abs(then - now[:, None]), 1)
+            after = self._exact_logs(posterior.mean[:, None] + np.multiply.outer(nodes, moves))
+            classes = self.log_probabilities(block).argmax(axis=1)
+            then = np.exp(np.take_along_axis(after, classes[None, :, None, None], -1)[..., 0])
+            changes = np.tensordot(weights, np.abs(then - np.tensordot(weights, then, 1)), 1)
             effects.append(np.where(std > 0, changes, 0.0))
         return np.concatenate(effects)
 
-    def _exact_row_probabilities(self, margins: Array, classes: Array) -> Array:
-        """The probabilities of `classes` for exact rows with these margins."""
-        assert self.calibration is not None
-        flat = margins.reshape(-1, margins.shape[-1])
-        every = np.exp(self.calibration.log_probabilities(flat, np.zeros(len(flat))))
-        wanted = np.broadcast_to(classes, margins.shape[:-1])
-        return every[np.arange(len(flat)), wanted.ravel()].reshape(wanted.shape)
+    def _svm_logs(self, rows: NoisyRows) -> Array:
+        """The SVM's log probabilities, averaged over each row's posterior."""
+        posterior = self.prior.posterior(rows)
+        if self.mixtures is None:
+            # Such a fit scores the mean, and is √(1 + κ s²) less sure of a margin that moves by s.
+            margins = self._margins_at(posterior.mean)
+            squares = (self._margins_at(fixed_draws(posterior, _RELEASED_DRAWS)) - margins) ** 2
+            moves = np.take_along_axis(squares.mean(axis=0), margins.argmax(1, keepdims=True), 1)
+            return self.calibration.log_probabilities(
+                margins[None], (1 + self.inflation * moves) ** -0.5
+            )
+        margins = self._margins_at(fixed_draws(posterior, _PROBABILITY_DRAWS))
+        # The average over the whole prior should be the class shares. Its miss is taken out, as far
+        # as the row's margins are as uncertain as those of a row with no values.
+        miss = self.calibration.log_probabilities(self._blank_margins) - np.log(
+            self.mixtures.shares
+        )
+        left, most = (each.var(axis=0).sum(axis=1) for each in (margins, self._blank_margins))
+        ignorance = np.minimum(left / most, 1.0) if most.item() else np.ones(len(rows))
+        logs = self.calibration.log_probabilities(margins) - ignorance[:, None] ** 2 * miss
+        return log_softmax(logs, axis=1)
 
-    def _margins_and_draws(self, rows: NoisyRows, count: int) -> Iterator[tuple[Array, Array]]:
-        for block in _blocks(rows, count):
-            posterior = self.prior.posterior(block)
-            yield self._margins_at(posterior.mean), fixed_draws(posterior, count)
+    @cached_property
+    def _blank_margins(self) -> Array:
+        blank = NoisyRows.clean(np.full((1, len(self.prior.centre)), np.nan))
+        return self._margins_at(fixed_draws(self.prior.posterior(blank), _PROBABILITY_DRAWS))
 
-    def _margin_stds(self, margins: Array, draws: Array) -> Array:
-        """The root-mean-square change of the winner's margin over the draws, shape (n,)."""
-        squares = ((self._margins_at(draws) - margins) ** 2).mean(axis=0)
-        return np.sqrt(squares[np.arange(len(margins)), margins.argmax(axis=1)])
+    def _stacked(self, svm_logs: Array, rows: NoisyRows) -> Array:
+        if self.mixtures is None or not self.mixture_share:
+            return svm_logs
+        logs = self.mixtures.log_probabilities(self.prior.units.to_standard(rows))
+        share = self.mixture_share
+        return np.logaddexp(logs + np.log(share), svm_logs + np.log1p(-share))
+
+    def _exact_logs(self, X: Array) -> Array:
+        """The log probabilities of exact rows: (..., d) → (..., classes)."""
+        flat = X.reshape(-1, X.shape[-1])
+        logs = self.calibration.log_probabilities(self._margins_at(flat)[None])
+        return self._stacked(logs, NoisyRows.clean(flat)).reshape(*X.shape[:-1], -1)
 
     def _margins_at(self, X: Array) -> Array:
-        """The margins of exact rows: (..., d) → (..., classes)."""
-        points = self.prior.standardise(X).reshape(-1, X.shape[-1])
-        scores = self.machine.scores(points)
-        return class_margins(scores.reshape(*X.shape[:-1], scores.shape[1]))
+        return _margins(self.prior, self.machine, X)
+
+
+def _margins(prior: Prior, machine: KernelMachine, X: Array) -> Array:
+    """The `class_margins` of exact rows: (..., d) → (..., classes)."""
+    scores = machine.scores(prior.units.standardise(X).reshape(-1, X.shape[-1]))
+    return class_margins(scores.reshape(*X.shape[:-1], scores.shape[1]))
 
 
 def _blocks(rows: NoisyRows, copies: int) -> Iterator[NoisyRows]:

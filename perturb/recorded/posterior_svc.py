@@ -4,16 +4,18 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_memory
 
 from perturb._checks import Array, as_count, as_number
 from perturb._parallel import stream
-from perturb.data.options import Errors, Limits
+from perturb.data.options import Correlations, Errors, Limits
 from perturb.kernels.base import Kernel, expectations_of
-from perturb.models.classifier import SupportVectorClassifier
+from perturb.models.classifier import SupportVectorClassifier, read_sample_weight
 from perturb.models.machine import KernelMachine
 from perturb.models.solvers.libsvm import MAX_LIBSVM_STEPS
 from perturb.noise import NoiseLike
 from perturb.recorded.calibration import Calibration
+from perturb.recorded.class_mixtures import ClassMixtures
 from perturb.recorded.deconvolution import Prior
 from perturb.recorded.denoiser import DeconvolvingEstimator
 from perturb.recorded.error_columns import with_numeric_flags
@@ -21,15 +23,16 @@ from perturb.recorded.posterior_machine import LabelledPosteriors, PosteriorMach
 
 
 class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
-    """An SVM on E[x | w], the posterior mean of the true row x behind each recorded row w.
+    """An SVM whose probabilities are averaged over the true row x behind each recorded row w.
 
-    The posteriors are those of `Denoiser`, and know nothing of the labels. Badly measured rows
-    count for less in training. The features are standardised inside, by their true spread, so
-    pass raw values: a scaler before this step would change the error columns too.
+    It is trained on the posterior means of `Denoiser`, and badly measured rows count for less.
+    Where the training rows are noisy, its probabilities are blended with those of a Gaussian
+    mixture for each class, as far as held-out rows favour that. The features are standardised
+    inside, so pass raw values: a scaler before this step would change the error columns too.
 
     Parameters
     ----------
-    errors, limits, noise, n_components
+    errors, limits, correlations, noise, n_components
         As for `Denoiser`.
     kernel : kernel or None
         It sees standardised features. None is the RBF kernel at the width of
@@ -41,7 +44,7 @@ class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
     max_iter : int
         The most steps that libsvm may take. Reaching it gives a `ConvergenceWarning`.
     memory : str or joblib.Memory, optional
-        A cache for the fitted mixture, so that a search over `C` and `kernel` fits one a fold.
+        A cache for the mixtures, so that a search over `C` and `kernel` fits them once a fold.
     random_state : int, RandomState, Generator or None
         Seeds the fit of the mixture, and the folds that calibrate the probabilities.
 
@@ -64,6 +67,7 @@ class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
         *,
         errors: Errors = None,
         limits: Limits = None,
+        correlations: Correlations = None,
         noise: NoiseLike = None,
         kernel: Kernel | None = None,
         C: float = 1.0,
@@ -75,6 +79,7 @@ class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
     ) -> None:
         self.errors = errors
         self.limits = limits
+        self.correlations = correlations
         self.noise = noise
         self.kernel = kernel
         self.C = C
@@ -84,19 +89,33 @@ class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
         self.memory = memory
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Fit to `X`, of shape (n, features and error columns), and labels of shape (n,)."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Fit to `X`, of shape (n, features and error columns), and labels of shape (n,).
+
+        Rows with equal `groups`, such as replicates of one object, are held out together wherever
+        the fit cross-validates. By default, rows of continuous values that repeat exactly are.
+        `sample_weight` weighs the rows in the mixtures, the SVM and the calibration.
+        """
         C = as_number(self.C, "C", above=0)
         max_iter = as_count(self.max_iter, "max_iter")
-        table, labels, weights = self._read(with_numeric_flags(X, self.limits), y, None)
-        rows, prior, seed = self._fit_prior(table, self.memory)
-        kept = weights > 0
-        codes = np.searchsorted(self.classes_, labels[kept])
-        train = LabelledPosteriors(prior, rows[kept], codes, weights[kept])
+        table, labels, weights = self._read(with_numeric_flags(X, self.limits), y, sample_weight)
+        given, seed = read_sample_weight(sample_weight, len(table)), self._seed()
+        sample = self._training_sample(table, given, groups)
+        codes = np.searchsorted(self.classes_, labels[given > 0])
+        learn = check_memory(self.memory).cache(LabelledPosteriors.fit)
+        train = learn(sample, codes, weights[given > 0], self.n_components, seed)
         self.kernel_ = self._kernel_for(train.points)
         fit = PosteriorMachine.fit(train, self.kernel_, C=C, max_iter=max_iter, rng=stream(seed, 0))
-        assert fit.calibration is not None
+        self._keep_prior(train.prior)
         self._support, self._calibration = fit.machine.support, fit.calibration.logs
+        self._mixture_arrays, self._mixture_share = train.mixtures.to_arrays(), fit.mixture_share
+        self._inflation = fit.inflation
         self._keep(fit.machine)
         return self
 
@@ -107,13 +126,14 @@ class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
 
     def predict(self, X: ArrayLike) -> Array:
         """Return each row's label, shape (m,): the one that `predict_proba` makes most probable."""
-        rows = self._rows(X)
-        return self.classes_[self._machine().margins(rows).argmax(axis=1)]
+        logs = self.predict_log_proba(X)
+        return self.classes_[logs.argmax(axis=1)]
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return each class's probability, shape (m, classes), calibrated by cross-validation.
 
-        The more a row's noise could move its score, the less sure its probabilities are.
+        They are averaged over what the true row could be, so a row with no values gets the class
+        shares.
         """
         return np.exp(self.predict_log_proba(X))
 
@@ -131,10 +151,25 @@ class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
         rows = self._rows(X)
         return self._machine().flip_probabilities(rows)
 
+    def novelty_p_value(self, X: ArrayLike) -> Array:
+        """Return the chance that an object like the training rows would look as strange, (m,).
+
+        It allows for each row's error bars and missing values. Under 0.01 marks about 1% of
+        ordinary rows. A marked row may be of no known class, whatever `predict_proba` says.
+        """
+        rows = self._rows(X)
+        return self._machine().novelty_p_values(rows)
+
     def _machine(self) -> PosteriorMachine:
         gram = expectations_of(self.kernel_).value
         svm = KernelMachine(
             self._coefficients, self._intercepts, self.converged_, support=self._support, gram=gram
         )
-        prior = Prior.from_arrays(self._prior_arrays)
-        return PosteriorMachine(prior, svm, Calibration(self._calibration))
+        return PosteriorMachine(
+            Prior.from_arrays(self._prior_arrays),
+            svm,
+            Calibration(self._calibration),
+            ClassMixtures.from_arrays(self._mixture_arrays) if self._mixture_arrays else None,
+            self._mixture_share,
+            self._inflation,
+        )

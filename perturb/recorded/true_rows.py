@@ -1,125 +1,214 @@
-"""Draws of the true rows behind a labelled table, for simulating other instruments.
+"""Draws of true rows from p(x | w) p(y | x): a prior on the rows alone, and a fitted link to y.
 
-Each row is drawn from p(x | w, y). A label leaks into such draws wherever the prior takes chance
-for a difference between the classes, so they serve simulations and never predictions.
+Unlike a prior for each class, a link can be as sharp as the table shows it to be. Its index f(x)
+is a kernel ridge regression on the features' posterior means, E[φ(x) | w], which the noise does not
+attenuate (regression calibration). Only the scatter about that index is left to estimate.
+Classes that are Gaussians of one shape are the exception: their labels show what the rows alone
+cannot, so that model takes a share of the draws by its Akaike weight.
+
+The draws have seen y, so they serve simulations of other instruments, and never predictions.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, null_space
+from scipy.optimize import minimize
+from scipy.special import expit, softmax
+from sklearn.metrics.pairwise import rbf_kernel
 
 from perturb._checks import Array
-from perturb.noise import NoisyRows
-from perturb.recorded.deconvolution import fit_prior
+from perturb.recorded.class_mixtures import class_folds, fit_class_mixture
+from perturb.recorded.deconvolution import Prior, fit_prior
+from perturb.recorded.mixture import Sample
+from perturb.recorded.units import Units, feature_moments
 
-_MIN_ROWS_FOR_OWN_PRIOR = 20  # a smaller class cannot show a shape of its own
-_SEPARATIONS = np.logspace(-1, 6, 22)
-_JITTER = 1e-9  # exact features may be collinear
+_CANDIDATES = 100  # draws of p(x | w) for each row, among which its y chooses
+_CENTRES, _FOLDS = 100, 10
+_GAMMAS = (0.5, 2.0)  # over the number of features
+_RIDGES = np.logspace(-4.5, 0.5, 11)  # for each row
+_LINEAR_ALLOWANCE = 0.98  # a curved index must beat the straight one's error by this factor
+_SCATTERS = np.geomspace(0.003, 1.5, 32)  # in the index's units; all are equally likely at first
+_MEAN_PENALTY = 0.75  # under 1, since the link's index has half seen its rows too
+_STRAY = 1e-3  # the chance of a label that no candidate of its row explains
 
 
-@dataclass(frozen=True, eq=False)
-class TrueRows:
-    """Tables that could be the truth, of shape (draws, n, d), from two priors in turn.
+class TrueRows(NamedTuple):
+    """Tables that could be the truth."""
 
-    In even draws the classes share one Gaussian about their means, which misses differences of
-    shape. In odd draws each has its own mixture, which also finds differences that are not there.
-    """
-
-    draws: Array
+    draws: Array  # (draws, n, d)
+    growth: Array  # (draws, n, d): the size of the noise at those values, over that of the bars
 
     @property
     def spread(self) -> Array:
-        """Each feature's true standard deviation over all classes, shape (d,)."""
+        """Each column's true standard deviation, shape (d,)."""
         return np.sqrt(self.draws.var(axis=1).mean(axis=0))
 
 
-def draw_true_rows(rows: NoisyRows, y: Array, count: int, rng: np.random.Generator) -> TrueRows:
-    """Deconvolve `rows` class by class, and draw an even `count` of tables. Exact values stay."""
-    _, codes = np.unique(y, return_inverse=True)
-    members = [np.flatnonzero(codes == code) for code in range(codes.max() + 1)]
-    priors = [fit_prior(rows[index]) for index in members]
-    centres = np.array([prior.centre for prior in priors])[codes]
-    residuals = rows.around(rows.X - centres)
-    draws = centres + fit_prior(residuals, components=1).posterior(residuals).sample(rng, count)
-    for index, prior in zip(members, priors, strict=True):
-        if len(index) >= _MIN_ROWS_FOR_OWN_PRIOR:
-            draws[1::2, index] = prior.posterior(rows[index]).sample(rng, count // 2)
-    varies = rows.spread > 0
-    if varies.any():
-        draws[..., varies] += _class_shifts(draws, centres, rows, codes, rng)
-    return TrueRows(np.where(rows.var == 0, rows.X, draws))
-
-
-def draw_true_rows_given_target(
-    rows: NoisyRows, y: Array, count: int, rng: np.random.Generator
+def draw_true_rows(
+    sample: Sample,
+    y: Array,
+    count: int,
+    rng: np.random.Generator,
+    *,
+    target_var: Array | None = None,
 ) -> TrueRows:
-    """The same for a numeric target, which joins the rows as an exact feature to keep its link."""
-    d = rows.X.shape[1]
-    cov = None if rows.cov is None else np.pad(rows.cov, [(0, 0), (0, 1), (0, 1)])
-    joint = NoisyRows(np.column_stack([rows.X, y]), np.pad(rows.var, [(0, 0), (0, 1)]), cov)
-    draws = np.empty((count, *joint.X.shape))
-    for first, components in enumerate((1, None)):
-        prior = fit_prior(joint, components=components)
-        draws[first::2] = prior.posterior(joint).sample(rng, count // 2)
-    return TrueRows(np.where(rows.var == 0, rows.X, draws[..., :d]))
+    """Draw `count` tables, in which exact values stay.
+
+    `y` holds classes, or with `target_var` a recorded target, whose truth is then the last column.
+    """
+    prior, rows = fit_prior(sample, rng=rng), sample.rows
+    candidates = prior.posterior(rows).sample(rng, _CANDIDATES)
+    points = prior.units.standardise(candidates)
+    every = np.arange(len(y))
+    if target_var is None:
+        codes = np.unique(y, return_inverse=True)[1]
+        choices, likelihood = _link_to_classes(points, codes, sample.groups, count, rng)
+        gaussian, advantage = _gaussian_classes(prior, sample, codes, count, rng)
+        is_gaussian = (rng.permutation(count) + 0.5) / count < expit(advantage - likelihood)
+        draws = np.where(is_gaussian[:, None, None], gaussian, candidates[choices, every])
+    else:
+        choices, targets = _link_to_target(points, y, target_var, sample.groups, count, rng)
+        draws = candidates[choices, every]
+    growth = prior.units.bars_at(draws, rows) / np.sqrt(np.where(rows.var > 0, rows.var, 1.0))
+    if target_var is None:
+        return TrueRows(draws, growth)
+    return TrueRows(np.dstack([draws, targets]), np.dstack([growth, np.ones(targets.shape)]))
 
 
-def _class_shifts(
-    draws: Array, centres: Array, rows: NoisyRows, codes: Array, rng: np.random.Generator
+def _gaussian_classes(
+    prior: Prior, sample: Sample, codes: Array, count: int, rng: np.random.Generator
+) -> tuple[Array, float]:
+    """Draws under linear discriminant analysis, and its log p(w, y) less the prior's log p(w).
+
+    Each model pays for the means that it fits, as in Akaike's criterion.
+    """
+    rows, sizes = prior.units.to_standard(sample.rows), np.bincount(codes)
+    members = (rows[codes == code] for code in range(len(sizes)))
+    centres = np.array([feature_moments(each, np.ones(len(each)))[0] for each in members])[codes]
+    residuals, d = rows.around(rows.X - centres), rows.X.shape[1]
+    within = fit_class_mixture(Sample.of(residuals), 1, rng)
+    posterior = Prior(Units(np.zeros(d), np.ones(d), {}), within).posterior(residuals)
+    draws = prior.units.to_values(centres + posterior.sample(rng, count))
+    ratios = within.log_likelihood(residuals) - prior.mixture.log_likelihood(rows)
+    components = np.exp(-prior.weights @ np.log(prior.weights))  # their effective number
+    penalty = _MEAN_PENALTY * d * (len(sizes) - 1) - (d + 1) * (components - 1)
+    advantage = ratios.sum() + sizes @ np.log(sizes / len(codes)) - penalty
+    return np.where(sample.rows.var == 0, sample.rows.X, draws), float(advantage)
+
+
+def _feature_maps(
+    candidates: Array, rng: np.random.Generator
+) -> Iterator[Callable[[Array], Array]]:
+    """The rows themselves, and then the same beside the Nyström features of each RBF kernel."""
+    _, n, d = candidates.shape
+    yield lambda X: X / np.sqrt(d)
+    centres = candidates[0, rng.permutation(n)[:_CENTRES]]
+
+    def features(gamma: float, whitening: Array, X: Array) -> Array:
+        return np.hstack([X / np.sqrt(d), 2 * rbf_kernel(X, centres, gamma=gamma) @ whitening])
+
+    for gamma in np.divide(_GAMMAS, d):
+        values, vectors = np.linalg.eigh(rbf_kernel(centres, gamma=gamma))
+        yield partial(features, gamma, vectors[:, values > 1e-6] / np.sqrt(values[values > 1e-6]))
+
+
+def _ridge_path(features: Array, targets: Array) -> tuple[Array, Array]:
+    """The weights (ridges, F, k) and the intercepts (ridges, k)."""
+    centre = features.mean(axis=0)
+    values, vectors = np.linalg.eigh((features - centre).T @ (features - centre))
+    products = vectors.T @ (features - centre).T @ targets
+    weights = vectors @ (products / (values + len(features) * _RIDGES[:, None])[..., None])
+    return weights, targets.mean(axis=0) - centre @ weights
+
+
+def _index(
+    candidates: Array, targets: Array, folds: list[Array], rng: np.random.Generator
 ) -> Array:
-    """Moves that deconvolve the class means too, shape (draws, n, features that vary).
+    """f at each candidate, shape (candidates, n, k).
 
-    Noise pushes the recorded means apart, and a prior fitted to them passes that on as signal.
-    An orthonormal contrast z between the classes has the noise of one row, z = t + ε, so its
-    true value t is drawn as a row's is: from the posterior under t ~ N(0, A).
+    A fit that has seen a row flatters the link about as much as one that has not slights it, so
+    their mean is taken.
     """
-    varies = rows.spread > 0
-    unit = draws[..., varies].std(axis=(0, 1))
-    tables, d = draws[..., varies] / unit, len(unit)
-    roots = np.sqrt(np.bincount(codes))
-    contrasts = (null_space(roots[None]) / roots[:, None])[codes]  # (n, classes − 1)
-    recorded, drawn = contrasts.T @ (centres[:, varies] / unit), contrasts.T @ tables
-
-    within = _covariance(tables - contrasts @ drawn) + _JITTER * np.eye(d)
-    noise = _effective_noise(rows, varies, np.diag(within) * unit**2) / np.outer(unit, unit)
-    prior = _contrast_prior(recorded, within, noise, len(rows))
-    gain = np.linalg.solve(prior + noise, prior)
-    values, vectors = np.linalg.eigh(noise @ gain)
-    scatter = (rng.standard_normal(drawn.shape) * np.sqrt(values.clip(0))) @ vectors.T
-    return contrasts @ (recorded @ gain + scatter - drawn) * unit
-
-
-def _covariance(tables: Array) -> Array:
-    return np.atleast_2d(np.cov(tables.reshape(-1, tables.shape[-1]), rowvar=False))
-
-
-def _effective_noise(rows: NoisyRows, features: Array, variances: Array) -> Array:
-    """The common noise that would blur a class mean as much as these rows' uneven noise does."""
-    mean = rows.mean_noise_around(rows.X)
-    precision = (1 / (variances + rows.var[:, features])).mean(axis=0)
-    stated = mean.var[0, features]
-    factors = np.sqrt((1 / precision - variances).clip(0) / np.where(stated > 0, stated, np.inf))
-    return mean.covariances()[0][np.ix_(features, features)] * np.outer(factors, factors)
+    fits = []
+    for number, features_of in enumerate(_feature_maps(candidates, rng)):
+        means = reduce(np.add, map(features_of, candidates)) / len(candidates)
+        paths = [_ridge_path(np.delete(means, f, 0), np.delete(targets, f, 0)) for f in folds]
+        errors = np.zeros(len(_RIDGES))
+        for fold, (weights, intercepts) in zip(folds, paths, strict=True):
+            errors += ((means[fold] @ weights + intercepts[:, None] - targets[fold]) ** 2).sum(
+                (1, 2)
+            )
+        error = errors.min() * (1.0 if number else _LINEAR_ALLOWANCE)
+        fits.append((error, errors.argmin(), features_of, [_ridge_path(means, targets), *paths]))
+    _, ridge, features_of, paths = min(fits, key=lambda fit: fit[0])
+    seen, unseen = np.empty((2, len(candidates), *targets.shape))
+    (whole, intercept), *parts = ((weights[ridge], ends[ridge]) for weights, ends in paths)
+    for at, features in enumerate(map(features_of, candidates)):
+        seen[at] = unseen[at] = features @ whole + intercept
+        for fold, (weights, fold_intercept) in zip(folds, parts, strict=True):
+            unseen[at, fold] = features[fold] @ weights + fold_intercept
+    return (seen + unseen) / 2
 
 
-def _contrast_prior(recorded: Array, within: Array, noise: Array, n: int) -> Array:
-    """A = V + τ Tᵖ, for the covariance V within classes and T over all n rows.
+def _link_to_classes(
+    candidates: Array, codes: Array, groups: Array, count: int, rng: np.random.Generator
+) -> tuple[Array, float]:
+    """For p(y | x) = softmax((f(x) + b) / τ). Return the choices, (draws, n), and log p(y | w)."""
+    truth, rows = np.eye(codes.max() + 1)[codes], np.arange(len(codes))
+    index = _index(candidates, truth, class_folds(codes, groups, _FOLDS, rng), rng)
 
-    V is how far the means of a sample stray by chance. Real differences tend to lie along the
-    directions in which the rows vary most. τ, and p of 1 or 2, maximise the marginal likelihood.
-    """
+    def chances(index: Array, scatter: float) -> Array:
+        return _STRAY + (1 - 2 * _STRAY) * softmax(index / scatter, axis=-1)[:, rows, codes]
 
-    def deviance(prior: Array) -> float:
-        factor = cho_factor(prior + noise)
-        distances = np.vdot(recorded.T, cho_solve(factor, recorded.T))
-        return float(distances + 2 * len(recorded) * np.log(np.diag(factor[0])).sum())
+    def loss(parameters: Array) -> tuple[float, Array]:
+        logits = (index + parameters[1:]) / np.exp(parameters[0])
+        every = softmax(logits, axis=-1)
+        own = every[:, rows, codes]
+        totals = _STRAY + own.mean(axis=0)
+        slopes = (own / totals / len(own))[..., None] * (every - truth)
+        gradient = np.r_[-np.vdot(slopes, logits), slopes.sum(axis=(0, 1)) / np.exp(parameters[0])]
+        return -np.log(totals).sum(), gradient
 
-    # Contrasts enter T only as far as they exceed twice what chance gives, or else the prior
-    # would point along the very noise that it is to remove.
-    distance = float(np.vdot(recorded.T, np.linalg.solve(within + noise, recorded.T)))
-    chance = 2 * recorded.size
-    total = within + (1 - chance / max(distance, chance)) * recorded.T @ recorded / n
-    shapes = (total, total @ total)
-    candidates = (within + size * shape for shape in shapes for size in _SEPARATIONS / len(total))
-    return min(candidates, key=deviance)
+    start = np.r_[np.log(0.2), np.zeros(truth.shape[1])]
+    bounds = [np.log([0.05, _SCATTERS[-1]]), *[(-1, 1)] * truth.shape[1]]
+    offsets = minimize(loss, start, jac=True, bounds=bounds, tol=1e-4).x[1:]
+    index = index + offsets
+    logs = np.array([np.log(chances(index, each).mean(axis=0)).sum() for each in _SCATTERS])
+    choices = [_choose(chances(index, each), rng) for each in _scatters(logs, count, rng)]
+    return np.array(choices), float(logs.max())
+
+
+def _link_to_target(
+    candidates: Array, y: Array, var: Array, groups: Array, count: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """For y ~ N(a f(x) + b, τ² + var). Return each draw's choices and true targets, (draws, n)."""
+    folds = class_folds(np.zeros(len(y), dtype=int), groups, _FOLDS, rng)
+    index = _index(candidates, y[:, None], folds, rng)[..., 0]
+    # The ridge has shrunk the index, so it is stretched to the targets again.
+    offsets = index.mean(axis=0) - index.mean()
+    slope = max(offsets @ y, 0.0) / (offsets @ offsets or 1.0)
+    index = y.mean() + slope * (index - index.mean())
+    misses, scatters = y - index.mean(axis=0), _SCATTERS * y.std()
+    totals = index.var(axis=0, ddof=1) + var + scatters[:, None] ** 2
+    logs = -(misses**2 / totals + np.log(totals)).sum(axis=1) / 2
+    choices, targets = [], []
+    for scatter in _scatters(logs, count, rng) * y.std():
+        total = scatter**2 + var
+        choices.append(_choose(softmax(-((y - index) ** 2) / total / 2, axis=0), rng))
+        mean = y + var / total * (index[choices[-1], np.arange(len(y))] - y)
+        targets.append(rng.normal(mean, scatter * np.sqrt(var / total)))
+    return np.array(choices), np.array(targets)
+
+
+def _scatters(log_likelihoods: Array, count: int, rng: np.random.Generator) -> Array:
+    """Evenly spread quantiles of τ's posterior, in random order."""
+    levels = (rng.permutation(count) + 0.5) / count
+    return _SCATTERS[np.searchsorted(softmax(log_likelihoods).cumsum(), levels)]
+
+
+def _choose(weights: Array, rng: np.random.Generator) -> Array:
+    """A candidate for each row, in proportion to weights of shape (candidates, n)."""
+    edges = weights.cumsum(axis=0)
+    return (edges < rng.random(weights.shape[1]) * edges[-1]).sum(axis=0)

@@ -8,6 +8,7 @@ import pandas as pd
 from perturb._plotting import BLUE, GREY, percent
 from perturb.report.render import Page
 from perturb.report.statistics import expected_count, share_interval
+from perturb.studies.classify import NOVELTY_LEVEL
 from perturb.studies.records import ClassifyRecord, Header
 
 if TYPE_CHECKING:
@@ -22,14 +23,23 @@ def classify_page(record: ClassifyRecord, header: Header) -> Page:
     fragile = objects[objects.flip_probability >= MIN_FLIP_PROBABILITY]
     repeats = fragile["repeat"][fragile["repeat"] != ""].value_counts()
     is_near_guessing = validation.error + 2 * validation.stderr > validation.guess_error
+    design_effect = validation.design_effect or 1.0
+    novel = None  # older results have no p-values
+    if "novelty_p_value" in objects:
+        novel = objects[objects.novelty_p_value < NOVELTY_LEVEL]
+        novel = novel.sort_values("novelty_p_value", kind="stable")
     return Page(
         "report/classify.html",
         header,
         data=record.data,
         model=record.model,
         validation=validation,
-        by_class=_with_intervals(validation.by_class),
-        error=share_interval(validation.error, record.data.rows_used),
+        by_class=_with_intervals(validation.by_class, design_effect),
+        error=share_interval(validation.error, record.data.rows_used / design_effect),
+        design_effect=design_effect,
+        novel=novel,
+        has_strangers=novel is not None and _exceeds_chance(len(novel), len(objects)),
+        NOVELTY_LEVEL=NOVELTY_LEVEL,
         # Class weights trade total error away, so it cannot judge such a model.
         is_weak=is_near_guessing and record.model.class_weight is None,
         objects=objects,
@@ -45,6 +55,11 @@ def classify_page(record: ClassifyRecord, header: Header) -> Page:
     )
 
 
+def _exceeds_chance(novel: int, objects: int) -> bool:
+    """Whether ordinary objects would seldom have so many marked."""
+    return novel > 0 and share_interval(novel / objects, objects).low > NOVELTY_LEVEL
+
+
 def _objects_frame(record: ClassifyRecord) -> pd.DataFrame:
     objects, probabilities = record.objects, np.array(record.objects.probabilities)
     return pd.DataFrame(
@@ -57,16 +72,18 @@ def _objects_frame(record: ClassifyRecord) -> pd.DataFrame:
             "flip_probability": objects.flip_probability,
             "repeat": objects.repeat,
             "missing_values": objects.missing_values,
+            **({"novelty_p_value": objects.novelty_p_value} if objects.novelty_p_value else {}),
         }
     )
 
 
-def _with_intervals(by_class: pd.DataFrame) -> pd.DataFrame:
+def _with_intervals(by_class: pd.DataFrame, design_effect: float) -> pd.DataFrame:
     """The table of classes, with the ends of the intervals of its recalls and precisions."""
     frame = by_class.copy()
     # How often a class was named is not stored, but follows unless it never was rightly.
-    named = frame.recall * frame.rows / frame.precision
-    frame["recall_low"], frame["recall_high"] = _intervals(frame.recall, frame.rows)
+    rows = frame.rows / design_effect
+    named = frame.recall * rows / frame.precision
+    frame["recall_low"], frame["recall_high"] = _intervals(frame.recall, rows)
     frame["precision_low"], frame["precision_high"] = _intervals(frame.precision, named)
     return frame
 
@@ -84,8 +101,8 @@ def _plot_objects(ax: "Axes", frame: pd.DataFrame) -> None:
     ax.yaxis.set_major_formatter(percent())
 
 
-def _plot_calibration(ax: "Axes", frame: pd.DataFrame) -> None:
-    low, high = _intervals(frame.right, frame.rows)
+def _plot_calibration(ax: "Axes", frame: pd.DataFrame, design_effect: float) -> None:
+    low, high = _intervals(frame.right, frame.rows / design_effect)
     ax.axline((1, 1), slope=1, color=GREY, ls="--", lw=1, label="perfect probabilities")
     ax.vlines(frame.stated, low, high, color=BLUE)
     ax.plot(frame.stated, frame.right, "o", color=BLUE)

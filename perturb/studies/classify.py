@@ -9,24 +9,23 @@ import numpy as np
 import pandas as pd
 
 from perturb._checks import Array
-from perturb._parallel import one_blas_thread, run_tasks, stream
+from perturb._parallel import one_blas_thread, root_seed, run_tasks, stream
 from perturb.data.dataset import class_counts, values_and_sides
 from perturb.data.read import TrainingAndNew
 from perturb.kernels.rbf import RBF
 from perturb.models.classifier import class_margins, default_kernel, step_limit
 from perturb.models.description import read_targets
 from perturb.models.solvers.libsvm import MAX_LIBSVM_STEPS
+from perturb.models.splitting import as_groups
 from perturb.noise import GaussianNoise, NoisyRows, gaussian_rows
-from perturb.recorded.deconvolution import fit_prior
+from perturb.recorded.class_mixtures import class_folds
 from perturb.recorded.limits import with_limits
-from perturb.recorded.posterior_machine import (
-    LabelledPosteriors,
-    PosteriorMachine,
-    class_folds,
-)
+from perturb.recorded.mixture import Sample
+from perturb.recorded.posterior_machine import LabelledPosteriors, PosteriorMachine
 from perturb.studies.records import (
     ClassifierSettings,
     ClassifyRecord,
+    Groups,
     Objects,
     TrainingSummary,
     Validation,
@@ -39,6 +38,8 @@ _COSTS = (1.0, 4.0, 16.0, 64.0, 0.25)
 _GAMMA_FACTORS = (1.0, 0.3, 0.1, 3.0)
 _INNER_FOLDS = 3
 _OBJECTS_A_TASK = 250
+NOVELTY_LEVEL = 0.01  # an object with a smaller p-value is unlike the training rows
+_MIN_TRUST = 0.01  # so that its likeliest class stays so
 _CONFIDENCE_EDGES = (0.0, 0.6, 0.7, 0.8, 0.9, 0.97, 1.0)
 
 
@@ -72,18 +73,22 @@ def classify_objects(
     data = tables.data
     rows = gaussian_rows(np.nan_to_num(data.X), noise).around(data.X)  # a gap stays NaN
     rows = with_limits(rows, *values_and_sides(data))
-    used = subsample(data.y[: tables.n_train], max_rows, run.seed)
-    train, new = rows[used], rows[tables.n_train :]
+    groups = as_groups(data.groups, tables.n_train)
+    used = subsample(data.y[: tables.n_train], max_rows, run.seed, groups=groups)
+    train = Sample.of(rows[used], groups=None if groups is None else groups[used])
+    new = rows[tables.n_train :]
     classes, codes = np.unique(data.y[used], return_inverse=True)
-    if np.sum(np.bincount(codes) >= folds) < 2:
+    if np.sum(pd.Series(train.groups).groupby(codes).nunique() >= folds) < 2:
+        units = "rows" if groups is None else f"groups of {data.group_name}"
         raise ValueError(
-            f"{folds} folds need two classes of at least {folds} rows, and the training table has "
-            f"{class_counts(data.y[used])}: add rows, or change --folds or --label"
+            f"{folds} folds need two classes of at least {folds} {units}, and the training table "
+            f"has {class_counts(data.y[used])}: add rows, or change --folds or --label"
         )
+    held = class_folds(codes, train.groups, folds, stream(run.seed, 0))
     fit = partial(_tuned_model, class_weight=class_weight, seed=run.seed)
     parts = {
         f"Cross-validating, fold {number} of {folds}": partial(_held_out, fit, train, codes, fold)
-        for number, fold in enumerate(class_folds(codes, folds, stream(run.seed, 0)), start=1)
+        for number, fold in enumerate(held, start=1)
     }
     held_out = pd.concat(map(pd.DataFrame, run.parts_side_by_side(parts, 0.75)))
 
@@ -106,17 +111,17 @@ def classify_objects(
 
 
 def _tuned_model(
-    rows: NoisyRows, codes: Array, *, class_weight: str | None, seed: int
+    sample: Sample, codes: Array, *, class_weight: str | None, seed: int
 ) -> _TunedModel:
     """The machine of `PosteriorSVC`, at the C and width that err least on inner folds."""
     weights = read_targets(codes, class_weight).weights
-    train = LabelledPosteriors(fit_prior(rows, rng=stream(seed, 1)), rows, codes, weights)
-    folds, errors = class_folds(codes, _INNER_FOLDS, stream(seed, 2)), {}
+    train = LabelledPosteriors.fit(sample, codes, weights, None, root_seed(stream(seed, 1)))
+    folds, errors = class_folds(codes, sample.groups, _INNER_FOLDS, stream(seed, 2)), {}
     widths = default_kernel(train.points).get_params()["gamma"] * np.array(_GAMMA_FACTORS)
     for gamma in widths:
         K = train.gram(RBF(gamma=gamma))
         for C in _COSTS:
-            machines = train.held_out_machines(K, folds, C, step_limit(len(rows)))
+            machines = train.held_out_machines(K, folds, C, step_limit(len(sample)))
             errors[C, gamma] = sum(
                 weights[fold] @ (class_margins(machine.scores(K[fold])).argmax(1) != codes[fold])
                 for fold, machine in zip(folds, machines, strict=True)
@@ -129,20 +134,30 @@ def _tuned_model(
 
 
 def _held_out(
-    fit: Callable[[NoisyRows, Array], _TunedModel], rows: NoisyRows, codes: Array, fold: Array
+    fit: Callable[[Sample, Array], _TunedModel], sample: Sample, codes: Array, fold: Array
 ) -> dict[str, Array]:
     """One fold's answers, from a prior, a tuning and a calibration that saw none of its rows."""
-    kept = np.delete(np.arange(len(rows)), fold)
-    logs = fit(rows[kept], codes[kept]).machine.log_probabilities(rows[fold])
-    confidence = np.exp(logs.max(axis=1))
-    return {"truth": codes[fold], "answer": logs.argmax(axis=1), "confidence": confidence}
+    kept = np.delete(np.arange(len(sample)), fold)
+    logs = fit(sample[kept], codes[kept]).machine.log_probabilities(sample.rows[fold])
+    return {
+        "truth": codes[fold],
+        "answer": logs.argmax(axis=1),
+        "confidence": np.exp(logs.max(axis=1)),
+        "group": sample.groups[fold],
+    }
 
 
 def _answers(machine: PosteriorMachine, rows: NoisyRows) -> pd.DataFrame:
-    effects = machine.repeat_effects(rows)
+    effects, novelty = machine.repeat_effects(rows), machine.novelty_p_values(rows)
+    # Nothing vouches for the model on a novel object, so its probabilities are drawn to equal ones.
+    trust = np.where(novelty < NOVELTY_LEVEL, novelty / (novelty + NOVELTY_LEVEL), 1.0)
+    trust, probabilities = trust.clip(_MIN_TRUST)[:, None], np.exp(machine.log_probabilities(rows))
     return pd.DataFrame(
         {
-            "probabilities": np.exp(machine.log_probabilities(rows)).tolist(),
+            "probabilities": (
+                trust * probabilities + (1 - trust) / probabilities.shape[1]
+            ).tolist(),
+            "novelty": novelty,
             "flip": machine.flip_probabilities(rows),
             "repeat": np.where(effects.any(axis=1), effects.argmax(axis=1), -1),
         }
@@ -173,6 +188,7 @@ def _objects(
         flip_probability=answers["flip"].tolist(),
         repeat=[tables.sources[at] if at >= 0 else "" for at in answers["repeat"]],
         missing_values=gaps.sum().tolist(),
+        novelty_p_value=answers["novelty"].tolist(),
     )
 
 
@@ -182,10 +198,11 @@ def _validation(held_out: pd.DataFrame, classes: Array, folds: int) -> Validatio
     by_class["precision"] = rows.groupby("answer").right.mean()
     by_class.insert(0, "class", classes[by_class.index])
     bands = rows.groupby(pd.cut(rows.confidence, _CONFIDENCE_EDGES), observed=True)
-    error = 1 - rows.right.mean()
+    error, design_effect = 1 - rows.right.mean(), _design_effect(rows.right, rows.group)
     return Validation(
         error=error,
-        stderr=np.sqrt(error * (1 - error) / len(rows)),
+        stderr=np.sqrt(error * (1 - error) / len(rows) * (design_effect or 1.0)),
+        design_effect=design_effect,
         guess_error=1 - by_class.rows.max() / len(rows),
         by_class=by_class,
         calibration=bands.agg(
@@ -195,12 +212,20 @@ def _validation(held_out: pd.DataFrame, classes: Array, folds: int) -> Validatio
     )
 
 
-def _summary(
-    tables: TrainingAndNew, train: NoisyRows, new: NoisyRows, noise: str
-) -> TrainingSummary:
+def _design_effect(right: pd.Series, groups: pd.Series) -> float | None:
+    """The factor by which any groups raise the variance of the share that is right."""
+    if groups.is_unique:
+        return None
+    if right.nunique() == 1:  # nothing shows how alike a group's rows fare, so take the worst
+        return float((groups.value_counts() ** 2).sum() / len(groups))
+    sums = (right - right.mean()).groupby(groups).sum()
+    return max(float(len(sums) * sums.var() / (len(right) * right.var())), 1.0)
+
+
+def _summary(tables: TrainingAndNew, train: Sample, new: NoisyRows, noise: str) -> TrainingSummary:
     data = tables.data
     features = pd.DataFrame({"feature": data.feature_names})
-    for side, rows in (("train", train), ("new", new)):
+    for side, rows in (("train", train.rows), ("new", new)):
         gaps = np.isnan(rows.X)
         bars = pd.DataFrame(np.where(gaps, np.nan, np.sqrt(rows.var)))
         features[f"{side}_error"], features[f"{side}_missing"] = bars.quantile(), gaps.mean(axis=0)
@@ -210,8 +235,9 @@ def _summary(
         rows=tables.n_train,
         rows_used=len(train),
         label=data.label_name,
+        groups=None if data.groups is None else Groups.of(data.group_name, train.groups),
         classes=class_counts(data.y[: tables.n_train]),
-        features=features.assign(spread=pd.DataFrame(train.X).std(ddof=0)),
+        features=features.assign(spread=pd.DataFrame(train.rows.X).std(ddof=0)),
         noise=noise,
         noise_size=noise,
         notes=data.notes,

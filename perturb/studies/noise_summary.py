@@ -22,6 +22,8 @@ class RecordedNoise(NamedTuple):
 
     rows: NoisyRows
     size: str
+    target_noise: Array | None = None  # (n,): the error bars of a regressor's target
+    target_name: str = "target"
 
 
 def noisy_side(problem: Problem) -> Side | None:

@@ -341,6 +341,7 @@ class Validation:
     by_class: pd.DataFrame  # class, rows, recall, precision
     calibration: pd.DataFrame  # rows, stated, right
     folds: int
+    design_effect: float | None = None  # with groups: how many rows are worth an independent one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -355,6 +356,7 @@ class Objects:
     flip_probability: list[float]
     repeat: list[str]  # the measurement most worth repeating, or ""
     missing_values: list[int]
+    novelty_p_value: list[float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

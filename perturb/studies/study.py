@@ -229,6 +229,8 @@ def _upgrade(
     length: float,
 ) -> UpgradeRecord | Skipped:
     noisy = recorded.rows.var.any(axis=0)
+    if recorded.target_noise is not None:
+        noisy = np.r_[noisy, recorded.target_noise.any()]
     if not noisy.any():
         return Skipped("The error bars are all zero, so no upgrade would gain anything.")
     if len(features) > _MAX_DECONVOLVED_FEATURES:
@@ -243,6 +245,8 @@ def _upgrade(
         gain = upgrade_problem(
             model,
             problem.with_recorded(recorded.rows),
+            target_noise=recorded.target_noise,
+            target_name=recorded.target_name,
             by_feature=by_feature,
             feature_names=features,
             rng=run.seed,

@@ -65,6 +65,71 @@ def test_the_page_is_honest_and_safe(folder):
     assert '"\'=cmd<b>"' in (folder / "out" / "classes.csv").read_text()
 
 
+def triplicates(path, *, relative=0.1):
+    """Patients with random labels, each measured three times."""
+    rng, patients = np.random.default_rng(0), np.repeat(np.arange(40), 3)
+    truth = np.column_stack([rng.lognormal(3, 1, 40), rng.normal(50, 10, (40, 3))])[patients]
+    bars = np.where([True, False, False, False], relative * truth, 0.5)
+    table = pd.DataFrame(rng.normal(truth, bars), columns=list("abcd"))
+    table.assign(patient=[f"P{k}" for k in patients], label=patients % 2).to_csv(path, index=False)
+    return str(path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [[], ["--groups", "patient"], ["--replicates", "patient"]])
+def test_replicates_stay_together_and_show_the_noise(tmp_path, options):
+    file = triplicates(tmp_path / "patients.csv")
+    assert main(["classify", file, file, "--out", str(tmp_path / "out"), *options, *QUICK]) == 0
+    results = load_results(tmp_path / "out").data
+    validation = results["validation"]
+    assert validation["error"] > 0.5 - 3 * np.sqrt(0.25 / 40)
+    assert validation["design_effect"] > 2 and results["data"]["groups"]["count"] == 40
+    assert "% on 'a'" in results["data"]["noise"] and "% on 'b'" not in results["data"]["noise"]
+    assert results["data"]["features"]["train_error"][1] == pytest.approx(0.5, rel=0.25)
+
+
+@pytest.mark.slow
+def test_a_study_takes_replicates_as_recorded_noise(tmp_path):
+    options = ["--groups", "patient", "--kernel", "linear", "--skip", "curve,budget,edits,check"]
+    file, out = triplicates(tmp_path / "patients.csv"), str(tmp_path / "out")
+    assert main(["study", file, *options, "--draws", "2", "--out", out, *QUICK]) == 0
+    results = load_results(out).data
+    assert not results["data"]["is_noise_assumed"] and "gain" in results["upgrade"]
+    assert results["data"]["features"]["noise"][1] == pytest.approx(0.5, rel=0.25)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("errors", [["x_err", "M_err"], ["M_err"]])
+def test_a_study_upgrades_the_targets_instrument_too(tmp_path, errors):
+    rng = np.random.default_rng(0)
+    x, bars = rng.normal(size=120), {"x_err": 0.02, "M_err": 0.2}
+    table = pd.DataFrame({"x": rng.normal(x, 0.02), "M": rng.normal(x, 0.2)})
+    table.assign(**{name: bars[name] for name in errors}).to_csv(tmp_path / "t.csv", index=False)
+    options = ["--target", "M", "--errors", "{}_err", "--kernel", "linear", "--draws", "2"]
+    options += ["--skip", "curve,budget,edits,check", "--out", str(tmp_path / "out")]
+    assert main(["study", str(tmp_path / "t.csv"), *options, *QUICK]) == 0
+    upgrade = load_results(tmp_path / "out").data["upgrade"]
+    assert upgrade["best_feature"] == "M"
+    assert upgrade["curve"][0]["error"] < upgrade["error"] / 2
+
+
+def test_strangers_are_counted_and_their_class_is_not_certain(tmp_path):
+    train, new = objects(60, 0), objects(20, 1)
+    new.loc[:4, "flux"] = 30.0
+    files = [str(tmp_path / name) for name in ("train.csv", "new.csv")]
+    train.to_csv(files[0], index=False)
+    new.to_csv(files[1], index=False)
+    assert (
+        main(["classify", *files, "--errors", "{}_err", "--out", str(tmp_path / "out"), *QUICK])
+        == 0
+    )
+    table = pd.read_csv(tmp_path / "out" / "classes.csv")
+    assert list(table.novelty_p_value < 0.01) == [True] * 5 + [False] * 15
+    assert table.probability[:5].max() < 0.75 < table.probability[5:].median()
+    assert len(pd.read_csv(tmp_path / "out" / "unfamiliar.csv")) == 5
+    assert "Check the 5 unfamiliar objects" in (tmp_path / "out" / "report.html").read_text()
+
+
 def test_the_saved_command_gives_the_same_answers(folder, tmp_path, capsys):
     saved = load_results(folder / "out").data
     words = shlex.split(saved["command"])[1:-1]

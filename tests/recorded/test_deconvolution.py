@@ -6,7 +6,7 @@ from sklearn.mixture import GaussianMixture
 
 from perturb.noise import NoisyRows
 from perturb.recorded import mixture
-from perturb.recorded.deconvolution import _standardised, fit_prior
+from perturb.recorded.deconvolution import fit_prior
 from perturb.recorded.limits import with_limits
 
 FORMS = ("by feature", "by value", "shared covariance", "covariance a row")
@@ -41,7 +41,7 @@ def covariances(prior):
 
 
 def log_likelihood(prior, rows):
-    standard = _standardised(rows, prior.centre, prior.spread)
+    standard = prior.units.to_standard(rows)
     jacobian = np.log(np.where(np.isfinite(standard.var), prior.spread, 1.0)).sum(axis=1)
     return prior.mixture.log_likelihood(standard) - jacobian
 

@@ -13,7 +13,13 @@ from perturb import Denoiser, GaussianNoise, PosteriorSVC
 
 NAMES = list("abcde")
 CHECKS = estimator_checks.parametrize_with_checks(
-    [Denoiser(), Denoiser(noise=0.1, n_components=1), PosteriorSVC(noise=0.1, n_components=1)]
+    [Denoiser(), Denoiser(noise=0.1, n_components=1), PosteriorSVC(noise=0.1, n_components=1)],
+    # As for SVC: the solver's tolerance and the calibration's folds depend on the rows' order.
+    expected_failed_checks=lambda estimator: (
+        {"check_sample_weight_equivalence_on_dense_data": "a repeated row changes the folds"}
+        if isinstance(estimator, PosteriorSVC)
+        else {}
+    ),
 )
 
 
@@ -133,4 +139,68 @@ def test_columns_that_would_mislead_are_named(record):
     with pytest.warns(UserWarning, match="pair with no feature.*'a_err'"):
         Denoiser(errors="{}_err").fit(table.drop(columns="a"))
     with pytest.warns(UserWarning, match="both a value and an error bar in column 'b'"):
-        Denoiser(errors="{}_err").fit(table.assign(b_err=np.nan))
+        Denoiser(errors="{}_err").fit(table.assign(b=np.nan))
+
+
+def test_values_beside_an_empty_error_column_are_exact(record):
+    table = frame(record(40)).eval("b = b + 50").assign(b_err=np.nan)
+    with pytest.warns(UserWarning, match="no error bar at all for column 'b'"):
+        denoiser = Denoiser(errors="{}_err").fit(table)
+    assert_array_equal(denoiser.transform(table)[:, 1], table.b)
+    assert denoiser.posterior(table.assign(b_err=1.0)).variance[:, 1].all()
+
+
+def test_masked_values_are_missing(record):
+    X = record(40).values
+    masked = np.ma.masked_array(X, X > 1.5)
+    expected = Denoiser(noise=0.3).fit_transform(masked.filled(np.nan))
+    assert_array_equal(Denoiser(noise=0.3).fit_transform(masked), expected)
+
+
+@pytest.mark.parametrize("far", [50.0, -1e4, 1e9])
+@pytest.mark.parametrize("relative", [False, True])
+def test_a_well_measured_value_stays_however_far_out(far, relative):
+    rng = np.random.default_rng(0)
+    X = 3 + np.column_stack([np.zeros(200), rng.normal(size=(200, 1)) * [0.3, 0.3]])
+    X[:, 1:] += rng.normal(0, 0.1, (200, 2))
+    bars = 0.03 * (X if relative else np.full(X.shape, 3.0))
+    denoiser = Denoiser(errors="stacked").fit(np.hstack([X, bars]))
+    new = np.where(np.eye(3), far, 3.0)  # the first feature was constant
+    posterior = denoiser.posterior(np.hstack([new, np.full((3, 3), 0.1)]))
+    assert_allclose(posterior.mean, new, atol=0.3, rtol=0)
+    assert_allclose(np.diag(posterior.variance), 0.01, rtol=0.1)
+    assert_allclose(np.diag(posterior.sample(0, 400).std(axis=0)), 0.1, rtol=0.2)
+
+
+@pytest.mark.parametrize("kind", ["corr", "cov"])
+def test_correlation_columns_give_each_row_its_covariance(kind):
+    rng = np.random.default_rng(0)
+    std, rho = rng.uniform(0.5, 1.5, (300, 2)), rng.choice([-0.95, 0.95], 300)
+    cov = np.where(np.eye(2), 1, rho[:, None, None]) * std[:, :, None] * std[:, None, :]
+    truth = rng.normal(size=(300, 2))
+    table = pd.DataFrame(GaussianNoise(cov=cov).sample(truth, rng=rng), columns=["a", "b"])
+    table[["a_err", "b_err"]] = std
+    table[f"a_b_{kind}"] = rho if kind == "corr" else cov[:, 0, 1]
+    options = {"errors": "{}_err", "correlations": f"{{}}_{{}}_{kind}", "n_components": 1}
+    denoiser = Denoiser(**options).fit(table)
+    exact = np.linalg.solve(np.eye(2) + cov, table[["a", "b"]].to_numpy()[..., None])[..., 0]
+    blind = table[["a", "b"]].to_numpy() / (1 + std**2)
+    assert np.std(denoiser.transform(table) - exact) < np.std(blind - exact) / 3
+    assert list(denoiser.get_feature_names_out()) == ["a", "b"]
+    gappy = table.assign(a=table.a.where(table.index > 3), b_err=table.b_err.where(rho > -0.9))
+    model = PosteriorSVC(**options).fit(table, truth[:, 0] > 0)
+    assert np.isfinite(model.predict_proba(gappy[:20])).all()
+    with pytest.raises(ValueError, match="no covariance can have the correlations in row 0"):
+        denoiser.transform(table.assign(**{f"a_b_{kind}": 5.0}))
+    with pytest.raises(ValueError, match="needs a data frame"):
+        Denoiser(errors="stacked", correlations="{}_{}_corr").fit(np.ones((4, 2)))
+
+
+def test_weights_shape_the_prior_and_their_unit_does_not():
+    X = np.random.default_rng(0).normal(np.repeat([0.0, 10.0], 100))[:, None]
+    weights = np.repeat([0.9, 0.1], 100)
+    filled = [
+        Denoiser().fit(X, sample_weight=w).transform([[np.nan]]) for w in (weights, 1e4 * weights)
+    ]
+    assert filled[0] == pytest.approx(np.average(X[:, 0], weights=weights), abs=0.3)
+    assert_allclose(*filled)

@@ -51,6 +51,65 @@ def test_rows_measured_far_worse_than_the_training_rows_are_less_sure(fitted, re
     assert model.predict_proba(np.full((1, 10), np.nan)).max() < 0.7
 
 
+@pytest.mark.parametrize("train_bar", [0.0, 0.2])
+@pytest.mark.parametrize(
+    ("centres", "shares"), [([-3, 0, 3], [0.47, 0.06, 0.47]), ([-3, 3], [0.9, 0.1])]
+)
+def test_a_row_with_no_information_gets_the_class_shares(centres, shares, train_bar):
+    rng = np.random.default_rng(0)
+    y = np.repeat(np.arange(len(shares)), np.multiply(shares, 400).round().astype(int))
+    X = np.column_stack([rng.normal(np.take(centres, y), 0.6), rng.normal(size=400)])
+    model = PosteriorSVC(errors="stacked").fit(np.hstack([X, np.full(X.shape, train_bar)]), y)
+    new = [[np.nan, 0.3, 0.2, 0.2], [0.0, -0.5, 10, 0.2], [np.nan] * 4]
+    assert_allclose(model.predict_proba(new), [shares] * 3, atol=0.05)
+
+
+def test_sample_weights_set_the_class_shares(record):
+    data = record(100)
+    model = PosteriorSVC(errors="stacked").fit(data.X, data.y, sample_weight=0.1 + 0.3 * data.y)
+    assert_allclose(model.predict_proba(np.full((1, 10), np.nan)), [[0.2, 0.8]])
+    weights = np.arange(100) < 60
+    dropped = PosteriorSVC(errors="stacked").fit(data.X, data.y, sample_weight=1.0 * weights)
+    fewer = PosteriorSVC(errors="stacked").fit(data.X[:60], data.y[:60])
+    assert_allclose(dropped.predict_proba(data.X), fewer.predict_proba(data.X))
+
+
+@pytest.mark.parametrize("scatter", [0.0, 0.05])
+def test_replicates_of_random_labels_give_no_confidence(scatter):
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(60), 4)
+    X = rng.normal(size=(60, 8))[groups] + rng.normal(0, scatter, (240, 8))
+    y, new = rng.integers(2, size=60)[groups], rng.normal(size=(200, 8))
+
+    def confidence(groups):
+        return (
+            PosteriorSVC(noise=0.05, C=10).fit(X, y, groups).predict_proba(new).max(axis=1).mean()
+        )
+
+    assert confidence(groups if scatter else None) < 0.7  # exact repeats are found by default
+    assert confidence(np.arange(240)) > 0.8
+
+
+def test_novelty_marks_strangers_and_few_ordinary_rows(fitted):
+    model, _, new = fitted
+    p = model.novelty_p_value(new.X)
+    # Over training sets, a share that 300 held-out rows set has this standard error.
+    for level in (0.01, 0.1, 0.5):
+        assert abs(np.mean(p < level) - level) < 3 * np.sqrt(level * (1 - level) / 300)
+    strangers = np.hstack([new.truth[:100] + 3 * (-1) ** np.arange(5), np.full((100, 5), 0.2)])
+    assert (model.novelty_p_value(strangers) < 0.01).all()
+    strangers[:, 5:] = 10  # such error bars explain them
+    assert (model.novelty_p_value(strangers) > 0.1).all()
+    assert model.novelty_p_value(np.full((1, 10), np.nan)) == 1
+
+
+def test_a_new_value_of_a_constant_feature_is_novel(record):
+    data = record(60)
+    X = np.column_stack([data.values, np.zeros(60)])
+    model = PosteriorSVC(noise=0.1).fit(X, data.y)
+    assert (model.novelty_p_value(X[:5] + np.eye(6)[5]) == 0).all()
+    assert model.novelty_p_value(X[:5] + 0.1 * np.eye(6)[5]).all()
+
+
 def test_flip_chances_match_the_hidden_truth(fitted):
     model, _, new = fitted
     flipped = model.predict(new.X[:900]) != model.predict(new.exact[:900])
@@ -67,9 +126,7 @@ def test_repeating_the_named_measurement_does_most_good(fitted):
     classes = model.predict(new.X)
 
     def probability(X):
-        return model._machine()._exact_row_probabilities(
-            model._machine().margins(model._rows(X)), classes
-        )
+        return model.predict_proba(X)[rows, classes]
 
     def change(features):
         X = new.X.copy()
@@ -98,8 +155,9 @@ def test_with_no_noise_it_is_a_scaler_and_an_svc(record, class_weight):
     reference = make_pipeline(StandardScaler(), SVC(C=3, class_weight=class_weight)).fit(X, data.y)
     model = PosteriorSVC(C=3, class_weight=class_weight).fit(X, data.y)
     assert_allclose(
-        model._machine().margins(model._rows(X))[:, 1], reference.decision_function(X), atol=5e-3
+        model._machine()._margins_at(X)[:, 1], reference.decision_function(X), atol=5e-3
     )
+    assert_array_equal(model.predict(X), reference.predict(X))
 
 
 def test_units_change_nothing(record):
@@ -151,9 +209,8 @@ def test_a_search_fits_one_mixture_a_fold(record, tmp_path):
 
 def test_calibration_recovers_the_law_that_made_the_labels(monkeypatch):
     rng, n = np.random.default_rng(0), 8000
-    margins, margin_stds = rng.normal(size=(n, 3)), rng.exponential(0.5, n)
-    law = Calibration(np.log([2.5, 1.3, 6.0, 1.4, 1.0, 0.7]))
-    truth = np.exp(law.log_probabilities(margins, margin_stds))
+    margins = rng.normal(size=(n, 3)) + rng.exponential(0.5, (n, 1)) * rng.normal(size=(4, n, 3))
+    truth = np.exp(Calibration(np.log([2.5, 1.3, 1.4, 1.0, 0.7])).log_probabilities(margins))
     codes = (rng.random((n, 1)) > truth.cumsum(axis=1)).sum(axis=1)
     minimize = calibration.minimize
 
@@ -163,10 +220,10 @@ def test_calibration_recovers_the_law_that_made_the_labels(monkeypatch):
         return minimize(loss, start, **options)
 
     monkeypatch.setattr(calibration, "minimize", checked)
-    found = Calibration.fit(margins, margin_stds, codes, np.ones(n)).log_probabilities(
-        margins, margin_stds
-    )
-    assert np.abs(np.exp(found) - truth).mean() < np.sqrt(6 / n) / 2  # six parameters from n labels
+    found = Calibration.fit(margins, codes, np.ones(n)).log_probabilities(margins)
+    assert (
+        np.abs(np.exp(found) - truth).mean() < np.sqrt(5 / n) / 2
+    )  # five parameters from n labels
 
 
 def test_it_sees_through_an_offset_that_a_rows_values_share(record):

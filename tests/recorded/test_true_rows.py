@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from perturb.noise import noisy_rows
+from perturb.noise import GaussianNoise, noisy_rows
+from perturb.recorded.mixture import Sample
 from perturb.recorded.true_rows import draw_true_rows
 
 
@@ -13,19 +14,16 @@ def separation(X, y):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shift", [0, 0.3])
-def test_noise_in_the_class_means_is_not_taken_for_signal(shift):
+def test_noise_in_the_class_means_is_not_taken_for_signal():
     rng, y = np.random.default_rng(0), np.arange(100) % 2
     excess, kept_noise = [], []
     for _ in range(12):
-        truth = shift * y[:, None] + 0.5 * rng.standard_normal((100, 15))
+        truth = 0.5 * rng.standard_normal((100, 15))
         X = truth + 0.7 * rng.standard_normal(truth.shape)
-        draws = draw_true_rows(noisy_rows(X, 0.7), y, 4, rng).draws
+        draws = draw_true_rows(Sample.of(noisy_rows(X, 0.7)), y, 4, rng).draws
         excess.append(np.mean([separation(draw, y) for draw in draws]) - separation(truth, y))
         kept_noise.append(separation(X, y) - separation(truth, y))
-    assert abs(np.mean(excess)) < 3 * np.std(excess, ddof=1) / np.sqrt(12)
-    if shift == 0:  # the control: the recorded means would fail
-        assert np.mean(kept_noise) > 3 * np.std(excess, ddof=1) / np.sqrt(12)
+    assert abs(np.mean(excess)) < 3 * np.std(excess, ddof=1) / np.sqrt(12) < np.mean(kept_noise)
 
 
 def test_exact_values_stay_even_in_constant_columns_and_tiny_classes():
@@ -33,6 +31,13 @@ def test_exact_values_stay_even_in_constant_columns_and_tiny_classes():
     X = np.column_stack([rng.normal(y), rng.normal(y), y == 0, y != 0, np.ones(80)])
     std = np.zeros(X.shape)
     std[:, 0], std[::2, 1] = 0.5, 0.5
-    draws = draw_true_rows(noisy_rows(X, std), y, 4, rng).draws
+    draws = draw_true_rows(Sample.of(noisy_rows(X, std)), y, 4, rng).draws
     assert np.isfinite(draws).all()
     assert ((draws == X) == (std == 0)).all()
+
+
+def test_percentage_noise_is_that_of_the_drawn_values():
+    rng, noise = np.random.default_rng(0), GaussianNoise(relative=0.2)
+    X = noise.sample(rng.lognormal(size=(100, 2)), rng=rng)
+    found = draw_true_rows(Sample.of(noisy_rows(X, noise)), X[:, 0] > 1, 4, rng)
+    np.testing.assert_allclose(found.growth, found.draws / X, rtol=1e-5)

@@ -9,6 +9,8 @@ from scipy.special import ndtr
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 
 from perturb import GaussianNoise, UpgradeGain, upgrade_gain
@@ -83,6 +85,33 @@ def test_gains_are_the_falls_in_the_bayes_error(shift, spread, cov, scale):
     assert abs(result.gain - true_gain(scales)) < 3 * stderr < abs(true_gain(scales))
     alone = [true_gain(np.where(np.arange(2) == feature, scales, 1)) for feature in range(2)]
     assert np.all(np.abs(result.feature_gains - alone) <= 3 * result.feature_stderr)
+
+
+@pytest.mark.slow
+def test_the_intervals_hold_where_the_true_classes_do_not_overlap():
+    rng, covered, gains = np.random.default_rng(0), [], []
+    true_gain = (
+        np.arctan(0.6) / np.pi - 0.015
+    )  # the Bayes error, less what a fit to 200 rows misses
+    for seed in range(10):
+        truth = rng.standard_normal((400, 2))
+        X, y = truth + 0.6 * rng.standard_normal((400, 2)), truth.sum(axis=1) > 0
+        result = estimate(X, y, 0.6, scale=0, by_feature=False, rng=seed)
+        clean = estimate(truth, y, 0.0, by_feature=False).error
+        low, high = result.upgraded_interval
+        covered.append([result.interval[0] < true_gain < result.interval[1], low <= clean <= high])
+        gains.append(result.gain)
+    assert (np.mean(covered, axis=0) >= 0.8).all()
+    assert np.mean(gains) == pytest.approx(true_gain, rel=0.2)
+
+
+@pytest.mark.parametrize("relative", [0.05, 0.25])
+def test_positive_values_stay_positive_for_a_model_of_their_logarithms(relative):
+    rng, y, noise = np.random.default_rng(0), np.arange(100) % 2, GaussianNoise(relative=relative)
+    X = noise.sample(rng.lognormal(y[:, None], 1.5, (100, 2)), rng=rng)
+    model = make_pipeline(FunctionTransformer(np.log), Gaussians())
+    result = upgrade_gain(model, X, y, noise=noise, cv=2, by_feature=False, rng=0)
+    assert abs(result.gain) < 0.03  # such noise is small beside a spread of 1.5 in the logarithm
 
 
 def test_the_hidden_instrument_is_named_though_added_noise_points_to_the_other():
@@ -192,6 +221,7 @@ def test_a_data_frame_keeps_its_names_in_the_model_the_table_and_the_plot():
     [
         ({"noise": None}, "noise must be the error bars"),
         ({"noise": [1, 2, 3]}, "noise has a std of shape"),
+        ({"target_noise": 0.1}, "target_noise is for a regressor"),
         ({"scale": -0.1}, "scale is the new error bars over the old"),
         ({"scale": np.nan}, "scale has a NaN"),
         ({"scale": [1, 1, 1]}, r"scale must be one number, or have shape \(2,\)"),

@@ -46,6 +46,21 @@ def test_a_regressor_gains_what_attenuation_gives_back(scoring):
     assert ax.lines[0].get_ydata()[-1] == pytest.approx(result.score if scoring else result.error)
 
 
+def test_a_targets_error_bars_are_one_more_instrument():
+    rng = np.random.default_rng(0)
+    X, bars = rng.standard_normal((500, 2)), rng.uniform(0.05, 0.2, 500)
+    y = X[:, 0] + rng.normal(0, 0.02, 500) + rng.normal(0, bars)
+    X += 0.05 * rng.standard_normal(X.shape)
+    options = {"noise": 0.05, "target_noise": bars, "cv": 2, "rng": 0}
+    result = upgrade_gain(LeastSquares(), X, y, scale=0, **options)
+    assert result.upgraded_interval[0] < 0.02 < result.upgraded_interval[1] < result.error / 2
+    assert (result.feature_names, result.best_feature) == (("x0", "x1", "target"), "target")
+    features_alone = upgrade_gain(LeastSquares(), X, y, scale=[0, 0], **options)
+    assert features_alone.upgraded_error == pytest.approx(np.mean(bars**2) ** 0.5, rel=0.1)
+    worse = upgrade_gain(LeastSquares(), X, y, scale=[1, 1, 2], **options)
+    assert worse.upgraded_error == pytest.approx((4 * np.mean(bars**2) + 0.003) ** 0.5, rel=0.1)
+
+
 def test_the_gain_in_auc_is_the_binormal_one():
     rng = np.random.default_rng(0)
     y = rng.random(500) < 0.25

@@ -14,7 +14,7 @@ from perturb.studies.upgrade.simulation import Simulation
 SIGNIFICANCE = 0.01
 MAX_NOISE_RATIO = 1.25  # a feature's median error bar over its true spread
 MAX_Z = 3.0
-MAX_DIFFERENCE, MAX_RELATIVE_DIFFERENCE = 0.03, 0.5  # between two estimates; it must pass both
+MAX_DIFFERENCE = 0.03  # between the simulated error and the recorded one
 MAX_RELIABLE_CORRECTION = 1.5
 
 
@@ -76,15 +76,9 @@ def dominant_noise(simulation: Simulation, upgraded: Array, names: Sequence[str]
     ]
 
 
-def disagreements(simulation: Simulation, scale: Array) -> list[str]:
-    """Compare the two priors with each other, and the simulation with the real rows."""
-    found = []
-    changes = simulation.changes(scale)
-    shared, own = changes[0::2], changes[1::2]
-    stderr = np.sqrt((shared.var(ddof=1) + own.var(ddof=1)) / len(own))
-    max_difference = MAX_DIFFERENCE * simulation.unit
-    allowed = max(max_difference, MAX_RELATIVE_DIFFERENCE * abs(changes.mean()))
-
+def disagreements(simulation: Simulation) -> list[str]:
+    """Compare the simulation with the real rows."""
+    found, max_difference = [], MAX_DIFFERENCE * simulation.unit
     metric = simulation.metric
 
     def change(size: float) -> str:
@@ -94,11 +88,6 @@ def disagreements(simulation: Simulation, scale: Array) -> list[str]:
         value = metric.format(simulation.best + metric.sign * error, decimals=1)
         return f"a score of {value}" if metric.is_score else f"an error of {value}"
 
-    if abs(shared.mean() - own.mean()) > max(allowed, MAX_Z * stderr):
-        found.append(
-            f"the gain is {change(shared.mean())} if the true rows have one Gaussian shape, and "
-            f"{change(own.mean())} if they are a mixture"
-        )
     errors, recorded = simulation.simulated(1.0), simulation.recorded_error
     if abs(errors.mean() - recorded) > max(max_difference, MAX_Z * errors.std(ddof=1)):
         found.append(

@@ -16,7 +16,7 @@ from perturb.error.metrics import Metric
 from perturb.error.problem import Problem, make_problem
 from perturb.error.response import clear_winner
 from perturb.error.trial import warn_of_unconverged
-from perturb.noise import NoiseLike
+from perturb.noise import NoiseLike, NoisyRows, gaussian_rows
 from perturb.studies.upgrade import diagnostics
 from perturb.studies.upgrade.plots import plot_upgrade
 from perturb.studies.upgrade.simulation import CHECK_DRAWS, CHECK_SCALES, DRAWS, Z_90, Simulation
@@ -49,6 +49,8 @@ class UpgradeGain(Tabular):
     interval : tuple of float
         The low and high ends of a 90% interval for the true gain. It is approximate, takes
         the error bars as right, and is widened for the sampling error in `error`.
+    upgraded_interval : tuple of float
+        The same for `upgraded_error`, on average over the noise of the new recording.
     reliable, reasons : bool, tuple of str
         False, with sentences that say why, if noise dominates an upgraded feature, the estimators
         disagree, or the error bars exceed the spread that the data show.
@@ -58,7 +60,7 @@ class UpgradeGain(Tabular):
     scale : array of shape (d,)
         Each feature's new error bars over its old.
     feature_names : tuple of str
-        The names of the d features.
+        The names of the d features. A target with error bars comes last, and counts among them.
     feature_gains, feature_stderr : arrays of shape (d,)
         The gain if that feature alone had its new error bars, and its standard error. Both are
         exactly 0 if its error bars stay the same. Gains do not add up to `gain`.
@@ -74,6 +76,7 @@ class UpgradeGain(Tabular):
     metric: str
     gain: float
     interval: tuple[float, float]
+    upgraded_interval: tuple[float, float]
     reliable: bool
     reasons: tuple[str, ...]
     best_feature: str | None
@@ -112,6 +115,7 @@ def upgrade_gain(
     y: ArrayLike,
     *,
     noise: NoiseLike,
+    target_noise: NoiseLike = None,
     scale: ArrayLike = 0.5,
     cv: Any = None,
     groups: ArrayLike | None = None,
@@ -136,12 +140,16 @@ def upgrade_gain(
         The rows as recorded, and their labels or targets.
     noise : GaussianNoise, float or array
         The recorded noise, in the units of `X`. A number or an array is a standard deviation.
+    target_noise : float, array of shape (n,) or GaussianNoise, optional
+        The recorded noise in a regressor's `y`. The target is then one more instrument, and the
+        upgraded model is both fitted and scored on its upgraded values.
     scale : float or array of shape (d,)
-        The new error bars over the old. 0 is a perfect instrument, and over 1 a worse one.
+        The new error bars over the old. 0 is a perfect instrument, and over 1 a worse one. An
+        array leaves the target's as they are, unless it has one more entry for them.
     cv : int, splitter or iterable of (train, test) indices, optional
         By default, 5 shuffled folds, stratified for a classifier.
     groups, scoring
-        As in `measure_error`. Groups shape the folds alone: each row's noise is its own.
+        As in `measure_error`. Groups stay together in the folds, but each row's noise is its own.
     by_feature : bool
         Whether to upgrade each feature alone too. If not, the features' gains are NaN.
     feature_names : sequence of d strings, optional
@@ -163,6 +171,8 @@ def upgrade_gain(
     return upgrade_problem(
         model,
         problem.with_recorded(recorded),
+        target_noise=target_noise,
+        target_name=str(getattr(y, "name", None) or "target"),
         scale=scale,
         by_feature=by_feature,
         feature_names=feature_names,
@@ -175,6 +185,8 @@ def upgrade_problem(
     model: Any,
     problem: Problem,
     *,
+    target_noise: NoiseLike = None,
+    target_name: str = "target",
     scale: ArrayLike = 0.5,
     by_feature: bool = True,
     feature_names: Sequence[str] | None = None,
@@ -182,19 +194,22 @@ def upgrade_problem(
     n_jobs: int | None = None,
 ) -> UpgradeGain:
     """`upgrade_gain` for a problem whose training rows come with the noise that they hold."""
-    names, scales = problem.feature_names(feature_names), _as_scales(scale, problem)
-    of_error = Simulation(model, problem, root_seed(rng), n_jobs)
+    names, rows = problem.feature_names(feature_names), problem.train
+    if target_noise is not None:
+        names, rows = (*names, target_name), _with_target(problem, target_noise)
+    scales = _as_scales(scale, problem, len(names))
+    of_error = Simulation(model, problem, rows, root_seed(rng), n_jobs)
     of_score = of_error.of_score()
     simulation = of_score if problem.leading.is_score else of_error
-    noisy = problem.train.var.any(axis=0)
+    noisy = rows.var.any(axis=0)
     changed = noisy & (scales != 1)
 
     (whole,) = simulation.gains([scales])
     labels = problem.y if problem.metric.has_classes else None
-    reasons = diagnostics.overstated_error_bars(problem.train, labels, names)
+    reasons = diagnostics.overstated_error_bars(rows, labels, names)
     if not whole.measured:
         reasons += diagnostics.dominant_noise(simulation, changed, names)
-        reasons += diagnostics.disagreements(simulation, scales)
+        reasons += diagnostics.disagreements(simulation)
     gains, stderr = np.full((2, len(names)), np.nan)
     if by_feature:
         gains, stderr = _feature_gains(simulation, scales, changed)
@@ -215,6 +230,7 @@ def upgrade_problem(
         metric=problem.leading.name,
         gain=upgraded_score - score if simulation is of_score else error - upgraded_error,
         interval=simulation.interval(scales),
+        upgraded_interval=of_error.error_interval(scales),
         reliable=not reasons,
         reasons=tuple(reasons),
         best_feature=None if best is None else names[best],
@@ -227,12 +243,24 @@ def upgrade_problem(
     )
 
 
-def _as_scales(scale: ArrayLike, problem: Problem) -> Array:
+def _with_target(problem: Problem, noise: NoiseLike) -> NoisyRows:
+    """The recorded rows, with the target and its noise as one more column."""
+    if problem.metric.has_classes:
+        raise ValueError("target_noise is for a regressor's target, and this model is a classifier")
+    if np.ndim(noise) == 1:  # type: ignore[arg-type]
+        noise = as_floats(noise, "target_noise")[:, None]  # type: ignore[arg-type]
+    target = gaussian_rows(problem.y[:, None], noise, "target_noise")
+    table = np.column_stack([problem.train.X, problem.y])
+    is_target = np.arange(table.shape[1]) == problem.train.X.shape[1]
+    return problem.train.widened(table, ~is_target).plus_noise(target.widened(table, is_target))
+
+
+def _as_scales(scale: ArrayLike, problem: Problem, count: int) -> Array:
     d = problem.train.X.shape[1]
-    if isinstance(scale, pd.Series) and is_reordered(list(scale.index), problem.columns):
+    if isinstance(scale, pd.Series) and is_reordered(list(scale.index[:d]), problem.columns):
         raise ValueError("scale names the features in another order than X: index it by X.columns")
     scales = as_floats(scale, "scale")
-    if scales.shape not in ((), (d,)):
+    if scales.shape not in ((), (d,), (count,)):
         raise ValueError(
             f"scale must be one number, or have shape ({d},) with one for each feature, not "
             f"{scales.shape}"
@@ -242,12 +270,11 @@ def _as_scales(scale: ArrayLike, problem: Problem) -> Array:
             f"scale is the new error bars over the old, so it must be from 0 (a perfect "
             f"instrument) to {MAX_SCALE:g}: 0.5 halves them"
         )
-    return np.broadcast_to(scales, d).copy()
+    return np.r_[scales, np.ones(count - len(scales))] if scales.ndim else np.full(count, scales)
 
 
 def _feature_gains(simulation: Simulation, scales: Array, changed: Array) -> tuple[Array, Array]:
-    pairs = FEATURE_DRAWS // 2 // max(changed.sum(), 1)  # of draws, one from each prior
-    draws = int(np.clip(2 * pairs, MIN_FEATURE_DRAWS, DRAWS))
+    draws = int(np.clip(FEATURE_DRAWS // max(changed.sum(), 1), MIN_FEATURE_DRAWS, DRAWS))
     alone = np.where(np.eye(len(scales), dtype=bool), scales, 1.0)
     values, stderr, _ = np.array(simulation.gains(list(alone), draws)).T
     if draws < DRAWS:  # a few draws can understate their spread, so none gets under the median

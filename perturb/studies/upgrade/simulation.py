@@ -20,14 +20,16 @@ from perturb.error.metrics import Metric, Unit
 from perturb.error.problem import Problem
 from perturb.error.response import Outcome, SimulatedResponse
 from perturb.error.trial import fit_clean
-from perturb.recorded.true_rows import draw_true_rows, draw_true_rows_given_target
+from perturb.noise import NoisyRows
+from perturb.recorded.mixture import Sample
+from perturb.recorded.true_rows import TrueRows, draw_true_rows
 
 Z_90 = float(ndtri(0.95))
 DRAWS, CHECK_DRAWS = 20, 12
 CHECK_SCALES = (1.25, 1.75)  # not from 1, where the error holds most of this recording's own noise
 DAMPING = 0.04  # k: slopes much smaller than this are mostly sampling error, and leave c near 1
 MAX_CORRECTION = 2.0
-MODEL_ERROR = 0.12  # of a gain, for what no draw shows: the priors themselves may be wrong
+MODEL_ERROR = 0.12  # of a gain, for what no draw shows: the prior and the link may be wrong
 TABLE_SHARE = 0.6  # an estimate varies between tables by about this share of the draws' variance
 
 
@@ -42,19 +44,35 @@ class Gain(NamedTuple):
 class Simulation:
     """A model's errors on one table under other error bars. Each is refitted once, on first use.
 
-    `problem.train` holds the rows as recorded, with the noise that is in them. A scale is a
-    number, or one a feature. Constants that are points of error count in `unit`s.
+    `problem.train` holds the rows as recorded, with the noise that is in them. `rows` has a noisy
+    target as one more column. A scale is a number, or one a column.
+    Constants that are points of error count in `unit`s.
     """
 
-    def __init__(self, model: Any, problem: Problem, seed: int, n_jobs: int | None) -> None:
-        self.rows, self._problem, self._n_jobs = problem.train, problem, n_jobs
+    def __init__(
+        self, model: Any, problem: Problem, rows: NoisyRows, seed: int, n_jobs: int | None
+    ) -> None:
+        self.rows, self._problem, self._n_jobs = rows, problem, n_jobs
         fits = fit_clean(model, problem, n_jobs, decision_values=problem.scorer.needs_values)
-        self._real = SimulatedResponse(problem, *fits, DRAWS, seed, tables=self.rows.X[None])
+        self._real = SimulatedResponse(
+            problem,
+            *fits,
+            DRAWS,
+            seed,
+            recorded=rows,
+            tables=rows.X[None],
+            growth=np.ones((1, 1, 1)),
+        )
         self.recorded = self._real.clean
-        draw = draw_true_rows if problem.metric.has_classes else draw_true_rows_given_target
+        width, d = rows.X.shape[1], problem.train.X.shape[1]
+        target_var = None if problem.metric.has_classes else rows.var[:, d:].sum(axis=1)
+        sample = Sample.of(problem.train, groups=problem.groups)
         with one_blas_thread():
-            self.true_rows = draw(self.rows, problem.y, DRAWS, stream(seed, 0))
-        self._simulated = replace(self._real, tables=self.true_rows.draws)
+            drawn = draw_true_rows(sample, problem.y, DRAWS, stream(seed, 0), target_var=target_var)
+        self.true_rows = TrueRows(*(part[..., :width] for part in drawn))
+        self._simulated = replace(
+            self._real, tables=self.true_rows.draws, growth=self.true_rows.growth
+        )
         self._outcomes: dict[tuple[bool, bytes], Outcome] = {}
         self.metric: Metric = problem.metric
         self.best = 0.0  # an error is how far the metric falls short of this
@@ -101,7 +119,7 @@ class Simulation:
         """A 90% interval for the gain.
 
         The simulation should give back the recorded error at scale 1. Its miss is this recording's
-        own noise or a fault of the priors, and counts in full once any error bar is halved.
+        own noise or a fault of the prior, and counts in full once any error bar is halved.
         """
         (gain,) = self.gains([scale], draws)
         miss = 0.0 if gain.measured else self.simulated(1.0).mean() - self.recorded_error
@@ -109,8 +127,16 @@ class Simulation:
         margin = Z_90 * float(np.hypot(gain.stderr, reach * miss))
         return gain.value - margin, gain.value + margin
 
+    def error_interval(self, scale: float | Array) -> tuple[float, float]:
+        """A 90% interval for the error at `scale`: the gain's, with this recording's own luck."""
+        low, high = self.interval(scale)
+        luck = (self.simulated(1.0) - self.simulated(0.0)).std(ddof=1)
+        margin = float(np.hypot((high - low) / 2, Z_90 * luck))
+        error = self.recorded_error - (low + high) / 2
+        return max(error - margin, 0.0), error + margin
+
     def changes(self, scale: float | Array, draws: int = DRAWS) -> Array:
-        """S(1) − S(scale) in each draw. Even and odd draws come from the two priors."""
+        """S(1) − S(scale) in each draw."""
         return self.simulated(1.0)[:draws] - self.simulated(scale, draws)
 
     def simulated(self, scale: float | Array, draws: int = DRAWS) -> Array:

@@ -94,17 +94,20 @@ def test_an_arm_is_svc_on_its_formula(arm, run):
         assert choice.error == pytest.approx(1 - svc.score(K[np.ix_(test, train)], y[test]))
 
 
-def test_the_posterior_svc_arm_is_that_estimator(run, monkeypatch):
+def test_the_posterior_svc_arm_is_that_estimators_svm(run, monkeypatch):
     result, X, bars, y, priors = run
     table, chosen = np.hstack([X, bars]), result.choices.query("edit == 'PosteriorSVC'")
     for choice, (train, test), (_, prior) in zip(
         chosen.itertuples(), FOLDS.split(X, y), priors, strict=True
     ):
-        monkeypatch.setattr("perturb.recorded.denoiser.fit_prior", lambda *_, p=prior, **__: p)
+        monkeypatch.setattr(
+            "perturb.recorded.posterior_machine.fit_prior", lambda *_, p=prior, **__: p
+        )
         kernel = RBF(gamma=GAMMA * choice.gamma_factor)
         model = PosteriorSVC(errors="stacked", kernel=kernel, C=choice.C)
-        score = model.fit(table[train], y[train]).score(table[test], y[test])
-        assert choice.error == pytest.approx(1 - score)
+        means = prior.posterior(model.fit(table[train], y[train])._rows(table[test])).mean
+        classes = model.classes_[model._machine()._margins_at(means).argmax(axis=1)]
+        assert choice.error == pytest.approx(np.mean(classes != y[test]))
 
 
 @pytest.mark.slow

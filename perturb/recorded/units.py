@@ -1,0 +1,144 @@
+"""The standard units in which a mixture is fitted: each feature's true values have variance 1."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from perturb._checks import Array
+from perturb.noise import NoisyRows
+from perturb.noise.rows import split_covariance
+from perturb.recorded.limits import LimitedRows, censored_moments, with_limits
+from perturb.recorded.warp import Growth, Warp, with_zeros
+
+_SCORING_STEPS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """z = (x − centre) / spread, or a warp's z for a feature whose error bars grow with it."""
+
+    centre: Array  # (d,): each feature's true mean, estimated from that feature alone
+    spread: Array  # (d,): its true standard deviation likewise, and 0 if it is constant
+    warps: dict[int, Warp]  # by feature
+
+    @classmethod
+    def fit(cls, rows: NoisyRows, weights: Array) -> Self:
+        centre, spread = feature_moments(rows, weights)
+        bars, warps = np.sqrt(np.broadcast_to(rows.var, rows.X.shape)), {}
+        for j in [] if rows.is_common else np.flatnonzero(spread).tolist():
+            known = np.isfinite(rows.X[:, j]) & np.isfinite(bars[:, j])
+            noisy = known & (bars[:, j] > 0)
+            if growth := Growth.fit(rows.X[noisy, j], bars[noisy, j], centre[j], spread[j]):
+                warps[j] = Warp.fit(growth, rows.X[known, j], bars[known, j], weights[known])
+                mean, variance, _ = warps[j].moments(np.zeros(()), np.ones(()))
+                centre[j], variance = with_zeros(mean, variance, warps[j].zero_share)
+                spread[j] = np.sqrt(variance)
+        return cls(centre, spread, warps)
+
+    def to_arrays(self) -> dict[str, Any]:
+        """The form in which an estimator stores it."""
+        return asdict(self)
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Any]) -> Self:
+        warps = {
+            j: Warp(**fields | {"growth": Growth(**fields["growth"])})
+            for j, fields in arrays["warps"].items()
+        }
+        return cls(arrays["centre"], arrays["spread"], warps)
+
+    @property
+    def zero_shares(self) -> Array:
+        """Each feature's share of exact zeros that z leaves out, shape (d,)."""
+        shares = np.zeros(len(self.centre))
+        shares[list(self.warps)] = [warp.zero_share for warp in self.warps.values()]
+        return shares
+
+    def standardise(self, X: Array) -> Array:
+        """(X − centre) / spread for rows (..., d), with no warp, and 0 for constant features."""
+        return (X - self.centre) / np.where(self.spread > 0, self.spread, np.inf)
+
+    def to_standard(self, rows: NoisyRows) -> NoisyRows:
+        """The rows in z. Missing values, and constant features, are 0 ± infinity."""
+        scale = np.where(self.spread > 0, self.spread, 1.0)
+        missing = ~np.isfinite(rows.var) | (self.spread == 0)
+        if np.isnan(rows.X).any() or self.warps:
+            is_zero = (rows.X == 0) & (rows.var == 0) & (self.zero_shares > 0)
+            missing = missing | np.isnan(rows.X) | is_zero
+        X = np.where(missing, 0.0, self.standardise(rows.X))
+        var = np.where(missing, np.inf, rows.var / scale / scale)
+        for j, warp in self.warps.items():
+            known, bars = ~missing[:, j], np.sqrt(np.broadcast_to(rows.var[:, j], len(X)))
+            X[known, j], var[known, j] = warp.sites(rows.X[known, j], bars[known])
+        standard = NoisyRows(X, var)
+        if rows.cov is not None:
+            pairs = missing[:, :, None] | missing[:, None, :]
+            correlations = split_covariance(np.where(pairs, 0.0, rows.cov))[1]
+            std = np.sqrt(np.where(missing, 0.0, var))
+            standard = replace(standard, cov=correlations * std[:, :, None] * std[:, None, :])
+        if not isinstance(rows, LimitedRows):
+            return NoisyRows.with_variances(X, var) if rows.cov is None else standard
+        bounds = self.standardise(rows.bounds)
+        for j, warp in self.warps.items():
+            bounds[:, j] = warp.to_normal(rows.bounds[:, j])
+        return with_limits(standard, bounds, rows.sides * (self.spread > 0))
+
+    def to_values(self, z: Array) -> Array:
+        """Exact rows in the features' own units, from z of shape (..., d)."""
+        X = self.centre + self.spread * z
+        for j, warp in self.warps.items():
+            X[..., j] = warp.to_values(z[..., j])
+        return X
+
+    def moments(self, means: Array, variances: Array) -> tuple[Array, Array, Array]:
+        """For Gaussian z, (n, d): the mean of x − centre, the variance of x, and its slope on z."""
+        variances = np.broadcast_to(variances, means.shape).clip(0)
+        found = means * self.spread, variances * self.spread**2, np.ones_like(means) * self.spread
+        for j, warp in self.warps.items():
+            mean, found[1][:, j], found[2][:, j] = warp.moments(means[:, j], variances[:, j])
+            found[0][:, j] = mean - self.centre[j]
+        return found
+
+    def bars_at(self, truth: Array, rows: NoisyRows) -> Array:
+        """The standard deviation of the rows' noise if they have this `truth`, (..., n, d)."""
+        stated = np.sqrt(np.broadcast_to(rows.var, rows.X.shape))
+        bars = stated * np.ones_like(truth)
+        for j, warp in self.warps.items():
+            known = np.isfinite(rows.X[:, j]) & np.isfinite(stated[:, j])
+            given = truth[..., known, j], rows.X[known, j], stated[known, j]
+            bars[..., known, j] = warp.growth.bars_at(*given)
+        return bars
+
+
+def feature_moments(rows: NoisyRows, counts: Array) -> tuple[Array, Array]:
+    """Each feature's true mean and standard deviation, which is 0 if constant or never observed.
+
+    Each is deconvolved alone, by Fisher scoring, so that huge error bars count for little.
+    Where the noise explains all of the spread, the variance is half of its standard error.
+    """
+    observed = np.isfinite(rows.X) & np.isfinite(rows.var)
+    if isinstance(rows, LimitedRows):  # start as if each limit were a measurement
+        is_limit = (rows.sides != 0) & observed.any(axis=0)
+        filled = np.where(is_limit, rows.bounds, rows.X), np.where(is_limit, 0.0, rows.var)
+        return censored_moments(rows, counts, *feature_moments(NoisyRows(*filled), counts))
+    features = np.arange(rows.X.shape[1])
+    noise = np.where(observed, rows.var, np.inf)
+    best = noise.argmin(axis=0)
+    centre = np.where(observed.any(axis=0), rows.X[best, features], 0.0)
+    offsets = np.where(observed, rows.X - centre, 0.0)
+    reach = np.abs(offsets).max(axis=0)
+    varies = reach > 0
+    reach = np.maximum(reach, np.sqrt(noise[best, features]))[varies]
+    values, noise = offsets[:, varies] / reach, noise[:, varies] / reach / reach
+    variance = np.ones(len(reach))
+    for _ in range(_SCORING_STEPS):
+        weights = 1 / (1 + noise / variance)
+        mean = counts @ (weights * values) / (counts @ weights)
+        information = counts @ weights**2
+        excess = counts @ (weights**2 * (values - mean) ** 2 - variance * weights * (1 - weights))
+        variance = np.maximum(excess / information, variance / np.sqrt(2 * information))
+    spread = np.zeros(len(centre))
+    centre[varies] += mean * reach
+    spread[varies] = np.sqrt(variance) * reach
+    return centre, spread
