@@ -151,7 +151,7 @@ def _denoiser(state: State) -> State:
     units, mixture = vars(prior["_units"]), vars(prior["_mixture"])
     components = [dict(vars(component)) for component in mixture["components"]]
     prior = units | {"weights": mixture["weights"], "components": components}
-    prior |= {"warps": {}, "outlier_z": inf}
+    prior |= {"warps": {}, "outlier_z": inf, "coarse": 0}
     return state | {"_column_roles": columns, "_prior_arrays": prior}
 
 

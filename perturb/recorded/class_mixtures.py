@@ -48,7 +48,7 @@ def fit_class_mixture(sample: Sample, size: int | None, rng: np.random.Generator
         Component(centre + spread * c.mean, spread[:, None] * c.loadings, spread**2 * c.uniqueness)
         for c in mixture.components
     )
-    return Mixture(mixture.weights, tuple(components))
+    return replace(mixture, components=tuple(components))
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +144,8 @@ def _novelty_scores(mixtures: tuple[Mixture, ...], rows: NoisyRows) -> Array:
     distances = np.full(len(rows), np.inf)
     for mixture in mixtures:
         for place, marginals, _ in mixture.blocks(rows):
-            nearest = np.min([marginal.squared_distances() for marginal in marginals], axis=0)
+            finest = marginals[mixture.coarse :]  # a coarser one would cover the space between them
+            nearest = np.min([marginal.squared_distances() for marginal in finest], axis=0)
             distances[place] = np.minimum(distances[place], nearest)
     counts = np.isfinite(rows.var).sum(axis=1)
     variance = 2 / (9 * counts.clip(1))

@@ -62,14 +62,16 @@ class Mixture:
 
     weights: Array
     components: tuple[Component, ...]
+    coarse: int = 0  # in an average of mixtures, the components before those of the largest
 
     def to_arrays(self) -> dict[str, Any]:
         """The form in which an estimator stores it."""
-        return {"weights": self.weights, "components": list(map(asdict, self.components))}
+        return vars(self) | {"components": list(map(asdict, self.components))}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Any]) -> Self:
-        return cls(arrays["weights"], tuple(Component(**each) for each in arrays["components"]))
+        components = tuple(Component(**each) for each in arrays["components"])
+        return cls(arrays["weights"], components, arrays["coarse"])
 
     def blocks(
         self, rows: NoisyRows, vectors: int = 0
@@ -111,7 +113,7 @@ def fit_mixture(whole: Sample, size: int | None, rng: np.random.Generator) -> Mi
     members = [_em_steps(member, whole, shrinkage, _LAST_STEPS) for member in members]
     weights = [share * member.weights for share, member in zip(shares, members, strict=True)]
     components = (component for member in members for component in member.components)
-    return Mixture(np.concatenate(weights), tuple(components))
+    return Mixture(np.concatenate(weights), tuple(components), sum(map(len, weights[:-1])))
 
 
 def _search(
