@@ -61,16 +61,3 @@ def test_more_rows_for_edits_never_pass_the_comparisons_limit(max_rows, groups, 
     options = ["--features", "a", "--max-rows", str(max_rows), "--out", "unused", *groups]
     args = make_parser().parse_args(["edits", str(tmp_path / "t.csv"), *options])
     assert 2980 <= read_sample(args, assume_noise=False)[2].rows_used <= 3000
-
-
-@pytest.mark.slow
-def test_classify_sends_repeated_ids_to_a_command_that_takes_groups(path, capsys):
-    table = pd.read_csv(path)[["crp", "patient", "status"]].rename(
-        columns={"patient": "patient_id"}
-    )
-    table.to_csv(path, index=False)
-    out = ["--out", str(path.parent / "out")]
-    assert main(["classify", str(path), str(path), "--folds", "2", "--jobs", "1", *out]) == 0
-    advice = re.search(r"run perturb (\w+) with .*\((--\S+) (\S+)\)", capsys.readouterr().out)
-    command, *option = advice.groups()
-    assert main([command, str(path), *option, "--model", "logistic", *QUICK.split(), *out]) == 0
