@@ -17,19 +17,20 @@ import numpy as np
 from scipy.linalg import lu_factor, lu_solve
 
 from perturb._checks import Array
+from perturb.sensitivity.fitted import EPS
 
-TOLERANCE = 1e-9  # in a score, and in a dual variable over its bound
-# Of the largest diagonal entry. It makes a singular K_FF, as of repeated rows, solvable.
+TOLERANCE = 1e-9  # in a score
+# Of the largest entry. It makes a singular K_FF, as of repeated rows, solvable.
 JITTER = 1e-12
 MAX_PIVOTS = 500  # a start from libsvm's solution takes a handful
 
 
 class KKTSystem:
-    """The matrix [K_FF 1; 1ᵀ 0], factorised, with a `ridge` relative to its diagonal."""
+    """The matrix [K_FF 1; 1ᵀ 0], factorised, with a `ridge` relative to its largest entry."""
 
     def __init__(self, K: Array, free: Array, ridge: float = JITTER) -> None:
         block = K[np.ix_(free, free)]
-        size = np.abs(block.diagonal()).max() or 1.0
+        size = np.abs(block).max() or 1.0
         matrix = np.pad(block + ridge * size * np.eye(len(block)), (0, 1), constant_values=1)
         matrix[-1, -1] = 0
         self._factors = lu_factor(matrix, overwrite_a=True, check_finite=False)
@@ -38,6 +39,19 @@ class KKTSystem:
         """The changes in a_F and b that add `scores` to the free rows', and `total` to Σ a."""
         solution = lu_solve(self._factors, np.append(scores, total), check_finite=False)
         return solution[:-1], solution[-1]
+
+
+def _descent(K: Array, free: Array, residuals: Array, total: float) -> tuple[Array, float]:
+    """A step in a_F that lowers the dual objective, and the largest multiple of it that does.
+
+    It is Newton's, unless the curvature along that is negative. A low-rank matrix has such
+    directions after almost any change. The objective then falls all the way to a bound.
+    """
+    step, _ = KKTSystem(K, free).solve(residuals, -total)
+    block, along = K[np.ix_(free, free)], step - step.mean()
+    if along @ block @ along >= -JITTER * np.abs(block).max() * (along @ along):
+        return step, 1.0
+    return np.copysign(1, along @ residuals) * along, np.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,15 +71,17 @@ class Optimum:
         working = (lower < duals) & (duals < upper)
         for _ in range(MAX_PIVOTS):
             if (free := np.flatnonzero(working)).size:
-                step, _ = KKTSystem(K, free).solve(signs[free] - K[free] @ duals, -duals.sum())
+                step, limit = _descent(K, free, signs[free] - K[free] @ duals, duals.sum())
                 ends = np.where(step > 0, upper[free], lower[free])
-                room = np.divide(ends - duals[free], step, out=np.ones(len(free)), where=step != 0)
-                duals[free] += min(room.min(), 1) * step
-                if room.min() < 1:
-                    working[free[room.argmin()]] = False
+                room = np.full(len(free), np.inf)
+                np.divide(ends - duals[free], step, out=room, where=step != 0)
+                duals[free] += min(room.min(), limit) * step
+                if room.min() < limit:
+                    blocking = room.argmin()
+                    duals[free[blocking]], working[free[blocking]] = ends[blocking], False
                     continue
-            for bound in (lower, upper):
-                reached = np.abs(duals - bound) <= TOLERANCE * np.abs(duals).max()
+            for bound in (lower, upper):  # more than rounding would undo the step of a new row
+                reached = np.abs(duals - bound) <= 2 * EPS * np.abs(duals).sum()
                 duals[reached] = bound[reached]
             found = cls(K, signs, costs, duals.copy())
             low, high = found._ends
@@ -131,8 +147,9 @@ class Optimum:
 
     @cached_property
     def _tolerance(self) -> float:
-        largest_sum = np.abs(self.K.diagonal()).max() * np.abs(self.duals).sum()
-        return TOLERANCE + 16 * np.finfo(float).eps * largest_sum
+        # A matrix of negated distances has its size off the diagonal.
+        largest_sum = np.abs([self.K.diagonal(), self.K[0]]).max() * np.abs(self.duals).sum()
+        return TOLERANCE + 16 * EPS * largest_sum
 
     @cached_property
     def _sides(self) -> tuple[Array, Array]:
@@ -165,5 +182,7 @@ class Optimum:
         lengths = np.add.outer(block.diagonal(), block.diagonal())
         first = (np.abs(lengths - 2 * block) <= JITTER * np.abs(lengths)).argmax(axis=1)
         duals = self.duals.copy()
-        duals[rows] = np.bincount(first, duals[rows])[first] / np.bincount(first)[first]
+        base = duals[rows[first]]  # taken off, so that equal duals stay exactly on their bound
+        excess = np.bincount(first, duals[rows] - base)[first]
+        duals[rows] = base + excess / np.bincount(first)[first]
         return type(self)(self.K, self.signs, self.costs, duals)

@@ -96,9 +96,10 @@ class NormBound:
         # φ moves farthest along z for a polynomial, and along a diagonal for the Laplacian.
         direction = z if type(self.kernel) is Polynomial and z.any() else np.ones(len(z))
         direction = direction / np.linalg.norm(direction)
+        blur = ball.blur + EPS * np.linalg.norm(z)  # adding a step to z can round it down
 
         def is_safe(radius: float) -> bool:
-            ends = np.stack([z, z + (radius * ball.stretch + ball.blur) * direction])
+            ends = np.stack([z, z + (radius * ball.stretch + blur) * direction])
             (start, between), (_, end) = self.gram(ends, ends)
             distance = np.sqrt(start - 2 * between + end + 4 * KERNEL_ERROR * end)
             errors = KERNEL_ERROR * np.abs(self.duals).sum() * np.sqrt(self.largest * end)

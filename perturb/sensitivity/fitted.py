@@ -48,7 +48,8 @@ def _or(attribute: Any, default: float) -> Any:
 
 
 def _pca_map(pca: PCA) -> AffineMap:
-    spreads = np.sqrt(pca.explained_variance_).clip(np.finfo(float).eps) if pca.whiten else 1.0
+    floor = np.finfo(pca.explained_variance_.dtype).eps  # PCA's own, in its own precision
+    spreads = np.sqrt(pca.explained_variance_).clip(floor) if pca.whiten else 1.0
     return AffineMap(pca.mean_, matrix=pca.components_.T / spreads)
 
 

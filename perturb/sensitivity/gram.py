@@ -344,7 +344,7 @@ def gram_sensitivity(
 
 def _matrices(svc: SVC, X: Any, X_test: Any) -> tuple[Array, Array]:
     if svc.kernel == "precomputed":
-        K = as_gram(X, "X").copy()
+        K = as_gram(X, "X", is_repaired=True).copy()  # SVC takes any diagonal, too
         return K, as_new_gram(X_test, "X_test", len(K), "the model").copy()
     rows = as_rows(X)
     others = as_rows(X_test, "X_test", n_features=rows.shape[1])

@@ -249,3 +249,11 @@ def test_bad_input_is_refused_by_name(model, options, message):
 def test_a_model_must_be_fitted():
     with pytest.raises(NotFittedError):
         flip_radius(SVC(), [[0.0]])
+
+
+def test_a_whitening_fitted_in_single_precision_is_read_with_its_own_floor():
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=(60, 2)) * 1e-8).astype(np.float32)  # spreads under that floor
+    model = make_pipeline(PCA(whiten=True), LogisticRegression()).fit(X, X[:, 0] > 3e-9)
+    found = flip_radius(model, X[:10].astype(float))
+    np.testing.assert_allclose(found.lower, found.upper, rtol=0.01)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
@@ -14,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from perturb import Matern, gram_sensitivity
+from perturb import Matern, gram_sensitivity, load_dataset
 
 MODELS = {
     "rbf": (SVC(C=3), 2),
@@ -146,6 +147,32 @@ def test_a_response_is_near_the_refit_or_says_that_it_is_not(seed):
         exact = found.refit(change)
         assert caught or np.linalg.norm(response - exact) <= 0.2 * np.linalg.norm(exact)
     assert warned[-1]
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "C"), [(300, 2, 1), (300, 2, 30), (400, 3, 0.01), (150, 3, 1), (150, 3, 30)]
+)
+def test_repeated_integer_rows_take_a_change_that_makes_the_matrix_indefinite(n, d, C):
+    data = load_dataset("wisconsin")
+    X, y = data.X[:n, :d], data.y[:n]
+    found = gram_sensitivity(SVC(kernel="linear", C=C), X, y, X_test=data.X[600:, :d])
+    kinds = np.unique(X, axis=0, return_inverse=True)[1].ravel()
+    noise = symmetric(n, np.random.default_rng(0))[kinds][:, kinds]
+    for change in (1e-6 / C * noise, -1e-6 / C * noise):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            response = found.response(change)
+        exact = found.refit(change)
+        assert caught or np.linalg.norm(response - exact) < 0.01 * np.linalg.norm(exact)
+
+
+def test_negated_squared_distances_give_the_linear_kernels_scores():
+    data = problem()
+    linear = gram_sensitivity(SVC(kernel="linear"), **data)
+    K, K_test = (-cdist(data[side], data["X"], "sqeuclidean") / 2 - 1 for side in ("X", "X_test"))
+    found = gram_sensitivity(SVC(kernel="precomputed"), K, data["y"], X_test=K_test)
+    np.testing.assert_allclose(found.scores, linear.scores, atol=1e-7)
+    np.testing.assert_allclose(found.gradient(0), linear.gradient(0), atol=1e-6)
 
 
 def test_entries_are_the_largest_of_the_gradient():
