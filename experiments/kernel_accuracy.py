@@ -73,7 +73,7 @@ def column_misses(d, std):
     rows, Z = noisy_rows(rng.normal(size=(500, d)), std), rng.normal(size=(100, d))
     expectations = expectations_of(RBF(gamma=1 / d))
     exact = expectations.psi_statistics(rows, Z)
-    both = SampledPsi(expectations.value, exact.mean, rows, Z, is_stationary=True), exact
+    both = SampledPsi(expectations.value, exact.mean, rows, Z), exact
     sums = [columns.weighted_covariance(np.ones(len(rows))) for columns in both]
     whitening = np.linalg.pinv(expectations.value(Z, Z), rtol=1e-7, hermitian=True)
     traces = [columns.traces(whitening) for columns in both]

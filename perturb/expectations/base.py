@@ -15,7 +15,7 @@ from perturb._checks import Array
 from perturb.expectations.factors import Factors
 from perturb.expectations.moments import Moments
 from perturb.expectations.per_feature.algebra import Expansion, product_of
-from perturb.expectations.psi import CleanPsi, PsiStatistics, SampledPsi
+from perturb.expectations.psi import PsiStatistics, SampledPsi
 from perturb.expectations.quadratic_forms import QuadraticForms
 from perturb.expectations.sampler import Sampler
 from perturb.noise import NoisyRows
@@ -148,11 +148,10 @@ class Expectations(ABC):
 
     def psi_statistics(self, rows: NoisyRows, Z: Array) -> PsiStatistics:
         """The moments of k(Z, x_i + ε_i). The mean is exact, and `.exact` tells of the rest."""
-        return CleanPsi(self.value(rows.X, Z)) if rows.is_clean else self._noisy_psi(rows, Z)
+        return PsiStatistics(self.value(rows.X, Z)) if rows.is_clean else self._noisy_psi(rows, Z)
 
     def _noisy_psi(self, rows: NoisyRows, Z: Array) -> PsiStatistics:
-        mean = self.pairs(rows, NoisyRows.clean(Z)).mean
-        return SampledPsi(self.value, mean, rows, Z, is_stationary=self.is_stationary)
+        return SampledPsi(self.value, self.pairs(rows, NoisyRows.clean(Z)).mean, rows, Z)
 
     def psi2(self, rows: NoisyRows, Z: Array) -> Array | None:
         """Σ_i E[k(Z, x_i') k(x_i', Z)], shape (m, m), or None if it has no closed form."""

@@ -34,13 +34,16 @@ class DotPolynomial:
     def argument(self, dots: Array) -> Array:
         return self.scale * dots + self.offset
 
-    def taylor(self, dots: Array) -> list[Array]:
-        """The Taylor coefficients in x·y about `dots`, from the value on. The last is a number."""
+    def __call__(self, dots: Array) -> Array:
+        return _horner(self.coefficients, self.argument(dots))
+
+    def taylor(self, dots: Array, order: int, unit: float = 1.0) -> list[Array]:
+        """Taylor coefficients 1 to `order` about `dots`, for a change in s of this unit."""
         terms, coefficients, argument = [], self.coefficients, self.argument(dots)
-        for j in range(1, len(self.coefficients)):
-            terms.append(horner(coefficients, argument))
-            coefficients = polyder(coefficients, scl=self.scale / j)
-        return [*terms, coefficients[0]]
+        for j in range(1, order + 1):
+            coefficients = polyder(coefficients, scl=unit / j)
+            terms.append(_horner(coefficients, argument))
+        return terms
 
     def separable(self) -> Expansion:
         share = factor("power", algebra.X) * factor("power", algebra.Y) * self.scale
@@ -49,7 +52,7 @@ class DotPolynomial:
         return sum(terms, start=Expansion())
 
 
-def horner(coefficients: Array, argument: Array) -> Array:
+def _horner(coefficients: Array, argument: Array) -> Array:
     """Horner's rule in place, which is several times faster than `polyval` on a tile."""
     total = np.full_like(argument, coefficients[-1])
     for coefficient in coefficients[-2::-1]:

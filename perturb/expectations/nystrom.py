@@ -6,14 +6,14 @@ W whitens k(Z, Z), so that φ(x)·φ(x') ≈ k(x, x'). Noisy row i then has the 
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 from scipy.linalg.blas import strmm
 
 from perturb._checks import Array
-from perturb.expectations.base import Expectations, PsiStatistics
+from perturb.expectations.base import Expectations
 from perturb.expectations.psi import POINTS, SampledPsi
 from perturb.noise import NoisyRows
 
@@ -106,25 +106,6 @@ def _independent(gram: Array) -> tuple[Array, Array]:
     return kept, np.tril(triangle[:rank, :rank]) * lengths[kept, None]
 
 
-class FeatureMoments(Protocol):
-    """The means μ_i and the covariances S_i of some noisy rows' m features."""
-
-    mean: Array  # (n, m)
-
-    @property
-    def missed(self) -> Array:
-        """The expected squared norm that these features leave out of each row, shape (n,)."""
-
-    def at(self, X: Array) -> Array:
-        """The features of clean points, shape (points, m)."""
-
-    def weighted_covariance(self, weights: Array) -> Array:
-        """The sum over rows of weights_i S_i, shape (m, m), for weights that are not negative."""
-
-    def traces(self, matrix: Array) -> Array:
-        """tr(matrix S_i) for a symmetric matrix, shape (1 or n,)."""
-
-
 class LinearFeatures:
     """The linear kernel needs no basis: its features are the rows themselves."""
 
@@ -143,7 +124,7 @@ class LinearFeatures:
 
 
 class NystromFeatures:
-    """Any kernel's features in a basis.
+    """The means μ_i, shape (n, m), and the covariances S_i of any kernel's features in a basis.
 
     With `compress`, covariances that have to be sampled are kept as their principal axes, which
     pays if they are used many times.
@@ -152,52 +133,46 @@ class NystromFeatures:
     def __init__(
         self, expectations: Expectations, rows: NoisyRows, basis: Basis, *, compress: bool = False
     ) -> None:
-        self._expectations, self._rows, self._basis = expectations, rows, basis
-        psi = expectations.psi_statistics(rows, basis.points)
-        self._covariances = (
-            _PrincipalAxes(psi, basis.whitening)
-            if compress and isinstance(psi, SampledPsi)
-            else _WhitenedPsi(psi, basis.whitening)
-        )
-        self.mean = psi.mean @ basis.whitening
+        self._expectations, self._rows = expectations, rows
+        self._Z, self._W = basis.points, basis.whitening
+        self._psi = psi = expectations.psi_statistics(rows, self._Z)
+        self._axes = None
+        if compress and isinstance(psi, SampledPsi):
+            self._axes = _PrincipalAxes(psi, self._W)
+        self.mean = psi.mean @ self._W
 
     @cached_property
     def missed(self) -> Array:
+        """The expected squared norm that these features leave out of each row, shape (n,)."""
         held = np.vecdot(self.mean, self.mean) + self.traces(np.eye(self.mean.shape[1]))
         return (self._expectations.diagonal(self._rows).mean - held).clip(0)
 
     def at(self, X: Array) -> Array:
-        return self._expectations.value(X, self._basis.points) @ self._basis.whitening
+        """The features of clean points, shape (points, m)."""
+        return self._expectations.value(X, self._Z) @ self._W
 
     def mean_of(self, rows: NoisyRows) -> Array:
         """The mean features of any other noisy rows, shape (rows, m)."""
-        columns = self._expectations.pairs(rows, NoisyRows.clean(self._basis.points))
-        return columns.mean @ self._basis.whitening
+        return self._expectations.pairs(rows, NoisyRows.clean(self._Z)).mean @ self._W
 
     def weighted_covariance(self, weights: Array) -> Array:
-        return self._covariances.weighted_covariance(weights)
+        """Σ_i weights_i S_i, shape (m, m), for weights that are not negative."""
+        if self._axes:
+            return self._axes.weighted_covariance(weights)
+        return self._W.T @ self._psi.weighted_covariance(weights) @ self._W
 
     def traces(self, matrix: Array) -> Array:
-        return self._covariances.traces(matrix).clip(0)
+        """tr(matrix S_i) for a symmetric matrix, shape (n,)."""
+        if self._axes:
+            return self._axes.traces(matrix).clip(0)
+        return self._psi.traces(self._W @ matrix @ self._W.T).clip(0)
 
     def products(self, vector: Array) -> Array:
         """S_i times one vector, for each row, shape (n, m)."""
-        return self._covariances.products(vector)
+        return self._psi.products(self._W @ vector) @ self._W
 
 
-@dataclass(frozen=True)
-class _WhitenedPsi:
-    psi: PsiStatistics
-    whitening: Array
-
-    def weighted_covariance(self, weights: Array) -> Array:
-        return self.whitening.T @ self.psi.weighted_covariance(weights) @ self.whitening
-
-    def traces(self, matrix: Array) -> Array:
-        return self.psi.traces(self.whitening @ matrix @ self.whitening.T)
-
-    def products(self, vector: Array) -> Array:
-        return self.psi.products(self.whitening @ vector) @ self.whitening
+FeatureMoments: TypeAlias = LinearFeatures | NystromFeatures
 
 
 class _PrincipalAxes:
@@ -247,11 +222,6 @@ class _PrincipalAxes:
         for part in self._parts(len(forms)):
             forms[part] = np.vecdot(strmm(1.0, triangle, self._axes[part].T).T, self._axes[part])
         return np.asarray(size * np.bincount(self._rows, forms * self._variances, self._n))
-
-    def products(self, vector: Array) -> Array:
-        products, lengths = np.zeros((self._n, self._m)), self._variances * (self._axes @ vector)
-        np.add.at(products, self._rows, lengths[:, None] * self._axes)
-        return products
 
     def _parts(self, count: int) -> list[slice]:
         step = _BLOCK_VALUES // self._m

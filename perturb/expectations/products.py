@@ -1,4 +1,4 @@
-"""Means of products of kernels, and so the covariance of two kernels at one pair of rows.
+"""The moments of a sum of products of standard kernels.
 
 A factor exp(−Σ g_k δ_k²) reweights Gaussian noise into other Gaussian noise, which is called
 tilting. So E[Gaussian · rest] is the Gaussian's mean times the mean of the rest under tilted noise.
@@ -9,68 +9,111 @@ quadratic factors are averages of Gaussians, and are summed over their rates.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial, reduce
+from itertools import combinations_with_replacement
 
 import numpy as np
 
 from perturb._checks import Array
-from perturb.expectations.cumulants import Series, moments_of
+from perturb.expectations.base import Term
+from perturb.expectations.cumulants import Series, drift_terms
 from perturb.expectations.differences import Differences, all_differences
 from perturb.expectations.factors import DotPolynomial, Factors, Rates
 from perturb.expectations.gaussian import exp_difference, log_mean, log_shift
+from perturb.expectations.inner_products import InnerProducts
 from perturb.expectations.laplacian import AbsoluteDifferences
+from perturb.expectations.moments import Moments
 from perturb.expectations.rescaled import rescaling
-from perturb.expectations.scale_mixture import average_over_rates
-from perturb.expectations.tilted import kinked_dot_series, tilted_dot_series
+from perturb.expectations.scale_mixture import PROMISED_ACCURACY, average_over_rates
 from perturb.noise import NoisyRows
 
 _KEPT = 1e-4  # E k₁k₂ − E k₁ E k₂ is trusted while the variance keeps this share of its terms
 
 
+def products_in_variance(terms: list[Term]) -> list[Factors]:
+    """The products whose means a sum's variance needs. A lone kernel gives its own variance."""
+    pairs = combinations_with_replacement([term for term in terms if term.kernels], 2)
+    return [s.factors * t.factors for s, t in pairs if s is not t or len(s.kernels) > 1]
+
+
 class ProductTile:
-    """Products of kernels at every pair of some rows a and b, with all draws independent."""
+    """Products of kernels at every pair of some rows a and b, with all draws independent.
 
-    has_unbiased_dots = True  # E x'·y' = x·y
+    Pairs that share a batch are given as their differences, the origin, and their `inner` products.
+    """
 
-    def __init__(self, a: NoisyRows, b: NoisyRows) -> None:
-        self._a, self._b = a, b
+    def __init__(self, a: NoisyRows, b: NoisyRows, inner: InnerProducts | None = None) -> None:
+        self._a, self._b, self._is_independent = a, b, inner is None
+        self._inner = inner or InnerProducts.between(a, b)
         self._expansions: dict[tuple[DotPolynomial, ...], list[Array]] = {}
 
-    def mean(self, factors: Factors) -> Array:
-        """E k."""
-        return _averaged(self._mean, factors)
+    def moments(self, terms: list[Term]) -> Moments:
+        """Those of the sum of some terms."""
 
-    def drift(self, factors: Factors) -> Array:
-        """E k less its clean value."""
-        return _averaged(self._drift, factors)
+        def total(
+            name: str, terms: list[Term], size: Callable[[Array], Array] = np.asarray
+        ) -> Array:
+            parts = (size(term.weight * self._of(term)[name]) for term in terms)
+            return sum(parts, start=np.zeros((len(self._a), len(self._b))))
 
-    def covariances(self, pairs: Sequence[tuple[float, Factors, Factors]], rest: Array) -> Array:
-        """Σ weight · Cov[first, second], as part of a variance whose other terms sum to `rest`."""
-        total, general = np.zeros_like(rest), []
-        for weight, first, second in pairs:
-            if first.is_polynomial and not second.degree:
+        inexact = [term for term in terms if term.factors.mixtures]
+        return Moments.of(
+            mean=lambda: total("mean", terms),
+            drift=lambda: total("drift", terms),
+            variance=lambda: self._variance(terms),
+            mean_error=lambda: PROMISED_ACCURACY * total("mean", inexact, np.abs),
+            variance_error=lambda: PROMISED_ACCURACY * self._variance(terms),
+        )
+
+    def _has_own_rules(self, term: Term) -> bool:
+        """A Laplacian's own rules take a feature at a time, which is slow on a small tile."""
+        applies = self._is_independent or not term.factors.degree
+        return applies and len(term.kernels) == 1 and not term.factors.has_laplacian
+
+    def _of(self, term: Term) -> Moments:
+        """A term's mean and drift, without its weight."""
+        if not term.kernels:
+            return Moments.constant(np.ones(()))
+        if self._has_own_rules(term):
+            return term.kernels[0].pairs(self._a, self._b)
+        return Moments.of(
+            mean=partial(_averaged, self._mean, term.factors),
+            drift=partial(_averaged, self._drift, term.factors),
+        )
+
+    def _variance(self, terms: list[Term]) -> Array:
+        """The terms see the same noise, so it holds the covariance of each pair of them."""
+        total, general = np.zeros((len(self._a), len(self._b))), []
+        for s, t in combinations_with_replacement([term for term in terms if term.kernels], 2):
+            weight, first, second = s.weight * t.weight * (1 if s is t else 2), s.factors, t.factors
+            if s is t and self._has_own_rules(s):
+                total += weight * self._of(s).variance
+            elif first.is_polynomial and not second.degree:
                 total += weight * self._against_polynomial(second, first)
             elif second.is_polynomial and not first.degree:
                 total += weight * self._against_polynomial(first, second)
             else:
                 general.append((weight, first, second))
-        if not general:
-            return total
-        means = {term: self.mean(term) for term in {t for pair in general for t in pair[1:]}}
-        products = [weight * means[first] * means[second] for weight, first, second in general]
-        joints = [weight * self.mean(first * second) for weight, first, second in general]
-        direct = sum(joints) - sum(products)
-        cancelled = rest + total + direct < _KEPT * sum(map(np.abs, products))
+        return (total + self._covariances(general, total) if general else total).clip(0)
+
+    def _covariances(self, pairs: list[tuple[float, Factors, Factors]], rest: Array) -> Array:
+        """Σ weight · Cov[first, second], as part of a variance whose other terms sum to `rest`."""
+        mean, drift = partial(_averaged, self._mean), partial(_averaged, self._drift)
+        means = {term: mean(term) for term in {term for pair in pairs for term in pair[1:]}}
+        products = [weight * means[first] * means[second] for weight, first, second in pairs]
+        joints = [weight * mean(first * second) for weight, first, second in pairs]
+        direct = np.asarray(sum(joints) - sum(products))
+        cancelled = rest + direct < _KEPT * sum(map(np.abs, products))
         if not cancelled.any():
-            return total + direct
-        drifts, careful = {term: self.drift(term) for term in means}, np.zeros_like(rest)
-        for weight, first, second in general:
+            return direct
+        drifts, careful = {term: drift(term) for term in means}, np.zeros_like(rest)
+        for weight, first, second in pairs:
             apart = means[first] * drifts[second] + drifts[first] * (means[second] - drifts[second])
-            careful += weight * (self.drift(first * second) - apart)
-        return total + np.where(cancelled, careful, direct)
+            careful += weight * (drift(first * second) - apart)
+        return np.where(cancelled, careful, direct)
 
     def _against_polynomial(self, stationary: Factors, polynomial: Factors) -> Array:
         """Cov[k, P] = E k · (the mean of P under noise tilted by k, less its plain mean)."""
-        is_unbiased = polynomial.degree <= 1 and self.has_unbiased_dots
+        is_unbiased = polynomial.degree <= 1 and self._is_independent
         plain = 0.0 if is_unbiased else self._polynomial_drift(polynomial, None)
 
         def covariance(factors: Factors) -> Array:
@@ -110,28 +153,24 @@ class ProductTile:
         if not factors.has_laplacian:
             return logarithm, None
         shrink = 1 + 2 * factors.gaussian * self._variances
-        tilted = self._deltas / shrink, self._variances / shrink
+        tilted = (self._a.X[:, None] - self._b.X) / shrink, self._variances / shrink
         absolute = AbsoluteDifferences(*tilted, factors.laplacian)
         return logarithm + (absolute.log_clean + absolute.log_shift).sum(axis=-1), absolute
 
     def _polynomial_drift(self, factors: Factors, absolute: AbsoluteDifferences | None) -> Array:
         """The polynomials' mean under noise tilted by the other factors, less their clean value."""
-        if not factors.degree:
-            return np.zeros_like(self._dots)
-        series = self._dot_series(factors, absolute)
-        moments = moments_of(series, factors.degree)[1:]
-        terms = map(np.multiply, self._expansion(factors)[1:], moments)
-        return sum(terms, start=next(terms))
-
-    def _dot_series(self, factors: Factors, absolute: AbsoluteDifferences | None) -> Series:
         if absolute is None:
-            return tilted_dot_series(self._a, self._b, factors.gaussian, factors.degree)
-        return kinked_dot_series(self._a, self._b, factors.gaussian, absolute, factors.degree)
+            series = self._inner.tilted_series(factors.gaussian, factors.degree)
+        else:
+            series = self._inner.kinked_series(factors.gaussian, absolute, factors.degree)
+        terms = drift_terms(self._expansion(factors)[1:], series)
+        return sum(terms, start=next(terms))
 
     def _expansion(self, factors: Factors) -> list[Array]:
         """The Taylor coefficients of the polynomials' product, about the clean x·y."""
         if factors.polynomials not in self._expansions:
-            each = (polynomial.taylor(self._dots) for polynomial in factors.polynomials)
+            dots = self._inner.clean
+            each = ([p(dots), *p.taylor(dots, p.degree, p.scale)] for p in factors.polynomials)
             self._expansions[factors.polynomials] = reduce(_multiply_series, each)
         return self._expansions[factors.polynomials]
 
@@ -144,14 +183,6 @@ class ProductTile:
     @cached_property
     def _plain_differences(self) -> Differences:
         return all_differences(self._a, self._b)
-
-    @cached_property
-    def _dots(self) -> Array:
-        return self._a.X @ self._b.X.T
-
-    @cached_property
-    def _deltas(self) -> Array:
-        return self._a.X[:, None] - self._b.X
 
     @cached_property
     def _variances(self) -> Array:

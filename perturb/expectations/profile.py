@@ -11,33 +11,29 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import product
-from math import factorial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.polynomial.polynomial import polyadd
+from scipy.special import factorial
 
 from perturb._checks import Array
 from perturb.expectations.base import ORDER, Expectations
-from perturb.expectations.cumulants import moments_from_cumulants, moments_of
+from perturb.expectations.cumulants import drift_terms, joint_moments, moments_of, variance_terms
 from perturb.expectations.differences import held_by_pair, squared_distances
+from perturb.expectations.inner_products import InnerProducts
 from perturb.expectations.integration import ROUNDING, Integrals, Profile, integrate
+from perturb.expectations.joint_forms import JointForms, rows_and_entries
 from perturb.expectations.memory import fill
 from perturb.expectations.moments import Moments
-from perturb.expectations.quadratic_forms import (
-    JointForms,
-    QuadraticForms,
-    distance_form,
-    dot_form,
-    length_form,
-    rows_and_entries,
-)
+from perturb.expectations.quadratic_forms import QuadraticForms, distance_form, length_form
 from perturb.noise import NoisyRows
 
 NODES_HELD = 60  # for an entry, as a rule. Some need thousands
 _ROUNDING = 16 * np.finfo(float).eps
 _MAX_ROUNDING = 1e-7  # as a share of a moment
 _MAX_ERROR = 0.01  # as a share of the kernel's size, or of its square
+_FACTORIALS = factorial(np.arange(1, ORDER + 1))[:, None]
 
 # For each rate a, the coefficients of the polynomial in front of exp(a q), lowest power first.
 Polynomials: TypeAlias = dict[complex, Array]
@@ -64,7 +60,7 @@ class ProfileExpectations(Expectations):
     def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
         def tile(rows: slice, columns: slice) -> Moments:
             x, y = a[rows], b[columns]
-            flat = self.moments((distance_form if self.is_radial else dot_form)(x, y))
+            flat = self.moments((distance_form if self.is_radial else _dot_form)(x, y))
             return Moments(lambda name: np.resize(flat[name], (len(x), len(y))))
 
         return Moments.tiled(tile, a, b, max(NODES_HELD, held_by_pair(a, b)))
@@ -82,29 +78,21 @@ class ProfileExpectations(Expectations):
         if blurred.size:
             form, value = form[blurred], value.copy()
             with np.errstate(all="ignore"):
-                slopes, raw = self.profile.slopes(form.clean), moments_of(form.series(ORDER), ORDER)
+                taylor = list(self.profile.slopes(form.clean) / _FACTORIALS)
                 if moment == "drift":
-                    series = sum(f * raw[n] / factorial(n) for n, f in enumerate(slopes, 1))
+                    series = sum(drift_terms(taylor, form.series(ORDER)))
                 else:
-                    pairs = {(i, n - i): raw[n] for n in range(ORDER + 1) for i in range(n + 1)}
-                    series = _taylor_covariance(slopes, slopes, pairs)
+                    series = sum(variance_terms(taylor[:-1], form.series(2 * ORDER - 2)))
             value[blurred] = _prefer_series(series, value[blurred], rounding[blurred])
         return value.clip(0) if moment == "variance" else value
 
 
-def _taylor_covariance(first: Array, second: Array, moments: dict[tuple[int, int], Any]) -> Array:
-    """Cov[f(q₁ + A), f(q₂ + B)] from the derivatives at q₁ and q₂, and the moments E AⁱBʲ."""
-    return np.sum(
-        [
-            first[i - 1]
-            * second[j - 1]
-            * (moments[i, j] - moments[i, 0] * moments[0, j])
-            / (factorial(i) * factorial(j))
-            for i in range(1, ORDER)
-            for j in range(1, ORDER + 1 - i)
-        ],
-        axis=0,
-    )
+def _dot_form(a: NoisyRows, b: NoisyRows) -> QuadraticForms:
+    """a_i·b_j for all pairs, row by row. Against clean rows it is Gaussian."""
+    if not (a.is_clean or b.is_clean):
+        return InnerProducts.between(a, b).forms()
+    variances = a.quadratic_forms(b.X) + b.quadratic_forms(a.X).T
+    return QuadraticForms.flattened(a.X @ b.X.T, np.zeros(1), variances[..., None])
 
 
 def _prefer_series(series: Any, direct: Any, rounding: Any) -> Array:
@@ -162,18 +150,16 @@ class ExactExpectations(ProfileExpectations):
 
     def _mean(self, form: QuadraticForms, polynomials: Polynomials, moment: str) -> Array:
         """The mean of a sum of terms, and a bound on its rounding."""
-
-        def cumulant(rate: complex, order: int, _: int) -> Array:
-            return form.log_generating(rate, order) + (form.clean if order == 1 else 0)
-
         total = np.zeros((2, len(form.clean)))
         for rate, coefficients in polynomials.items():
             if form.diverges(rate.real):
                 raise _infinite(self.profile, moment)
             with np.errstate(over="ignore", invalid="ignore"):
-                raw = moments_from_cumulants(partial(cumulant, rate), len(coefficients) - 1)
+                orders = range(1, len(coefficients))
+                series = {r: form.log_generating(rate, r) / factorial(r) for r in orders}
+                raw = moments_of(series | {1: form.clean + series.get(1, 0)}, len(orders))
                 scale = np.exp(rate * form.clean + form.log_generating(rate))
-                terms = np.array([c * raw[p, 0] * scale for p, c in enumerate(coefficients)])
+                terms = np.array([c * raw[p] * scale for p, c in enumerate(coefficients)])
                 blur = _ROUNDING * (len(terms) + np.abs(rate * form.clean))
                 total += terms.sum(axis=0).real, blur * np.abs(terms).sum(axis=0)
         _require_finite(self.profile, moment, total)
@@ -194,41 +180,25 @@ class ExactExpectations(ProfileExpectations):
         return value, rounding
 
     def _covariance(self, shared: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
-        form = JointForms.of(*rows_and_entries(shared, a, b), radial=self.is_radial)
-        terms = _varying(self.polynomials)
-        one: Polynomials = {0.0: np.ones(1)}
+        rows, entries = rows_and_entries(shared, a, b)
+        form = JointForms.of(rows, [(i, j, 1.0 if self.is_radial else None) for i, j in entries])
+        terms = _varying(self.polynomials).items()
+        firsts, seconds = ([(rate * own, c) for rate, c in terms] for own in np.eye(2))
         with np.errstate(all="ignore"):
-            (both, size), (left, _), (right, _) = (
-                self._joint_mean(form, *pair)
-                for pair in ((terms, terms), (terms, one), (one, terms))
-            )
-            direct = both - left * right
+            try:
+                direct, size = form.covariance(firsts, seconds)
+            except np.linalg.LinAlgError:
+                raise _infinite(self.profile, "covariance") from None
             _require_finite(self.profile, "covariance", direct)
-            moments = form.moments(ORDER - 1, ORDER - 1, centred=True)
-            slopes = self.profile.slopes(form.clean)
-            series = _taylor_covariance(slopes[:, 0], slopes[:, 1], moments)
+            left, right = self.profile.slopes(form.clean)[:-1].T
+            taylor = np.outer(left, right) * joint_moments(form.series(ORDER - 1))[1][1:, 1:]
         rounding = size * _ROUNDING * shared.X.size
         # Near a root the terms cancel, and unless the noise is small the series is no help.
         is_lost = rounding > _MAX_ROUNDING * max(abs(direct), abs(self.profile(form.clean).prod()))
-        leading = slopes[0].prod() * (moments[1, 1] - moments[1, 0] * moments[0, 1])
-        if is_lost and not abs(series - leading) < 1e-3 * abs(series):
+        series = taylor.sum()
+        if is_lost and not abs(series - taylor[0, 0]) < 1e-3 * abs(series):
             series = np.array(super()._covariance(shared, a, b))
         return float(_prefer_series(series, direct, rounding))
-
-    def _joint_mean(self, form: JointForms, first: Polynomials, second: Polynomials) -> Array:
-        """The mean of a product, and the size of the terms that were added to get it."""
-        total = np.zeros(2)
-        for (a, left), (b, right) in product(first.items(), second.items()):
-            if form.diverges((a.real, b.real)):
-                raise _infinite(self.profile, "covariance")
-            log_scale, tilted = form.tilted((a, b))
-            moments = tilted.moments(len(left) - 1, len(right) - 1, centred=False)
-            terms = np.exp(log_scale) * np.array(
-                [left[i] * right[j] * m for (i, j), m in moments.items()]
-            )
-            size = np.abs(terms).sum() * (1 + np.abs(form.clean) @ np.abs([a, b]))
-            total += terms.sum().real, size
-        return total
 
 
 def _varying(polynomials: Polynomials) -> Polynomials:

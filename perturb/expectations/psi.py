@@ -7,7 +7,6 @@ closed form keeps it beside its other expectations. The classes here serve every
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
@@ -18,74 +17,38 @@ from perturb.noise.designs import spherical_radial
 POINTS = 16
 _PAIRS = POINTS // 2
 _BLOCK_ROWS = 32  # their 16 points each stay in the cache
-_MIN_STEP = 1e-11  # relative to the row: a shorter step is mostly rounding
 
 
-class PsiStatistics(Protocol):
-    """Moments of the vectors k(Z, x_i + ε_i) for m clean points Z, with no (n, m, m) array."""
+class PsiStatistics:
+    """Those of rows with no noise, whose covariances are 0. Subclasses give those of noisy rows."""
 
-    @property
-    def exact(self) -> bool:
-        """Whether the covariances are exact, or estimated from fixed points round each row."""
+    exact = True  # or else the covariances are estimated from fixed points round each row
 
-    @property
-    def mean(self) -> Array:
-        """E k(x_i + ε_i, Z), shape (n, m)."""
+    def __init__(self, mean: Array) -> None:
+        self.mean = mean  # E k(x_i + ε_i, Z), shape (n, m)
 
     def weighted_covariance(self, weights: Array) -> Array:
         """Σ_i weights_i Cov k(Z, x_i + ε_i), shape (m, m)."""
-
-    def products(self, vector: Array) -> Array:
-        """Cov k(Z, x_i + ε_i) times one vector, for each row, shape (n, m)."""
-
-    def traces(self, matrix: Array) -> Array:
-        """tr(matrix Cov k(Z, x_i + ε_i)) for each row and a symmetric matrix, shape (n,)."""
-
-
-class CleanPsi:
-    """Rows with no noise, whose covariances are 0."""
-
-    exact = True
-
-    def __init__(self, values: Array) -> None:
-        self.mean = values
-
-    def weighted_covariance(self, weights: Array) -> Array:
         return np.zeros((self.mean.shape[1],) * 2)
 
     def traces(self, matrix: Array) -> Array:
+        """tr(matrix Cov k(Z, x_i + ε_i)) for each row and a symmetric matrix, shape (n,)."""
         return np.zeros(len(self.mean))
 
     def products(self, vector: Array) -> Array:
+        """Cov k(Z, x_i + ε_i) times one vector, for each row, shape (n, m)."""
         return np.zeros_like(self.mean)
 
 
-class SampledPsi:
+class SampledPsi(PsiStatistics):
     """The mean is exact. The covariances are estimated from 16 fixed points, x ± step."""
 
     exact = False
 
     def __init__(
-        self,
-        gram: Callable[[Array, Array], Array],
-        mean: Array,
-        rows: NoisyRows,
-        Z: Array,
-        *,
-        is_stationary: bool,
+        self, gram: Callable[[Array, Array], Array], mean: Array, rows: NoisyRows, Z: Array
     ) -> None:
-        origin = np.median(Z, axis=0) if is_stationary else 0.0
-        self._gram, self.mean = gram, mean
-        self._rows, self._Z = rows.around(rows.X - origin), Z - origin
-
-    @cached_property
-    def _stretch(self) -> Array:
-        """How much to lengthen each row's steps so that they survive being added to it."""
-        size = np.maximum(np.abs(self._rows.X), np.median(np.abs(self._Z), axis=0))
-        std = np.sqrt(self._rows.var)
-        wanted = np.divide(_MIN_STEP * size, std, out=np.full_like(size, np.inf), where=std > 0)
-        least = wanted.min(axis=1, keepdims=True)
-        return np.where(np.isfinite(least), least.clip(1), 1.0)
+        self._gram, self.mean, self._rows, self._Z = gram, mean, rows, Z
 
     def deviations(self) -> Iterator[Array]:
         """Vectors whose outer products sum to each row's covariance, in blocks (16, rows, m).
@@ -93,21 +56,19 @@ class SampledPsi:
         The odd and even parts of a function of Gaussian noise are uncorrelated.
         """
         n, d = self._rows.X.shape
-        steps = self._rows.colour(spherical_radial(POINTS, n, d)) * self._stretch
+        steps = self._rows.colour(spherical_radial(POINTS, n, d))
         for start in range(0, n, _BLOCK_ROWS):
             block = slice(start, start + _BLOCK_ROWS)
-            X, step, stretch = self._rows.X[block], steps[:, block], self._stretch[block]
-            points = (X + step).reshape(-1, d)
-            values = self._gram(points, self._Z).reshape(POINTS, len(X), -1)
+            points = self._rows.X[block] + steps[:, block]
+            values = self._gram(points.reshape(-1, d), self._Z).reshape(POINTS, -1, len(self._Z))
             up, down = values[::2], values[1::2]
             deviations = np.empty((POINTS, *up.shape[1:]))
-            odd, even = np.subtract(up, down, out=deviations[:_PAIRS]), deviations[_PAIRS:]
-            np.add(up, down, out=even)
+            np.subtract(up, down, out=deviations[:_PAIRS])
+            even = np.add(up, down, out=deviations[_PAIRS:])
             # Under tiny noise the mean's own last digits would pass for a deviation.
             low, high = even.min(axis=0), even.max(axis=0)
             even -= (2 * self.mean[block]).clip(low - 4 * (high - low), high + 4 * (high - low))
-            odd *= 0.5 * _PAIRS**-0.5 / stretch
-            even *= 0.5 * _PAIRS**-0.5 / stretch**2
+            deviations *= 0.5 * _PAIRS**-0.5
             yield deviations
 
     @cached_property

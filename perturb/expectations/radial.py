@@ -126,7 +126,7 @@ def _weighted_sum(terms: Iterable[tuple[float, Array]]) -> Array:
     return sum(scaled, start=next(scaled))
 
 
-class _FactoredPsi:
+class _FactoredPsi(PsiStatistics):
     """Under common noise, E[k_g(z, x') k_h(z', x')] factors as U_gh(z) R_gh(z, z') U_hg(z').
 
     Along an axis with noise variance s, put t = 1 + 2(g + h)s. Then
@@ -134,8 +134,6 @@ class _FactoredPsi:
     The covariance is U U' (R − 1) + (U U' − m m') with m the mean, and both differences are formed
     from logarithms, which avoids cancellation under small noise.
     """
-
-    exact = True
 
     def __init__(self, expectations: MixtureExpectations, rows: NoisyRows, Z: Array) -> None:
         self._expectations, self._rows, self._Z = expectations, rows, Z

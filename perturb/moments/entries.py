@@ -13,11 +13,13 @@ import numpy as np
 
 from perturb._checks import Array
 from perturb.expectations.base import Expectations
-from perturb.expectations.batches import batch_covariance, batch_moments
+from perturb.expectations.batches import batch_moments
 from perturb.expectations.memory import tile_entries, within_floats
+from perturb.expectations.moments import Moments
 from perturb.expectations.per_feature.distribution import DistributionExpectations, centres_of
 from perturb.expectations.profile import NODES_HELD
 from perturb.expectations.sampler import DRAWS, SEED, Entry, Sampler
+from perturb.expectations.sums import covariance_of_sum
 from perturb.noise import NoisyRows
 from perturb.noise.pairs import RowPairs, in_one_batch
 
@@ -147,7 +149,8 @@ class GaussianEntries(Entries):
         rows = {number: self.row(number) for number in (*first, *second)}
         if any(in_one_batch(*pair).item() for pair in combinations(rows.values(), 2)):
             places = [(list(rows).index(i), list(rows).index(j)) for i, j in (first, second)]
-            return batch_covariance(self.kernel, list(rows.values()), places)
+            found = covariance_of_sum(self.kernel.summands(), list(rows.values()), places)
+            return found[0] if found else None
         return _sharing_a_row(self.kernel, lambda number: rows[number].marginal(), first, second)
 
     def cross_product(self) -> Array | None:
@@ -167,6 +170,11 @@ class DistributionEntries(Entries):
 
     def matrix(self, moment: str) -> Array:
         a, b = self.a, self.b
+        if moment.endswith("_error"):
+            name = moment.removesuffix("_error")
+            return self.rules.error(Moments(self.matrix), name, a.X.shape[1])
+        if moment == "drift" and not self.rules.is_polynomial:
+            return self.matrix("mean") - self.kernel.value(a.X, b.X)
         diagonal = self.rules.diagonal(a)[moment] if a is b else None
         matrix = self.rules.pairs(a, b)[moment]
         if diagonal is not None:

@@ -175,10 +175,6 @@ class NoisyColumn:
     name: str = ""
     _moments: dict[int, Array] = field(default_factory=dict, init=False)
 
-    @property
-    def is_noisy(self) -> Array:
-        return (self.kinds < len(self.standards) - 1) | (self.variances > 0)
-
     @cached_property
     def centres(self) -> Array:
         """Each value's mean, or its median if it has none."""

@@ -6,17 +6,20 @@ the densities of the two noisy values after adding N(0, w²/2) to each. Every te
 is positive, so far rows suffer no cancellation, and any tails will do.
 """
 
-from collections.abc import Iterator
-from functools import reduce
+from collections.abc import Callable, Iterator
+from functools import cache, partial, reduce
 from math import prod
 from operator import mul
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import hankel, toeplitz
+from scipy.special import rgamma
 
 from perturb._checks import Array
 from perturb.expectations.base import Expectations
+from perturb.expectations.cumulants import Series, series_of
+from perturb.expectations.moments import Moments
 from perturb.expectations.per_feature.algebra import (
     DIFFERENCE,
     ONE,
@@ -29,6 +32,7 @@ from perturb.expectations.per_feature.algebra import (
 )
 from perturb.expectations.per_feature.engine import PerFeatureExpectations, along_axes, degree_of
 from perturb.expectations.per_feature.feature import Estimate, Feature
+from perturb.expectations.polynomial import PolynomialExpectations, polynomial_of
 from perturb.expectations.scale_mixture import PROMISED_ACCURACY
 from perturb.noise import NoisyRows
 from perturb.noise.distributions import NoisyColumn, noisy_columns
@@ -40,17 +44,19 @@ _ROUNDING = 4e-15  # of a feature's factor
 
 
 class DistributionExpectations(PerFeatureExpectations):
-    """Another kernel's moments, for rows that `takes` accepts. Drifts are from their centres."""
+    """Another kernel's moments, for rows that `takes` accepts. Only a polynomial has a drift.
 
-    _accuracy = PROMISED_ACCURACY
+    That is from the rows' centres. Any other kernel's drift is its mean less its clean value.
+    """
 
     def __init__(self, kernel: Expectations) -> None:
         self._kernel = kernel
         self._kinds = {base.kind for base, _ in factors_in(self._between)}
+        self.is_polynomial = self._kinds <= {"power"}
 
     @property
     def _held(self) -> float:
-        return 1 / 16 if self._kinds == {"exp_square"} else 1 / 4  # each tile tabulates its noise
+        return 1 / 4 if self.is_polynomial else 1 / 16  # each tile tabulates its noise
 
     def value(self, X: Array, Y: Array) -> Array:
         return self._kernel.value(X, Y)
@@ -70,7 +76,7 @@ class DistributionExpectations(PerFeatureExpectations):
         columns = list(map(noisy_columns, sides))
         if not all(columns):
             return False
-        if self._kinds <= {"power"}:
+        if self.is_polynomial:
             return degree_of(self._between) <= _MAX_DEGREE
         if self._kinds == {"exp"}:
             return not any(rate.real for _, rate in factors)
@@ -92,6 +98,47 @@ class DistributionExpectations(PerFeatureExpectations):
             for monomial in self._between
         )
 
+    def _in_dot(self, *, on_diagonal: bool) -> PolynomialExpectations | None:
+        """The kernel, if it is a polynomial in x·y. Its cumulants are five times as fast."""
+        terms = [term for term in self._kernel.summands() if on_diagonal or not term.is_white]
+        if isinstance(self._kernel, PolynomialExpectations):
+            return self._kernel
+        if not (self.is_polynomial and all(term.is_standard for term in terms)):
+            return None
+        return polynomial_of(terms)
+
+    def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
+        if not (kernel := self._in_dot(on_diagonal=False)):
+            return super().pairs(a, b)
+        x, y, X, Y = noisy_columns(a), noisy_columns(b), centres_of(a), centres_of(b)
+        table = cache(_table)
+
+        def tile(i: slice, j: slice) -> Moments:
+            def moment(k: int, p: int) -> Array:
+                return table(x[k], p)[i] @ (kernel.scale**p * _multinomial(p)) @ table(y[k], p)[j].T
+
+            return kernel.of_series(X[i] @ Y[j].T, partial(_summed_series, moment, len(x)))
+
+        return Moments.tiled(tile, a, b, kernel.polynomial_degree or 1)
+
+    def diagonal(self, a: NoisyRows) -> Moments:
+        if not (kernel := self._in_dot(on_diagonal=True)):
+            return super().diagonal(a)
+        x, X = noisy_columns(a), centres_of(a)
+
+        def moment(k: int, p: int) -> Array:  # of 2xε + ε², by the binomial theorem
+            shares = kernel.scale**p * 2.0 ** np.arange(p + 1) * _multinomial(p)[0]
+            return _table(x[k], p, 2 * p) @ shares
+
+        return kernel.of_series(np.vecdot(X, X), partial(_summed_series, moment, len(x)))
+
+    def error(self, moments: Moments, name: str, n_features: int) -> Array:
+        """How far the "mean" or the "variance" may be off."""
+        error = PROMISED_ACCURACY * np.abs(moments[name])
+        if name == "variance" and not self.is_polynomial:  # it is a difference
+            error += _ROUNDING * n_features * (moments.variance + moments.mean**2)
+        return error
+
     def psi2(self, rows: NoisyRows, Z: Array) -> Array | None:
         if not self._kernel.is_linear:
             return super().psi2(rows, Z)
@@ -99,7 +146,7 @@ class DistributionExpectations(PerFeatureExpectations):
         return self._kernel.psi2(NoisyRows(centres_of(rows), variances), Z)
 
     def _features(self, *sides: NoisyRows) -> Iterator[Feature]:
-        return map(_DistributionFeature, zip(*map(noisy_columns, sides), strict=True))
+        return map(_DistributionFeature, zip(*map(cache(noisy_columns), sides), strict=True))
 
 
 def centres_of(rows: NoisyRows) -> Array:
@@ -107,7 +154,31 @@ def centres_of(rows: NoisyRows) -> Array:
     return np.column_stack([column.centres for column in noisy_columns(rows)])
 
 
+def _table(column: NoisyColumn, p: int, degree: int | None = None) -> Array:
+    """xʳ E ε^(degree − r) for r from 0 to p, shape (n, p + 1). The degree defaults to p."""
+    moments = np.column_stack([column.moment((degree or p) - r) for r in range(p + 1)])
+    return moments * np.vander(column.centres, p + 1, increasing=True)
+
+
+@cache
+def _multinomial(p: int) -> Array:
+    """The coefficients of (xη)ʳ (εy)ˢ in (x'y' − xy)ᵖ/p!, which is (xη + εy + εη)ᵖ/p!."""
+    r, s = np.ogrid[: p + 1, : p + 1]
+    return rgamma(r + 1) * rgamma(s + 1) * rgamma(p - r - s + 1)
+
+
+def _summed_series(moment: Callable[[int, int], Array], n_features: int, order: int) -> Series:
+    """That of a sum over the features, given feature k's moment p over p!."""
+    total: Series = {}
+    for k in range(n_features):
+        for r, term in series_of([moment(k, p) for p in range(1, order + 1)]).items():
+            total[r] = total.get(r, 0) + term
+    return total
+
+
 class _DistributionFeature(Feature):
+    """But for polynomials, functions are measured from 0, as if that were their clean value."""
+
     def __init__(self, columns: tuple[NoisyColumn, ...]) -> None:
         super().__init__(along_axes(column.centres for column in columns))
         self._columns = columns
@@ -116,23 +187,22 @@ class _DistributionFeature(Feature):
     def _along(self, row: int, values: Array) -> Array:
         return values.reshape(self.centres[row].shape)
 
+    def value(self, function: Expansion) -> Any:
+        return self.estimate(function).clean
+
     def _connected(self, monomial: Monomial) -> Estimate:
         kind = next(iter(monomial)).kind
         if kind == "power":
             return self._polynomial(monomial)
-        clean, rows = evaluate(monomial, self.at), sorted(set().union(*(b.rows for b in monomial)))
+        rows = sorted(set().union(*(base.rows for base in monomial)))
         if kind == "exp":
             rates = np.imag(list(monomial.values())) @ [base.form.weights for base in monomial]
             parts = (self._along(r, self._columns[r].characteristic(rates[r])) for r in rows)
-            mean = reduce(mul, parts, clean)
-        else:
-            widths = {max(base.rows): (-2 * rate.real) ** -0.5 for base, rate in monomial.items()}
-            others = [(self._columns[row], widths[row]) for row in rows[1:]]
-            rule = _rbf_mean if len(others) == 1 else _rbf_product_mean
-            mean = rule(self._columns[0], *others).reshape(clean.shape)
-        is_noisy = reduce(np.logical_or, (self._along(r, self._columns[r].is_noisy) for r in rows))
-        mean = np.where(is_noisy, mean, clean)
-        return Estimate(clean, mean, mean - clean, _ROUNDING * np.abs(mean))
+            return Estimate.centred(reduce(mul, parts, evaluate(monomial, self.at)))
+        widths = {max(base.rows): (-2 * rate.real) ** -0.5 for base, rate in monomial.items()}
+        others = [(self._columns[row], widths[row]) for row in rows[1:]]
+        mean = (_rbf_mean if len(others) == 1 else _rbf_product_mean)(self._columns[0], *others)
+        return Estimate.centred(mean.reshape(np.broadcast(*(self.centres[r] for r in rows)).shape))
 
     def _polynomial(self, monomial: Monomial) -> Estimate:
         """Multiply it out in the rows' noises, and put each power's moment in its place."""
@@ -182,8 +252,9 @@ def _rbf_mean(x: NoisyColumn, other: tuple[NoisyColumn, float]) -> Array:
     """E exp(−(x − y)²/2w²) for a column y and its width w, shape (n, m)."""
     y, width = other
     lattice = _Lattice.over((x, y), width)
-    first, second = (_densities(column, lattice, width**2 / 2) for column in (x, y))
-    return (2 * np.pi) ** 0.5 * width * lattice.step * (first @ second.T)
+    first = _densities(x, lattice, width**2 / 2)
+    second = first if y is x else _densities(y, lattice, width**2 / 2)
+    return (2 * np.pi) ** 0.5 * width * lattice.step * first @ second.T
 
 
 def _rbf_product_mean(x: NoisyColumn, *others: tuple[NoisyColumn, float]) -> Array:

@@ -52,7 +52,6 @@ class PerFeatureExpectations(Expectations):
     """A kernel whose `separable` form gives its moments under uncorrelated noise."""
 
     is_per_feature = True
-    _accuracy = 0.0  # relative, of the features' rules, beyond the errors that they estimate
 
     @cached_property
     def _between(self) -> Expansion:
@@ -96,9 +95,12 @@ class PerFeatureExpectations(Expectations):
     def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
         if not self._reaches(a, b):
             return super().pairs(a, b)
-        return Moments.tiled(
-            lambda i, j: self._moments(self._between, a[i], b[j]), a, b, self._held
-        )
+
+        def tile(rows: slice, columns: slice) -> Moments:
+            x = a[rows]
+            return self._moments(self._between, x, x if a is b and rows == columns else b[columns])
+
+        return Moments.tiled(tile, a, b, self._held)
 
     def diagonal(self, a: NoisyRows) -> Moments:
         if self.is_stationary or not self._reaches(a):
@@ -119,8 +121,8 @@ class PerFeatureExpectations(Expectations):
             mean=lambda: own().mean,
             drift=lambda: own().drift,
             variance=lambda: square()[0],
-            mean_error=lambda: own().error + self._accuracy * np.abs(own().mean),
-            variance_error=lambda: square()[1] + self._accuracy * square()[0],
+            mean_error=lambda: own().error,
+            variance_error=lambda: square()[1],
         )
         shape = [len(side) for side in sides]
         padded = (*shape, 1, 1)[:3]
