@@ -8,8 +8,8 @@ cheapest way that its noise allows.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol, Self
+from functools import cached_property, partial
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -99,21 +99,38 @@ def squared_distances(X: Array, Y: Array) -> Array:
     return SquaredDistances(X, Y)()
 
 
-class Differences(Protocol):
-    """Noisy differences for a tile of pairs."""
+@dataclass
+class ExplicitDifferences:
+    """Any noise: every component of every pair is held. The other kinds have the same methods."""
 
-    @property
-    def variances(self) -> Array:
-        """The noise variances s_k, in a shape of the class's own choosing."""
+    components: Array  # δ_k², shape (..., d)
+    variances: Array  # broadcasts against the components
+    repeats: int = 1  # the number of axes that each component stands for
+
+    @classmethod
+    def between(cls, a: NoisyRows, b: NoisyRows) -> Self:
+        """The differences of all pairs, with components of shape (n, m, d)."""
+        clean = a.X[:, None] - b.X
+        if not (a.is_correlated or b.is_correlated):
+            return cls(np.square(clean, out=clean), a.var[:, None] + b.var)
+        variances, axes = principal_axes(a.covariances()[:, None] + b.covariances())
+        turned = clean @ axes[:, 0] if b.is_common else (clean[..., None, :] @ axes)[..., 0, :]
+        return cls(turned**2, variances)
 
     def total(self, terms: Array) -> Array:
         """Σ_k terms_k, for terms shaped like `variances`. It broadcasts against the tile."""
+        return self.repeats * np.einsum("...k->...", terms)
 
     def squares(self, weights: Array | None = None) -> Array:
         """Σ_k weights_k δ_k² as a new array, for weights ≥ 0 shaped like `variances`."""
+        if weights is None:
+            return np.einsum("...k->...", self.components)
+        return np.einsum("...k,...k->...", self.components, weights)
 
     def select(self, index: tuple[Array, ...]) -> "ExplicitDifferences":
         """The differences of some entries, as a flat list."""
+        variances = np.broadcast_to(self.variances, self.components.shape)[index]
+        return ExplicitDifferences(self.components[index], variances, self.repeats)
 
 
 @dataclass
@@ -130,7 +147,7 @@ class IsotropicDifferences:
     def squares(self, weights: Array | None = None) -> Array:
         return self.distances.copy() if weights is None else self.distances * weights
 
-    def select(self, index: tuple[Array, ...]) -> "ExplicitDifferences":
+    def select(self, index: tuple[Array, ...]) -> ExplicitDifferences:
         variances = self.variances
         if variances.size > 1:
             variances = np.broadcast_to(variances, self.distances.shape)[index]
@@ -156,43 +173,14 @@ class SharedAxesDifferences:
         squares = self.distances(self.rows, self.columns, weights)
         return squares.T if self.transposed else squares
 
-    def select(self, index: tuple[Array, ...]) -> "ExplicitDifferences":
+    def select(self, index: tuple[Array, ...]) -> ExplicitDifferences:
         i, j = index[::-1] if self.transposed else index
         components = self.distances.components(i + self.rows.start, j + self.columns.start)
-        return ExplicitDifferences(
-            components, self.variances[i if len(self.variances) > 1 else [0]]
-        )
+        variances = self.variances[i] if len(self.variances) > 1 else self.variances
+        return ExplicitDifferences(components, variances)
 
 
-@dataclass
-class ExplicitDifferences:
-    """Any noise: every component of every pair is held."""
-
-    components: Array  # δ_k², shape (..., d)
-    variances: Array  # broadcasts against the components
-    repeats: int = 1  # the number of axes that each component stands for
-
-    @classmethod
-    def between(cls, a: NoisyRows, b: NoisyRows) -> Self:
-        """The differences of all pairs, with components of shape (n, m, d)."""
-        clean = a.X[:, None] - b.X
-        if not (a.is_correlated or b.is_correlated):
-            return cls(np.square(clean, out=clean), a.var[:, None] + b.var)
-        variances, axes = principal_axes(a.covariances()[:, None] + b.covariances())
-        turned = clean @ axes[:, 0] if b.is_common else (clean[..., None, :] @ axes)[..., 0, :]
-        return cls(turned**2, variances)
-
-    def total(self, terms: Array) -> Array:
-        return self.repeats * np.einsum("...k->...", terms)
-
-    def squares(self, weights: Array | None = None) -> Array:
-        if weights is None:
-            return np.einsum("...k->...", self.components)
-        return np.einsum("...k,...k->...", self.components, weights)
-
-    def select(self, index: tuple[Array, ...]) -> "ExplicitDifferences":
-        variances = np.broadcast_to(self.variances, self.components.shape)[index]
-        return ExplicitDifferences(self.components[index], variances, self.repeats)
+Differences: TypeAlias = ExplicitDifferences | IsotropicDifferences | SharedAxesDifferences
 
 
 def principal_axes(cov: Array) -> tuple[Array, Array]:
@@ -217,32 +205,26 @@ def tiled_differences(
     a: NoisyRows, b: NoisyRows
 ) -> tuple[Callable[[slice, slice], Differences], float]:
     """A function from a tile to its differences, and the numbers that it holds for each entry."""
-    d = a.X.shape[1]
-    uncorrelated = not (a.is_correlated or b.is_correlated)
+    is_correlated = a.is_correlated or b.is_correlated
 
-    def isotropic(rows: slice, columns: slice) -> Differences:
-        variances = a[rows].var[:, :1] + b[columns].var[:, 0]
-        return IsotropicDifferences(distances(rows, columns), variances, d)
-
-    def explicit(rows: slice, columns: slice) -> Differences:
-        return ExplicitDifferences.between(a[rows], b[columns])
+    def isotropic(i: slice, j: slice) -> Differences:
+        return IsotropicDifferences(distances(i, j), a[i].var[:, :1] + b[j].var[:, 0], a.X.shape[1])
 
     if a.is_isotropic and b.is_isotropic:
         distances = SquaredDistances(a.X, b.X)
         return isotropic, 1
-    if uncorrelated and b.is_common:
+    if b.is_common and not is_correlated:
         distances = SquaredDistances(a.X, b.X)
         return lambda i, j: SharedAxesDifferences(distances, i, j, a[i].var + b.var), 1
-    if uncorrelated and a.is_common:
+    if a.is_common and not is_correlated:
         distances = SquaredDistances(b.X, a.X)
-        return lambda i, j: SharedAxesDifferences(
-            distances, j, i, b[j].var + a.var, transposed=True
-        ), 1
+        transposed = partial(SharedAxesDifferences, distances, transposed=True)
+        return lambda i, j: transposed(j, i, b[j].var + a.var), 1
     if a.is_common and b.is_common:
         variances, (axes,) = principal_axes(a.covariances() + b.covariances())
         distances = SquaredDistances(a.X, b.X, axes)
         return lambda i, j: SharedAxesDifferences(distances, i, j, variances), 1
-    return explicit, held_by_pair(a, b)
+    return lambda i, j: ExplicitDifferences.between(a[i], b[j]), held_by_pair(a, b)
 
 
 def held_by_pair(a: NoisyRows, b: NoisyRows) -> float:

@@ -4,7 +4,8 @@ The density has no closed form, but the mean of a cosine or an exponential of th
 So the profile is fitted by cosines on a window that holds all but e⁻³⁰ of each tail, and the fit is
 averaged exactly. Where the window reaches the least value of a sum of squares, both density and
 profile may be singular, and exponentials of geometric rates join the fit. The nodes are multiplied
-until two rules agree, and their difference is the error estimate.
+until two rules agree, and their difference is the error estimate. They may not stop while a peak of
+the profile could fall between nodes, and the last few rules crowd their nodes round any that does.
 """
 
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ _EDGE_SIZES = _SIZES[:6]
 # weighted by x², as the density is thin there; or of cosines alone.
 _CLEARANCES, _TAPERS = (1e-7, 0.03), (0, 2, None)
 _TOLERANCE = 1e-7  # at first. It is eased as rules grow, which bounds the cost of a rough profile
+_GRADED_CELLS = 8  # on each side of a peak
 _CAUTION = 4  # two rules can be closer to each other than to the truth
 ROUNDING = 32 * np.finfo(float).eps
 
@@ -49,8 +51,8 @@ class Profile(Protocol):
         """Whether f or its slope may jump."""
 
     @property
-    def turns(self) -> tuple[Array, Array]:
-        """The places and heights of the peaks and troughs that stand out most."""
+    def peaks(self) -> tuple[Array, Array]:
+        """The places and widths of its peaks, troughs and steps."""
 
     def __call__(self, points: Array) -> Array:
         """f at these values of q."""
@@ -76,7 +78,7 @@ def integrate(profile: Profile, form: QuadraticForms, *, with_variance: bool) ->
     """Estimate means and variances. Without `with_variance`, only the means are refined."""
     centre = _centre(profile, form)
     outcome = np.zeros((3, 2, len(form.clean)))
-    noisy = np.flatnonzero(form.log_generating(0.0, 2) > 0)
+    noisy = np.flatnonzero(form.series(2)[2] > 0)
     form = form[noisy]
     low, high = _reach(form, -1), _reach(form, 1)
     least, clearance = low, np.ones(len(noisy))
@@ -92,12 +94,12 @@ def integrate(profile: Profile, form: QuadraticForms, *, with_variance: bool) ->
 
 
 def _centre(profile: Profile, form: QuadraticForms) -> Array:
-    return profile(form.clean + form.log_generating(0.0, 1))
+    return profile(form.clean + form.series(1)[1])
 
 
 def _reach(form: QuadraticForms, side: int) -> Array:
     """Chernoff's bound on how far the statistic moves to one side, at the best of a few slopes."""
-    spread = np.sqrt(form.log_generating(0.0, 2) / (2 * _TAIL))
+    spread = np.sqrt(form.series(2)[2] / _TAIL)
     steepest = 2.1 * (side * form.eigenvalues).max(axis=0).clip(0)
     slopes = [1 / (share * spread + steepest) for share in (1, 0.5, 0.2, 0.02, 1e-3, 1e-5)]
     return side * np.min([(form.log_generating(side * t) + _TAIL) / t for t in slopes], axis=0)
@@ -152,19 +154,24 @@ def _refine(profile: Profile, window: _Window, moments: int) -> Array:
     outcome = np.zeros((3, 2, count))
     active, cosines, bound = np.arange(count), np.empty((count, 0)), np.ones(count)
     previous, last_change = np.full((2, 2, count), np.inf)
-    for size in _SIZES if window.taper is None else _EDGE_SIZES:
+    sizes = _SIZES if window.taper is None else _EDGE_SIZES
+    for size in sizes:
         if not active.size:
             break
         known, alive = cosines.shape[1], bound > 1e-14
         cosines = np.pad(cosines, ((0, 0), (0, size - known)))
         cosines[alive, known:], bound[alive] = window[alive].cosines(known, size)
-        value, missed, floor, rounding = _apply(profile, window, cosines)
-        change = np.abs(value - previous) + missed
+        nodes, weights = window.rule(cosines)
+        hidden = _hidden_peaks(profile, nodes)
+        if size in sizes[-3:] and hidden.any():
+            nodes, weights = _graded(profile, hidden, nodes, weights)
+        value, floor, rounding = _apply(profile, window, nodes, weights)
+        change = np.abs(value - previous)
         # Across a kink the error wanders, and two rules may agree by chance.
         error = np.maximum(change, last_change) if profile.has_kinks else change.copy()
         spread = np.sqrt(value[1])
         tolerance = _TOLERANCE * (size / _SIZES[0]) ** 1.5 * np.array([spread, spread**2]) + floor
-        unsettled = (error > tolerance)[:moments].any(axis=0)
+        unsettled = (error > tolerance)[:moments].any(axis=0) | hidden.any(axis=1)
         error[1] += 2 * spread * np.where(spread > 0, error[0], 0)  # at first, errors are infinite
         outcome[:, :, active] = value, _CAUTION * error + floor, rounding
         active, window = active[unsettled], window[unsettled]
@@ -173,13 +180,10 @@ def _refine(profile: Profile, window: _Window, moments: int) -> Array:
     return outcome
 
 
-def _apply(profile: Profile, window: _Window, cosines: Array) -> tuple[Array, ...]:
-    """One rule's mean and variance, what it misses, the error no rule removes, and its rounding."""
-    nodes, weights = window.rule(cosines)
+def _apply(profile: Profile, window: _Window, nodes: Array, weights: Array) -> tuple[Array, ...]:
+    """One rule's mean and variance, the error that no rule removes, and its rounding."""
     centre = _centre(profile, window.form)
-    values = profile(nodes)
-    unseen = _unseen_height(profile, nodes, values)
-    changes = values - centre[:, None]
+    changes = profile(nodes) - centre[:, None]
     mean = np.einsum("en,en->e", weights, changes)
     changes -= mean[:, None]
     # Some weights are negative, so a variance that is lost in the error may have either sign.
@@ -189,14 +193,29 @@ def _apply(profile: Profile, window: _Window, cosines: Array) -> tuple[Array, ..
     rounding = np.array([blur, blur * (2 * np.sqrt(variance) + blur)])
     # The tails hold e⁻³⁰ each, and the weights are good to about ten times that.
     tails = 20 * np.exp(-_TAIL) * np.array([reach, reach**2])
-    missed = np.array([unseen, unseen**2]) / cosines.shape[1]
-    return np.array([mean, variance]), missed, rounding + tails, rounding
+    return np.array([mean, variance]), rounding + tails, rounding
 
 
-def _unseen_height(profile: Profile, nodes: Array, values: Array) -> Array:
-    """The height of a peak that falls between the nodes, so that all rules could agree on none."""
-    places, heights = profile.turns
-    low, high = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
-    beyond = np.maximum(heights - high, low - heights)
-    hidden = (nodes[:, :1] < places) & (places < nodes[:, -1:]) & (beyond > high - low)
-    return beyond.max(axis=1, where=hidden, initial=0)
+def _hidden_peaks(profile: Profile, nodes: Array) -> Array:
+    """Which peaks are narrower than the steps between nodes, shape (entries, peaks)."""
+    places, widths = profile.peaks
+    return (nodes[:, :1] < places) & (places < nodes[:, -1:]) & (widths < np.diff(nodes[:, -2:]))
+
+
+def _graded(profile: Profile, hidden: Array, nodes: Array, weights: Array) -> tuple[Array, Array]:
+    """The rule with twice the nodes: its cells are split, ever more finely towards each peak.
+
+    Places are counted in cells. The density is smooth there, so the weights can be interpolated.
+    """
+    cells = np.arange(size := nodes.shape[1])
+    more = np.pad(nodes, ((0, 0), (0, size)), mode="edge"), np.pad(weights, ((0, 0), (0, size)))
+    for entry in np.flatnonzero(hidden.any(axis=1)):
+        places, widths = (part[hidden[entry]] for part in profile.peaks)
+        centres, ends = np.interp([places, places + widths], nodes[entry], cells)
+        reach = np.arcsinh(_GRADED_CELLS / (ends - centres))
+        cuts = centres + (ends - centres) * np.sinh(np.linspace(-reach, reach, size // len(places)))
+        edges = np.union1d(np.arange(size + 1) - 0.5, cuts.clip(0, size - 1))
+        middles, used = (edges[:-1] + edges[1:]) / 2, slice(len(edges) - 1)
+        more[0][entry, used] = np.interp(middles, cells, nodes[entry])
+        more[1][entry, used] = np.interp(middles, cells, weights[entry]) * np.diff(edges)
+    return more

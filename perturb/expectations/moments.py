@@ -12,7 +12,10 @@ Lazy: TypeAlias = Array | Callable[[], Array]
 
 
 class Moments:
-    """`compute` takes the name of one of the five properties, and so does indexing."""
+    """`compute` takes a property's name, or "mean_error" or "variance_error", as does indexing.
+
+    The errors are estimates, or standard errors. A kernel's `tolerance` takes their place.
+    """
 
     def __init__(self, compute: Callable[[str], Array]) -> None:
         self._compute = compute
@@ -53,12 +56,3 @@ class Moments:
     def drift(self) -> Array:
         """The mean less the clean value, without cancellation under small noise."""
         return self["drift"]
-
-    @property
-    def mean_error(self) -> Array:
-        """An error estimate, or a standard error. A kernel's `tolerance` takes its place."""
-        return self["mean_error"]
-
-    @property
-    def variance_error(self) -> Array:
-        return self["variance_error"]

@@ -14,7 +14,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from perturb._checks import Array
-from perturb.expectations.base import Term
+from perturb.expectations.base import Expectations, Term
 from perturb.expectations.cumulants import Series, drift_terms
 from perturb.expectations.differences import Differences, all_differences
 from perturb.expectations.factors import DotPolynomial, Factors, Rates
@@ -25,6 +25,7 @@ from perturb.expectations.moments import Moments
 from perturb.expectations.rescaled import rescaling
 from perturb.expectations.scale_mixture import PROMISED_ACCURACY, average_over_rates
 from perturb.noise import NoisyRows
+from perturb.noise.pairs import RowPairs
 
 _KEPT = 1e-4  # E k₁k₂ − E k₁ E k₂ is trusted while the variance keeps this share of its terms
 
@@ -187,6 +188,26 @@ class ProductTile:
     @cached_property
     def _variances(self) -> Array:
         return self._a.var[:, None] + self._b.var
+
+
+def batch_moments(kernel: Expectations, pairs: RowPairs) -> Moments | None:
+    """The moments at pairs of rows in one batch, if a rule reaches them.
+
+    A stationary kernel sees only x' − y', which is one Gaussian row against the origin. The drift
+    is from the biased rows.
+    """
+    origin = NoisyRows.clean(np.zeros((1, pairs.a.X.shape[1])))
+    if kernel.is_stationary:
+        return kernel.pairs(pairs.difference, origin)
+    inner = InnerProducts.in_batches(pairs)
+    if moments := kernel.of_dots(inner.forms()):
+        return moments
+    terms = [term for term in kernel.summands() if not term.is_white]
+    products = [s.factors * t.factors for s, t in combinations_with_replacement(terms, 2)]
+    is_standard = all(term.is_standard for term in terms)
+    if not (is_standard and all(p.is_within_reach(correlated=p.degree > 0) for p in products)):
+        return None
+    return ProductTile(pairs.difference, origin, inner).moments(terms)
 
 
 def _multiply_series(first: Sequence[Array], second: Sequence[Array]) -> list[Array]:

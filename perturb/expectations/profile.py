@@ -155,9 +155,8 @@ class ExactExpectations(ProfileExpectations):
             if form.diverges(rate.real):
                 raise _infinite(self.profile, moment)
             with np.errstate(over="ignore", invalid="ignore"):
-                orders = range(1, len(coefficients))
-                series = {r: form.log_generating(rate, r) / factorial(r) for r in orders}
-                raw = moments_of(series | {1: form.clean + series.get(1, 0)}, len(orders))
+                series = form.series(degree, rate) if (degree := len(coefficients) - 1) else {}
+                raw = moments_of(series | {1: form.clean + series.get(1, 0)}, degree)
                 scale = np.exp(rate * form.clean + form.log_generating(rate))
                 terms = np.array([c * raw[p] * scale for p, c in enumerate(coefficients)])
                 blur = _ROUNDING * (len(terms) + np.abs(rate * form.clean))

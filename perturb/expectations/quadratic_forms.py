@@ -7,7 +7,6 @@ any shape of noise.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import factorial
 from typing import Self
 
 import numpy as np
@@ -51,26 +50,18 @@ class QuadraticForms:
         steepest = (np.sign(rate) * self.eigenvalues).max(initial=0)
         return bool(steepest > 0 and 2 * abs(rate) * steepest >= 1)
 
-    def log_generating(self, t: complex | Array, order: int = 0) -> Array:
-        """log E exp(t (q' − q)), or a derivative of it. At t = 0 those are the cumulants."""
+    def log_generating(self, t: complex | Array) -> Array:
+        """log E exp(t (q' − q))."""
         u = 2 * self.eigenvalues * t
-        w = 1 / (1 - u)
-        if order == 0:
-            terms = t * self.b_squared * t * w - self.multiplicity * np.log1p(-u)
-        elif order == 1:
-            terms = 2 * self.multiplicity * self.eigenvalues * w + self.b_squared * t * w * (1 + w)
-        else:
-            step = 2 * self.eigenvalues * w
-            terms = self.multiplicity * step**2 + order * self.b_squared * w**3
-            terms *= float(factorial(order - 1)) * step ** (order - 2)
-        return terms.sum(axis=0) / 2
+        return (t * self.b_squared * t / (1 - u) - self.multiplicity * np.log1p(-u)).sum(axis=0) / 2
 
-    def series(self, order: int) -> Series:
-        """Coefficients 1 to `order`, which are Σ (2λ)ʳ/2r + b² (2λ)ʳ⁻²/2 from the second on."""
-        step = 2 * self.eigenvalues
-        series, power = {1: self.log_generating(0.0, 1)}, np.ones(())
+    def series(self, order: int, t: complex = 0.0) -> Series:
+        """Its Taylor coefficients 1 to `order` about t: the series under the weight exp(t q')."""
+        w = 1 / (1 - 2 * self.eigenvalues * t) if t else 1.0
+        step, power = 2 * self.eigenvalues * w, np.ones(())
+        series = {1: (self.multiplicity * step + self.b_squared * t * w * (1 + w)).sum(axis=0) / 2}
         for r in range(2, order + 1):
-            terms = (self.multiplicity * step**2 / r + self.b_squared) * power
+            terms = (self.multiplicity * step**2 / r + self.b_squared * w**3) * power
             series[r], power = terms.sum(axis=0) / 2, power * step
         return series
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from perturb._checks import Array
 from perturb.expectations.base import Expectations
-from perturb.expectations.batches import batch_moments
 from perturb.expectations.memory import tile_entries, within_floats
 from perturb.expectations.moments import Moments
 from perturb.expectations.per_feature.distribution import DistributionExpectations, centres_of
+from perturb.expectations.products import batch_moments
 from perturb.expectations.profile import NODES_HELD
 from perturb.expectations.sampler import DRAWS, SEED, Entry, Sampler
 from perturb.expectations.sums import covariance_of_sum

@@ -1,4 +1,4 @@
-"""A user's profile as a NumPy function, and what a scan of it finds: poles, growth and kinks.
+"""A user's profile as a NumPy function, and what a scan of it finds: poles, peaks and growth.
 
 Gaussian noise reaches every value of the statistic, so the profile must be real and finite on all
 of them. The scan is numerical because SymPy's solvers have no bound on their time.
@@ -18,6 +18,7 @@ from perturb.symbolic.patterns import derivatives
 
 _POSITIVE = np.geomspace(1e-12, 1e12, 2400)
 _MAX_DIPS = 50
+_PROBE_STEPS = 2.0 ** np.arange(-30, 20)  # as shares of a place
 _MAX_CANCELLATION = 1e4  # a variance loses twice these digits
 _DIGITS = 100  # a third derivative at 1e-24 can cancel 72 of them
 _SNAP = 2e-14  # a difference under this share of its terms is rounding
@@ -83,9 +84,8 @@ class SymbolicProfile:
     @classmethod
     def checked(cls, expr: sp.Expr, q: sp.Symbol) -> "SymbolicProfile":
         """Scan a profile, and refuse one that has no moments."""
-        grid = _grid(q)
-        _require_real(expr, q, grid)
-        _require_no_poles(expr, q, grid)
+        _require_real(expr, q, _grid(q))
+        _require_no_poles(expr, q)
         return cls(expr, q, _value_at_zero(expr, q))
 
     def __str__(self) -> str:
@@ -101,15 +101,21 @@ class SymbolicProfile:
         return bool(self.expr.has(*_KINKS)) or any(x.is_Pow and x.exp.is_even for x in roots)
 
     @cached_property
-    def turns(self) -> tuple[Array, Array]:
-        grid = _grid(self.statistic)
-        heights = _evaluate(self.expr, self.statistic, grid)
-        grid, heights = grid[np.isfinite(heights)], heights[np.isfinite(heights)]
-        moves = np.flatnonzero(heights[1:] != heights[:-1])
-        rises = heights[moves + 1] > heights[moves]
-        turns = moves[1:][rises[1:] != rises[:-1]]
-        turns = turns[np.argsort(-np.abs(heights[turns]))[:_MAX_DIPS]]
-        return grid[turns], heights[turns]
+    def peaks(self) -> tuple[Array, Array]:
+        """A peak lies where some part of the expression is nearest to 0, however narrow it is."""
+        expr, q = self.expr, self.statistic
+        parts = {relation.lhs - relation.rhs for relation in expr.atoms(sp.Rel)}
+        parts |= expr.atoms(sp.Add, sp.Function)
+        dips = [_dips(part, q) for part in parts if part.has(q) and isinstance(part, sp.Expr)]
+        places = np.unique(np.concatenate([*dips, [] if self.is_radial else [0.0]]))
+        # A fourth difference sees past any slope. It grows with its step until that spans the peak.
+        steps = np.outer(np.where(places, np.abs(places), 1), _PROBE_STEPS)
+        values = _evaluate(expr, q, places[:, None] + steps * np.arange(5)[:, None, None])
+        with np.errstate(invalid="ignore", over="ignore"):
+            (bends,) = np.abs(np.diff(values, 4, axis=0))
+            rounding = 1e-4 * np.ptp(values, axis=0) + 1e-10 * np.abs(values[0])
+            levels_off = (bends > rounding)[:, :-1] & (bends[:, 1:] < 1.5 * bends[:, :-1])
+        return places, steps[:, :-1].min(axis=1, where=levels_off, initial=np.inf)
 
     def is_dwarfed_by(self, polynomials: dict[complex, Array]) -> bool:
         """Whether its terms, polynomials times exp(rate q), far exceed the size it has reached."""
@@ -182,25 +188,31 @@ def _require_real(expr: sp.Expr, q: sp.Symbol, grid: Array) -> None:
         raise _refusal(expr, q, "is complex or undefined", place)
 
 
-def _require_no_poles(expr: sp.Expr, q: sp.Symbol, grid: Array) -> None:
+def _dips(part: sp.Expr, q: sp.Symbol) -> Array:
+    """The places other than 0 where a part comes nearest to 0, found by zooming in on a scan."""
+    grid = _grid(q)
+    size = np.abs(_evaluate(part, q, grid))
+    dips = 1 + np.flatnonzero((size[1:-1] < size[:-2] * (1 - 1e-9)) & (size[1:-1] <= size[2:]))
+    dips = dips[(grid[dips - 1] * grid[dips + 1] > 0) & (size[dips + 1] > 0)]
+    dips = dips[np.argsort(np.abs(np.log(np.abs(grid[dips]))))[:_MAX_DIPS]]
+    ends = grid[np.array([dips - 1, dips + 1])]
+    for _ in range(10):
+        points = np.linspace(ends[0], ends[1], 41)
+        best = 1 + np.abs(_evaluate(part, q, points[1:-1])).argmin(axis=0)
+        ends = np.take_along_axis(points, np.array([best - 1, best + 1]), axis=0)
+    return ends[0]
+
+
+def _require_no_poles(expr: sp.Expr, q: sp.Symbol) -> None:
     """Look closely wherever a denominator, or the argument of a logarithm, comes nearest to 0."""
     critical = {power.base for power in expr.atoms(sp.Pow) if not power.exp.is_positive}
     critical |= {call.args[-1] for call in expr.atoms(sp.log, sp.besselk)}
-    for part in sorted(critical, key=str):
-        size = np.abs(_evaluate(part, q, grid))
-        dips = 1 + np.flatnonzero((size[1:-1] < size[:-2] * (1 - 1e-9)) & (size[1:-1] <= size[2:]))
-        dips = dips[(grid[dips - 1] * grid[dips + 1] > 0) & (size[dips + 1] > 0)]
-        for dip in sorted(dips, key=lambda i: abs(np.log(abs(grid[i]))))[:_MAX_DIPS]:
-            ends = grid[[dip - 1, dip + 1]]
-            for _ in range(10):
-                points = np.linspace(ends[0], ends[1], 41)
-                best = 1 + np.abs(_evaluate(part, q, points[1:-1])).argmin()
-                ends = points[[best - 1, best + 1]]
-            for side in (-1, 1):
-                approach = ends[0] * (1 + side * np.array([1e-3, 1e-5, 1e-7]))
-                far, near, nearest = _evaluate(expr, q, approach).tolist()
-                if not abs(nearest - near) <= 0.9 * abs(near - far) + 1e-9 * abs(far):
-                    raise _refusal(expr, q, "has a pole", ends[0])
+    for place in (place for part in sorted(critical, key=str) for place in _dips(part, q)):
+        for side in (-1, 1):
+            approach = place * (1 + side * np.array([1e-3, 1e-5, 1e-7]))
+            far, near, nearest = _evaluate(expr, q, approach).tolist()
+            if not abs(nearest - near) <= 0.9 * abs(near - far) + 1e-9 * abs(far):
+                raise _refusal(expr, q, "has a pole", place)
 
 
 def _value_at_zero(expr: sp.Expr, q: sp.Symbol) -> float:

@@ -150,6 +150,20 @@ def test_kinks_and_peaks_lie_within_the_stated_error(text, function, std):
         assert miss <= moments.variance_error[i, 0] + 1e-10
 
 
+@pytest.mark.parametrize(
+    ("text", "places"),
+    [
+        ("sum(exp(-1e6*(x - y)^4))", [0]),
+        ("sum(exp(-1e6*(x - y - 2)^4) + exp(-1e6*(x - y + 2)^4))", [-2, 2]),
+    ],
+)
+def test_a_peak_far_narrower_than_the_noise_is_found(text, places):
+    rows = np.linspace(-3, 3, 16)[:, None]
+    area = 2 * special.gamma(1.25) / 1e6**0.25
+    expected = area * sum(stats.norm.pdf(rows - rows.T, place, 30) for place in places)
+    assert_allclose(gram_moments(SymbolicKernel(text), rows, 30, Y=rows).mean, expected, rtol=1e-5)
+
+
 @pytest.mark.parametrize("std", [0.3, 3])
 def test_the_cosine_of_the_inner_product_is_exact(std):
     moments = gram_moments(SymbolicKernel("cos(dot)"), [[0.7], [-1.2]], std)

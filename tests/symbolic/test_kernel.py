@@ -112,6 +112,28 @@ def test_deceptive_expressions_against_a_fine_grid(text, x, y, sigma, method):
     assert ours[1] == pytest.approx(mean, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("text", "x", "y", "sigma"),
+    [
+        ("dot + 100*exp(-1e4*(dot - 30.3)**2)", 30, 1, 3),
+        ("dot**3 + 50/(1 + 1e5*(dot - 2)**2)", 1, 1, 1),
+        ("dot + 40*Max(0, 1 - 300*Abs(dot - 1))", 0, 1, 2),
+        ("r2 + 20*exp(-1e5*(r2 - 2)**2)", 1, 0, 0.7),
+        ("r2 + 20*exp(-1e3*(r2 - 100)**2)", 10, 0, 0.3),
+    ],
+)
+def test_a_narrow_peak_on_a_slope_is_found(text, x, y, sigma):
+    expr = sp.sympify(text)
+    function = sp.lambdify([r2, dot], expr.rewrite(sp.Piecewise))
+    z = np.linspace(-9, 9, 1_000_001)
+    weights = stats.norm.pdf(z) * (z[1] - z[0])
+    values = function((x + sigma * z - y) ** 2, (x + sigma * z) * y)
+    mean = weights @ values
+    moments = gram_moments(SymbolicKernel(expr), [[x]], sigma, Y=[[y]])
+    assert moments.mean.item() == pytest.approx(mean, rel=1e-4)
+    assert moments.variance.item() == pytest.approx(weights @ (values - mean) ** 2, rel=1e-4)
+
+
 def test_a_covariance_near_a_root_where_the_terms_cancel():
     moments = gram_moments(SymbolicKernel("(r2 - 100)^4"), [[10.0]], 0.01, Y=[[0.0], [0.01]])
     z, weights = np.polynomial.hermite_e.hermegauss(12)

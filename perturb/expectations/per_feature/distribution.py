@@ -156,8 +156,8 @@ def centres_of(rows: NoisyRows) -> Array:
 
 def _table(column: NoisyColumn, p: int, degree: int | None = None) -> Array:
     """xʳ E ε^(degree − r) for r from 0 to p, shape (n, p + 1). The degree defaults to p."""
-    moments = np.column_stack([column.moment((degree or p) - r) for r in range(p + 1)])
-    return moments * np.vander(column.centres, p + 1, increasing=True)
+    rising = [column.moment((degree or p) - r) for r in range(p, -1, -1)]
+    return np.column_stack(rising[::-1]) * np.vander(column.centres, p + 1, increasing=True)
 
 
 @cache

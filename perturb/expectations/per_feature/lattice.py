@@ -31,8 +31,9 @@ def integrate_on_lattice(
     """Of a product of factors in two rows, or None unless two rules agree at every pair."""
     rows = sorted(set().union(*(base.rows for base in monomial)))
     is_smooth = not any(b.kinks or b.kind in ("abs", "exp_abs") for b in monomial)
-    is_centred = any(form.is_centred for base in monomial for form in base.forms)
-    if len(rows) != 2 or not is_smooth or is_centred or np.size(clean) < _MIN_ENTRIES:
+    # Nodes are sure to meet a peak only at x = y, and know nothing of a row's clean value.
+    is_shifted = any(f.is_centred or f.offset for base in monomial for f in base.forms)
+    if len(rows) != 2 or not is_smooth or is_shifted or np.size(clean) < _MIN_ENTRIES:
         return None
     sides = [np.broadcast_arrays(np.ravel(centres[r]), np.sqrt(variances[r]).ravel()) for r in rows]
     origin = sides[1][0][0]  # a node on a row of the other side shows a peak that is too narrow

@@ -57,19 +57,24 @@ class _Integrand:
         ratios = np.abs(self.table[:, 0]) / np.where(noise > 0, noise, np.inf)
         return np.abs(clean) + spread * (1 + ratios.max(axis=0))
 
-    def rule(self, clean: Array, nodes: int, cross: int, reach: float) -> tuple[Array, Array]:
-        """The mean change from `clean`, and the mean size of that change."""
+    def rule(self, clean: Array, nodes: int, cross: int, reach: float) -> list[Array]:
+        """The mean change from `clean`, the mean size of that change, and what may be missed."""
         (t, shares), (w, heights) = _legendre(nodes), _hermite(cross)
         centre, along, across = np.moveaxis(self.table[self.breaks], (1, 0), (0, 2))[:, :, None]
         zeros = -(centre + across * w[:, None]) / along
         zeros = np.sort(np.where(np.abs(zeros) < reach, zeros, 0), axis=-1)
         edges = np.pad(zeros, ((0, 0), (0, 0), (1, 1)), constant_values=(-reach, reach))
         halves = np.diff(edges)[..., None] / 2
-        z = (edges[..., :-1, None] + halves * (t + 1)).reshape(len(clean), cross, -1)
-        weights = (halves * shares * heights[:, None, None]).reshape(z.shape) * np.exp(-z * z / 2)
-        changes = weights * (self(z, w[:, None]) - clean[:, None, None])
-        total = weights.sum(axis=(1, 2))
-        return changes.sum(axis=(1, 2)) / total, np.abs(changes).sum(axis=(1, 2)) / total
+        z = edges[..., :-1, None] + halves * (t + 1)
+        weights = halves * shares * heights[:, None, None] * np.exp(-z * z / 2)
+        values = self(z.reshape(len(clean), cross, -1), w[:, None]).reshape(z.shape)
+        weights /= weights.sum(axis=(1, 2, 3), keepdims=True)
+        changes = weights * (values - clean[:, None, None, None])
+        # A narrow peak where panels meet stands out from the nodes on both sides of it.
+        sides, at_breaks = (values[..., :-1, :-3:-1], values[..., 1:, :2]), self(zeros, w[:, None])
+        unseen = np.minimum(*(abs(at_breaks - v[..., 0]) - abs(np.diff(v)[..., 0]) for v in sides))
+        missed = np.fmax(unseen, 0) * (weights[..., :-1, -1] + weights[..., 1:, 0])
+        return [p.reshape(len(clean), -1).sum(axis=1) for p in (changes, abs(changes), missed)]
 
     def cross_nodes(self) -> tuple[int, ...]:
         """Those of each rule. They are exact if only a polynomial depends on w."""
@@ -129,7 +134,7 @@ def integrate(monomial: Monomial, at: Callable[[Form], Any], variances: list[Arr
 
 def _refine(integrand: _Integrand, clean: Array) -> tuple[Array, Array, Array]:
     """The drift, its error and the spread, from rules that grow for each entry until two agree."""
-    drift, (error, spread) = np.full_like(clean, np.inf), np.zeros((2, len(clean)))
+    drift, (error, spread, missed) = np.full_like(clean, np.inf), np.zeros((3, len(clean)))
     active = np.arange(len(clean))
     for level, (nodes, cross) in enumerate(
         zip(_PANEL_NODES, integrand.cross_nodes(), strict=False)
@@ -137,11 +142,11 @@ def _refine(integrand: _Integrand, clean: Array) -> tuple[Array, Array, Array]:
         previous = drift[active]
         step = tile_entries(nodes * cross * (len(integrand.breaks) + 1))
         for part in np.split(active, range(step, len(active), step)) if active.size else ():
-            drift[part], spread[part] = integrand[part].rule(
+            drift[part], spread[part], missed[part] = integrand[part].rule(
                 clean[part], nodes, cross, _REACH + level
             )
         size = integrand[active].size(clean[active], spread[active])
-        change = np.abs(drift[active] - previous)
+        change = np.abs(drift[active] - previous) + missed[active]
         error[active] = change + ROUNDING * size
         # A variance takes this drift times the function's value, so the tolerance is a variance's.
         scale = spread[active] ** 2 / (np.abs(clean[active]) + spread[active])
