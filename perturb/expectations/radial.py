@@ -141,7 +141,7 @@ class _FactoredPsi(PsiStatistics):
         self._between_points = all_differences(rows.around(Z), NoisyRows.clean(Z))
 
     @cached_property
-    def mean(self) -> Array:
+    def mean(self) -> Array:  # type: ignore[override]
         return self._expectations.moments(self._differences).mean
 
     def _factor(self, g: float, h: float) -> Array:

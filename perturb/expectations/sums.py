@@ -152,5 +152,5 @@ def covariance_of_sum(
     for (i, j), side in zip(entries, sides, strict=True):
         statistics += [(i, j, term.factors.gaussian) for term in side]
     rates = iter(-np.eye(len(statistics))[2:])  # each term decays in a distance of its own
-    parts = ([(next(rates), t.weight * t.factors.in_dot().coef) for t in side] for side in sides)
+    parts = ([(next(rates), (t.weight * t.factors.in_dot()).coef) for t in side] for side in sides)
     return JointForms.of(rows, statistics).covariance(*parts)

@@ -14,11 +14,15 @@ import numpy as np
 from perturb._checks import Array
 from perturb.expectations.base import Expectations
 from perturb.expectations.memory import tile_entries, within_floats
-from perturb.expectations.moments import Moments
-from perturb.expectations.per_feature.distribution import DistributionExpectations, centres_of
+from perturb.expectations.per_feature.distribution import (
+    ROUNDING,
+    DistributionExpectations,
+    centres_of,
+)
 from perturb.expectations.products import batch_moments
 from perturb.expectations.profile import NODES_HELD
 from perturb.expectations.sampler import DRAWS, SEED, Entry, Sampler
+from perturb.expectations.scale_mixture import PROMISED_ACCURACY
 from perturb.expectations.sums import covariance_of_sum
 from perturb.noise import NoisyRows
 from perturb.noise.pairs import RowPairs, in_one_batch
@@ -170,9 +174,6 @@ class DistributionEntries(Entries):
 
     def matrix(self, moment: str) -> Array:
         a, b = self.a, self.b
-        if moment.endswith("_error"):
-            name = moment.removesuffix("_error")
-            return self.rules.error(Moments(self.matrix), name, a.X.shape[1])
         if moment == "drift" and not self.rules.is_polynomial:
             return self.matrix("mean") - self.kernel.value(a.X, b.X)
         diagonal = self.rules.diagonal(a)[moment] if a is b else None
@@ -182,6 +183,10 @@ class DistributionEntries(Entries):
         if moment == "drift":
             X = centres_of(a)
             matrix += self._moved(X, X if a is b else centres_of(b))
+        if moment.endswith("_error"):
+            matrix += PROMISED_ACCURACY * np.abs(self.matrix(moment.removesuffix("_error")))
+        if moment == "variance_error" and not self.rules.is_polynomial:  # it is a difference
+            matrix += ROUNDING * a.X.shape[1] * self.matrix("mean") ** 2
         return matrix
 
     def _covariance(self, first: Entry, second: Entry) -> float | None:

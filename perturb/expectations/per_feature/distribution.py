@@ -33,20 +33,19 @@ from perturb.expectations.per_feature.algebra import (
 from perturb.expectations.per_feature.engine import PerFeatureExpectations, along_axes, degree_of
 from perturb.expectations.per_feature.feature import Estimate, Feature
 from perturb.expectations.polynomial import PolynomialExpectations, polynomial_of
-from perturb.expectations.scale_mixture import PROMISED_ACCURACY
 from perturb.noise import NoisyRows
 from perturb.noise.distributions import NoisyColumn, noisy_columns
 
 _MAX_DEGREE = 20
 _STEP = 0.25  # in widths of the kernel: the trapezoid rule is then right to rounding
 _MAX_POINTS, _MAX_WORK = 3000, 2e9  # of a lattice, and of its table for each distinct noise
-_ROUNDING = 4e-15  # of a feature's factor
+ROUNDING = 4e-15  # of a feature's factor
 
 
 class DistributionExpectations(PerFeatureExpectations):
-    """Another kernel's moments, for rows that `takes` accepts. Only a polynomial has a drift.
+    """Another kernel's moments, for rows that `takes` accepts.
 
-    That is from the rows' centres. Any other kernel's drift is its mean less its clean value.
+    A polynomial's drift is from the rows' centres. Callers find any other's by subtraction.
     """
 
     def __init__(self, kernel: Expectations) -> None:
@@ -132,13 +131,6 @@ class DistributionExpectations(PerFeatureExpectations):
 
         return kernel.of_series(np.vecdot(X, X), partial(_summed_series, moment, len(x)))
 
-    def error(self, moments: Moments, name: str, n_features: int) -> Array:
-        """How far the "mean" or the "variance" may be off."""
-        error = PROMISED_ACCURACY * np.abs(moments[name])
-        if name == "variance" and not self.is_polynomial:  # it is a difference
-            error += _ROUNDING * n_features * (moments.variance + moments.mean**2)
-        return error
-
     def psi2(self, rows: NoisyRows, Z: Array) -> Array | None:
         if not self._kernel.is_linear:
             return super().psi2(rows, Z)
@@ -177,7 +169,7 @@ def _summed_series(moment: Callable[[int, int], Array], n_features: int, order: 
 
 
 class _DistributionFeature(Feature):
-    """But for polynomials, functions are measured from 0, as if that were their clean value."""
+    """RBF factors are measured from 0, as if that were their clean value, at half the cost."""
 
     def __init__(self, columns: tuple[NoisyColumn, ...]) -> None:
         super().__init__(along_axes(column.centres for column in columns))
@@ -198,7 +190,8 @@ class _DistributionFeature(Feature):
         if kind == "exp":
             rates = np.imag(list(monomial.values())) @ [base.form.weights for base in monomial]
             parts = (self._along(r, self._columns[r].characteristic(rates[r])) for r in rows)
-            return Estimate.centred(reduce(mul, parts, evaluate(monomial, self.at)))
+            mean = reduce(mul, parts, clean := evaluate(monomial, self.at))
+            return Estimate(clean, mean, mean - clean, ROUNDING * np.abs(mean))
         widths = {max(base.rows): (-2 * rate.real) ** -0.5 for base, rate in monomial.items()}
         others = [(self._columns[row], widths[row]) for row in rows[1:]]
         mean = (_rbf_mean if len(others) == 1 else _rbf_product_mean)(self._columns[0], *others)
