@@ -281,7 +281,7 @@ def _run(
     """Compute, resuming from any parts that were finished on the same `inputs`; save; and print."""
     import joblib
 
-    from perturb._progress import progress_bar
+    from perturb._progress import aside, progress_bar
     from perturb.cli.cluster import on_cluster
     from perturb.output import OutputFolder, input_files, possible_files
     from perturb.saved import new_results, versions
@@ -301,7 +301,8 @@ def _run(
         found = compute(run)
     results = new_results(kind, found, command=_command(args, settings), settings=settings)
     if out:
-        results.save(out)
+        with aside("Drawing the report"):
+            results.save(out)
         run.discard_parts()
     _show(results, args)
     return found

@@ -35,6 +35,7 @@ MAX_STEPS = 200
 SMOOTHING = (1.0, 0.3, 0.1, 0.03, 0.01)
 _ROUGH_TOLERANCE = 3e-2  # for all but the last of them
 _WARM_LEVEL = 3  # where that path is joined from another C's solution
+_MIN_DENSITY = 0.02  # of the rows' mean, for a row to enter the Hessian. The gradient has them all
 _MAX_HALVINGS = 40
 
 
@@ -201,17 +202,18 @@ class _Pair:
     ) -> tuple[Array, Array]:
         z = slacks / stds
         # Far from the margin the density is cut off, before it sinks into slow subnormal numbers.
-        curvature = np.where(np.abs(z) < 8, costs * _density(z) / stds, 0.0)
+        density = np.where(np.abs(z) < 8, _density(z), 0.0)
+        curvature = costs * density / stds
         gradient = -(costs * ndtr(z)) @ self._signed
         gradient[:-1] += w + curvature @ cov_w
 
-        near = curvature > 0
+        near = density > _MIN_DENSITY * density.mean()
         roots = np.sqrt(curvature[near])[:, None]
         std_gradients = cov_w[near] * (roots / stds[near, None])  # ∇σ
         z_gradients = self._signed[near] * roots  # −σ∇z
         z_gradients[:, :-1] += z[near, None] * std_gradients
         hessian = z_gradients.T @ z_gradients
-        hessian[:-1, :-1] += self._features.weighted_covariance(curvature)
+        hessian[:-1, :-1] += self._features.weighted_covariance(curvature * near)
         hessian[:-1, :-1] += np.eye(len(w)) - std_gradients.T @ std_gradients
         # Whitening magnifies rounding, and b has no curvature when no row is near the margin.
         hessian.flat[:: len(hessian) + 1] += (

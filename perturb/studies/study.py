@@ -45,7 +45,7 @@ from perturb.studies.upgrade import upgrade_problem
 
 Record = TypeVar("Record", UpgradeRecord, BudgetRecord)
 
-_TIMES = {"upgrade": 1.5, "budget": 0.3, "edits": 1.5}  # against that of one model's curve
+_TIMES = {"upgrade": 1.5, "budget": 1.0, "edits": 5.0}  # against that of one model's curve
 _MAX_CHECKED_ROWS, _MAX_CHECKED_VALUES = 50, 10_000
 _MAX_REFITTED_FEATURES = 120  # each takes two rounds of draws, and four for its upgrade
 _MAX_DECONVOLVED_FEATURES = 1000
