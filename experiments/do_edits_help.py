@@ -1,243 +1,180 @@
-"""Does an edited Gram matrix beat the clean one? Name the parts to run, or none for all.
+"""Does an edited Gram matrix beat the clean one? docs/do-edits-help.md has the design.
 
-added     Six data sets, with noise of one standard deviation added to each side or none. Every
-          edit, and 5 folds shuffled 3 times. About 25 CPU-minutes.
-recorded  Eight data sets of up to 300 rows, each recorded once with uneven and once with equal
-          error bars. The arms that are always there, 5 folds shuffled twice, and 2 inner
-          folds. About 11.
-koi       The same arms and folds on 700 Kepler objects of interest, with their real error bars.
-          It needs --koi, a CSV of the NASA Exoplanet Archive's cumulative table. About 2.
-summary   The tests across data sets and the figures, from the saved tables. A few seconds.
-
-The last two columns of the kept comparisons.csv were computed from its saved differences and
-intervals. Running `added` writes them directly.
+Finished cases are kept in out/do_edits_help, so a run resumes. Delete it if the library changes.
 """
 
 import argparse
 import sys
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from sklearn import datasets
+from sklearn.model_selection import StratifiedShuffleSplit, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 from sklearn.utils import resample
 
-from perturb import compare_edits, edits, load_dataset, read_table
-from perturb.report import style
-from perturb.studies.comparison.arms import FIXED, TUNED
-from perturb.studies.comparison.result import Design, corrected_t_test, holm, verdict
+from perturb import RBF, compare_edits, edits, gram_sensitivity, pool_comparisons, read_table
+from perturb.studies.comparison.arms import Situation, built_in_edits
 
 sys.path.append(str(Path(__file__).parent / "benchmarks"))
 from recordings import record_rows
 
 OUT = Path(__file__).parent / "results" / "do_edits_help"
-SETTINGS = ("no noise", "no noise, noise made up", "noisy training", "noisy test", "both noisy")
+kept = joblib.Memory(Path(__file__).parents[1] / "out" / "do_edits_help", verbose=0).cache
 
-RECORDED_SETS = ("ionosphere", "sonar", "wisconsin", "wine", "cancer", "digits", "iris", "diabetes")
-RECORDED_ROWS, KOI_ROWS, ERROR_BAR = 300, 700, 0.6
-QUICK = {"repeats": 2, "inner_folds": 2, "copies": 3}
-RECORDED_PROTOCOL = {"edits": [], "standardise": True, "rng": 0, **QUICK}
-KOI_LOGGED = ["koi_period", "koi_duration", "koi_depth", "koi_prad", "koi_insol", "koi_srad"]
-KOI_PLAIN = ["koi_impact", "koi_steff", "koi_slogg"]
-
-COLOURS = {
-    "better": style.BLUE,
-    "worse": style.VERMILION,
-    "equivalent": style.GREEN,
-    "inconclusive": "#999999",
+# On the training rows and on the test rows, in standard deviations of each feature.
+NOISE = {"No noise": (0, 0), "Noisy training": (1, 0), "Noisy test": (0, 1), "Both noisy": (1, 1)}
+MAX_ROWS, MAX_TRAINING_ROWS, MAX_GUIDE_ROWS, SPLITS = 600, 150, 100, 3
+MAX_CLASSES, MIN_CLASS_SHARE = 4, 0.05
+READING = {
+    "hypothyroid": {"gaps": "drop-columns"},
+    "spectf.test": {"label": "OVERALL_DIAGNOSIS"},
+    "vowel": {"features": "Feature *"},
 }
-DIFFERENCE = "Error minus the tuned clean matrix's (points)"
+RECORDED_SETS = ("ionosphere", "sonar", "wisconsin", "wine", "cancer", "digits", "iris", "diabetes")
+KOI_LOGGED = ["koi_period", "koi_duration", "koi_depth", "koi_prad", "koi_insol", "koi_srad"]
+KOI_FEATURES = [*KOI_LOGGED, "koi_impact", "koi_steff", "koi_slogg"]
 
 
-# The cases. Each is a data set's name, a setting, and the arguments of compare_edits.
+class RareErrors(edits.Edit):
+    """exp(−g Σ (1 − exp(−δ²/8))), for differences δ in standard deviations of each feature.
+
+    It is the RBF kernel for near rows, but no one feature can put two rows far apart.
+    """
+
+    def edit_train(self, K, train):
+        self.X_, self.gamma_ = train.X, train.kernel.gamma
+        return self.edit_new(K, train.X)
+
+    def edit_new(self, K, X):
+        distances = np.zeros(K.shape)
+        for new, old, cap in zip(X.T, self.X_.T, 8 * self.X_.var(axis=0), strict=True):
+            if cap > 0:
+                distances -= cap * np.expm1(-(np.subtract.outer(new, old) ** 2) / cap)
+        return np.exp(-self.gamma_ * distances)
 
 
-def data_sets():
-    for name in ("ionosphere", "sonar", "wisconsin"):
-        data = load_dataset(name)
-        yield name, data.X, data.y
-    yield "wine", *datasets.load_wine(return_X_y=True)
-    yield "breast cancer", *datasets.load_breast_cancer(return_X_y=True)
-    X, y = datasets.load_digits(return_X_y=True)
-    yield "digits", *resample(X, y, n_samples=300, replace=False, stratify=y, random_state=0)
-
-
-def added_noise(std):
-    """What each of SETTINGS passes to compare_edits."""
-    scales = {"scale": [0.25, 0.5, 1.0]}
-    made_up = {
-        edit.__name__: (edit(noise=std), scales) for edit in (edits.ExpectedGram, edits.NoiseDraw)
+def tables(folder):
+    """A stratified sample of each table's largest classes, in alphabetical order."""
+    X, y = datasets.load_diabetes(return_X_y=True)
+    found = {
+        "iris": datasets.load_iris(return_X_y=True),
+        "progression": (X, y > np.median(y)),
+        "wdbc": datasets.load_breast_cancer(return_X_y=True),
     }
-    train, test = {"train_noise": std}, {"test_noise": std}
-    return {}, {"edits": made_up}, train, test, train | test
+    for path in folder.glob("*.arff"):
+        data = read_table(path, **READING.get(path.stem, {}))
+        found[path.stem] = data.X, data.y
+    for name, (X, y) in sorted(found.items()):
+        counts = pd.Series(y).value_counts().head(MAX_CLASSES)
+        rows = np.flatnonzero(np.isin(y, counts.index[counts >= MIN_CLASS_SHARE * counts.sum()]))
+        size = min(len(rows), MAX_ROWS)
+        rows = resample(rows, n_samples=size, replace=False, stratify=y[rows], random_state=0)
+        yield name, (X[rows][:, X[rows].std(axis=0) > 0], y[rows])
 
 
-def added_cases():
-    for name, X, y in data_sets():
-        common = {"X": X, "y": y, "standardise": True, "repeats": 3, "rng": 0}
-        for setting, noise in zip(SETTINGS, added_noise(X.std(axis=0)), strict=True):
-            yield name, setting, common | noise
+@kept
+def compare(X, y, train_noise, test_noise):
+    built_in = built_in_edits(Situation(train_noise > 0, test_noise > 0, indefinite=False))
+    size = min(MAX_TRAINING_ROWS, 2 * len(y) // 3)
+    return compare_edits(
+        X,
+        y,
+        edits=built_in | {"Rare-error kernel": RareErrors()},
+        train_noise=train_noise * X.std(axis=0),
+        test_noise=test_noise * X.std(axis=0),
+        cv=StratifiedShuffleSplit(SPLITS, train_size=size, random_state=0),
+        standardise=True,
+        inner_folds=2 if train_noise else 3,  # noisy training rows bring many more settings
+        copies=3,
+        draws=3,
+        rng=0,
+    )
 
 
-def recorded_cases():
-    for name in RECORDED_SETS:
-        for setting in ("uneven", "equal"):
-            rows = record_rows(name, ERROR_BAR, uneven=setting == "uneven", rows=RECORDED_ROWS)
-            recording = {"X": rows.values, "y": rows.y, "recorded_noise": rows.std}
-            yield name, setting, RECORDED_PROTOCOL | recording
-        yield name, "true rows", RECORDED_PROTOCOL | {"X": rows.truth, "y": rows.y}
+@kept
+def guided(X, y):
+    """For each C, errors before and after a change of 1% that is fitted to the guide rows."""
+    size, lines = min(MAX_GUIDE_ROWS, len(y) // 3), []
+    for seed in range(SPLITS):
+        rows = np.arange(len(y))
+        train, rest = train_test_split(rows, train_size=size, stratify=y, random_state=seed)
+        guide, fresh = train_test_split(rest, train_size=size, stratify=y[rest], random_state=seed)
+        scaled, both = StandardScaler().fit(X[train]).transform(X), np.concatenate([train, guide])
+        K = RBF(gamma=1 / (X.shape[1] * scaled[train].var()))(scaled, scaled[train])
+        for C in (1, 10):
+            svm = SVC(kernel="precomputed", C=C)
+            found = gram_sensitivity(svm, K[train], y[train], X_test=K[guide], y_test=y[guide])
+            before = svm.fit(K[train], y[train]).predict(K) != y
+            after = svm.fit(K[train] + found.descend(0.01), y[train]).predict(K) != y
+            refitted = make_pipeline(StandardScaler(), SVC(C=C)).fit(X[both], y[both])
+            trained = refitted.predict(X) != y
+            errors = before[guide], after[guide], before[fresh], after[fresh], trained[fresh]
+            lines.append([C, *map(np.mean, errors)])
+    columns = ["C", "guide_before", "guide_after", "fresh_before", "fresh_after", "fresh_trained"]
+    return pd.DataFrame(lines, columns=columns).groupby("C").mean()
 
 
-def koi_cases(path):
+@kept
+def recorded(X, y, std):
+    quick = {"repeats": 2, "inner_folds": 2, "copies": 3}
+    return compare_edits(X, y, recorded_noise=std, edits=[], standardise=True, rng=0, **quick)
+
+
+def koi(path):
     """Confirmed planets against false positives. One object a star keeps the rows independent."""
-    data = read_table(
-        path,
-        label="koi_disposition",
-        features=KOI_LOGGED + KOI_PLAIN,
-        log=KOI_LOGGED,
-        errors=["{}_err1", "{}_err2"],
-        groups="kepid",
-    )
+    columns = {"features": KOI_FEATURES, "log": KOI_LOGGED, "errors": ["{}_err1", "{}_err2"]}
+    data = read_table(path, label="koi_disposition", groups="kepid", **columns)
     settled = np.random.default_rng(0).permutation(np.flatnonzero(data.y != "CANDIDATE"))
-    kept = settled[~pd.Series(data.groups[settled]).duplicated()][:KOI_ROWS]
-    rows = {"X": data.X[kept], "y": data.y[kept], "recorded_noise": data.noise.std[kept]}
-    yield "koi", "real", RECORDED_PROTOCOL | rows
+    rows = settled[~pd.Series(data.groups[settled]).duplicated()][:700]
+    return recorded(data.X[rows], data.y[rows], data.noise.std[rows])
 
 
-def run(cases, file, n_jobs):
-    tables = []
-    for name, setting, arguments in cases:
-        result = compare_edits(**arguments, n_jobs=n_jobs)
-        print(f"{name}, {setting}: {result.summary}", flush=True)
-        tables.append(result.to_frame().assign(data=name, setting=setting))
-    pd.concat(tables).set_index(["data", "setting"]).to_csv(OUT / file, float_format="%.4g")
+def save(name, frames, *levels):
+    table = pd.concat(frames, names=levels).reset_index(list(levels))
+    table.to_csv(OUT / f"{name}.csv", index=False, float_format="%.4g")
 
 
-# The data sets together
-
-
-def across_data_sets(differences):
-    """The test of `pool_comparisons`, for differences (data sets, arms) from any baseline."""
-    found = corrected_t_test(differences.to_numpy().T, Design(overlap=0, scored_rows=np.inf))
-    adjusted = holm(found.p)
-    columns = {
-        "difference": found.mean,
-        "ci_low": found.low,
-        "ci_high": found.high,
-        "p_adjusted": adjusted,
-        "verdict": list(map(verdict, found.mean, adjusted)),
-        "least_margin": found.least_margin,
-        "sets_ahead": (differences < 0).sum(),
-        "sets": len(differences),
+def report(found):
+    """Pool each setting's comparisons, on all the tables and on each half of them."""
+    halves = {"all": slice(None), "choosing": slice(0, None, 2), "confirming": slice(1, None, 2)}
+    pooled = {
+        (setting, half): pool_comparisons(dict(list(comparisons.items())[part]))
+        for setting, comparisons in found.items()
+        for half, part in halves.items()
     }
-    return pd.DataFrame(columns, index=differences.columns)
-
-
-def across(table, baseline):
-    """Each arm against `baseline` in each setting, with the data sets as the unit."""
-    tests = {}
-    for setting, rows in table.groupby("setting", sort=False):
-        gaps = rows.pivot(index="data", columns="edit", values="diff_vs_tuned")[rows.edit.unique()]
-        gaps = gaps.sub(gaps[baseline], axis=0).drop(columns=baseline)
-        tests[setting, baseline] = across_data_sets(gaps)
-    return pd.concat(tests, names=["setting", "against"])
-
-
-def summarise():
-    added, recorded, koi = (
-        pd.read_csv(OUT / f"{name}.csv") for name in ("comparisons", "recorded", "koi")
-    )
-    recorded = recorded[recorded.setting != "true rows"]
-    tests = [across(added, TUNED), across(recorded, TUNED), across(recorded, "Shrunk values")]
-    pd.concat(tests).to_csv(OUT / "across.csv", float_format="%.4g")
-    draw_added(added)
-    draw_recorded(recorded, tests[1].droplevel("against"), koi)
-
-
-def colour_of(outcome, least_margin):
-    return COLOURS["equivalent" if outcome == "inconclusive" and least_margin < 0.01 else outcome]
-
-
-def add_legend(figure, marks):
-    colours = {word.replace("equivalent", "within 1 point"): c for word, c in COLOURS.items()}
-    keys = [Line2D([], [], label=word, color=c, marker="s", ls="") for word, c in colours.items()]
-    keys += [Line2D([], [], label=word, color="black", marker=m, ls="") for word, m in marks]
-    look = {"frameon": False, "fontsize": "small", "columnspacing": 0.8, "handletextpad": 0.1}
-    figure.legend(handles=keys, loc="outside upper right", ncols=len(keys), **look)
-
-
-def draw_added(table):
-    table = table[~table.edit.isin([FIXED, TUNED])].replace(SETTINGS[1], SETTINGS[0])
-    ax, names, ticks = style.new_axes(6.0), list(table.data.unique()), {}
-    for block, (setting, rows) in enumerate(table.groupby("setting", sort=False)):
-        top = -block * (len(names) + 1.3)
-        ax.text(0.01, top + 0.7, setting, weight="bold", transform=ax.get_yaxis_transform())
-        ticks |= {top - place: name for place, name in enumerate(names)}
-        for arm in rows.itertuples():
-            colour = colour_of(arm.verdict, arm.least_margin)
-            look = {"marker": "o", "alpha": 0.8} if arm.kind == "edit" else {"marker": "x"}
-            ax.plot(100 * arm.diff_vs_tuned, top - names.index(arm.data), color=colour, **look)
-    ax.axvline(0, color="black", linewidth=0.8)
-    ax.set_yticks(list(ticks), list(ticks.values()), fontsize="small")
-    ax.set_ylim(top=1.8)
-    ax.set_xlabel(DIFFERENCE)
-    add_legend(ax.figure, [("edit", "o"), ("control", "x")])
-    ax.figure.savefig(OUT / "differences.png", dpi=100)
-
-
-def draw_recorded(table, tests, koi):
-    koi = koi[koi.edit != TUNED].set_index("edit").rename(columns={"diff_vs_tuned": "difference"})
-    ranked = tests.loc["uneven"].join(koi.kind).sort_values("difference", ascending=False)
-    arms = list(ranked.sort_values("kind", kind="stable").index)
-    panels = {
-        "Uneven error bars": (tests.loc["uneven"], table[table.setting == "uneven"]),
-        "Equal error bars": (tests.loc["equal"], table[table.setting == "equal"]),
-        "Real error bars (KOI)": (koi, table[:0]),
-    }
-    figure = Figure(figsize=(9, 4), layout="constrained")
-    axes = figure.subplots(1, 3, sharey=True, width_ratios=[2, 1.2, 1.2])
-    for ax, (title, (means, by_set)) in zip(axes, panels.items(), strict=True):
-        for height, arm in enumerate(means.loc[arms].itertuples()):
-            colour = colour_of(arm.verdict, arm.least_margin)
-            marker = "o" if koi.kind[arm.Index] == "edit" else "x"
-            ax.hlines(height, 100 * arm.ci_low, 100 * arm.ci_high, color=colour)
-            ax.plot(100 * arm.difference, height, marker, color=colour)
-            gaps = 100 * by_set.diff_vs_tuned[by_set.edit == arm.Index]
-            ax.plot(gaps, np.full(len(gaps), height - 0.28), "|", color="black", markersize=4)
-        ax.axvline(0, color="black", linewidth=0.8)
-        ax.spines[["top", "right"]].set_visible(False)
-        ax.set_title(title, fontsize="medium")
-    axes[0].set_yticks(range(len(arms)), arms)
-    figure.supxlabel(f"{DIFFERENCE}, with 95% intervals", fontsize="medium")
-    add_legend(figure, [("edit", "o"), ("control", "x"), ("one data set", "|")])
-    figure.savefig(OUT / "recorded.png", dpi=100)
-
-
-def main():
-    every = ["added", "recorded", "koi", "summary"]
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("parts", nargs="*", metavar="PART")
-    parser.add_argument("--koi", type=Path, metavar="CSV")
-    parser.add_argument("--jobs", type=int, metavar="N")
-    args = parser.parse_args()
-    parts = args.parts or every
-    if not set(parts) <= set(every):
-        parser.error(f"the parts are {', '.join(every)}")
-    if "koi" in parts and args.koi:
-        run(koi_cases(args.koi), "koi.csv", args.jobs)
-    elif "koi" in parts:
-        print("Skipping the Kepler objects, whose table is not bundled: give its path as --koi.")
-    if "recorded" in parts:
-        run(recorded_cases(), "recorded.csv", args.jobs)
-    if "added" in parts:
-        run(added_cases(), "comparisons.csv", args.jobs)
-    if "summary" in parts:
-        summarise()
+    save("pooled", {key: each.to_frame() for key, each in pooled.items()}, "setting", "half")
+    errors = {setting: pooled[setting, "all"].errors for setting in found}
+    save("errors", errors, "setting", "table")
+    figure = Figure(figsize=(12, 9), layout="constrained")
+    for ax, setting in zip(figure.subplots(2, 2).flat, found, strict=True):
+        pooled[setting, "all"].plot(ax).set_title(setting, loc="left", x=-0.38, weight="bold")
+        print(f"{setting}. {pooled[setting, 'all'].summary}")
+    figure.savefig(OUT / "pooled.png", dpi=80)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, help="the UCI tables, as ARFF files")
+    parser.add_argument("--recorded", action="store_true", help="run the simulated error bars")
+    parser.add_argument("--koi", type=Path, metavar="CSV", help="Kepler's cumulative table")
+    args = parser.parse_args(sys.argv[1:] or ["--help"])
+    if args.folder:
+        data = dict(tables(args.folder))
+        report({s: {name: compare(*data[name], *NOISE[s]) for name in data} for s in NOISE})
+        save("guided", {name: guided(*data[name]).reset_index() for name in data}, "table")
+    if args.recorded:
+        found = {}
+        for setting in ("uneven", "equal", "true rows"):
+            for name in RECORDED_SETS:
+                rows = record_rows(name, 0.6, uneven=setting == "uneven", rows=300)
+                X, std = (rows.truth, None) if setting == "true rows" else (rows.values, rows.std)
+                found[name, setting] = recorded(X, rows.y, std).to_frame()
+        save("recorded", found, "data", "setting")
+    if args.koi:
+        save("koi", {("koi", "real"): koi(args.koi).to_frame()}, "data", "setting")
