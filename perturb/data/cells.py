@@ -6,11 +6,10 @@ from decimal import Decimal
 from typing import NamedTuple
 
 UPPER, LOWER = 1, -1  # the sides of a limit: the true value is under it, or over it
-UNSAVED_FORMULA = "#UNSAVED!"
 
 # "-" and "none" are missing values among numbers, but in a column of text they can be categories.
 _MISSING = frozenset(
-    {"", "?", "na", "n/a", "n.a.", "<na>", "nan", "null", "nan+/-nan", UNSAVED_FORMULA.lower()}
+    {"", "?", "na", "n/a", "n.a.", "<na>", "nan", "null", "nan+/-nan"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#spill!", "#calc!"}
     | {"#field!", "#blocked!", "#connect!", "#busy!", "#unknown!", "#getting_data", "#error!"}
 )

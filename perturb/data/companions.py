@@ -36,7 +36,8 @@ _MAX_ODD_SHARE = 0.1  # of cells that may break the range of an error or a corre
 class Companions:
     """By feature, the columns that describe it."""
 
-    bars: dict[str, list[str]] = field(default_factory=dict)  # one, or the upper and the lower
+    # One column, the upper and the lower, or none where the feature's own cells hold its errors.
+    bars: dict[str, list[str]] = field(default_factory=dict)
     flags: dict[str, str] = field(default_factory=dict)
     correlations: Matches = field(default_factory=dict)
     counts: dict[str, str] = field(default_factory=dict)  # n, for a mean whose bar is an SD
@@ -63,24 +64,24 @@ def find_companions(table: Table, options: Options, taken: Collection[str] = ())
     columns, names, found = table.columns, list(table.columns), Companions()
     values = [name for name in names if heuristics.may_be_measured(columns[name])]
     matcher = Matcher(names, [name for name in values if len(columns[name].filled)])
-    found.bars = {a: bars for (a,), bars in matcher.resolve(options.errors, "errors").items()}
+    found.bars = {name: [] for name in names if columns[name].has_errors}
+    found.bars |= {a: bars for (a,), bars in matcher.resolve(options.errors, "errors").items()}
     found.flags = {a: flag for (a,), (flag,) in matcher.resolve(options.limits, "limits").items()}
     for text in _texts(options.errors):
         _warn_of_sides(table, matcher, matcher.by_position(matcher.called(text), "errors"))
 
     def free() -> list[Column]:
         claimed = {*taken, *found.kinds, *found.bars}
-        return [c for name, c in columns.items() if name not in claimed and not c.has_errors]
+        return [column for name, column in columns.items() if name not in claimed]
 
     if isinstance(options.sigmas, str):
         found.multiple = find_name(options.sigmas, names, "sigmas")
     else:
         found.multiple = next((column.name for column in free() if _is_multiple(column)), None)
     beside = _find_neighbouring_bars(table, matcher, free(), found)
-    noisy = {name for name in names if name in found.bars or columns[name].has_errors}
-    found.correlations = matcher.resolve(options.correlations, "correlations", noisy)
+    found.correlations = matcher.resolve(options.correlations, "correlations", found.bars)
     _find_unused_flags(matcher, free(), found)
-    _find_unused_correlations(matcher, free(), found, noisy, beside)
+    _find_unused_correlations(matcher, free(), found, beside)
     _read_summary_statistics(table, free(), found)
     return found
 
@@ -112,7 +113,7 @@ def _find_neighbouring_bars(
 
     plain = [n for n, text in headings.items() if table.columns[n].is_numeric and is_plain(text)]
     closed = {*found.bars, *found.kinds, *headings}
-    closed |= {name for name, c in table.columns.items() if c.has_errors or not c.is_numeric}
+    closed |= {name for name, c in table.columns.items() if not c.is_numeric}
     matches = {k: v for k, v in matcher.by_position(plain, "errors").items() if k[0] not in closed}
     found.bars |= {owner: bars for (owner,), bars in matches.items()}
     paired = {bar for (bar,) in matches.values()}
@@ -178,8 +179,9 @@ def _find_unused_flags(matcher: Matcher, free: list[Column], found: Companions) 
 
 
 def _find_unused_correlations(
-    matcher: Matcher, free: list[Column], found: Companions, noisy: set[str], beside: set[str]
+    matcher: Matcher, free: list[Column], found: Companions, beside: set[str]
 ) -> None:
+    noisy = set(found.bars)
     usual, ends = _usual(matcher.suggestions("correlations")), {*noisy, *found.kinds}
     for column in (column for column in free if column.is_numeric and len(column.filled)):
         name, heading = column.name, parse_name(column.name).heading
@@ -207,7 +209,7 @@ def _read_summary_statistics(table: Table, free: list[Column], found: Companions
     """Find the count that goes with a mean and its SD, and the CVs that are in per cent."""
     counts = {words(c.name): c for c in free if found.bars and c.is_integer and len(c.filled)}
     shared = [text for text in counts if _COUNT_NAME.fullmatch(text)]
-    for feature, (bar, *lower) in found.bars.items():
+    for feature, (bar, *lower) in (item for item in found.bars.items() if item[1]):
         terms, sizes = error_terms(feature, bar), table.columns[bar].rough_values
         if "cv" in terms and np.sum(sizes > 1) > len(sizes) / 2:  # 12.7 is hardly 1,270%
             found.in_percent.add(bar)
@@ -232,7 +234,7 @@ def advise(
     A stray fits a pattern of `errors`, but pairs with nothing and is not `exempt`.
     """
     columns, log, kept = table.columns, table.log, set(measured)
-    noisy = {name for name in measured if name in found.bars or columns[name].has_errors}
+    noisy = kept.intersection(found.bars)
     matcher = Matcher([name for name in measured if name not in noisy and name not in exempt])
     fitting = {n for text in _texts(errors) if text.count("{}") == 1 for n in matcher.fitting(text)}
     if strays := [name for name in measured if name in fitting]:

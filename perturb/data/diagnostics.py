@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import pandas as pd
 
 from perturb._checks import Array
 from perturb._messages import listed, named, option, quoted
@@ -122,9 +121,9 @@ def warn_of_spelling(log: Log, name: str, categories: Array) -> None:
         )
 
 
-def warn_of_classes(log: Log, label: Column, y: Array, features: dict[str, Array]) -> None:
-    """Warn of classes that are small or lost, and of features that leak them."""
-    classes, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+def warn_of_classes(log: Log, label: Column, y: Array) -> None:
+    """Warn of classes that are small, lost or spelt in two ways."""
+    classes, counts = np.unique(y, return_counts=True)
     warn_of_spelling(log, label.name, classes)
     if counts.min() < _FOLDS:
         log.warnings.append(
@@ -137,22 +136,23 @@ def warn_of_classes(log: Log, label: Column, y: Array, features: dict[str, Array
         for mark, count in Counter(map(str, label.cells[label.missing])).items()
         if count >= _FOLDS and mark in ("null", "Null", "none", "None", "-", "0")
     ]
+
+
+def warn_of_leaks(log: Log, y: Array, names: Array, X: Array, is_ordered: Array) -> None:
+    """Warn of columns that alone tell a class from the rest. Categories are not ordered."""
+    classes, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
     guess = np.minimum(counts, len(y) - counts)  # the mistakes of a blind guess at each class
     judged = [at for at in np.argsort(-counts) if guess[at] >= _MIN_JUDGED]
     judged = judged[: 1 if len(classes) == 2 else MAX_CATEGORIES]
     members, leaks = [codes == at for at in judged], []
-    for name, values in features.items() if judged else ():
-        is_ordered = values.dtype.kind == "f"
-        ranks = np.unique(values, return_inverse=True)[1] if is_ordered else pd.factorize(values)[0]
-        mistakes = np.array([_stump_mistakes(ranks, member, is_ordered) for member in members])
+    for at, name in enumerate(names if judged else ()):
+        ranks = np.unique(X[:, at], return_inverse=True)[1]
+        mistakes = np.array([_stump_mistakes(ranks, member, is_ordered[at]) for member in members])
         best = np.argmin(mistakes / guess[judged])
         if mistakes[best] <= min(_LEAK_OF_ROWS * len(y), _LEAK_OF_GUESS * guess[judged[best]]):
-            which = (
-                f"class {quoted(classes[judged[best]])} from the rest in "
-                if counts[2:].any()
-                else ""
-            )
-            leaks.append(f"{quoted(name)} ({which}{1 - mistakes[best] / len(y):.1%} of rows)")
+            which = f"class {quoted(classes[judged[best]])} from the rest in "
+            share = f"{1 - mistakes[best] / len(y):.1%} of rows"
+            leaks.append(f"{quoted(name)} ({which if len(classes) > 2 else ''}{share})")
     if leaks:
         log.warnings.append(
             f"One column alone all but gives the label away: {listed(leaks)}. Noise on the others "

@@ -7,7 +7,7 @@ import numpy as np
 
 from perturb._checks import Array
 from perturb._messages import listed, option, quoted
-from perturb.data.cells import UNSAVED_FORMULA, is_value
+from perturb.data.cells import is_value
 from perturb.data.column import Column, Reason
 from perturb.data.names import LABEL_NAMES, parse_name, words
 from perturb.data.table import Table
@@ -119,10 +119,10 @@ def _stands_out_as_last(candidates: list[Column], columns: list[Column]) -> bool
 def exclusion(column: Column, table: Table) -> Reason | None:
     """Say why a column is no feature, or return None if it is one."""
     name, filled = words(column.name), column.filled
-    if not len(filled):
-        return Reason.UNSAVED if has_unsaved_formulas(column) else Reason.EMPTY
-    if column.excluded in (Reason.OBJECTS, Reason.DATES, Reason.ID):
+    if column.excluded not in (None, Reason.TEXT):
         return column.excluded
+    if not len(filled):
+        return Reason.EMPTY
     if _DATE_NAME.fullmatch(name) or _mostly(_DATE, filled):
         return Reason.DATES
     if _is_replicate(column):
@@ -147,11 +147,6 @@ def may_be_measured(column: Column) -> bool:
     if not column.is_numeric:
         return not is_id and _is_mixed(column)
     return name not in LABEL_NAMES - {"y", "target"} and not (is_id and column.is_integer)
-
-
-def has_unsaved_formulas(column: Column) -> bool:
-    """Whether a workbook gives formulas in the column, but not their results."""
-    return column.cells.dtype == object and UNSAVED_FORMULA in column.cells[column.missing]
 
 
 def find_id(table: Table, used: Collection[str], known: Collection[str] = ()) -> str | None:

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,58 +22,21 @@ from perturb.data.table import Table
 
 ROUNDING = 1e-6  # in correlations that were stored in single precision
 MAX_COVARIANCE_ENTRIES = 50_000_000
-_BY_ROW = ("lines", "values", "sides")
 
 
-@dataclass(frozen=True)
-class Measurements:
-    """The features of n rows. NaN stands for whatever a row does not give."""
+class Measurements(NamedTuple):
+    """A schema's d features in n rows. NaN stands for whatever a row does not give."""
 
-    names: Array  # (d,)
-    sources: Array  # (d,) the column behind each feature
     lines: Array  # (n,)
-    values: Array  # (n, d). A limit's value is its bound, or infinite if it has no number
+    values: Array  # (n, d) numbers, codes of categories, or bounds, infinite if they are unstated
     sides: Array  # (n, d) `UPPER` or `LOWER` at limits, and 0 elsewhere
-    std: Array | None  # (n, d), and 0 for a feature with no error bars
-    correlations: dict[tuple[str, ...], Array]  # each (n,)
-
-    @property
-    def X(self) -> Array:
-        """The values, with NaN at limits."""
-        return np.where(self.sides, np.nan, self.values)
-
-    def by_source(self, cells: Array) -> dict[str, Array]:
-        """A boolean array of shape (n, d) by the columns behind it, of those that have any."""
-        return {name: rows for name, rows in zip(self.sources, cells.T, strict=True) if rows.any()}
-
-    def select(self, rows: Array, features: Array) -> "Measurements":
-        """The rows and features that two boolean arrays choose."""
-        kept, cells = set(self.sources[features]), np.ix_(rows, features)
-        return Measurements(
-            self.names[features],
-            self.sources[features],
-            self.lines[rows],
-            self.values[cells],
-            self.sides[cells],
-            None if self.std is None else self.std[cells],
-            {pair: rho[rows] for pair, rho in self.correlations.items() if kept.issuperset(pair)},
-        )
-
-    def followed_by(self, other: "Measurements") -> "Measurements":
-        """These rows, and then those of another table with the same schema."""
-        both = self, other
-        stds = [np.zeros(part.values.shape) if part.std is None else part.std for part in both]
-        stacked = {key: np.r_[vars(self)[key], vars(other)[key]] for key in _BY_ROW}
-        pairs = {
-            pair: np.r_[rho, other.correlations[pair]] for pair, rho in self.correlations.items()
-        }
-        std = None if self.std is None and other.std is None else np.concatenate(stds)
-        return replace(self, **stacked, std=std, correlations=pairs)
+    std: Array  # (n, d), and 0 for a feature with no error bars
+    correlations: Array  # (n, p), of the schema's p pairs
 
 
-def count_by_name(cells: dict[str, Array], most: int = 5) -> str:
-    """Say how many cells each column has, the most first."""
-    counts = Counter({name: int(rows.sum()) for name, rows in cells.items() if rows.any()})
+def count_by_name(names: Iterable[str], cells: Array, most: int = 12) -> str:
+    """Say how many true cells each column has, the most first."""
+    counts = +Counter(dict(zip(names, cells.sum(axis=0).tolist(), strict=True)))
     return listed((f"{quoted(name)} ({count})" for name, count in counts.most_common()), most)
 
 
@@ -110,73 +74,43 @@ class Reader:
 
     def features(self) -> Measurements:
         """The features in the schema's units, each error as one standard deviation."""
-        schema, lines = self.schema, self.table.lines
-        pairs = [
-            (f"{name}={level}" if name in schema.levels else name, name)
-            for name in schema.features
-            for level in schema.levels.get(name, [None])
-        ]
-        names, sources = np.array(pairs, dtype=object).reshape(-1, 2).T
-        if (repeated := pd.Index(names).duplicated()).any():
-            raise ValueError(f"{named(names[repeated])} is a column and a category: rename one")
-        blocks, sides, std = {}, {}, {}
-        for name in schema.features:
-            if name in schema.levels:
-                blocks[name] = self._one_hot(self.columns[name])
-                continue
-            blocks[name], sides[name], errors = self.measure(name)
-            if errors is not None:
-                std[name] = errors
-        correlations = self._correlations(std)
-        for name in schema.units:
-            if (factor := self._conversion(name)) != 1:
-                blocks[name] = blocks[name] * factor
-                std |= {name: std[name] * factor} if name in std else {}
+        names = self.schema.features
+        values, sides, std = map(np.array, zip(*map(self.measure, names), strict=True))
+        correlations = self._correlations(dict(zip(names, std, strict=True)))
+        factors = np.array([self._conversion(name) for name in names])
         for side, word in ((UPPER, "upper"), (LOWER, "lower")):
-            limits = {name: sides[name] == side for name in sides if sides[name].any()}
-            if total := sum(rows.sum() for rows in limits.values()):
+            if total := np.sum(sides == side):
                 self.log.notes.append(
                     f"Read {counted(total, f'{word} limit')}, which count as missing where plain "
-                    f"values are needed: {count_by_name(limits, 50)}."
+                    f"values are needed: {count_by_name(names, side == sides.T, 50)}."
                 )
-        self._note_errors(std)
+        if self.scales:
+            self._note_errors()
+        lines = self.table.lines
+        return Measurements(lines, values.T * factors, sides.T, std.T * factors, correlations)
 
-        def stack(found: dict[str, Array]) -> Array:
-            zeros = np.zeros(len(lines), dtype=np.int8)
-            return np.array([found.get(name, zeros) for name in sources]).T
-
-        values, stds = np.vstack(list(blocks.values())).T, stack(std) if std else None
-        return Measurements(names, sources, lines, values, stack(sides), stds, correlations)
-
-    def measure(self, name: str) -> tuple[Array, Array, Array | None]:
-        """One column's values, the sides of its limits, and any standard deviations."""
-        column = self.columns[name]
+    def measure(self, name: str) -> tuple[Array, Array, Array]:
+        """One column's values, the sides of its limits, and its standard deviations."""
+        column, zeros = self.columns[name], np.zeros(len(self.table.lines))
+        if name in self.schema.levels:
+            return _codes(column, self.schema.levels[name]), zeros.astype(np.int8), zeros
         (values, errors), sides = column.read(self.decimal), column.sides
         if name in self.companions.flags:
             flags = _read_flags(self.columns[self.companions.flags[name]])
             sides = np.where(sides, sides, flags * ~column.missing)
         if sides.any():
             values = np.where(np.isnan(values) & (sides != 0), np.copysign(np.inf, sides), values)
-        if name in self.companions.bars:
+        if self.companions.bars.get(name):
             errors = self._bar_sizes(column, values, sides != 0)
-        elif name in self.schema.noisy or column.has_errors:
+        elif name in self.companions.bars or column.has_errors:
             self.scales[name] = ErrorScale.in_cells(column)
         else:
-            return values, sides, None
+            return values, sides, zeros
         return values, sides, errors / self._divisor(name)
-
-    def _one_hot(self, column: Column) -> Array:
-        """Shape (levels, n). A category that the schema lacks counts as missing."""
-        levels, cells = self.schema.levels[column.name], column.categories
-        if levels.dtype.kind == "U" or cells.dtype == object:
-            levels, cells = levels.astype(str), cells if cells.dtype == object else column.texts
-        codes = pd.Index(levels).get_indexer(cells)
-        is_level = codes == np.arange(len(levels))[:, None]
-        return np.where(column.missing | (codes < 0), np.nan, is_level)
 
     def _conversion(self, name: str) -> float:
         """What brings a feature to the schema's unit, where both tables state theirs."""
-        given, wanted = units.unit_of(self.columns[name]), self.schema.units[name]
+        given, wanted = units.unit_of(self.columns[name]), self.schema.units.get(name)
         factor = units.conversion(given, wanted, is_difference=False) if given and wanted else 1.0
         if factor is None:
             raise units.unit_error(quoted(name), given, "the training table's", wanted)
@@ -257,8 +191,8 @@ class Reader:
         numbers = self.columns[name].numbers(self.decimal)
         return np.where(numbers > 0, numbers, np.nan)
 
-    def _correlations(self, std: dict[str, Array]) -> dict[tuple[str, ...], Array]:
-        """Each pair's correlations. Rows that no covariance can have are refused, all at once."""
+    def _correlations(self, std: dict[str, Array]) -> Array:
+        """The pairs' correlations. Rows that no covariance can have are refused, all at once."""
         found, faults, sources = {}, [], []
         invalid = np.zeros(len(self.table.lines), dtype=bool)
         for pair, (name,) in self.companions.correlations.items():
@@ -277,7 +211,7 @@ class Reader:
             kind = " (a covariance)" if is_covariance(name) else ""
             sources.append(f"{quoted(pair[0])} and {quoted(pair[1])} from {quoted(name)}{kind}")
         if not found:
-            return {}
+            return np.zeros((len(invalid), 0))
         linked = list(dict.fromkeys(name for pair in found for name in pair))
         is_indefinite = np.linalg.eigvalsh(correlation_matrices(found, linked))[:, 0] < -ROUNDING
         is_dropped = np.isnan(list(found.values())).any(axis=0) & (self.options.gaps == "drop-rows")
@@ -292,7 +226,7 @@ class Reader:
         self.log.notes.append(
             f"Correlated errors, as each row's covariance: {listed(sources, 50)}."
         )
-        return {pair: np.where(invalid, np.nan, rho) for pair, rho in found.items()}
+        return np.where(invalid, np.nan, list(found.values())).T
 
     def _covariance_factor(self, column: Column, pair: tuple[str, ...]) -> float:
         """What brings a covariance to the product of its two values' units."""
@@ -313,16 +247,25 @@ class Reader:
             )
         return 1.0
 
-    def _note_errors(self, std: dict[str, Array]) -> None:
+    def _note_errors(self) -> None:
         self.log.notes += [f"{way}: {listed(names, 50)}." for way, names in self._ways.items()]
-        if std and (exact := [name for name in self.schema.units if name not in std]):
+        exact = [name for name in self.schema.units if name not in self.scales]
+        if 0 < len(exact) < len(self.schema.units):
             self.log.notes.append(f"Noise-free, having no error column: {named(exact, 50)}.")
         diagnostics.warn_of_markers(self.log, self._bars, self._bars.values())
-        if self.scales:
-            unstated = [s for name, s in self.scales.items() if name not in self.schema.sigmas]
-            is_assumed = not self.companions.multiple and any(s.multiple is None for s in unstated)
-            is_absolute = not any(scale.is_relative for scale in self.scales.values())
-            diagnostics.warn_of_remarks(self.table, is_assumed=is_assumed, is_absolute=is_absolute)
+        unstated = [s for name, s in self.scales.items() if name not in self.schema.sigmas]
+        is_assumed = not self.companions.multiple and any(s.multiple is None for s in unstated)
+        is_absolute = not any(scale.is_relative for scale in self.scales.values())
+        diagnostics.warn_of_remarks(self.table, is_assumed=is_assumed, is_absolute=is_absolute)
+
+
+def _codes(column: Column, levels: Array) -> Array:
+    """Each cell's position among the levels. A category that they lack counts as missing."""
+    cells = column.categories
+    if levels.dtype.kind == "U" or cells.dtype == object:
+        levels, cells = levels.astype(str), column.texts
+    codes = pd.Index(levels).get_indexer(cells)
+    return np.where(column.missing | (codes < 0), np.nan, codes)
 
 
 def _shows_percent(column: Column) -> bool:

@@ -1,5 +1,7 @@
 """Which rows and columns a table's missing values cost it. Each loss is accounted for once."""
 
+from typing import Any
+
 import numpy as np
 
 from perturb._checks import Array
@@ -17,21 +19,24 @@ def select(
     table: Table, schema: Schema, found: Measurements, policy: str, no_outcome: Array
 ) -> tuple[Array, Array]:
     """Which rows, shape (n,), and features, shape (d,), a policy of ``gaps=`` keeps."""
-    outcome, log, X = table.columns[schema.outcome], table.log, found.X
-    rows, features = np.ones(len(X), dtype=bool), np.ones(len(found.names), dtype=bool)
+    outcome, log, names = table.columns[schema.outcome], table.log, np.array(schema.features)
+    rows, features = np.ones(len(found.lines), dtype=bool), np.ones(len(names), dtype=bool)
     losses, advice = list(table.skipped), "fill them in"
 
-    def drop(what: str, lacking: dict[str, Array]) -> None:
-        lost = rows & np.any(list(lacking.values()), axis=0)
-        if not lost.any():
+    def drop(what: str, columns: Any, lacking: Array) -> None:
+        lacking = lacking & rows[:, None]
+        if not (lost := lacking.any(axis=1)).any():
             return
-        where = count_by_name({name: cells & rows for name, cells in lacking.items()})
-        count, rows[lost] = counted(lost.sum(), "row"), False
+        count, where, rows[lost] = (
+            counted(lost.sum(), "row"),
+            count_by_name(columns, lacking),
+            False,
+        )
         if not rows.any():
             raise ValueError(
                 f"no row is complete: the last {count} had {what} in {where}; {advice}"
             )
-        if schema.outcome in lacking:
+        if schema.outcome in columns:
             marks = sorted(set(map(str, outcome.cells[lost])) - {"", "nan"})
             what += f", written as {named(marks)}" if marks else ""
         else:
@@ -40,43 +45,42 @@ def select(
         losses.append(f"Dropped {count} with {what}. Row numbers: {listed(table.lines[lost], 20)}.")
         log.notes.append(losses[-1])
 
-    drop("a missing label", {schema.outcome: no_outcome})
+    drop("a missing label", [schema.outcome], no_outcome[:, None])
     for role, name in (("group", schema.groups), ("batch", schema.batches)):
-        drop(f"a missing {role}", {name: table.columns[name].missing} if name else {})
-    labelled, no_value = rows.copy(), np.isnan(X)
-    no_error = ~no_value & (found.std is not None and np.isnan(found.std))
-    is_incomplete = np.asarray((no_value | no_error)[rows].any(axis=0))
+        if name:
+            drop(f"a missing {role}", [name], table.columns[name].missing[:, None])
+    labelled, no_value = rows.copy(), np.isnan(found.values) | (found.sides != 0)
+    is_incomplete = np.asarray((no_value | np.isnan(found.std))[rows].any(axis=0))
     advice = f"give the columns with most missing values to {option('drop')}"
     if not is_incomplete.all():
         advice += f", or all that have any with {hint('gaps', 'drop-columns')}"
     if policy == "drop-columns" and is_incomplete.any():
         if is_incomplete.all():
             raise ValueError(f"every feature has a missing value: let {option('gaps')} drop rows")
-        names, features = dict.fromkeys(found.sources[is_incomplete]), ~is_incomplete
-        log.notes.append(f"Dropped the columns with missing values: {named(names, MAX_LISTED)}.")
+        features, lost = ~is_incomplete, named(names[is_incomplete], MAX_LISTED)
+        log.notes.append(f"Dropped the columns with missing values: {lost}.")
     if policy == "drop-rows":
         drop(
-            "a missing value" + (" or a limit" if found.sides.any() else ""),
-            found.by_source(no_value),
+            "a missing value or a limit" if found.sides.any() else "a missing value",
+            names,
+            no_value,
         )
-        drop("a missing error", found.by_source(no_error))
-        columns, pairs = schema.companions.correlations, found.correlations.items()
-        drop("a missing correlation", {columns[pair][0]: np.isnan(rho) for pair, rho in pairs})
+        drop("a missing error", names, np.isnan(found.std))
+        links = [name for (name,) in schema.companions.correlations.values()]
+        drop("a missing correlation", links, np.isnan(found.correlations))
     if not schema.is_regression:
         _check_classes(table, schema, labelled, rows, advice, losses)
     if policy != "keep" and schema.logged:
-        not_positive = (X <= 0) & np.isin(found.sources, schema.logged) & features & rows[:, None]
-        if not_positive.any(axis=1).sum() > _MAX_NOT_POSITIVE * rows.sum():
+        no_log = (found.values <= 0) & np.isin(names, schema.logged) & features & rows[:, None]
+        if no_log.any(axis=1).sum() > _MAX_NOT_POSITIVE * rows.sum():
             raise ValueError(
                 f"{option('log')} needs values above 0, and over a tenth of the rows have others "
-                f"in {count_by_name(found.by_source(not_positive))}: take such columns out of it"
+                f"in {count_by_name(names, no_log)}: take such columns out of it"
             )
-        drop("a value of 0 or less, which has no logarithm", found.by_source(not_positive))
-    if policy == "keep" and (where := count_by_name(found.by_source(no_value[rows]), 50)):
+        drop("a value of 0 or less, which has no logarithm", names, no_log)
+    if policy == "keep" and (where := count_by_name(names, no_value[rows], 50)):
         log.notes.append(f"Kept as NaN, the missing values in {where}.")
-    # A category that only dropped rows had is no feature.
-    is_measured = np.array([name in schema.units for name in found.sources])
-    return rows, features & (is_measured | (X == 1)[rows].any(axis=0))
+    return rows, features
 
 
 def _check_classes(

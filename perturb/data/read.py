@@ -10,18 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from perturb._checks import Array
-from perturb._messages import counted, named, option, quoted
-from perturb.data import diagnostics
+from perturb._messages import named, option, quoted
+from perturb.data.assembly import assemble
 from perturb.data.column import Reason
 from perturb.data.dataset import Dataset
-from perturb.data.features import feature_fields
 from perturb.data.formats import load_table
 from perturb.data.gram import refuse_gram
-from perturb.data.groups import find_groups
 from perturb.data.heuristics import find_id
-from perturb.data.measurements import Measurements, Reader
-from perturb.data.missing import select
+from perturb.data.measurements import Reader
 from perturb.data.names import find_name
 from perturb.data.options import Correlations, Errors, Limits, Names, Options, Sigmas
 from perturb.data.schema import Schema, infer_schema
@@ -121,7 +117,7 @@ def read_table(
     options = Options(**{name: value for name, value in locals().items() if name != "path"})
     table = load_table(path, options)
     name = Path(path).name if isinstance(path, str | os.PathLike) else "table"
-    data = _dataset(table, _infer(table, path, options), options, name)[0]
+    data = assemble(table, _infer(table, path, options), options, name)[0]
     if data.noise is not None:
         data.notes.append(
             "The error bars give the recorded noise, which the values already hold. Any added "
@@ -134,72 +130,6 @@ def _infer(table: Table, path: object, options: Options) -> Schema:
     if options.features is None:
         refuse_gram(table, path)
     return infer_schema(table, options)
-
-
-def _dataset(
-    table: Table, schema: Schema, options: Options, name: str, new: Measurements | None = None
-) -> tuple[Dataset, list[str]]:
-    """The table's rows and then any `new` ones; and the column behind each feature."""
-    columns, log, reader = table.columns, table.log, Reader(table, schema, options)
-    y, y_std, no_outcome = None, None, columns[schema.outcome].missing
-    if schema.is_regression:
-        y, sides, y_std = reader.measure(schema.outcome)
-        no_outcome = no_outcome | (sides != 0)
-    found = reader.features()
-    rows, kept = select(table, schema, found, options.gaps, no_outcome)
-    found = found.select(rows, kept)
-    n = len(found.lines)
-    if new is not None:
-        found = found.followed_by(new.select(np.ones(len(new.lines), bool), kept))
-    fields = feature_fields(found, schema, log)
-    is_measured = ~fields["categorical"]
-    names, X = found.names[is_measured], fields["X"][:n, is_measured]
-    diagnostics.warn_of_values(log, names, X)
-    codes = {n: columns[n].categories[rows] for n in dict.fromkeys(found.sources[~is_measured])}
-    for source in codes:
-        diagnostics.warn_of_spelling(log, source, schema.levels[source])
-    if y is None:
-        y = np.array(columns[schema.outcome].categories.tolist())
-        features = dict(zip(names, X.T, strict=True)) | codes
-        diagnostics.warn_of_classes(log, columns[schema.outcome], y[rows], features)
-
-    def texts(name: str | None) -> Array | None:
-        return columns[name].texts[rows] if name else None
-
-    groups, group_name = texts(schema.groups), schema.groups
-    if group_name:
-        log.notes.append(f"Rows are grouped by {quoted(group_name)}.")
-    elif options.groups is None:
-        groups, group_name = find_groups(table, schema, rows, fields["X"][:n])
-    data = Dataset(
-        **fields,
-        y=y[rows],
-        target_noise=None if y_std is None else _target_noise(y_std[rows], table),
-        label_name=schema.outcome,
-        regression=schema.is_regression,
-        groups=groups,
-        group_name=group_name,
-        batches=texts(schema.batches),
-        batch_name=schema.batches,
-        ids=texts(schema.id),
-        id_name=schema.id,
-        notes=log.notes,
-        warnings=log.warnings,
-        name=name,
-    )
-    return data, found.sources.tolist()
-
-
-def _target_noise(std: Array, table: Table) -> Array | None:
-    """A target with no error bar still serves to fit a model, so it costs no row."""
-    if (unknown := np.isnan(std)).all():
-        return None
-    if unknown.any():
-        table.log.notes.append(
-            f"The target has no error bar in {counted(unknown.sum(), 'row')}, where the median of "
-            "the others stands in."
-        )
-    return np.where(unknown, np.nanmedian(std), std)
 
 
 @dataclass(frozen=True)
@@ -233,9 +163,9 @@ def read_training_and_new(train_path: Path, new_path: Path, **given: Any) -> Tra
             new.log.notes.append(f"The column {quoted(schema.outcome)} was not used.")
         added = Reader(new, schema, options).features()
     with _naming(train_path):
-        data, sources = _dataset(train, schema, options, train_path.name, added)
+        data, sources = assemble(train, schema, options, train_path.name, added)
     for name in schema.levels:
-        is_unseen = np.isnan(added.values[:, added.sources == name]).any(axis=1)
+        is_unseen = np.isnan(added.values[:, schema.features.index(name)])
         if unseen := sorted(set(new.columns[name].texts[is_unseen]) - {""}):
             new.log.warnings.append(
                 f"No training row has these values of {quoted(name)}, so they count as missing: "

@@ -8,7 +8,7 @@ import numpy as np
 from perturb._checks import Array, as_number
 from perturb._messages import counted, hint, listed, named, option, quoted
 from perturb.data import heuristics
-from perturb.data.column import MAX_CATEGORIES, Column, Reason
+from perturb.data.column import MAX_CATEGORIES, Reason
 from perturb.data.companions import Companions, advise, find_companions, likely_errors
 from perturb.data.names import as_list, find_name, find_names
 from perturb.data.options import Options
@@ -35,8 +35,7 @@ class Schema:
     levels: dict[str, Array]  # of the categorical features
     units: dict[str, str]  # of the others, the measured ones
     logged: list[str]
-    noisy: set[str]  # the measured features, and the target, that have error bars
-    sigmas: dict[str, float]  # the user's multiples of those
+    sigmas: dict[str, float]  # the user's multiples of the error bars
     companions: Companions
     groups: str | None
     batches: str | None
@@ -80,10 +79,12 @@ def infer_schema(table: Table, options: Options) -> Schema:
         raise ValueError(f"no feature is left: name some with {option('features')}. {notes}")
     levels = _levels(table, features, encoded, outcome)
     measured = [name for name in features if name not in levels]
-    numeric = [*measured, *filter(None, [given.get("target")])]
-    used, noisy = _companions_in_use(table, found, options, numeric, dropped)
-    for name in [outcome, *features]:
-        _check_formulas(columns[name])
+    used = _companions_in_use(table, found, measured, given.get("target"), dropped)
+    for name in [outcome, *given.values(), *features, *used.kinds]:
+        if (reason := columns[name].excluded) in (Reason.UNSAVED, Reason.OBJECTS):
+            advice = _ADVICE.get(reason, "put one number or text in each cell")
+            raise ValueError(f"column {quoted(name)} holds {reason}: {advice}, or leave it out")
+    _refuse_idle_options(options, found, used)
     for name in describing.keys() - used.kinds.keys():
         reason = describing[name] if len(columns[name].filled) else Reason.EMPTY
         excluded[name] = Reason.ASKED if name in dropped else reason
@@ -97,8 +98,7 @@ def infer_schema(table: Table, options: Options) -> Schema:
         levels=levels,
         units={name: unit_of(columns[name]) for name in measured},
         logged=find_names(options.log, measured, "log"),
-        noisy=noisy,
-        sigmas=_stated_sigmas(options, [name for name in numeric if name in noisy]),
+        sigmas=_stated_sigmas(options, list(used.bars)),
         companions=used,
         groups=given.get("groups"),
         batches=given.get("batches"),
@@ -171,55 +171,44 @@ def _levels(table: Table, features: list[str], asked: set[str], outcome: str) ->
 
 
 def _companions_in_use(
-    table: Table, found: Companions, options: Options, numeric: list[str], dropped: set[str]
-) -> tuple[Companions, set[str]]:
-    """The companions of the `numeric` columns, and which of those have error bars.
-
-    Any target comes last. An option that would have no effect is refused.
-    """
+    table: Table, found: Companions, measured: list[str], target: str | None, dropped: set[str]
+) -> Companions:
+    """The companions of the measured features and the target, but for dropped and empty ones."""
     columns, used = table.columns, Companions(in_percent=found.in_percent)
 
     def is_usable(name: str) -> bool:
-        if name not in dropped:
-            _check_formulas(columns[name])
-        return name not in dropped and len(columns[name].filled) > 0
+        is_empty = not len(columns[name].filled) and not columns[name].excluded
+        return name not in dropped and not is_empty
 
-    for name in numeric:
-        if bars := list(filter(is_usable, found.bars.get(name, []))):
-            used.bars[name] = bars
+    for name in filter(None, [*measured, target]):
+        bars = list(filter(is_usable, found.bars.get(name, [])))
         if bars and columns[name].has_errors:
             raise ValueError(
                 f"{quoted(name)} has errors both in its cells and in {named(bars)}: take it out "
                 f"of {option('errors')}"
             )
-    noisy = {name for name in numeric if name in used.bars or columns[name].has_errors}
-    used.flags = {
-        n: flag for n, flag in found.flags.items() if n in numeric and flag not in dropped
-    }
-    used.counts = {name: count for name, count in found.counts.items() if name in noisy}
-    used.multiple = found.multiple if noisy and found.multiple not in dropped else None
-    linkable = noisy - set(numeric[-1:] if options.target is not None else ())
+        if bars or columns[name].has_errors:
+            used.bars[name] = bars
+        if name in found.flags and found.flags[name] not in dropped:
+            used.flags[name] = found.flags[name]
+    used.counts = {name: count for name, count in found.counts.items() if name in used.bars}
+    used.multiple = found.multiple if used.bars and found.multiple not in dropped else None
     for pair, (name,) in found.correlations.items():
-        if set(pair) <= linkable and is_usable(name):
+        if set(pair) <= used.bars.keys() and target not in pair and is_usable(name):
             used.correlations[pair] = [name]
-    if options.errors and not used.bars:
+    return used
+
+
+def _refuse_idle_options(options: Options, found: Companions, used: Companions) -> None:
+    if options.errors and not any(used.bars.values()):
         raise ValueError(f"{option('errors')} pairs no feature in use with a filled error column")
     for name in ("sigmas", "correlations"):
-        if getattr(options, name) is not None and not noisy:
+        if getattr(options, name) is not None and not used.bars:
             raise ValueError(f"{option(name)} needs error bars: name them with {option('errors')}")
     if options.correlations and not used.correlations:
-        idle = sorted({name for pair in found.correlations for name in pair} - linkable)
+        idle = sorted({name for pair in found.correlations for name in pair} - used.bars.keys())
         cause = f"{named(idle)} is no feature with error bars" if idle else "its columns are unused"
         raise ValueError(f"{option('correlations')} links no two features in use: {cause}")
-    return used, noisy
-
-
-def _check_formulas(column: Column) -> None:
-    if heuristics.has_unsaved_formulas(column):
-        raise ValueError(
-            f"column {quoted(column.name)} holds {Reason.UNSAVED}: {_ADVICE[Reason.UNSAVED]}, or "
-            f"give the column to {option('drop')}"
-        )
 
 
 def _stated_sigmas(options: Options, noisy: list[str]) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """A table as its file declares it, before any column has a role; and the limits on its size."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -41,6 +41,11 @@ class Log:
 
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    def pass_on(self, library: str, messages: Iterable[object]) -> None:
+        """Repeat the first few of a library's warnings, which may say that it changed a value."""
+        texts = dict.fromkeys(" ".join(str(message).split()) for message in messages)
+        self.warnings += [f"{library} warns: {text}" for text in texts][:10]
 
 
 @dataclass(eq=False)

@@ -63,8 +63,7 @@ def _fits_nulls(data: Any, column: Any) -> Any:
         if column.bzero and is_scaled and not mask.any():
             mask = data[column.name] == null
     if null is not None or np.any(mask):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that nulls become False: they are masked instead
+        with warnings.catch_warnings(action="ignore"):  # that nulls become False: they are masked
             data[column.name]  # which parses it, and needs the null
         column.null = None  # or else astropy would look for it among the scaled values
     return mask
@@ -140,12 +139,10 @@ def is_ecsv(lines: list[str]) -> bool:
 def read_ecsv(lines: list[str]) -> Table:
     """A YAML header behind ``#``, a line of names, and the rows."""
     rows = [at for at, line in enumerate(lines, 1) if line.strip() and line.lstrip()[0] != "#"]
-    header = lines[: rows[0] - 1] if rows else lines
+    end = rows[0] - 1 if rows else len(lines)
     # Single precision would only lose digits that the text holds.
-    lines = [re.sub(r"(datatype: float)(16|32)", r"\g<1>64", x) for x in header] + lines[
-        len(header) :
-    ]
-    return _read_text(lines, "ECSV", rows[1:], sum("name:" in line for line in header))
+    header = [re.sub(r"(datatype: float)(16|32)", r"\g<1>64", line) for line in lines[:end]]
+    return _read_text(header + lines[end:], "ECSV", rows[1:], "".join(header).count("name:"))
 
 
 def is_ipac(lines: list[str]) -> bool:
@@ -213,8 +210,7 @@ def _reading(form: str, log: Log, kinds: tuple[type, ...] = (UserWarning,)) -> I
     """Pass on astropy's warnings of these kinds, and put its many failures in one line."""
     from astropy.io.fits.verify import VerifyWarning
 
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             yield
         except MemoryError:
@@ -224,5 +220,4 @@ def _reading(form: str, log: Log, kinds: tuple[type, ...] = (UserWarning,)) -> I
                 f"the {form} file is damaged ({quoted(error)}): fetch it again"
             ) from None
     found = (w.message for w in caught if not isinstance(w.message, VerifyWarning))
-    texts = (" ".join(str(text).split()) for text in found if isinstance(text, kinds))
-    log.warnings += [f"astropy warns: {text}" for text in list(dict.fromkeys(texts))[:10]]
+    log.pass_on("astropy", (message for message in found if isinstance(message, kinds)))

@@ -169,7 +169,7 @@ def _cells(values: Array, missing: Array) -> tuple[Any, Reason | None]:
     if kind == "f" or (kind in "iu" and (np.abs(values[~missing]) < MAX_EXACT).all()):
         return np.where(missing, np.nan, values.astype(np.float64)), None
     if kind in "cV" or any(isinstance(cell, list | dict | np.ndarray) for cell in first):
-        return np.full(len(values), "[…]", dtype=object), Reason.OBJECTS
+        return np.full(len(values), np.nan), Reason.OBJECTS
     pairs = zip(values.tolist(), missing.tolist(), strict=True)
     cells = np.array(
         ["" if is_missing else _text(cell) for cell, is_missing in pairs], dtype=object

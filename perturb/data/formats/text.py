@@ -1,7 +1,6 @@
 """Delimited text: from bytes to lines, and from lines to cells."""
 
 import csv
-import math
 import re
 import unicodedata
 from collections import Counter
@@ -53,12 +52,10 @@ def decode_lines(content: bytes, encoding: str | None) -> tuple[list[str], str]:
     """The file's lines, and their encoding."""
     advice = f"give {option('encoding')}, such as cp1250, or save the table as UTF-8 CSV or xlsx"
     if encoding is None:
-        # Scored as prose, a table's "2σ" loses to cp1252's "2Ïƒ". So the first that decodes wins.
-        order = list(_ENCODINGS)
-        matches = from_bytes(
-            content, threshold=math.inf, cp_isolation=order, preemptive_behaviour=False
-        )
-        found = min(matches, key=lambda match: order.index(match.encoding), default=None)
+        # No text is sampled: scored as prose, a table's "2σ" would lose to cp1252's "2Ïƒ".
+        found = from_bytes(
+            content, steps=1, chunk_size=0, cp_isolation=[*_ENCODINGS], preemptive_behaviour=False
+        ).best()
         if found is None:
             raise ValueError(f"the file is not text in UTF-8, UTF-16 or cp1252: {advice}")
         text, encoding = str(found), _ENCODINGS[found.encoding]

@@ -12,8 +12,9 @@ from itertools import islice
 from typing import Any
 from xml.etree.ElementTree import iterparse
 
-from perturb._messages import import_extra, named, option, quoted
-from perturb.data.cells import UNSAVED_FORMULA, StoredNumber, is_value
+from perturb._messages import import_extra, named, quoted
+from perturb.data.cells import StoredNumber, is_value
+from perturb.data.column import Reason
 from perturb.data.formats.layout import Record, lay_out
 from perturb.data.names import choose_table
 from perturb.data.options import Options
@@ -29,13 +30,19 @@ _LITERAL = re.compile(r'"([^"]*)"|\\(.)|[_*].|\[[^]]*\]')
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, SyntaxError, TypeError)
 
 
+class _Unsaved(str):
+    """The empty cell of a formula whose value was not saved."""
+
+
 def read_workbook(content: bytes, options: Options) -> Table:
     """The chosen sheet, or the only one that holds numbers."""
     openpyxl = import_extra("openpyxl", "xlsx", "xlsx")
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive, warnings.catch_warnings():
+        with (
+            zipfile.ZipFile(io.BytesIO(content)) as archive,
+            warnings.catch_warnings(record=True, action="always") as caught,
+        ):
             check_bytes(sum(member.file_size for member in archive.infolist()))
-            warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which go unused
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
             title = _choose_sheet(book, options.sheet)
             styles = archive.read(_STYLES) if _STYLES in archive.namelist() else b""
@@ -55,7 +62,13 @@ def read_workbook(content: bytes, options: Options) -> Table:
     ]
     among = f" of {len(book.worksheets)}" if len(book.worksheets) > 1 else ""
     table = lay_out(records, options, f"Read sheet {quoted(title)}{among}")
-    for at, (name, cells) in enumerate(table.frame.items() if has_formats else ()):
+    # openpyxl writes #VALUE! for what it cannot read. Its other warnings are about styles.
+    if caught and any("#VALUE!" in cells for cells in rows.values()):
+        table.log.pass_on("openpyxl", (warning.message for warning in caught))
+    for at, (name, series) in enumerate(table.frame.items()):
+        cells = series.tolist()
+        if _Unsaved in map(type, cells):
+            table.excluded[at] = Reason.UNSAVED
         units = {getattr(cell, "unit", "") for cell in cells} - {""}
         if len(units) > 1:
             table.log.warnings.append(
@@ -74,9 +87,7 @@ def _choose_sheet(book: Any, sheet: str | int | None) -> str:
         return choose_table([page.title for page in book.worksheets], sheet)
     visible = [page for page in book.worksheets if page.sheet_state == "visible"]
     tables = [page.title for page in visible if _holds_numbers(page)]
-    if len(tables) > 1:
-        raise ValueError(f"sheets {named(tables)} all hold numbers: choose with {option('sheet')}")
-    return str(tables[0] if tables else book.worksheets[0].title)
+    return choose_table(tables or [book.worksheets[0].title], None)
 
 
 def _holds_numbers(page: Any) -> bool:
@@ -150,7 +161,7 @@ def _restore(rows: dict[int, list[str]], xml: bytes, is_stale: bool) -> None:
     are_placeholders = is_stale and set(formulas.values()) == {"0"}
     for (row, column), saved in formulas.items():
         if row in rows and (are_placeholders or not saved):
-            put(row, column, UNSAVED_FORMULA)
+            put(row, column, _Unsaved())
     numbers = list(rows)
     for column, top, _, bottom in merged:
         cells = rows.get(top, [])
