@@ -138,8 +138,7 @@ def _novelty_scores(mixtures: tuple[Mixture, ...], rows: NoisyRows) -> Array:
     """How far each row is from the nearest Gaussian of any class; −∞ if it has no values.
 
     The squared Mahalanobis distance under V + Σ is χ², with a degree of freedom for each value.
-    Wilson and Hilferty's cube root makes that standard normal, whatever is missing, and asinh
-    draws in the long tail that real rows have.
+    Wilson and Hilferty's cube root makes that standard normal, whatever is missing.
     """
     distances = np.full(len(rows), np.inf)
     for mixture in mixtures:
@@ -150,4 +149,4 @@ def _novelty_scores(mixtures: tuple[Mixture, ...], rows: NoisyRows) -> Array:
     counts = np.isfinite(rows.var).sum(axis=1)
     variance = 2 / (9 * counts.clip(1))
     normal = (np.cbrt(distances / counts.clip(1)) - 1 + variance) / np.sqrt(variance)
-    return np.where(counts > 0, np.arcsinh(normal), -np.inf)
+    return np.where(counts > 0, normal, -np.inf)
