@@ -14,7 +14,7 @@ _FONT = r"\\(?:math(?:rm|bf|it|sf|bb|cal)|text(?:rm|bf|it)?|operatorname|boldsym
 _IN_A_FONT = re.compile(rf"{_FONT}\s*\{{([^{{}}]*)\}}|\{{\s*\\(?:rm|bf|it)\s+(\w+)\s*\}}")
 _LAYOUT = (
     r"[\s$&~]|\\\\(?:\[\d\w*\])?|\\[][(),;:! ]|\\(?:begin|end|label|tag)\{[^{}]*\}"
-    rf"|\\(?:left|right)\.|(?:{_FONT}|\\(?:left|right|[bB]igg?[lr]?|q?quad|(?:display|text)style"
+    rf"|\\(?:left|right)\.|(?:{_FONT}|\\(?:left|middle|right|[bB]igg?[lrm]?|q?quad|(?:display|text)style"
     r"|(?:no)?limits|nonumber|notag))(?![a-zA-Z])"
 )
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
@@ -34,7 +34,9 @@ _SPELLINGS = {
     r"\{": r"\lbrace",
     r"\}": r"\rbrace",
     "T": r"\top \intercal ⊤",
-    r"\frac": r"\dfrac \tfrac \cfrac",
+    "=": r"\approx ≈ \simeq \equiv \coloneqq",
+    ",": r"\mid",
+    r"\frac": r"\dfrac \tfrac \cfrac \nicefrac",
     r"\sqrt": "√",
     r"\sum": "∑",
     r"\prod": "∏",
@@ -46,7 +48,7 @@ _SPELLINGS = {
 _MEANING = {word: meaning for meaning, words in _SPELLINGS.items() for word in words.split()}
 _BRACKETS = {"(": ")", "[": "]", r"\{": r"\}", "{": "}"}
 _BARS = ("|", "‖")
-_ENDS_A_PRODUCT = ("", "+", "-", ",", "⟩", *_BRACKETS.values())
+_ENDS_A_PRODUCT = ("", "+", "-", ",", "⟩", r"\over", *_BRACKETS.values())
 _STEMS = {"ell": "lengthscale", "l": "lengthscale", "c": "coef"}
 _ROWS = {"xi": "x", "xj": "y"}
 _BESSEL = {"J": "besselj", "K": "besselk"}
@@ -67,7 +69,8 @@ def as_plain(text: str, name: str, symbols: Collection[str], functions: Collecti
 
 def _tokens(text: str, words: Collection[str]) -> list[_Token]:
     """A known word is one token. Any other run of letters is a product."""
-    text = _IN_A_FONT.sub(lambda found: (found[1] or found[2] or "").ljust(len(found[0])), text)
+    # Padding keeps each place in the text, and keeps the x of \lVert\mathbf{x} out of the command.
+    text = _IN_A_FONT.sub(lambda found: (found[1] or found[2] or "").center(len(found[0])), text)
     known = sorted((word for word in (*words, *_MEANING) if word[0] != "\\"), key=len, reverse=True)
     spelled = "|".join(re.escape(word).replace("_", r"\\?_") for word in known)
     pattern = rf"{_LAYOUT}|({_NUMBER}|{_SUPERSCRIPT}|{spelled}|\\[a-zA-Z]+|\\?.)"
@@ -261,6 +264,8 @@ class _Rewriter:
     def _inside(self, closing: str) -> list[str]:
         outer, self.closing = self.closing, closing
         terms = self._terms()
+        if closing == "}" and self._accept(r"\over"):
+            terms = [f"({''.join(terms)})/({''.join(self._terms())})"]
         while closing in _BRACKETS.values() and self._accept(","):
             terms += [",", *self._terms()]
         self._expect(closing)
