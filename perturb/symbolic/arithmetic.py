@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, reduce
-from math import comb, inf, prod
+from math import comb, inf, isclose, prod
 from typing import Any
 
 import mpmath
@@ -17,11 +17,12 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from perturb._checks import Array
-from perturb.symbolic.features import FeatureSum, OverFeatures
+from perturb.symbolic.features import POINTS, FeatureSum, OverFeatures
 
 DIGITS = 60  # a variance under tiny noise is a difference of nearly equal terms
 MAX_CANCELLATION = 1e8  # in floats, which then keep half of their digits
 _STEP_DIGITS = 30
+_LIMIT_DIGITS = 1000  # near a divisor's root, each power of the step cancels its digits
 _KNOTS, _KNOT_SCALE = 700, 0.06  # w from 1e-64 to 1e3, closest near 1
 _MAX_GRID = 100_000  # values of an integrand at one time
 _MAX_DIFFERENCING = 1e7  # a derivative's points times its order squared: some seconds
@@ -95,15 +96,38 @@ def in_floats(expr: sp.Expr, values: Mapping[str, Array]) -> Array:
         walk = _Walk(values, is_precise=False)
         with np.errstate(all="ignore"):
             result += walk(expr)[..., 0, 0]
-        is_lost &= walk.has_cancelled
+        is_lost &= walk.has_cancelled | (_may_divide_by_zero(expr) & ~np.isfinite(result))
 
     def slowly(point: dict[str, Array]) -> float:
         try:
-            return float(precisely(expr, point))
+            return float((_limit if _may_divide_by_zero(expr) else precisely)(expr, point))
         except OutOfReach:
             return np.nan
 
     return np.where(is_lost, at_each_point(slowly, values, is_lost), result)
+
+
+@cache
+def _may_divide_by_zero(expr: sp.Expr) -> bool:
+    """The mean of a product times a sum divides by each feature's factor, which then cancels."""
+    return any(x.exp.is_negative and x.base.has(*POINTS.values()) for x in expr.atoms(sp.Pow))
+
+
+def _limit(expr: sp.Expr, point: Mapping[str, Array]) -> float:
+    """The limit at these points, from two others a tiny step away in a generic direction."""
+
+    def at(step: Any) -> float:
+        with mpmath.workdps(_LIMIT_DIGITS):
+            moved = {
+                name: _as_mpmath(point[name].astype(object)) + step * mpmath.sqrt(prime)
+                for name, prime in zip(POINTS, (2, 3, 5), strict=True)
+                if name in point
+            }
+        return float(precisely(expr, {**point, **moved}, _LIMIT_DIGITS))
+
+    near, nearer = (at(mpmath.mpf(10) ** -_STEP_DIGITS / n) for n in (1, 2))
+    vanishes = abs(nearer) < abs(near) and not isclose(near, nearer, rel_tol=0.1)
+    return 0.0 if vanishes else nearer
 
 
 def at_each_point(

@@ -107,6 +107,18 @@ def test_the_phase_of_a_cosine_is_right_under_large_noise_in_many_features():
             )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("text", ["prod(x*y)*dot", "prod((x - y)^2)*dot", "prod(sin(x + y))*r2"])
+def test_a_product_times_a_sum_where_a_factor_averages_to_zero(text):
+    derivation, stds = derive(text), STDS["isotropic"]
+    for rows in ([[0, 1], [0, 0.5], [2, 0]], [[1e-13, 1], [1, 0.5], [2, 1]], np.zeros((3, 2))):
+        rows = np.array(rows, dtype=float)
+        for name, quantity in QUANTITIES.items():
+            expected = by_quadrature(SymbolicKernel(text), quantity, rows, stds)
+            found = derivation.evaluate(name, **values_of(derivation, rows, stds))
+            assert found == pytest.approx(expected, 1e-7, 1e-13), name
+
+
 def test_a_function_of_points_broadcasts(rows):
     derivation = pickle.loads(pickle.dumps(derivation_of("fidelity", "isotropic")))
     found = derivation.to_function("mean")(x=rows[:, None], y=rows, sigma=0.3)

@@ -158,6 +158,8 @@ class _Derivation:
         return total if total.is_number else self.names.setdefault(total, sp.Dummy())
 
     def _average(self, term: _Term, stds: Stds) -> tuple[sp.Expr, tuple[sp.Expr, ...]]:
+        if term.factor == 0:  # as for a product of differences, on the diagonal
+            return sp.S.Zero, ()
         counts = Counter(term.summands)
         summands, top = list(counts), tuple(counts.values())
         if term.is_gaussian:
@@ -240,6 +242,8 @@ def derive_in_coordinates(
     )
     if any(term.factor != 1 for term in derivation.terms):
         last_move += " Subtract the product of the means to get a variance or covariance."
+    if any(term.summands and not term.is_gaussian for term in derivation.terms):
+        last_move += " Where a feature's factor in a product is 0, take the limit."
     if is_geometric:
         last_move += (
             " With one `sigma` throughout, constants add up to `d` times themselves, and products "
