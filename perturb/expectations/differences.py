@@ -19,7 +19,7 @@ from perturb.noise import NoisyRows
 
 ALL = slice(None)
 # |x|² − 2x·y + |y|² is trusted while it keeps this share of its terms, about 12 digits.
-_TRUSTED = 1e-4
+_MIN_SHARE = 1e-4
 _EPS = np.finfo(float).eps
 
 
@@ -57,9 +57,9 @@ class SquaredDistances:
         first = np.concatenate([-2 * weights * left, lengths, factors], axis=1)
         second = np.concatenate([right, np.ones((len(right), 1)), terms], axis=1)
         if self._axes is not None:  # turning leaks the rounding of a long axis into a short one
-            lengths = lengths + _TRUSTED * weights.max() * self._lengths[rows]
+            lengths = lengths + _MIN_SHARE * weights.max() * self._lengths[rows]
         # Cancellation needs y close to x, and then |x|² stands for both lengths.
-        return first, second, 2 * _TRUSTED * lengths
+        return first, second, 2 * _MIN_SHARE * lengths
 
     @cached_property
     def _lengths(self) -> Array:

@@ -12,7 +12,7 @@ from perturb._checks import Array
 from perturb.expectations.differences import Differences, all_differences, principal_axes
 from perturb.noise import NoisyRows
 
-_TINY = 1e-5  # up to this u, three terms give log(1 + u) to rounding
+_MAX_SERIES = 1e-5  # up to this u, three terms give log(1 + u) to rounding
 
 
 def log_mean(differences: Differences, rate: float | Array) -> Array:
@@ -27,7 +27,7 @@ def log_shift(differences: Differences, rate: float) -> Array:
     u = 2 * rate * differences.variances
     w = u / (1 + u)
     shift = differences.squares(rate * w)
-    if u.max(initial=0) > _TINY:
+    if u.max(initial=0) > _MAX_SERIES:
         return np.subtract(shift, 0.5 * differences.total(np.log1p(u)), out=shift)
     # log(1 + u) = w + w²/2 + ... The first order goes alone, as it vanishes where the kernel bends.
     return shift - 0.5 * differences.total(w) - differences.total(w * w * (1 / 4 + w / 6))
@@ -141,11 +141,11 @@ def _excess(first: _Whitened, second: _Whitened) -> Array:
         own = np.broadcast_to(np.diagflat(first.cos), overlap.shape)
         root = np.concatenate([own, (overlap * second.cos.mT).mT], axis=1)[strong]
         triangle = np.asarray(np.linalg.qr(root, mode="r"))
-        surprise = np.linalg.solve(
+        residual = np.linalg.solve(
             triangle.mT, (first.difference - correlation @ second.difference)[strong]
         )
         log_det = np.log(np.abs(np.diagonal(triangle, axis1=1, axis2=2))).sum(axis=1)
         excess[strong] = (
-            (first.difference**2).sum() - (surprise**2).sum(axis=(1, 2))
+            (first.difference**2).sum() - (residual**2).sum(axis=(1, 2))
         ) / 2 - log_det
     return excess

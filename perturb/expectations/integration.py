@@ -27,7 +27,7 @@ _EDGE_SIZES = _SIZES[:6]
 _CLEARANCES, _TAPERS = (1e-7, 0.03), (0, 2, None)
 _TOLERANCE = 1e-7  # at first. It is eased as rules grow, which bounds the cost of a rough profile
 _GRADED_CELLS = 8  # on each side of a peak
-_CAUTION = 4  # two rules can be closer to each other than to the truth
+_SAFETY_FACTOR = 4  # two rules can be closer to each other than to the truth
 ROUNDING = 32 * np.finfo(float).eps
 
 
@@ -173,7 +173,7 @@ def _refine(profile: Profile, window: _Window, moments: int) -> Array:
         tolerance = _TOLERANCE * (size / _SIZES[0]) ** 1.5 * np.array([spread, spread**2]) + floor
         unsettled = (error > tolerance)[:moments].any(axis=0) | hidden.any(axis=1)
         error[1] += 2 * spread * np.where(spread > 0, error[0], 0)  # at first, errors are infinite
-        outcome[:, :, active] = value, _CAUTION * error + floor, rounding
+        outcome[:, :, active] = value, _SAFETY_FACTOR * error + floor, rounding
         active, window = active[unsettled], window[unsettled]
         cosines, bound = cosines[unsettled], bound[unsettled]
         previous, last_change = value[:, unsettled], change[:, unsettled]

@@ -15,9 +15,9 @@ from scipy.special import erfcx
 
 from perturb._checks import Array
 
-_SMALL = 1e-3  # up to this b, two terms of a series beat the difference that it stands for
-_FAR = 40.0  # from this a on, no draw crosses the kink
-_STEEP = 3.0  # once b exceeds a by this, the recurrence for moments is unstable
+_MAX_SERIES_RATE = 1e-3  # up to this b, two terms of a series beat the difference itself
+_MAX_DISTANCE = 40.0  # from this a on, no draw crosses the kink
+_MAX_STABLE_EXCESS = 3.0  # once b exceeds a by this, the recurrence for moments is unstable
 
 
 @dataclass
@@ -37,7 +37,7 @@ class AbsoluteDifferences:
         """a and b. Without noise b is 0, and then a does not matter."""
         std = np.sqrt(self.variances)
         b = np.broadcast_to(self.rates * std, self.deltas.shape)
-        return np.minimum(np.abs(self.deltas) / np.where(std > 0, std, 1), b + _FAR), b
+        return np.minimum(np.abs(self.deltas) / np.where(std > 0, std, 1), b + _MAX_DISTANCE), b
 
     @cached_property
     def _beyond(self) -> Array:
@@ -51,7 +51,7 @@ class AbsoluteDifferences:
         a, b = self._standardised
         near = erfcx(np.abs(a - b) / 2**0.5)
         excess = near - self._beyond
-        if (small := b < _SMALL).any():
+        if (small := b < _MAX_SERIES_RATE).any():
             excess[small] = _erfcx_difference(a[small] / 2**0.5, b[small] / 2**0.5)
         shift = b * b / 2 + np.log1p(-0.5 * np.exp(-0.5 * (a - b) ** 2) * excess)
         wide = (a < b) & ~small
@@ -72,7 +72,7 @@ class AbsoluteDifferences:
             derivatives.append(b * b * derivatives[j] - density)
             before, density = density, -a * density - j * before
         moments = np.tensordot(_powers_in_hermite(order), derivatives, 1)
-        if (steep := b - a > _STEEP).any():
+        if (steep := b - a > _MAX_STABLE_EXCESS).any():
             moments[:, steep] = _moments_at_kink(a[steep], b[steep], order)
         moments[1::2] *= np.sign(self.deltas)
         return moments

@@ -19,9 +19,9 @@ from perturb.noise import NoisyRows
 
 # A point is new if this share of its squared norm lies outside the span so far. Whitening
 # multiplies rounding errors by about the inverse.
-_NEW = 1e-7
+_MIN_RESIDUAL = 1e-7
 _BLOCK = 32
-_NEW_IN_BLOCK = 0.1  # a point that the rest of its block nearly explains waits for another turn
+_MIN_BLOCK_RESIDUAL = 0.1  # a point that the rest of its block nearly explains waits its turn
 _CANDIDATES_PER_POINT = 4
 _NEIGHBOURS = 192
 _NEGLIGIBLE = 1e-4  # of a row's variance, or of the rows' mean weight
@@ -68,7 +68,7 @@ def choose_basis(
     factor = np.empty((size, len(X)))
     chosen: list[int] = []
     while len(chosen) < size:
-        open_rows = np.flatnonzero(missed > _NEW * np.abs(norms))
+        open_rows = np.flatnonzero(missed > _MIN_RESIDUAL * np.abs(norms))
         if not open_rows.size:
             break
         waits = (rng.exponential(size=len(X)) / importance)[open_rows] / missed[open_rows]
@@ -101,7 +101,7 @@ def _independent(gram: Array) -> tuple[Array, Array]:
     lengths = np.sqrt(np.diag(gram))
     cosines = gram / np.outer(lengths, lengths)
     np.fill_diagonal(cosines, 1)  # or rounding would choose the first pivot, and so the basis
-    triangle, order, rank, _ = lapack.dpstrf(cosines, tol=_NEW_IN_BLOCK, lower=1)
+    triangle, order, rank, _ = lapack.dpstrf(cosines, tol=_MIN_BLOCK_RESIDUAL, lower=1)
     kept = order[:rank] - 1
     return kept, np.tril(triangle[:rank, :rank]) * lengths[kept, None]
 

@@ -28,7 +28,7 @@ from perturb.noise import AffineMap, NoisyRows
 
 # A Taylor expansion costs the square of its length, and its far terms leave the floats. So past
 # this degree it is cut short, and a moment whose last terms still matter is refused.
-_WHOLE_DEGREE, _SHORT_ORDER, _NEGLIGIBLE = 200, 100, 1e-13
+_MAX_FULL_DEGREE, _TRUNCATED_ORDER, _NEGLIGIBLE = 200, 100, 1e-13
 
 
 class PolynomialExpectations(Expectations):
@@ -42,7 +42,7 @@ class PolynomialExpectations(Expectations):
         self.coefficients, self.scale = np.array(coefficients, dtype=float), scale
         self.polynomial = DotPolynomial(self.coefficients, scale, offset)
         degree = self.polynomial.degree
-        self._order = degree if degree <= _WHOLE_DEGREE else _SHORT_ORDER
+        self._order = degree if degree <= _MAX_FULL_DEGREE else _TRUNCATED_ORDER
 
     @property
     def polynomial_degree(self) -> int:
@@ -92,8 +92,8 @@ class PolynomialExpectations(Expectations):
             settled = np.abs(held[-2:]).sum(axis=0) < _NEGLIGIBLE * np.abs(held).sum(axis=0)
             if not np.all(settled | (series(2)[2] == 0)):
                 raise ValueError(
-                    f"degree {degree} is too high for this noise: above {_WHOLE_DEGREE}, noise may "
-                    f"move gamma x·y + coef0 by only a few parts in {degree}. Lower either"
+                    f"degree {degree} is too high for this noise: above {_MAX_FULL_DEGREE}, noise "
+                    f"may move gamma x·y + coef0 by only a few parts in {degree}. Lower either"
                 )
             return held.sum(axis=0)
 

@@ -27,7 +27,7 @@ from perturb.expectations.scale_mixture import PROMISED_ACCURACY, average_over_r
 from perturb.noise import NoisyRows
 from perturb.noise.pairs import RowPairs
 
-_KEPT = 1e-4  # E k₁k₂ − E k₁ E k₂ is trusted while the variance keeps this share of its terms
+_MIN_SHARE = 1e-4  # E k₁k₂ − E k₁ E k₂ is trusted while the variance keeps this share of its terms
 
 
 def products_in_variance(terms: list[Term]) -> list[Factors]:
@@ -103,14 +103,14 @@ class ProductTile:
         products = [weight * means[first] * means[second] for weight, first, second in pairs]
         joints = [weight * mean(first * second) for weight, first, second in pairs]
         direct = np.asarray(sum(joints) - sum(products))
-        cancelled = rest + direct < _KEPT * sum(map(np.abs, products))
+        cancelled = rest + direct < _MIN_SHARE * sum(map(np.abs, products))
         if not cancelled.any():
             return direct
-        drifts, careful = {term: drift(term) for term in means}, np.zeros_like(rest)
+        drifts, from_drifts = {term: drift(term) for term in means}, np.zeros_like(rest)
         for weight, first, second in pairs:
             apart = means[first] * drifts[second] + drifts[first] * (means[second] - drifts[second])
-            careful += weight * (drift(first * second) - apart)
-        return np.where(cancelled, careful, direct)
+            from_drifts += weight * (drift(first * second) - apart)
+        return np.where(cancelled, from_drifts, direct)
 
     def _against_polynomial(self, stationary: Factors, polynomial: Factors) -> Array:
         """Cov[k, P] = E k · (the mean of P under noise tilted by k, less its plain mean)."""

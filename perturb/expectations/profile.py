@@ -71,19 +71,19 @@ class ProfileExpectations(Expectations):
     def of_dots(self, dots: QuadraticForms) -> Moments | None:
         return None if self.is_radial else self.moments(dots)
 
-    def _polish(self, moment: str, form: QuadraticForms, value: Array, rounding: Array) -> Array:
-        """Finish a "drift" or a "variance" that is known only to within `rounding`."""
+    def _or_series(self, moment: str, form: QuadraticForms, value: Array, rounding: Array) -> Array:
+        """A "drift" or a "variance", or its Taylor series where `rounding` has taken its digits."""
         _require_finite(self.profile, moment, value)
-        blurred = np.flatnonzero(rounding > 1e-11 * np.abs(value))
-        if blurred.size:
-            form, value = form[blurred], value.copy()
+        cancelled = np.flatnonzero(rounding > 1e-11 * np.abs(value))
+        if cancelled.size:
+            form, value = form[cancelled], value.copy()
             with np.errstate(all="ignore"):
                 taylor = list(self.profile.slopes(form.clean) / _FACTORIALS)
                 if moment == "drift":
                     series = sum(drift_terms(taylor, form.series(ORDER)))
                 else:
                     series = sum(variance_terms(taylor[:-1], form.series(2 * ORDER - 2)))
-            value[blurred] = _prefer_series(series, value[blurred], rounding[blurred])
+            value[cancelled] = _prefer_series(series, value[cancelled], rounding[cancelled])
         return value.clip(0) if moment == "variance" else value
 
 
@@ -131,11 +131,11 @@ class ExactExpectations(ProfileExpectations):
 
     def moments(self, form: QuadraticForms) -> Moments:
         def mean() -> tuple[Array, Array]:
-            return self._sharpen(form, 1, *self._mean(form, self.polynomials, "mean"))
+            return self._or_quadrature(form, 1, *self._mean(form, self.polynomials, "mean"))
 
         def drift() -> Array:
             value, rounding = mean()
-            return self._polish("drift", form, value - self.profile(form.clean), rounding)
+            return self._or_series("drift", form, value - self.profile(form.clean), rounding)
 
         def variance() -> Array:
             terms = _varying(self.polynomials)
@@ -144,7 +144,9 @@ class ExactExpectations(ProfileExpectations):
                 squared[a + b] = polyadd(squared[a + b], np.convolve(left, right))
             square, rounding = self._mean(form, squared, "variance")
             value = square - self._mean(form, terms, "variance")[0] ** 2
-            return self._polish("variance", form, *self._sharpen(form, 2, value, 2 * rounding))
+            return self._or_series(
+                "variance", form, *self._or_quadrature(form, 2, value, 2 * rounding)
+            )
 
         return Moments.of(mean=lambda: mean()[0], variance=variance, drift=drift)
 
@@ -159,12 +161,12 @@ class ExactExpectations(ProfileExpectations):
                 raw = moments_of(series | {1: form.clean + series.get(1, 0)}, degree)
                 scale = np.exp(rate * form.clean + form.log_generating(rate))
                 terms = np.array([c * raw[p] * scale for p, c in enumerate(coefficients)])
-                blur = _ROUNDING * (len(terms) + np.abs(rate * form.clean))
-                total += terms.sum(axis=0).real, blur * np.abs(terms).sum(axis=0)
+                precision = _ROUNDING * (len(terms) + np.abs(rate * form.clean))
+                total += terms.sum(axis=0).real, precision * np.abs(terms).sum(axis=0)
         _require_finite(self.profile, moment, total)
         return total
 
-    def _sharpen(
+    def _or_quadrature(
         self, form: QuadraticForms, power: int, value: Array, rounding: Array
     ) -> tuple[Array, Array]:
         """Where terms cancel, quadrature finds a mean (power 1) or variance within rounding."""
@@ -219,12 +221,12 @@ class QuadratureExpectations(ProfileExpectations):
         def drift() -> Array:
             found, clean = first(), self.profile(form.clean)
             rounding = found.rounding[0] + ROUNDING * np.abs(clean)
-            return self._polish("drift", form, found.centre - clean + found.value[0], rounding)
+            return self._or_series("drift", form, found.centre - clean + found.value[0], rounding)
 
         return Moments.of(
             mean=lambda: first().centre + first().value[0],
             drift=drift,
-            variance=lambda: self._polish(
+            variance=lambda: self._or_series(
                 "variance", form, second().value[1], second().rounding[1]
             ),
             mean_error=lambda: first().error[0],

@@ -31,7 +31,7 @@ CONSTANT_SHAPE = 1e12
 PROMISED_ACCURACY = 1e-5
 _UNDERFLOW = -750.0
 _TOLERANCE = 1e-10  # what a walk may leave out, relative to its sum
-_KEPT = 1e-4  # a difference of two quadratures must keep this share of its terms
+_MIN_SHARE = 1e-4  # a difference of two quadratures must keep this share of its terms
 _STRIDE = 3  # nodes between checks of the remainder
 
 # Given a rate and the term there, a bound on how far the term can move at any rate beyond it.
@@ -195,7 +195,7 @@ class ScaleMixtureExpectations(RadialExpectations):
         """Three forms, each dearer than the last, and tried only where the last one cancels."""
         second = mixture_mean(self.squared_rule(), differences)
         variance = second - mixture_mean(self.rule(), differences) ** 2
-        cancelled = variance < _KEPT * second
+        cancelled = variance < _MIN_SHARE * second
         if cancelled.mean() > 0.25:
             better, cancelled_again = self._variance_from_drifts(differences)
             variance[cancelled] = better[cancelled]
@@ -212,7 +212,7 @@ class ScaleMixtureExpectations(RadialExpectations):
         first = _drift(self.rule(), differences).total
         second = _drift(self.squared_rule(), differences)
         variance = second.total - first * (2 * self.profile(differences.squares()) + first)
-        return variance, variance < _KEPT * second.size
+        return variance, variance < _MIN_SHARE * second.size
 
     def _variance_from_covariances(self, differences: Differences) -> Array:
         """A double sum of terms that are all positive, for rows that all but coincide."""

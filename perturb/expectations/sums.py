@@ -20,7 +20,7 @@ from perturb.expectations.rescaled import RescaledExpectations
 from perturb.noise import NoisyRows
 
 _MAX_TERMS = 64  # a variance takes every pair of them
-_KEPT = 1e-8  # of its terms, for a covariance between entries to be found by subtraction
+_MIN_SHARE = 1e-8  # of its terms, for a covariance between entries to be found by subtraction
 
 
 def sum_of(terms: Sequence[Term]) -> Expectations:
@@ -131,7 +131,7 @@ class SumExpectations(PerFeatureExpectations):
         rows, entries = rows_and_entries(shared, a, b)
         if self.has_means(*rows) and (found := covariance_of_sum(self.terms, rows, entries)):
             covariance, size = found
-            if abs(covariance) >= _KEPT * size:
+            if abs(covariance) >= _MIN_SHARE * size:
                 return covariance
         return super()._covariance(shared, a, b)
 
