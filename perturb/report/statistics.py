@@ -214,12 +214,6 @@ def expected_count(chances: pd.Series) -> Estimate:
     return Estimate(mean, max(mean - margin, 0.0), min(mean + margin, len(chances)))
 
 
-def prediction_misses(predicted: pd.Series, measured: pd.Series) -> tuple[float, float]:
-    """The mean and the largest size of the differences."""
-    misses = (predicted - measured).abs()
-    return misses.mean(), misses.max()
-
-
 def against_guessing(error: float, class_sizes: pd.Series) -> tuple[float, bool]:
     """The error of always guessing the largest class, and whether `error` is clearly below it.
 

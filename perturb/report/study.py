@@ -108,10 +108,6 @@ class Outcome:
         """Its noisy lines that have a prediction."""
         return self.leading_curve[self.curve.level > 0].dropna(subset="predicted")
 
-    def misses(self, column: str) -> tuple[float, float]:
-        """The mean and the largest distance of a column of those lines from the measurements."""
-        return statistics.prediction_misses(self.predicted[column], self.predicted.measured)
-
     @property
     def unpredicted(self) -> dict[str, list[float]]:
         """The levels that were only measured, by the reason."""
