@@ -119,3 +119,12 @@ def as_count(value: Any, name: str, *, least: int = 1) -> int:
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
     return int(value)
+
+
+def as_index(value: Any, name: str, size: int) -> int:
+    """Return a place among `size` items. A negative one counts from the end."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if not -size <= int(value) < size:
+        raise ValueError(f"{name} is {value}, which is out of range: use 0 to {size - 1}")
+    return int(value) % size

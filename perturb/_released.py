@@ -181,7 +181,7 @@ def _debias(state: State) -> State:
 
 def _training_rows(state: State) -> State:
     noises = {key: _row_arrays(state.get(key)) for key in ("_expected", "_carried", "_new")}
-    return {"_entry_stds": {}} | state | noises | _units(state["_units"])
+    return state | noises | _units(state["_units"])
 
 
 def _row_arrays(rows: Any) -> tuple[Any, ...] | None:

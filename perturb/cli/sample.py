@@ -76,7 +76,7 @@ def read_sample(
 
     kept = rows_to_use(args, whole)
     data = take_rows(whole, kept)
-    rows = noisy_rows(whole.X, NoiseSum.of([term for term, _ in terms]) if terms else None)[kept]
+    rows = noisy_rows(whole.X, NoiseSum(tuple(term for term, _ in terms)) if terms else None)[kept]
     sizes = " ".join(words for _, words in terms)
     ids = data.row_numbers if data.ids is None else data.ids
     swamped = swamped_features(rows, data.feature_names, ids)

@@ -59,7 +59,6 @@ class TrainingRows(Stored):
     _new: RowArrays | None = None  # the rows that `edit_new` will get, if their noise is known
     _units: Scaling = (0.0, 1.0, None)
     _spectra: list[tuple[Array, Array, Array]] = field(default_factory=list)
-    _entry_stds: dict[float, Array] = field(default_factory=dict)  # by multiple of `_expected`
 
     @property
     def noise(self) -> GaussianNoise | None:
@@ -92,12 +91,6 @@ class Edit(Stored, BaseEstimator, ABC):
     """
 
     _is_repair: ClassVar[bool] = False  # whether it makes any matrix positive semidefinite
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if "edit_new" in vars(cls) and "_new_products" not in vars(cls):
-            # A parent's shortcut does not hold for a method that has been replaced.
-            cls._new_products = Edit._new_products  # type: ignore[method-assign]
 
     @abstractmethod
     def edit_train(self, K: Array, train: TrainingRows) -> Array:
@@ -132,10 +125,6 @@ class Edit(Stored, BaseEstimator, ABC):
         -------
         array of shape (m, n)
         """
-
-    def _new_products(self, K: Array, X: Array | None, columns: Array) -> Array:
-        """``edit_new(K, X) @ columns``, which a linear edit can find with no new matrix."""
-        return self.edit_new(K, X) @ columns
 
     def apply(
         self,
@@ -229,12 +218,7 @@ class Chain(Edit):
         return K
 
     def edit_new(self, K: Array, X: Array | None) -> Array:
-        return _edit_new(self.steps_, K, X)
-
-    def _new_products(self, K: Array, X: Array | None, columns: Array) -> Array:
-        if not self.steps_ or type(self.steps_[-1])._new_products is Edit._new_products:
-            return super()._new_products(K, X, columns)
-        return self.steps_[-1]._new_products(_edit_new(self.steps_[:-1], K, X), X, columns)
+        return edit_new_rows(self.steps_, K, X)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params: dict[str, Any] = {"steps": self.steps}
@@ -287,7 +271,7 @@ def check_row_wise(edit: Edit, K: Array, X: Array | None) -> None:
     if isinstance(edit, Chain):
         for step in edit.steps_:
             check_row_wise(step, K, X)
-            K = _edit_new([step], K, X)
+            K = edit_new_rows([step], K, X)
     elif not edit.edit_new.__module__.startswith("perturb.") and _depends_on_batch(edit, K, X):
         raise ValueError(
             f"what {type(edit).__name__}.edit_new returns for a row depends on the other rows of "
@@ -298,7 +282,7 @@ def check_row_wise(edit: Edit, K: Array, X: Array | None) -> None:
 
 def _depends_on_batch(edit: Edit, K: Array, X: Array | None) -> bool:
     def edited(rows: Any, by: Edit) -> Array:
-        return _edit_new([by], K[rows], None if X is None else X[rows])
+        return edit_new_rows([by], K[rows], None if X is None else X[rows])
 
     def differ(first: Array, second: Array) -> bool:
         return bool(np.abs(first - second).max() > _BATCH_TOLERANCE * np.abs(whole).max())
@@ -328,7 +312,7 @@ def read_only(array: Array) -> Array:
     return view
 
 
-def _edit_new(steps: list[Edit], K: Array, X: Array | None) -> Array:
+def edit_new_rows(steps: list[Edit], K: Array, X: Array | None) -> Array:
     rows = None if X is None else read_only(X)
     for step in steps:
         K = _checked(step.edit_new(read_only(K), rows), K, step, "edit_new")

@@ -21,7 +21,7 @@ from perturb.edits.base import (
     read_only,
     row_arrays,
 )
-from perturb.edits.spectral import Clip
+from perturb.edits.spectral import Clip, new_products
 from perturb.expectations.memory import require_room
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.models.classifier import (
@@ -222,9 +222,9 @@ class EditedSVC(KernelClassifier):
 
     def _products(self, X: Array) -> Array:
         if self._rows is None:
-            return self.edit_._new_products(X[:, self._kept], None, self._coefficients)
+            return new_products(self.edit_, X[:, self._kept], None, self._coefficients)
         K = expectations_of(self.kernel_).value(X, self._rows)
-        return self.edit_._new_products(K, X, self._coefficients)
+        return new_products(self.edit_, K, X, self._coefficients)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -8,7 +8,7 @@ Taken as Gaussian, it has the expected hinge loss
 which is smooth and convex in θ = (w, b). The objective is |w|²/2 + Σ C_i times that.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +36,7 @@ SMOOTHING = (1.0, 0.3, 0.1, 0.03, 0.01)
 _ROUGH_TOLERANCE = 3e-2  # for all but the last of them
 _WARM_LEVEL = 3  # where that path is joined from another C's solution
 _MIN_DENSITY = 0.02  # of the rows' mean, for a row to enter the Hessian. The gradient has them all
-_MAX_HALVINGS = 40
+_STEP_LENGTHS = np.append(0.5 ** np.arange(40), 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,11 +184,15 @@ class _Pair:
                 break
             step = -cho_solve(factor, gradient, check_finite=False)
             cov_step = self._features.products(step[:-1])
-            along = _line_objective(
-                costs, w, step[:-1], slacks, -self._signed @ step, variances, floor, cov_w, cov_step
-            )
-            start, gain = along(0.0), -gradient @ step
-            length = _backtrack(along, start, gain)
+            # Variances are quadratic in a step's length, so the line search costs O(n) a trial.
+            linear, quadratic = 2 * cov_w @ step[:-1], cov_step @ step[:-1]
+            start, gain = _objective(w, slacks, variances, costs), -gradient @ step
+            rates = self._signed @ step
+            for length in _STEP_LENGTHS:
+                moved = np.maximum(variances + length * (linear + length * quadratic), floor)
+                value = _objective(w + length * step[:-1], slacks - length * rates, moved, costs)
+                if value <= start - 0.2 * length * gain:  # Armijo's condition
+                    break
             theta, cov_w = theta + length * step, cov_w + length * cov_step
             if level == len(SMOOTHING) - 1:
                 if gain <= tol * start:
@@ -222,32 +226,10 @@ class _Pair:
         return gradient, hessian
 
 
-def _line_objective(
-    costs: Array,
-    w: Array,
-    direction: Array,
-    slacks: Array,
-    slack_rates: Array,
-    variances: Array,
-    floor: float,
-    cov_w: Array,
-    cov_step: Array,
-) -> Callable[[float], float]:
-    """The objective along a step. Variances are quadratic in its length, so this costs O(n)."""
-    linear, quadratic = 2 * cov_w @ direction, cov_step @ direction
-
-    def objective(length: float) -> float:
-        moved, u = w + length * direction, slacks + length * slack_rates
-        stds = np.sqrt(np.maximum(variances + length * (linear + length * quadratic), floor))
-        z = u / stds
-        return float(moved @ moved / 2 + costs @ (u * ndtr(z) + stds * _density(z)))
-
-    return objective
-
-
-def _backtrack(objective: Callable[[float], float], start: float, gain: float) -> float:
-    lengths = (0.5**halvings for halvings in range(_MAX_HALVINGS))
-    return next((t for t in lengths if objective(t) <= start - 0.2 * t * gain), 0.0)
+def _objective(w: Array, slacks: Array, variances: Array, costs: Array) -> float:
+    stds = np.sqrt(variances)
+    z = slacks / stds
+    return float(w @ w / 2 + costs @ (slacks * ndtr(z) + stds * _density(z)))
 
 
 def _density(z: Array) -> Array:

@@ -11,6 +11,7 @@ from perturb._checks import Array, as_number
 from perturb.edits.base import Edit, RowArrays, TrainingRows
 from perturb.kernels.base import expectations_of
 from perturb.models.classifier import NotApplicable, constructor_noise, needing_moments
+from perturb.moments.entries import GaussianEntries
 from perturb.moments.terms import simple_terms
 from perturb.moments.unbiased import unbiased_matrix
 from perturb.noise import NoiseLike, NoisyRows, noisy_rows
@@ -50,6 +51,10 @@ class _NoiseEdit(Edit):
         stated = noisy_rows(X * scale + centre, self.noise_, columns=columns)
         return stated.scale_noise(self.scale_ / scale).around(X)
 
+    def _moment(self, name: str, a: NoisyRows, b: NoisyRows) -> Array:
+        with needing_moments(type(self).__name__, self.kernel_):
+            return GaussianEntries(expectations_of(self.kernel_), a, b).matrix(name)
+
 
 class _DriftEdit(_NoiseEdit):
     """Adds or removes the drift E K' − K."""
@@ -79,13 +84,9 @@ class _DriftEdit(_NoiseEdit):
 
     def _edited(self, K: Array, a: NoisyRows, b: NoisyRows) -> Array:
         """K, edited as the matrix of `a` against `b`. For the training rows, `b` is `a`."""
-        expectations = expectations_of(self.kernel_)
-        with needing_moments(type(self).__name__, self.kernel_):
-            mean = expectations.pairs(a, b).mean.copy()
-            if a is b:
-                np.fill_diagonal(mean, expectations.diagonal(a).mean)
+        clean, mean = expectations_of(self.kernel_).value(a.X, b.X), self._moment("mean", a, b)
         # This order avoids cancellation where the mean is far smaller than the clean value.
-        return (K - self._sign * expectations.value(a.X, b.X)) + self._sign * mean
+        return (K - self._sign * clean) + self._sign * mean
 
 
 class ExpectedGram(_DriftEdit):
@@ -250,11 +251,4 @@ class EntryNoise(_NoiseEdit):
                 "and a kernel"
             )
         rows = self._learn(train, train._expected)
-        known = train._entry_stds if self.noise_ is None else {}
-        if self.scale_ not in known:
-            expectations = expectations_of(self.kernel_)
-            with needing_moments(type(self).__name__, self.kernel_):
-                stds = np.sqrt(expectations.pairs(rows, rows).variance)
-                np.fill_diagonal(stds, np.sqrt(expectations.diagonal(rows).variance))
-            known[self.scale_] = stds
-        return known[self.scale_]
+        return np.sqrt(self._moment("variance", rows, rows))

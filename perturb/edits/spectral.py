@@ -5,7 +5,7 @@ from abc import abstractmethod
 import numpy as np
 
 from perturb._checks import Array, as_count, as_number
-from perturb.edits.base import Edit, TrainingRows
+from perturb.edits.base import Chain, Edit, TrainingRows, edit_new_rows
 from perturb.models.gram import feature_variance
 
 _RANK_TOLERANCE = 1e-12  # eigenvalues below this share of the largest are rounding
@@ -80,8 +80,13 @@ class _SpectralFilter(Edit):
     def edit_new(self, K: Array, X: Array | None) -> Array:
         return self.base_ * K + (K @ self.vectors_ * self.excess_) @ self.vectors_.T
 
-    def _new_products(self, K: Array, X: Array | None, columns: Array) -> Array:
-        return K @ _SpectralFilter.edit_new(self, columns.T, None).T  # the map is symmetric
+
+def new_products(chain: Chain, K: Array, X: Array | None, columns: Array) -> Array:
+    """``chain.edit_new(K, X) @ columns``. A last filter's symmetric map acts on the few columns."""
+    steps = chain.steps_
+    if steps and type(steps[-1]).edit_new is _SpectralFilter.edit_new:
+        steps, columns = steps[:-1], steps[-1].edit_new(columns.T, None).T
+    return edit_new_rows(steps, K, X) @ columns
 
 
 class Truncate(_SpectralFilter):

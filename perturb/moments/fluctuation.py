@@ -1,19 +1,17 @@
 """How the fluctuation F = K' − E K' couples a matrix's eigenvectors, estimated from its mean."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from perturb._checks import Array
-from perturb.expectations.base import Expectations
-from perturb.noise import NoisyRows
+from perturb.moments.gram import GramMoments
 
 _STEP = 0.1  # in standard deviations, the scale on which the noise has smoothed the mean
 
 
-@dataclass(frozen=True)
-class Fluctuation:
+class Fluctuation(NamedTuple):
     """Variances for orthonormal vectors u_l, the first p of them leading, and a matrix W."""
 
     couplings: Array  # Var(u_lᵀ F u_k), shape (vectors, p)
@@ -21,15 +19,7 @@ class Fluctuation:
     overlap: float  # Var <W, F>
 
 
-def fluctuation_of(
-    expectations: Expectations,
-    rows: NoisyRows,
-    mean: Array,
-    variance: Array,
-    vectors: Array,
-    p: int,
-    weights: Array,
-) -> Fluctuation:
+def fluctuation_of(moments: GramMoments, vectors: Array, p: int, weights: Array) -> Fluctuation:
     """Estimate how F couples the columns of `vectors`, and how it overlaps symmetric `weights`.
 
     Write row i's noise as Σ_a z_ia r_ia with z standard normal. F is expanded in Hermite
@@ -40,8 +30,8 @@ def fluctuation_of(
     """
     leading = vectors[:, :p]
     couplings, totals, overlap = np.zeros((vectors.shape[1], p)), np.zeros(p), 0.0
-    explained = np.zeros_like(variance)
-    for G in _coefficients(expectations, rows, mean):
+    explained = np.zeros_like(moments.variance)
+    for G in _coefficients(moments):
         pushed = G @ vectors
         ahead = pushed[:, :p]
         couplings += (vectors**2).T @ ahead**2 + (pushed**2).T @ leading**2
@@ -52,7 +42,7 @@ def fluctuation_of(
         explained += G**2
 
     explained += explained.T + np.diag(2 * explained.diagonal())
-    rest = (variance - explained).clip(0)
+    rest = (moments.variance - explained).clip(0)
     totals += rest.sum(axis=0) @ leading**2
     np.fill_diagonal(rest, rest.diagonal() / 2)  # the sums below count each entry with its mirror
     couplings += (vectors**2).T @ rest @ leading**2
@@ -62,8 +52,9 @@ def fluctuation_of(
     return Fluctuation(couplings.clip(0), totals, overlap + 2 * float(np.vdot(weights**2, rest)))
 
 
-def _coefficients(expectations: Expectations, rows: NoisyRows, mean: Array) -> Iterator[Array]:
+def _coefficients(moments: GramMoments) -> Iterator[Array]:
     """Matrices G such that F holds Σ_i ξ_i (e_i G_iᵀ + G_i e_iᵀ), the ξ uncorrelated and unit."""
+    expectations, rows, mean = moments._entries.kernel, moments._entries.a, moments.mean
     if not expectations.has_means(rows):  # a difference of sampled means needs the same draws
         mean = expectations.pairs(rows, rows).mean
         np.fill_diagonal(mean, expectations.diagonal(rows).mean)

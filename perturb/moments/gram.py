@@ -1,6 +1,5 @@
 """The mean, variance and covariance of a noisy Gram matrix."""
 
-import numbers
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,22 +8,21 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from perturb._checks import Array, as_count, as_rows, columns_of
+from perturb._checks import Array, as_count, as_index, as_rows, columns_of
 from perturb._parallel import Seed, root_seed
-from perturb.expectations.base import Expectations
 from perturb.expectations.memory import require_room, within_floats
-from perturb.expectations.sampler import DRAWS, REPLICATES, SEED
+from perturb.expectations.sampler import DRAWS, REPLICATES
 from perturb.kernels.base import Kernel, as_other_rows, expectations_of
 from perturb.moments.entries import Entries, entries_of
 from perturb.moments.hoeffding import column_covariances
-from perturb.moments.statistics import GramStatistic, Statistics
+from perturb.moments.statistics import Statistics
 from perturb.noise import NoiseLike, NoisyRows, noisy_rows
 
 MAX_VALUE = 1e150  # its square, in a distance or an inner product, must be a float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GramMoments:
+class GramMoments(Statistics):
     """Moments of the noisy Gram matrix K'. Each matrix is computed when first asked for.
 
     Attributes
@@ -39,19 +37,12 @@ class GramMoments:
     """
 
     method: str
-    _expectations: Expectations
-    _rows: NoisyRows
-    _others: NoisyRows  # `_rows` itself when there is no Y
-    _draws: int = DRAWS
-    _seed: int = SEED
-
-    @cached_property
-    def _entries(self) -> Entries:
-        return entries_of(self._expectations, self._rows, self._others, self._draws, self._seed)
+    _entries: Entries
 
     @cached_property
     def clean(self) -> Array:
-        return self._dense(lambda: self._expectations.value(self._rows.X, self._others.X), "value")
+        entries = self._entries
+        return self._dense(lambda: entries.kernel.value(entries.a.X, entries.b.X), "value")
 
     @cached_property
     def mean(self) -> Array:
@@ -75,7 +66,7 @@ class GramMoments:
 
     def _dense(self, compute: Callable[[], Array], name: str) -> Array:
         held = sum(isinstance(value, np.ndarray) for value in vars(self).values())
-        require_room(len(self._rows), len(self._others), matrices=held + 1)
+        require_room(*self._shape, matrices=held + 1)
         return within_floats(compute, f"the Gram matrix's {name}")
 
     def _matrix(self, moment: str) -> Array:
@@ -94,9 +85,9 @@ class GramMoments:
         polynomial and RBF kernels. Where no rule reaches it, the covariances in it are sampled,
         with a warning that gives their standard error.
         """
-        if self._others is self._rows or not self._entries.b.is_clean:
+        if self._entries.b is self._entries.a or not self._entries.b.is_clean:
             raise ValueError("cross_product needs clean rows: give gram_moments Y and no Y_noise")
-        require_room(len(self._others), len(self._others), matrices=4)
+        require_room(self._shape[1], self._shape[1], matrices=4)
         total, error = within_floats(self._cross_product, "the cross product")
         self._warn_if_sampled("the cross product", "its largest standard error", error.max())
         return total
@@ -106,11 +97,11 @@ class GramMoments:
         entries = self._entries
         if (total := entries.cross_product()) is not None:
             return total, np.zeros_like(total)
-        if self.method == "exact" and not self._rows.customs:
-            found = column_covariances(self._expectations, self._rows.marginal(), self._others.X)
+        if self.method == "exact" and not entries.a.customs:
+            found = column_covariances(entries.kernel, entries.a.marginal(), entries.b.X)
             if found is not None:
                 return self.mean.T @ self.mean + found, np.zeros_like(found)
-        total, squares = np.zeros((2, len(self._others), len(self._others)))
+        total, squares = np.zeros((2, len(entries.b), len(entries.b)))
         for number in range(REPLICATES):
             deviations = (K - self.mean for K in entries.sampler.replicate(number))
             part = sum(np.tensordot(F, F, ((0, 1), (0, 1))) for F in deviations)
@@ -133,67 +124,17 @@ class GramMoments:
         Where `method` is not "monte-carlo" but no rule reaches a covariance, it is sampled, with a
         warning that gives its standard error.
         """
-        first, second = self._entry(i, j, "ij"), self._entry(k, l, "kl")
+        n, m = self._shape
+        offset = 0 if self._entries.b is self._entries.a else n  # Y's rows are numbered after X's
+        first = as_index(i, "i", n), offset + as_index(j, "j", m)
+        second = as_index(k, "k", n), offset + as_index(l, "l", m)
         compute = partial(self._entries.covariance, first, second)
         value, error = within_floats(compute, "the covariance")
         self._warn_if_sampled("this covariance", "its standard error", error)
         return value
 
-    @property
-    def _statistics(self) -> Statistics:
-        return Statistics(self._entries, partial(getattr, self))
-
-    def weighted_sum(self, W: ArrayLike) -> GramStatistic:
-        """Return the mean and standard deviation of Σ W[i, j] K'[i, j], for any `W` of K's shape.
-
-        It allows for every covariance between entries. That is exact for linear, polynomial and
-        RBF kernels under Gaussian noise and a bias, unless it would take more than about a minute.
-        Otherwise it is sampled. The result's `method` says which.
-        """
-        return self._statistics.weighted_sum(W)
-
-    def mmd(self, y: ArrayLike) -> GramStatistic:
-        """Return the same for the unbiased estimate of the squared maximum mean discrepancy.
-
-        `y`, of shape (n,), puts each row in one of two groups.
-        """
-        return self._statistics.mmd(y)
-
-    def hsic(self, y: ArrayLike) -> GramStatistic:
-        """Return the same for the Hilbert–Schmidt independence criterion, tr(K'HLH) / (n − 1)².
-
-        H centres, and L comes from `y`. For classes it is 1 within a class and 0 between, for a
-        numeric target it is yyᵀ, and an (n, n) array is L itself. Floats are a target, and so are
-        integers of which over half are distinct. Anything else is classes.
-        """
-        return self._statistics.hsic(y)
-
-    def cka(self, y: ArrayLike) -> GramStatistic:
-        """Return the same for the centred kernel alignment with `y`, which is read as in `hsic`.
-
-        It is a ratio, so its moments come from the delta method, an approximation. Where
-        `weighted_sum` would be sampled, the ratio itself is.
-        """
-        return self._statistics.cka(y)
-
-    def _entry(self, row: int, column: int, names: str) -> tuple[int, int]:
-        """Number an entry's two draws: X's rows first, and then Y's."""
-        n, m = len(self._rows), len(self._others)
-        offset = 0 if self._others is self._rows else n
-        return _as_index(row, names[0], n), offset + _as_index(column, names[1], m)
-
     def __repr__(self) -> str:
-        return (
-            f"GramMoments(shape=({len(self._rows)}, {len(self._others)}), method={self.method!r})"
-        )
-
-
-def _as_index(index: int, name: str, size: int) -> int:
-    if isinstance(index, bool) or not isinstance(index, numbers.Integral):
-        raise TypeError(f"{name} must be a whole number, not {index!r}")
-    if not -size <= index < size:
-        raise ValueError(f"{name} is {index}, which is out of range: use 0 to {size - 1}")
-    return int(index) % size
+        return f"GramMoments(shape={self._shape}, method={self.method!r})"
 
 
 def as_sides(
@@ -259,5 +200,5 @@ def gram_moments(
     expectations = expectations_of(kernel)
     rows, others = as_sides(X, noise, Y, Y_noise)
     require_room(len(rows), len(others))
-    method = entries_of(expectations, rows, others).method
-    return GramMoments(method, expectations, rows, others, as_count(draws, "draws"), root_seed(rng))
+    entries = entries_of(expectations, rows, others, as_count(draws, "draws"), root_seed(rng))
+    return GramMoments(entries.method, entries)

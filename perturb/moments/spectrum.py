@@ -1,7 +1,6 @@
 """How far noise moves a Gram matrix's eigenvalues, leading eigenspace and alignment."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,9 +14,9 @@ from perturb._plotting import BLUE, GREY, VERMILION, draw
 from perturb._results import Tabular
 from perturb.expectations.base import Expectations
 from perturb.expectations.memory import require_room
-from perturb.kernels.base import Kernel, expectations_of
+from perturb.kernels.base import Kernel
 from perturb.moments.fluctuation import fluctuation_of
-from perturb.moments.gram import GramMoments, as_sides
+from perturb.moments.gram import GramMoments, gram_moments
 from perturb.moments.statistics import centred
 from perturb.noise import NoiseLike, NoisyRows
 
@@ -126,8 +125,8 @@ def gram_spectrum(
     -------
     GramSpectrum
     """
-    expectations = expectations_of(kernel)
-    rows = as_sides(X, noise)[0].require_gaussian("noise")
+    moments = gram_moments(kernel, X, noise)
+    expectations, rows = moments._entries.kernel, moments._entries.a.require_gaussian("noise")
     n, p = len(rows), as_count(components, "components")
     if not isinstance(centre, bool | np.bool_):
         raise TypeError(f"centre must be True or False, not {centre!r}")
@@ -138,9 +137,7 @@ def gram_spectrum(
         raise ValueError("draws must be 0, or at least 2 for a standard error")
     seed = root_seed(rng)
     require_room(n, n, matrices=14)
-    classes = None if y is None else _as_classes(y, n)
-    moments = GramMoments(expectations.method(rows, rows), expectations, rows, rows)
-    space = _Space(n, bool(centre), classes)
+    space = _Space(n, bool(centre), None if y is None else _as_classes(y, n))
     gram = space.view(moments.clean)
     if not gram.any():
         raise ValueError("the Gram matrix of X is zero, so it has no spectrum to move: check X")
@@ -154,14 +151,15 @@ def gram_spectrum(
     basis = vectors[:, :p]
     clean = np.r_[values[:p], 0, _alignment(gram, space.target())]
     bound = _bounds(gram, space.view(moments.drift), moments.variance, values, clean[-1])
-    expected, spread = _estimates(expectations, rows, moments, basis, space)
+    expected, spread = _estimates(moments, basis, space)
     shift = expected - clean
     estimate = np.hypot(shift, spread)
     estimate[p] = min(estimate[p], 1)
 
-    tasks = [(expectations, rows, basis, space, seed, k, draws) for k in range(0, draws, _BATCH)]
     measured = stderr = np.full_like(clean, np.nan)
     if draws:
+        batches = (range(draws)[first : first + _BATCH] for first in range(0, draws, _BATCH))
+        tasks = [(expectations, rows, basis, space, seed, numbers) for numbers in batches]
         squares = (np.vstack(run_tasks(_sample, tasks, n_jobs=n_jobs)) - clean) ** 2
         measured = np.sqrt(squares.mean(axis=0))
         stderr = squares.std(axis=0, ddof=1) / draws**0.5 / np.where(measured > 0, 2 * measured, 1)
@@ -219,22 +217,16 @@ def _sine(basis: Array, other: Array) -> float:
 
 
 def _sample(
-    expectations: Expectations,
-    rows: NoisyRows,
-    basis: Array,
-    space: _Space,
-    seed: int,
-    first: int,
-    draws: int,
+    kernel: Expectations, rows: NoisyRows, basis: Array, space: _Space, seed: int, numbers: range
 ) -> Array:
     """The quantities in a batch of draws."""
     n, p = basis.shape
     target = space.target()
     samples = []
-    for number in range(first, min(first + _BATCH, draws)):
+    for number in numbers:
         rng = stream(seed, number)
         noisy = rows.sample(rng)
-        matrix = space.view(expectations.value(noisy, noisy))
+        matrix = space.view(kernel.value(noisy, noisy))
         if n >= max(_LANCZOS_ROWS, 30 * p):
             values, vectors = eigsh(matrix, p, which="LA", v0=rng.standard_normal(n), tol=1e-12)
         else:
@@ -253,21 +245,18 @@ def _bounds(clean: Array, drift: Array, variance: Array, values: Array, alignmen
     return np.r_[np.full(p, spectral), push / gap if push < gap else 1, turn]
 
 
-def _estimates(
-    expectations: Expectations, rows: NoisyRows, moments: GramMoments, basis: Array, space: _Space
-) -> tuple[Array, Array]:
+def _estimates(moments: GramMoments, basis: Array, space: _Space) -> tuple[Array, Array]:
     """Each quantity's estimated mean, and its spread about that."""
     (n, p), mean, target = basis.shape, space.view(moments.mean), space.target()
     values, vectors = space.leading(mean, p + _NEIGHBOURS)
-    fluctuation = partial(fluctuation_of, expectations, rows, moments.mean, moments.variance)
     squares, lost = moments.variance.sum(), np.zeros(p)
     if space.is_centred:  # what F does along the constant vector is projected away
-        along = fluctuation(np.c_[np.full(n, n**-0.5), vectors[:, :p]], 1, target)
+        along = fluctuation_of(moments, np.c_[np.full(n, n**-0.5), vectors[:, :p]], 1, target)
         squares = max(squares - 2 * along.totals[0] + along.couplings[0, 0], 0)
         lost = along.couplings[1:, 0]
     size = np.hypot(norm(mean.ravel()), squares**0.5)
     alignment = np.vdot(mean, target) / size
-    noise = fluctuation(vectors, p, (target - alignment * mean / size) / size)
+    noise = fluctuation_of(moments, vectors, p, (target - alignment * mean / size) / size)
 
     couplings, left_out = noise.couplings, n - space.is_centred - len(values)
     if left_out:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,8 @@ from perturb.expectations.memory import require_room, within_floats
 from perturb.expectations.sampler import REPLICATES
 from perturb.moments.entries import Entries
 from perturb.moments.hoeffding import shared_covariances
+
+Evaluate: TypeAlias = Callable[[Array], Array]  # from matrices (draws, n, m) to their statistics
 
 _ROUNDING = 1e-12  # of a matrix's norm: what centring leaves of a constant one
 _DELTA_SUMS = 5  # the weighted sums that the delta method takes
@@ -43,7 +46,7 @@ class GramStatistic:
     method: str
     mean_error: float
     std_error: float
-    _evaluate: Callable[[Array], Array]  # from matrices (draws, n, m) to their statistics
+    _evaluate: Evaluate
     _shape: tuple[int, int]
     _draws: int
 
@@ -58,32 +61,42 @@ class GramStatistic:
         )
 
 
-@dataclass(frozen=True, eq=False)
 class Statistics:
-    """The statistics of one noisy matrix."""
+    """The methods of `GramMoments` that build statistics on the moments of its entries."""
 
-    entries: Entries
-    matrix: Callable[[str], Array]  # "clean", "mean" and the other fields of `GramMoments`
+    clean: Array
+    mean: Array
+    variance: Array
+    mean_error: Array
+    _entries: Entries
 
-    @np.errstate(over="ignore", invalid="ignore")  # the result is checked
-    def weighted_sum(self, W: ArrayLike, name: str = "weighted sum") -> GramStatistic:
-        clean, weights = self.matrix("clean"), as_floats(W, "W").copy()
-        if weights.shape != clean.shape:
+    @property
+    def _shape(self) -> tuple[int, int]:
+        return len(self._entries.a), len(self._entries.b)
+
+    @property
+    def _draws(self) -> int:
+        return self._entries.sampler.count
+
+    def weighted_sum(self, W: ArrayLike) -> GramStatistic:
+        """Return the mean and standard deviation of Σ W[i, j] K'[i, j], for any `W` of K's shape.
+
+        It allows for every covariance between entries. That is exact for linear, polynomial and
+        RBF kernels under Gaussian noise and a bias, unless it would take more than about a minute.
+        Otherwise it is sampled. The result's `method` says which.
+        """
+        weights = as_floats(W, "W").copy()
+        if weights.shape != self._shape:
             raise ValueError(
-                f"W must have the Gram matrix's shape, {clean.shape}, not {weights.shape}"
+                f"W must have the Gram matrix's shape, {self._shape}, not {weights.shape}"
             )
-        evaluate, variance = partial(_weighted_sums, weights), self._variance(weights)
-        mean = float(np.vdot(weights, self.matrix("mean")))
-        if variance is not None:
-            return self._computed(name, evaluate, mean, variance, "exact")
-        sampled = self._sampled(name, evaluate)
-        # The mean needs no covariances, so the entries' own may give it better than the draws.
-        error = float(np.vdot(np.abs(weights), self.matrix("mean_error")))
-        return (
-            replace(sampled, mean=mean, mean_error=error) if error < sampled.mean_error else sampled
-        )
+        return self._sum(weights, "weighted sum")
 
     def mmd(self, y: ArrayLike) -> GramStatistic:
+        """Return the same for the unbiased estimate of the squared maximum mean discrepancy.
+
+        `y`, of shape (n,), puts each row in one of two groups.
+        """
         _, groups, sizes = np.unique(
             as_labels(y, self._size("mmd")), return_inverse=True, return_counts=True
         )
@@ -95,17 +108,27 @@ class Statistics:
         within = 1 / (sizes * (sizes - 1.0))[groups, None]
         weights = np.where(groups[:, None] == groups, within, -1 / sizes.prod())
         np.fill_diagonal(weights, 0)
-        return self.weighted_sum(weights, "MMD²")
+        return self._sum(weights, "MMD²")
 
     def hsic(self, y: ArrayLike) -> GramStatistic:
+        """Return the same for the Hilbert–Schmidt independence criterion, tr(K'HLH) / (n − 1)².
+
+        H centres, and L comes from `y`. For classes it is 1 within a class and 0 between, for a
+        numeric target it is yyᵀ, and an (n, n) array is L itself. Floats are a target, and so are
+        integers of which over half are distinct. Anything else is classes.
+        """
         target, reading = _target(y, n := self._size("hsic"))
-        return self.weighted_sum(target / (n - 1) ** 2, f"HSIC with {reading}")
+        return self._sum(target / (n - 1) ** 2, f"HSIC with {reading}")
 
     @np.errstate(over="ignore", invalid="ignore")
     def cka(self, y: ArrayLike) -> GramStatistic:
-        """The ratio <T, K'> / |HK'H|, expanded about E K' and the mean square of |HK'H|."""
+        """Return the same for the centred kernel alignment with `y`, which is read as in `hsic`.
+
+        It is a ratio, so its moments come from the delta method, an approximation. Where
+        `weighted_sum` would be sampled, the ratio itself is.
+        """
         target, reading = _target(y, n := self._size("cka"))
-        clean, name = self.matrix("clean"), f"CKA with {reading}"
+        clean, name = self.clean, f"CKA with {reading}"
         if np.linalg.norm(centred(clean)) <= _ROUNDING * np.linalg.norm(clean):
             raise ValueError("the Gram matrix of X is constant, so it has no alignment: check X")
         target /= np.linalg.norm(target)
@@ -118,8 +141,9 @@ class Statistics:
             assert found is not None  # it costs no more than `shared` did
             return found
 
+        # The ratio <T, K'> / |HK'H| is expanded about E K' and the mean square of |HK'H|.
         # With F = K' − E K', |HFH|² = |F|² − 2 |F1|² / n + (1ᵀF1)² / n².
-        mean, squares = centred(self.matrix("mean")), self.matrix("variance").sum()
+        mean, squares = centred(self.mean), self.variance.sum()
         squares += variance(ones) / n**2 - 2 * (squares + shared.sum()) / n
         size = math.sqrt(np.vdot(mean, mean) + max(squares, 0))
         alignment = np.vdot(target, mean) / size
@@ -130,28 +154,40 @@ class Statistics:
         spread = variance(top - alignment * bottom)
         return self._computed(name, evaluate, alignment + bias, spread, "delta")
 
+    @np.errstate(over="ignore", invalid="ignore")  # the result is checked
+    def _sum(self, weights: Array, name: str) -> GramStatistic:
+        evaluate, variance = partial(_weighted_sums, weights), self._variance(weights)
+        mean = float(np.vdot(weights, self.mean))
+        if variance is not None:
+            return self._computed(name, evaluate, mean, variance, "exact")
+        sampled = self._sampled(name, evaluate)
+        # The mean needs no covariances, so the entries' own may give it better than the draws.
+        error = float(np.vdot(np.abs(weights), self.mean_error))
+        is_better = error < sampled.mean_error
+        return replace(sampled, mean=mean, mean_error=error) if is_better else sampled
+
     def _size(self, name: str) -> int:
-        if self.entries.a is not self.entries.b:
+        if self._entries.a is not self._entries.b:
             raise ValueError(
                 f"{name} is a statistic of one table's own matrix: stack X and Y, and call "
                 "gram_moments without Y"
             )
-        return len(self.entries.a)
+        return len(self._entries.a)
 
     def _shared(self, V: Array, *, transposed: bool = False, calls: int = 1) -> Array | None:
         """`shared_covariances` of the rows, or of the columns. None where they must be sampled."""
-        sides = self.entries.a, self.entries.b
-        if self.entries.method != "exact" or any(side.has_random_terms for side in sides):
+        sides = self._entries.a, self._entries.b
+        if self._entries.method != "exact" or any(side.has_random_terms for side in sides):
             return None
         require_room(*V.shape, matrices=16)
         a = sides[0].shifted()
         b = a if sides[1] is sides[0] else sides[1].shifted()
         arguments = (b, a, V.T) if transposed else (a, b, V)
-        return shared_covariances(self.entries.kernel, *arguments, calls=calls)
+        return shared_covariances(self._entries.kernel, *arguments, calls=calls)
 
     def _variance(self, W: Array) -> float | None:
         """Each distinct entry's variance, plus the covariances of entries that share a row."""
-        if self.entries.a is self.entries.b:
+        if self._entries.a is self._entries.b:
             V = W + W.T - np.diag(W.diagonal())
             distinct, parts = np.triu(V), [self._shared(V)]
         else:
@@ -159,25 +195,20 @@ class Statistics:
         sums = [part.sum() for part in parts if part is not None]
         if len(sums) < len(parts):
             return None
-        return float(np.vdot(distinct**2, self.matrix("variance")) + sum(sums))
+        return float(np.vdot(distinct**2, self.variance) + sum(sums))
 
     def _computed(
-        self,
-        name: str,
-        evaluate: Callable[[Array], Array],
-        mean: float,
-        variance: float,
-        method: str,
+        self, name: str, evaluate: Evaluate, mean: float, variance: float, method: str
     ) -> GramStatistic:
-        clean = self.matrix("clean")
+        clean = self.clean
         found = within_floats(lambda: np.r_[evaluate(clean[None]), mean, variance], f"the {name}")
         value, mean, variance = found.tolist()
-        std, draws = math.sqrt(max(variance, 0)), self.entries.sampler.count
+        std, draws = math.sqrt(max(variance, 0)), self._draws
         return GramStatistic(name, value, mean, std, method, 0.0, 0.0, evaluate, clean.shape, draws)
 
-    def _sampled(self, name: str, evaluate: Callable[[Array], Array]) -> GramStatistic:
+    def _sampled(self, name: str, evaluate: Evaluate) -> GramStatistic:
         def draw() -> Array:
-            replicates = map(self.entries.sampler.replicate, range(REPLICATES))
+            replicates = map(self._entries.sampler.replicate, range(REPLICATES))
             return np.array([np.concatenate([*map(evaluate, stacks)]) for stacks in replicates])
 
         values = within_floats(draw, f"the {name}")

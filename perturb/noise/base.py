@@ -1,10 +1,8 @@
 """What every kind of noise shares: sampling, adding, and the checks of its arguments."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -53,11 +51,6 @@ class NoiseSum(Noise):
     """Independent noises, added."""
 
     _terms: tuple[Noise, ...]
-
-    @staticmethod
-    def of(terms: Sequence[Noise]) -> Noise | None:
-        """The sum of any number of terms."""
-        return reduce(add, terms) if terms else None
 
     @property
     def terms(self) -> tuple[Noise, ...]:

@@ -23,8 +23,8 @@ class BatchTerm:
     def __getitem__(self, index: Any) -> Self:
         return replace(self, loadings=self.loadings[index], codes=self.codes[index])
 
-    def scaled(self, factors: float | Array, columns: slice | Array = slice(None)) -> Self:
-        """The term on these `columns`, multiplied by a number or by one a column."""
+    def scaled(self, factors: Array, columns: slice | Array) -> Self:
+        """The term on these `columns`, each multiplied by its factor."""
         return replace(self, loadings=self.loadings[:, columns] * factors)
 
     def coded_like(self, partner: "BatchTerm", arguments: str) -> "BatchTerm":
@@ -57,8 +57,8 @@ class CustomTerm:
     def __getitem__(self, index: Any) -> Self:
         return replace(self, rows=self.rows[index])
 
-    def scaled(self, factors: float | Array, columns: slice | Array = slice(None)) -> Self:
-        """The term on these `columns`, multiplied by a number or by one a column."""
+    def scaled(self, factors: Array, columns: slice | Array) -> Self:
+        """The term on these `columns`, each multiplied by its factor."""
         return replace(self, columns=self.columns[columns], factors=self.factors[columns] * factors)
 
     @property

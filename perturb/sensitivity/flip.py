@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from perturb._checks import Array, as_floats, as_labels, as_rows, columns_of, is_reordered
+from perturb._checks import Array, as_labels, as_rows, columns_of
 from perturb._parallel import one_blas_thread
 from perturb._plotting import BLUE, VERMILION, draw, percent
 from perturb._progress import counted
 from perturb._results import Tabular
 from perturb.models.machine import pair_signs
+from perturb.noise.base import as_spread, check_feature_order, check_shape, feature_names
 from perturb.sensitivity.attack import Neighbourhood, labels_of
 from perturb.sensitivity.certificate import Ball, NormBound, RBFExpansion, largest_radius
 from perturb.sensitivity.fitted import FittedClassifier
@@ -159,16 +160,9 @@ def flip_radius(
 
 
 def _read_scale(scale: Any, rows: Array, columns: list[Any] | None) -> Array:
-    values = as_floats(1.0 if scale is None else scale, "scale")
-    if values.shape not in ((), rows.shape[1:], rows.shape, (len(rows), 1)):
-        shapes = f"{rows.shape[1:]} or {rows.shape}"
-        raise ValueError(f"scale must be a number or of shape {shapes}, not {values.shape}")
-    if (values < 0).any():
-        raise ValueError("scale must not be negative")
-    if is_reordered(
-        list(scale.index) if isinstance(scale, pd.Series) else columns_of(scale), columns
-    ):
-        raise ValueError("scale has the columns of X in another order: put them in that of X")
+    values = as_spread(1.0 if scale is None else scale, "scale")
+    check_shape(values, "size", rows, "scale")
+    check_feature_order(feature_names(scale), columns, "scale")
     return np.broadcast_to(values, rows.shape)
 
 
@@ -214,9 +208,8 @@ class _Prover:
         for place in np.flatnonzero(slopes):
             margin = signs[place] * near.scores[pairs[place]]
             reach = np.abs(near.row) + near.scale * abs(margin) / slopes[place]
-            radii[place] = (margin - 2 * self.model.rounding(reach)[1][pairs[place]]) / slopes[
-                place
-            ]
+            slack = self.model.rounding(reach)[1][pairs[place]]
+            radii[place] = (margin - 2 * slack) / slopes[place]
         return radii.clip(0)
 
     def _under_bounds(self, near: Neighbourhood, pairs: Array, signs: Array, limit: float) -> Array:

@@ -12,7 +12,16 @@ from scipy.special import expit
 from sklearn.base import clone
 from sklearn.svm import SVC
 
-from perturb._checks import Array, as_count, as_labels, as_number, as_rows, columns_of, is_reordered
+from perturb._checks import (
+    Array,
+    as_count,
+    as_index,
+    as_labels,
+    as_number,
+    as_rows,
+    columns_of,
+    is_reordered,
+)
 from perturb._plotting import draw, literal
 from perturb._results import Tabular
 from perturb.expectations.memory import require_room
@@ -163,7 +172,7 @@ class GramSensitivity(Tabular):
         if row is None:
             return self._fit.gradient(self._loss(self._fit)[1])
         scores = self._fit.scores
-        row = _as_index(row, "row", len(scores))
+        row = as_index(row, "row", len(scores))
         slopes = np.atleast_2d(self._slopes(np.eye(scores.shape[1]), scores[row]).T)
         if column is None:
             column = int(vote(scores[row], self._n_classes)) if len(slopes) > 1 else 0
@@ -171,7 +180,7 @@ class GramSensitivity(Tabular):
                 is_own = pair_signs(self._n_classes)[:, column] != 0
                 column = int(np.where(is_own, np.abs(scores[row]), np.inf).argmin())
         weights = np.zeros_like(scores)
-        weights[row] = slopes[_as_index(column, "column", len(slopes))]
+        weights[row] = slopes[as_index(column, "column", len(slopes))]
         return self._fit.gradient(weights)
 
     def entries(self, count: int, row: int | None = None) -> pd.DataFrame:
@@ -354,13 +363,6 @@ def _matrices(svc: SVC, X: Any, X_test: Any) -> tuple[Array, Array]:
     rules = {"scale": default_gamma(NoisyRows.clean(rows)), "auto": 1 / rows.shape[1]}
     kernel = svc_kernel(svc, rules.get(svc.gamma, svc.gamma))
     return kernel(rows, rows), kernel(others, rows)
-
-
-def _as_index(value: Any, name: str, count: int) -> int:
-    index = as_count(value, name, least=-count)
-    if index >= count:
-        raise ValueError(f"{name} must be under {count}, not {index}")
-    return index
 
 
 def _largest_entries(matrix: Array, count: int) -> tuple[Array, Array]:

@@ -2,9 +2,8 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import accumulate, combinations_with_replacement, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,7 +25,6 @@ from perturb.validation.verdict import Finding, MomentCheck, conclude
 _TILE_ROWS = 128
 _DEFAULT_VALUES = 10**8  # kernel values in a default run: a few seconds' work
 _DEFAULT_DRAWS = (2_000, 20_000)
-_SIZING_DRAWS = 16
 MAX_DEGREE = 20  # a little past this, the outer weights of a Gauss rule are lost in rounding
 _QUADRATURE_TOLERANCE = 0.01  # of an entry's typical deviation, or of its variance
 
@@ -90,7 +88,8 @@ def check_moments(
     gram_entries = n * (n + 1) // 2 if others is None else n * m
     tests = []
     if isinstance(moments, GramStatistic):
-        tile = _statistic_tile(expectations, rows, others, moments)
+        both, offset = (rows, 0) if others is None else (rows.followed_by(others), n)
+        tile = StatisticTile(expectations, both, n, offset, moments._evaluate)
         tests.append(_Test(statistic_claim(moments, (n, m)), [(tile, *tile.places)], True))
     else:
         gram, cross = read_claims(moments, n, others)
@@ -102,8 +101,9 @@ def check_moments(
     if draws is None:
         draws = int(np.clip(_DEFAULT_VALUES // max(entries, gram_entries), *_DEFAULT_DRAWS))
     totals = _running_totals(as_count(draws, "draws", least=2))
-    run = _Run(expectations, totals, Significance.for_entries(entries), root_seed(rng), n_jobs)
-    result = conclude([run.judge(test) for test in tests], run.level.threshold, totals, entries)
+    level, seed = Significance.for_entries(entries), root_seed(rng)
+    findings = [_judge(test, totals, level, seed, n_jobs) for test in tests]
+    result = conclude(findings, level.threshold, totals, entries)
     if result.passed and not result.conclusive:
         warnings.warn(
             f"check_moments is inconclusive: of {entries} entries, {result._untested()} are "
@@ -117,8 +117,7 @@ def check_moments(
 _PlacedTile = tuple[Tile, Array, Array]  # a tile, and each entry's row and column in the matrix
 
 
-@dataclass(frozen=True, eq=False)
-class _Test:
+class _Test(NamedTuple):
     """A claim about one random matrix, and the tiles that draw it."""
 
     claim: Claim
@@ -129,13 +128,6 @@ class _Test:
     def entries(self) -> int:
         _, n, m = self.claim.values.shape
         return n * (n + 1) // 2 if self.is_symmetric else n * m
-
-
-def _statistic_tile(
-    expectations: Expectations, rows: NoisyRows, others: NoisyRows | None, statistic: GramStatistic
-) -> Tile:
-    both, offset = (rows, 0) if others is None else (rows.followed_by(others), len(rows))
-    return StatisticTile(expectations.value, both, len(rows), offset, statistic._evaluate)
 
 
 def _blocks(n: int) -> list[Array]:
@@ -154,24 +146,8 @@ def _gram_tiles(
         rows = rows.followed_by(others)
     for top, side in pairs:
         index = np.union1d(top, side)
-        tile = Tile(
-            expectations.value,
-            rows[index],
-            len(top),
-            len(index) - len(side),
-            has_fixed_diagonal=_has_fixed_diagonal(expectations, rows[index]),
-            is_stationary=expectations.is_stationary,
-        )
+        tile = Tile(expectations, rows[index], len(top), len(index) - len(side))
         yield tile, index[tile.places[0]], index[tile.places[1]] - first_column
-
-
-def _has_fixed_diagonal(expectations: Expectations, rows: NoisyRows) -> bool:
-    if not rows.customs:
-        return expectations.has_fixed_diagonal(rows.marginal())
-    like_it = NoisyRows(rows.X, rows.sample(stream(0, 0), _SIZING_DRAWS).var(axis=0))
-    return (
-        expectations.is_stationary if like_it.is_clean else expectations.has_fixed_diagonal(like_it)
-    )
 
 
 def _cross_product_tiles(
@@ -180,73 +156,65 @@ def _cross_product_tiles(
     for top, side in combinations_with_replacement(_blocks(len(Y)), 2):
         index = np.union1d(top, side)
         offset = len(index) - len(side)
-        tile = CrossProductTile(expectations.value, rows, len(top), offset, Y[index])
+        tile = CrossProductTile(expectations, rows, len(top), offset, Y[index])
         yield tile, index[tile.places[0]], index[tile.places[1]]
 
 
-@dataclass(frozen=True, eq=False)
-class _Run:
-    """The draws of one check, and the level at which they are judged."""
-
-    expectations: Expectations
-    totals: Array
-    level: Significance
-    seed: int
-    n_jobs: int | None
-
-    def judge(self, test: _Test) -> dict[str, Finding]:
-        """What the draws say of each moment that is claimed."""
-        claim, level, seed = test.claim, self.level, self.seed
-        shape: tuple[int, int] = claim.values.shape[1:]
-        z = np.zeros((2, *shape))
-        tested, moved = np.zeros((2, *shape), dtype=bool), np.zeros(shape, dtype=bool)
-        # Sums over the entries that draws can test: after each running total, and the claim's own.
-        squares, counts = np.zeros((len(self.totals) + 1, 2)), np.zeros(2)
-        for number, (tile, i, j) in enumerate(test.tiles):
-            with one_blas_thread():
-                pilot = tile.pilot(stream(seed, number))
-            tasks = [
-                (tile, pilot.centre, int(count), seed, (number, part))
-                for part, count in enumerate(np.diff(self.totals, prepend=0))
-            ]
-            running = list(accumulate(run_tasks(draw_sums, tasks, n_jobs=self.n_jobs)))
-            # Claims may be NaN or absurd. They get an infinite z, not a warning.
-            with np.errstate(over="ignore", invalid="ignore"), one_blas_thread():
-                evidence, part = Evidence.weigh(pilot, running[-1], level), claim.at(i, j)
-                is_counted = evidence.testable & (evidence.std > 0)
-                errors = [*(evidence.differences(part, sums) for sums in running), part.errors]
-                squares += np.square(errors / np.where(is_counted, evidence.std, 1)).sum(
-                    axis=2, where=is_counted
-                )
-                counts += is_counted.sum(axis=1)
-
-                evidence.allow_for_rare_values(tile, part, stream(seed, number, 0, 0))
-                wanted = claim.is_made[:, None] & ~(evidence.is_sharp | pilot.constant)
-                truth, tolerance = _by_quadrature(tile, self.expectations, pilot, wanted)
-                for a, b in [(i, j), (j, i)] if test.is_symmetric else [(i, j)]:
-                    part = claim.at(a, b)
-                    misses = evidence.z_of(part, part.values - truth, tolerance)
-                    z[:, a, b] = np.fmax(evidence.z_scores(part), misses)
-            tested[:, i, j], moved[i, j] = evidence.testable | ~np.isnan(tolerance), ~pilot.constant
-
-        rms = np.sqrt(squares / np.where(counts > 0, counts, np.nan))
-        untestable = moved & ~tested
-        hidden = untestable | untestable.mT if test.is_symmetric else untestable
-        shown = np.where(hidden & (z <= level.threshold), np.nan, z)
-        diagonal = np.eye(*shape, dtype=bool) & test.is_symmetric
-        kinds = [kind for kind in (moved & diagonal, moved & ~diagonal) if kind.any()]
-        return {
-            name: Finding(
-                z=shown[k],
-                worst=(float(z[k].max()), *divmod(int(z[k].argmax()), shape[1])),
-                untestable=untestable[k],
-                conclusive=all(tested[k, kind].mean() > 0.5 for kind in kinds),
-                errors=rms[:-1, k],
-                own_error=rms[-1, k],
+def _judge(
+    test: _Test, totals: Array, level: Significance, seed: int, n_jobs: int | None
+) -> dict[str, Finding]:
+    """What the draws say of each moment that is claimed."""
+    claim, tiles, is_symmetric = test
+    shape: tuple[int, int] = claim.values.shape[1:]
+    z = np.zeros((2, *shape))
+    tested, moved = np.zeros((2, *shape), dtype=bool), np.zeros(shape, dtype=bool)
+    # Sums over the entries that draws can test: after each running total, and the claim's own.
+    squares, counts = np.zeros((len(totals) + 1, 2)), np.zeros(2)
+    for number, (tile, i, j) in enumerate(tiles):
+        with one_blas_thread():
+            pilot = tile.pilot(stream(seed, number))
+        tasks = [
+            (tile, pilot.centre, int(count), seed, (number, part))
+            for part, count in enumerate(np.diff(totals, prepend=0))
+        ]
+        running = list(accumulate(run_tasks(draw_sums, tasks, n_jobs=n_jobs)))
+        # Claims may be NaN or absurd. They get an infinite z, not a warning.
+        with np.errstate(over="ignore", invalid="ignore"), one_blas_thread():
+            evidence, part = Evidence.weigh(pilot, running[-1], level), claim.at(i, j)
+            is_counted = evidence.testable & (evidence.std > 0)
+            errors = [*(evidence.differences(part, sums) for sums in running), part.errors]
+            squares += np.square(errors / np.where(is_counted, evidence.std, 1)).sum(
+                axis=2, where=is_counted
             )
-            for k, name in enumerate(claim.names)
-            if name
-        }
+            counts += is_counted.sum(axis=1)
+
+            evidence.allow_for_rare_values(tile, part, stream(seed, number, 0, 0))
+            wanted = claim.is_made[:, None] & ~(evidence.is_sharp | pilot.constant)
+            truth, tolerance = _by_quadrature(tile, pilot, wanted)
+            for a, b in [(i, j), (j, i)] if is_symmetric else [(i, j)]:
+                part = claim.at(a, b)
+                misses = evidence.z_of(part, part.values - truth, tolerance)
+                z[:, a, b] = np.fmax(evidence.z_scores(part), misses)
+        tested[:, i, j], moved[i, j] = evidence.testable | ~np.isnan(tolerance), ~pilot.constant
+
+    rms = np.sqrt(squares / np.where(counts > 0, counts, np.nan))
+    untestable = moved & ~tested
+    hidden = untestable | untestable.mT if is_symmetric else untestable
+    shown = np.where(hidden & (z <= level.threshold), np.nan, z)
+    diagonal = np.eye(*shape, dtype=bool) & is_symmetric
+    kinds = [kind for kind in (moved & diagonal, moved & ~diagonal) if kind.any()]
+    return {
+        name: Finding(
+            z=shown[k],
+            worst=(float(z[k].max()), *divmod(int(z[k].argmax()), shape[1])),
+            untestable=untestable[k],
+            conclusive=all(tested[k, kind].mean() > 0.5 for kind in kinds),
+            errors=rms[:-1, k],
+            own_error=rms[-1, k],
+        )
+        for k, name in enumerate(claim.names)
+        if name
+    }
 
 
 def _running_totals(draws: int) -> Array:
@@ -256,12 +224,10 @@ def _running_totals(draws: int) -> Array:
     return totals[totals >= min(draws, 10)]
 
 
-def _by_quadrature(
-    tile: Tile, expectations: Expectations, pilot: Pilot, wanted: Array
-) -> tuple[Array, Array]:
+def _by_quadrature(tile: Tile, pilot: Pilot, wanted: Array) -> tuple[Array, Array]:
     """The `wanted` moments of a polynomial kernel and their tolerances, (2, entries); else NaN."""
     truth, tolerance = np.full((2, *wanted.shape), np.nan)
-    degree = expectations.polynomial_degree
+    degree = tile.kernel.polynomial_degree
     if degree is None or degree > MAX_DEGREE or type(tile) is not Tile:
         return truth, tolerance
     # The rule is for Gaussian rows that are independent, or are one and the same.
@@ -272,7 +238,7 @@ def _by_quadrature(
     entries = np.flatnonzero(wanted.any(axis=0))
     i, j = (place[entries] for place in tile.places)
     mean, variance, deviation = polynomial_moments(
-        tile.value, degree, tile.rows.marginal(), i, j, radial=expectations.is_radial
+        tile.kernel.value, degree, tile.rows.marginal(), i, j, radial=tile.kernel.is_radial
     )
     allowed = _QUADRATURE_TOLERANCE * np.array([deviation, variance])
     allowed[0] += FORMULA_ROUNDING * np.abs(mean)

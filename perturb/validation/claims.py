@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from perturb._checks import Array
-from perturb.expectations.sampler import REPLICATES
 from perturb.moments.gram import GramMoments
 from perturb.moments.statistics import GramStatistic
 from perturb.noise import NoisyRows
@@ -38,11 +37,11 @@ def read_claims(
         claims[name] = values.astype(float)
     gram, cross = _claim(claims, "mean", "variance"), _claim(claims, "cross_product", None)
     if gram and isinstance(moments, GramMoments):
-        entries, is_sampled = moments._entries, moments.method == "monte-carlo"
         # A distribution's variance is a difference, which tiny noise leaves to its stated error.
-        if is_sampled or entries.a.customs or entries.b.customs:
+        has_customs = moments._entries.a.customs or moments._entries.b.customs
+        if moments.method == "monte-carlo" or has_customs:
             errors = np.array([moments.mean_error, moments.variance_error])
-            gram = _with_errors(gram, errors, entries.sampler.count if is_sampled else None)
+            gram = replace(gram, errors=errors, draws=_draws_behind(errors, moments))
     return gram, cross
 
 
@@ -56,16 +55,13 @@ def statistic_claim(statistic: GramStatistic, shape: tuple[int, int]) -> Claim:
     std = statistic.std
     values = np.reshape([statistic.mean, std * abs(std)], (2, 1, 1))
     errors = np.reshape([statistic.mean_error, 2 * abs(std) * statistic.std_error], (2, 1, 1))
-    draws = statistic._draws if statistic.method == "monte-carlo" else None
-    return _with_errors(Claim(values, ("mean", "variance"), errors), errors, draws)
+    return Claim(values, ("mean", "variance"), errors, _draws_behind(errors, statistic))
 
 
-def _with_errors(claim: Claim, errors: Array, draws: int | None) -> Claim:
-    """The claim with its own errors, which are standard errors if it rests on `draws`."""
-    if draws is None:
-        return replace(claim, errors=errors)
-    counts = np.where(errors.any(axis=(1, 2)), draws, np.inf)  # the means may be exact
-    return replace(claim, errors=errors, draws=counts[:, None], replicates=REPLICATES)
+def _draws_behind(errors: Array, result: GramMoments | GramStatistic) -> Array | None:
+    if result.method != "monte-carlo":
+        return None
+    return np.where(errors.any(axis=(1, 2)), result._draws, np.inf)[:, None]  # means may be exact
 
 
 def _claim(given: dict[str, Array], mean: str, variance: str | None) -> Claim | None:

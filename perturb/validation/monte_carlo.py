@@ -1,7 +1,7 @@
 """Draws of a noisy Gram matrix from the kernel's own values, summarised a tile at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import accumulate
 from math import comb
@@ -12,12 +12,13 @@ import numpy as np
 
 from perturb._checks import Array
 from perturb._parallel import stream
+from perturb.expectations.base import Expectations
+from perturb.expectations.sampler import gram_of_each
 from perturb.noise import NoisyRows
 from perturb.noise.pairs import RowPairs
 
 _CHUNK = 2**18  # kernel values, or noisy features, held at once
-_STACKED_ROWS = 64  # fewer rows than this cost more in calls than in arithmetic
-_PILOT_DRAWS = 15
+_PILOT_DRAWS, _SIZING_DRAWS = 15, 16
 _CROSSED_DRAWS, _CROSSED_STEP = 3000, 100
 _LONE_ROWS = 10**6  # noisy rows drawn for a second look at an entry whose other side is clean
 _FUNCTION_CALLS = 50_000  # in place of that, for a user's function that draws the whole table
@@ -81,12 +82,10 @@ class Pilot:
 class Tile:
     """The entries (i, j), i ≤ j, of the rows ``[:height]`` against the rows ``[offset:]``."""
 
-    value: Callable[[Array, Array], Array]
+    kernel: Expectations  # for its values and its form, never for its moments
     rows: NoisyRows
     height: int
     offset: int
-    has_fixed_diagonal: bool = field(default=False, kw_only=True)  # under this noise
-    is_stationary: bool = field(default=False, kw_only=True)
 
     @cached_property
     def places(self) -> tuple[Array, Array]:
@@ -94,24 +93,18 @@ class Tile:
         i, j = np.triu_indices(self.height, -self.offset, len(self.rows) - self.offset)
         return i, j + self.offset
 
+    def matrices(self, noisy: Array) -> Array:
+        """The matrices, (draws, height, width), of noisy copies of the rows, (draws, n, d)."""
+        left = noisy[:, : self.height]
+        return gram_of_each(
+            self.kernel.value, left, noisy[:, self.offset :] if self.offset else left
+        )
+
     def entries(self, noisy: Array) -> Array:
-        """Kernel values, shape (draws, entries), of noisy copies of the rows, (draws, n, d)."""
-        draws, n, d = noisy.shape
-        width = n - self.offset
-        i, j = self.places
-        stack = max(1, _STACKED_ROWS // n)
-        copy = np.arange(stack)[:, None]
-        values = np.empty((draws, len(i)))
-        wanted = {
-            count: ((copy * self.height + i) * count + copy)[:count] * width + j - self.offset
-            for count in (stack, draws % stack)
-        }
-        for start in range(0, draws, stack):
-            some = noisy[start : start + stack]
-            left = some[:, : self.height].reshape(-1, d)
-            right = some[:, self.offset :].reshape(-1, d) if self.offset else left
-            values[start : start + stack] = self.value(left, right).take(wanted[len(some)])
-        return _finite(values)
+        """The values to test, shape (draws, entries), of the same."""
+        (i, j), matrices = self.places, self.matrices(noisy)
+        flat = i * matrices.shape[2] + j - self.offset  # far quicker than indexing by both
+        return _finite(matrices.reshape(len(noisy), -1).take(flat, axis=1))
 
     def pilot(self, rng: np.random.Generator) -> Pilot:
         """Draw the pilot."""
@@ -128,14 +121,21 @@ class Tile:
         is_gaussian = ~self.rows.has_custom_noise()
         clean = is_gaussian & ~self.rows.marginal().var.any(axis=1)
         # Equal draws would prove nothing, as a kernel may be flat where most of them fall.
-        constant = clean[i] & clean[j] | (i == j) & self.has_fixed_diagonal
-        if self.is_stationary and self.rows.has_batches:  # an offset can cancel in x − y
+        constant = clean[i] & clean[j] | (i == j) & self._has_fixed_diagonal()
+        if self.kernel.is_stationary and self.rows.has_batches:  # an offset can cancel in x − y
             only_offsets = is_gaussian & ~self.rows.var.any(axis=1)
             some = np.flatnonzero(only_offsets[i] & only_offsets[j])
             if some.size:
                 difference = RowPairs(self.rows[i[some]], self.rows[j[some]]).difference
                 constant[some] |= ~difference.var.any(axis=1)
         return constant
+
+    def _has_fixed_diagonal(self) -> bool:
+        kernel, rows = self.kernel, self.rows
+        if not rows.customs:
+            return kernel.has_fixed_diagonal(rows.marginal())
+        like_it = NoisyRows(rows.X, rows.sample(stream(0, 0), _SIZING_DRAWS).var(axis=0))
+        return kernel.is_stationary if like_it.is_clean else kernel.has_fixed_diagonal(like_it)
 
     def may_have_rare_values(self, entry: int) -> bool:
         """False for k(x', x') under Gaussian noise, where no near encounter can be missed."""
@@ -150,15 +150,15 @@ class Tile:
         if self.rows.customs or RowPairs(i, j).covariance.any():
             # Shared noise must be drawn together, and an outlier needs many draws of its one row.
             rows = self.rows[np.unique([place[entry] for place in self.places])]
-            alone = Tile(self.value, rows, 1, len(rows) - 1)
+            alone = Tile(self.kernel, rows, 1, len(rows) - 1)
             yield from map(alone.entries, _many_draws(rows, rng))
             return
         if j.is_clean:
-            yield from (self.value(noisy[:, 0], j.X) for noisy in _many_draws(i, rng))
+            yield from (self.kernel.value(noisy[:, 0], j.X) for noisy in _many_draws(i, rng))
             return
         right = j.sample(rng, _CROSSED_DRAWS)[:, 0]
         for _ in range(_CROSSED_DRAWS // _CROSSED_STEP):
-            yield self.value(i.sample(rng, _CROSSED_STEP)[:, 0], right)
+            yield self.kernel.value(i.sample(rng, _CROSSED_STEP)[:, 0], right)
 
 
 class _AggregateTile(Tile):
@@ -183,20 +183,10 @@ class StatisticTile(_AggregateTile):
     def places(self) -> tuple[Array, Array]:
         return np.zeros(1, dtype=int), np.zeros(1, dtype=int)
 
-    @cached_property
-    def _gram(self) -> Tile:
-        return Tile(self.value, self.rows, self.height, self.offset)
-
     def entries(self, noisy: Array) -> Array:
         """The statistic, shape (draws, 1), of noisy copies of the rows, (draws, n, d)."""
-        gram, values = self._gram, []
-        shape, (i, j) = (self.height, len(self.rows) - self.offset), gram.places
-        for some in np.array_split(noisy, min(len(noisy), len(noisy) * len(i) // _CHUNK + 1)):
-            matrices = np.empty((len(some), *shape))
-            matrices[:, i, j - self.offset] = entries = gram.entries(some)
-            if not self.offset:
-                matrices[:, j, i] = entries
-            values.append(self.statistic(matrices))
+        chunks = _in_chunks(noisy, self.height * (len(self.rows) - self.offset))
+        values = [self.statistic(_finite(self.matrices(some))) for some in chunks]
         return _finite(np.concatenate(values))[:, None]
 
     def further_draws(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
@@ -223,10 +213,9 @@ class CrossProductTile(_AggregateTile):
 
     def entries(self, noisy: Array) -> Array:
         """Cross products, shape (draws, entries), of noisy copies of the rows, (draws, n, d)."""
-        draws, n, d = noisy.shape
-        values = []
-        for some in np.array_split(noisy, min(draws, draws * n * len(self.Y) // _CHUNK + 1)):
-            K = _finite(self.value(some.reshape(-1, d), self.Y)).reshape(len(some), n, -1)
+        (n, d), values = self.rows.X.shape, []
+        for some in _in_chunks(noisy, n * len(self.Y)):
+            K = _finite(self.kernel.value(some.reshape(-1, d), self.Y)).reshape(len(some), n, -1)
             values.append((K.mT @ K)[:, *self.places])
         return np.concatenate(values)
 
@@ -234,8 +223,12 @@ class CrossProductTile(_AggregateTile):
         """Further values of one entry, which cost far less than as many of the whole tile."""
         pair = self.Y[[place[entry] for place in self.places]]
         for noisy in _many_draws(self.rows, rng):
-            K = self.value(noisy.reshape(-1, pair.shape[1]), pair)
+            K = self.kernel.value(noisy.reshape(-1, pair.shape[1]), pair)
             yield K.prod(axis=1).reshape(len(noisy), -1).sum(axis=1)
+
+
+def _in_chunks(noisy: Array, values_per_draw: int) -> list[Array]:
+    return np.array_split(noisy, min(len(noisy), len(noisy) * values_per_draw // _CHUNK + 1))
 
 
 def _many_draws(rows: NoisyRows, rng: np.random.Generator) -> Iterator[Array]:

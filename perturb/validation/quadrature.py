@@ -36,7 +36,7 @@ def polynomial_moments(
             part = entries[start : start + step]
             a, b = rows[i[part]], rows[j[part]]
             if radial:
-                a = b = _difference(a, b)
+                a = b = a.plus_noise(b).around(a.X - b.X)
             nodes, weights = _inner_product_rule(a, b, degree + 1, one_draw=one_draw or radial)
             points = np.sqrt(nodes.clip(0)) if radial else nodes
             values = kernel(points.reshape(-1, 1), np.full((1, 1), 0.0 if radial else 1.0))
@@ -44,12 +44,6 @@ def polynomial_moments(
             sizes = np.abs(values.reshape(nodes.shape) - mean[:, None])
             moments[:, part] = mean, np.vecdot(weights * sizes, sizes), np.vecdot(weights, sizes)
     return moments
-
-
-def _difference(a: NoisyRows, b: NoisyRows) -> NoisyRows:
-    if a.is_correlated:
-        return NoisyRows.with_covariance(a.X - b.X, a.covariances() + b.covariances())
-    return NoisyRows(a.X - b.X, a.var + b.var)
 
 
 def _inner_product_rule(

@@ -8,7 +8,6 @@ from sklearn.decomposition import KernelPCA
 from perturb import RBF, GaussianNoise, Linear, Matern, Polynomial, gram_moments, gram_spectrum
 from perturb._plotting import new_axes
 from perturb.moments.fluctuation import fluctuation_of
-from perturb.noise import noisy_rows
 
 X = np.random.default_rng(0).normal(size=(70, 4)) * [2, 1.3, 0.8, 0.4]
 Y = X[:, 0] > 0
@@ -40,12 +39,9 @@ def test_weyls_bound_is_nearly_reached_by_a_single_noisy_row():
 
 def test_fluctuation_is_exact_for_the_linear_kernel_on_a_line():
     """There the two Hermite terms and the uncorrelated rest make up the whole fluctuation."""
-    rows = noisy_rows(X[:4, :1], [[0.5], [1.0], [0.2], [2.0]])
-    moments = gram_moments(Linear(), rows.X, rows.var**0.5)
+    moments = gram_moments(Linear(), X[:4, :1], [[0.5], [1.0], [0.2], [2.0]])
     vectors, weights = np.linalg.qr(X[:4])[0], X[:4] @ X[:4].T
-    ours = fluctuation_of(
-        Linear()._expectations(), rows, moments.mean, moments.variance, vectors, 2, weights
-    )
+    ours = fluctuation_of(moments, vectors, 2, weights)
     full = np.reshape([moments.covariance(*at) for at in product(range(4), repeat=4)], (4,) * 4)
     couplings = np.einsum("ia,jb,ka,lb,ijkl->ab", *[vectors, vectors[:, :2]] * 2, full)
     assert_allclose(ours.couplings, couplings)

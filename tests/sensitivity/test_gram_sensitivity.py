@@ -216,7 +216,7 @@ def test_a_descent_keeps_its_size_and_lowers_the_error(classes, entries):
     [
         (lambda s: s.gradient(), "pass y_test"),
         (lambda s: s.descend(0.01), "pass y_test"),
-        (lambda s: s.gradient(24), "row must be under 24"),
+        (lambda s: s.gradient(24), "row is 24, which is out of range"),
         (lambda s: s.response(np.tri(60)), "change must be symmetric"),
         (lambda s: s.refit(np.eye(3)), r"change must have shape \(60, 60\)"),
         (lambda s: s.refit(np.eye(60), np.ones((60, 24))), "test_change must have shape"),

@@ -17,6 +17,7 @@ from perturb._checks import Array
 from perturb.edits.base import Chain, Edit, as_edit
 from perturb.edits.edited_svc import edit_gram
 from perturb.edits.expected_hinge import NoiseAwareProblem
+from perturb.edits.spectral import new_products
 from perturb.kernels.base import expectations_of
 from perturb.models.classifier import fit_many_to_gram, needing_moments
 from perturb.models.machine import KernelMachine, pair_signs
@@ -262,7 +263,7 @@ def _edited(space: Workspace, Cs: Sequence[float], edit: Edit | None = None) -> 
     machines = fit_many_to_gram(edited.K, space.codes, Cs, space.weights)
     columns = np.hstack([machine.coefficients for machine in machines])
     X = None if train.X is None else space.X_scored
-    sums = np.hsplit(edited.chain._new_products(space.K_scored, X, columns), len(machines))
+    sums = np.hsplit(new_products(edited.chain, space.K_scored, X, columns), len(machines))
     return [
         ScoredFit(
             space.error(scores + machine.intercepts),
