@@ -18,7 +18,7 @@ from perturb.noise.designs import antithetic
 
 _FITTED_COPIES = 16
 _MAX_NONLINEARITY = 1e-5  # of an output's spread; single precision stays under it
-_MAX_LEAK = 0.25  # components' worth of the kept subspace that changes from draw to draw
+_MAX_LEAK = 0.02  # components' worth of the kept subspace that changes from draw to draw
 _MIN_AXIS_COSINE = 0.9  # between a principal axis in one draw and the expected one
 _STEP_FAILURES = (TypeError, ValueError, LookupError)
 
