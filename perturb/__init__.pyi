@@ -37,8 +37,8 @@ from .sensitivity.flip import FlipRadius as FlipRadius
 from .sensitivity.flip import flip_radius as flip_radius
 from .sensitivity.gram import GramSensitivity as GramSensitivity
 from .sensitivity.gram import gram_sensitivity as gram_sensitivity
-from .studies.budget import NoiseBudget as NoiseBudget
-from .studies.budget import noise_budget as noise_budget
+from .studies.budget.costs import noise_budget as noise_budget
+from .studies.budget.result import NoiseBudget as NoiseBudget
 from .studies.comparison import compare_edits as compare_edits
 from .studies.comparison.pooled import PooledComparison as PooledComparison
 from .studies.comparison.pooled import pool_comparisons as pool_comparisons

@@ -50,8 +50,8 @@ Answer = TypeVar("Answer", bound=Judged)
 class Choice:
     """The predicted and the refitted response of a problem, each made when it is first needed.
 
-    `method` is "auto", or "cavity" or "refit" to force one. Unless it is "refit", the model must be
-    one that can be predicted: see `why_not_predicted`.
+    `method` is "auto", or "cavity" or "refit" to force one. For a model that cannot be predicted
+    "auto" becomes "refit", and the predicted response raises `UnsupportedModel`.
     """
 
     def __init__(
@@ -64,8 +64,14 @@ class Choice:
         seed: int = 0,
         n_jobs: int | None = None,
     ) -> None:
-        self.model, self.problem, self._method = clone(model), problem, method
+        self.model, self.problem, self.method = clone(model), problem, method
         self._draws, self._seed, self.n_jobs = draws, seed, n_jobs
+        self._refusal = None
+        if method == "auto":
+            try:
+                self.predicted = PredictedResponse(self.model, problem)
+            except UnsupportedModel as error:
+                self.method, self._refusal = "refit", str(error.args[0])
 
     def answer(self, question: Callable[[Response], Answer]) -> tuple[Answer, str | None]:
         """What `question` makes of the chosen response, and why that is not the predicted one.
@@ -81,16 +87,16 @@ class Choice:
         if outcome.refits is not None:
             margin = self.refitted.critical_value * outcome.spread / math.sqrt(self.refitted.draws)
             if margin > self.problem.metric.tolerance(outcome.error):
-                outcome = replace(outcome, reasons=(_UNSETTLED,))
+                outcome = outcome.unreliable_for(_UNSETTLED)
         return outcome, why_not
 
     def predict(self, question: Callable[[Response], Answer]) -> tuple[Answer | None, str | None]:
         """As `answer`, but without refitting: it is None where refits have to give it."""
-        if self._method == "refit":
-            return None, None
+        if self.method == "refit":
+            return None, self._refusal
         if self.problem.has_random_terms:
             return None, _RANDOM_TERMS
-        if self._method == "cavity" or self._affordable_draws < MIN_DRAWS:
+        if self.method == "cavity" or self._affordable_draws < MIN_DRAWS:
             return question(self.predicted), None
         # The cheapest grounds come first.
         reasons = self.obstacles() or self.predicted.discrepancies or self.predicted.stated.reasons
@@ -108,7 +114,7 @@ class Choice:
     def refitted(self) -> RefittedResponse:
         """Refits that stand in for a prediction take enough draws to be as accurate as one."""
         arguments = self.problem, self._draws, self._seed, self.n_jobs
-        if self._method == "refit":
+        if self.method == "refit":
             return RefittedResponse.of(self.model, *arguments)
         response = RefittedResponse.of(_seeded(self.model), *arguments)
         response = replace(response, draws=min(self._draws, max(self._affordable_draws, MIN_DRAWS)))

@@ -1,30 +1,25 @@
-"""The folds of a prediction: the clean fit of each, and the figures that they add up to."""
+"""The folds of a prediction: the clean fit of each, and the outcome that they add up to."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from perturb._checks import Array
 from perturb.error.problem import Problem
+from perturb.error.response import Outcome
 from perturb.error.scorers import LossScorer
+from perturb.error.trial import mean_gamma
 from perturb.models.description import KernelInputs, KernelModel, Targets
-from perturb.models.discrepancy import Discrepancy
 from perturb.models.machine import KernelMachine, row_blocks, vote
 from perturb.models.refit import MachineFit
 from perturb.models.solvers.choice import quickest_solver, solve, solve_once
 from perturb.models.solvers.libsvm import fit_libsvm
-from perturb.models.solvers.own_fit import Verdict, try_own_fit
 from perturb.noise import AffineMap, NoisyRows
 
 MAX_MEAN_GRAM_ROWS = 12_000  # their Gram matrix takes 1.2 GB
 _MAX_REFERENCE_ROWS = 5000  # past this, a clean fit is worth a search for a quicker solver
-_MAX_SOLVER_TOLERANCE = 0.1  # of a margin, or of a regressor's spread in y
-_PROBED_ROWS = 4000  # noisy ones, so a step that bends one in 1,000 is caught
-_MAX_PROBE_DRAWS = 32
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,6 @@ class FoldPrediction:
     losses: Array  # (t,): the chance of being wrong, or a regressor's mean squared error
     predicted: Array  # (t, draws): in each posterior sample, in the terms of `CleanFold.test_codes`
     values: Array | None = None  # (t, draws): a classifier's decision values, if they were wanted
-    converged: bool = True  # whether the method's own ordinary fit did, if it made one
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -112,54 +106,6 @@ def fit_clean_fold(model: KernelModel, problem: Problem, train: Array, test: Arr
     )
 
 
-def find_discrepancies(
-    problem: Problem, folds: Sequence[CleanFold], *, tries_fit: bool = True
-) -> list[Discrepancy]:
-    """Where the user's own estimator departs from its description, under the problem's noise.
-
-    Only if it `tries_fit`, which may cost one, does it tell whether the estimator stops short.
-    """
-    found = [Discrepancy.TIED_SCORES] if any(fold.has_ties for fold in folds) else []
-    found += _preprocessing_discrepancies(problem, folds)
-    # A step that is not linear leaves no rows to try the estimator on.
-    if tries_fit and Discrepancy.NONLINEAR_STEP not in found and _stops_short(problem, folds):
-        found.append(Discrepancy.STOPS_SHORT)
-    return found
-
-
-def _preprocessing_discrepancies(problem: Problem, folds: Sequence[CleanFold]) -> list[Discrepancy]:
-    model, steps = folds[0].model, folds[0].model.preprocessing
-    if steps is None:
-        return []
-    if not steps.is_known:
-        count = math.ceil(_PROBED_ROWS / max(len(problem.train), len(problem.test)))
-        train, test, _ = problem.draw(0, range(min(count, _MAX_PROBE_DRAWS)))
-        for fold in folds:
-            points = [*train[:, fold.train], *test[:, fold.test], problem.test.X[fold.test]]
-            if not steps.is_linear_on(problem.train.X[fold.listed], np.vstack(points)):
-                return [Discrepancy.NONLINEAR_STEP]
-    for fold in folds:
-        rows = problem.train[fold.listed].marginal()
-        if found := steps.instability(rows, axes_matter=not model.is_rotation_invariant):
-            return [found]
-    return []
-
-
-def _stops_short(problem: Problem, folds: Sequence[CleanFold]) -> bool:
-    """Whether the estimator does so in any clean fit, or on one noisy copy of a fold's rows."""
-    fold, model = folds[0], folds[0].model
-    if not all(each.machine.converged for each in folds):
-        return True
-    # The optimality of a smooth loss's fit is tested, but a hinge's rests on its tolerance.
-    unit = problem.y.std() if model.loss.is_regression else 1.0
-    is_loose = model.loss.saturates and model.tol > _MAX_SOLVER_TOLERANCE * unit
-    if is_loose and not problem.train.is_clean:
-        return True
-    pilot = problem.draw(0, range(1)).train[0, fold.listed]
-    rows = model.expected_map(NoisyRows.clean(pilot))(pilot)
-    return try_own_fit(model, rows, problem.y[fold.listed])[0] is not Verdict.OPTIMAL
-
-
 def predict_by_mean_gram(clean: CleanFold, inputs: KernelInputs, test: NoisyRows) -> FoldPrediction:
     """Fit one SVM to E K′, and score the `test` rows by their expected kernel values."""
     rows, expectations, machine = inputs.rows, inputs.expectations, clean.machine
@@ -180,21 +126,15 @@ def predict_by_mean_gram(clean: CleanFold, inputs: KernelInputs, test: NoisyRows
     scores = sums + machine.intercepts
     predicted = vote(scores, machine.n_classes)
     wrong = (predicted != clean.test_codes).astype(float)
-    return FoldPrediction(wrong, predicted[:, None], -scores[:, :1], machine.converged)
+    return FoldPrediction(wrong, predicted[:, None], -scores[:, :1])
 
 
-class Figures(NamedTuple):
-    """What the folds' predictions come to."""
-
-    error: float
-    spread: float
-    score: float
-    losses: Array  # of the scored rows, fold after fold
-
-
-def expected_figures(
-    problem: Problem, folds: Sequence[CleanFold], predictions: Sequence[FoldPrediction]
-) -> Figures:
+def expected_outcome(
+    problem: Problem,
+    folds: Sequence[CleanFold],
+    predictions: Sequence[FoldPrediction],
+    gammas: Sequence[float | None],
+) -> Outcome:
     """The error over all scored rows, its spread, and the mean of the folds' scores."""
     metric, scorer, scores = problem.metric, problem.scorer, []
 
@@ -217,14 +157,13 @@ def expected_figures(
             scores.append(
                 scorer.score(y, fold.targets.labels(prediction.predicted.T), values).mean()
             )
-    total = partial(metric.total, y=problem.y_test[problem.scored])
     losses = np.concatenate([prediction.losses for prediction in predictions])
     all_drawn = np.hstack(drawn)
-    by_draw = total(all_drawn)
-    spread = float((by_draw - by_draw[0]).std())
-    return Figures(mean_of(total, losses, all_drawn), spread, np.mean(scores).item(), losses)
-
-
-def clean_figures(problem: Problem, folds: Sequence[CleanFold]) -> Figures:
-    """The same figures for the clean fits on the clean rows."""
-    return expected_figures(problem, folds, [fold.as_prediction() for fold in folds])
+    by_draw = metric.total(all_drawn)
+    return Outcome(
+        error=mean_of(metric.total, losses, all_drawn),
+        spread=float((by_draw - by_draw[0]).std()),
+        score=np.mean(scores).item(),
+        per_sample=problem.by_row(losses),
+        gamma=mean_gamma(gammas),
+    )

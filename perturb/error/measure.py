@@ -8,17 +8,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from perturb._checks import Array, as_count
+from perturb._checks import Array
 from perturb._parallel import Seed, root_seed
 from perturb._plotting import draw
 from perturb._results import Tabular
 from perturb.error.metrics import Metric
 from perturb.error.plots import plot_draws
 from perturb.error.problem import Problem, make_problem
-from perturb.error.response import RefittedResponse, mean_and_spread
-from perturb.error.trial import (
-    warn_of_unconverged,
-)
+from perturb.error.response import RefittedResponse, mean_and_spread, read_draws
+from perturb.error.trial import warn_of_unconverged
 from perturb.noise import NoiseLike
 
 if TYPE_CHECKING:
@@ -95,13 +93,7 @@ class MeasuredError(Tabular):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the errors of the draws beside the clean error."""
-        return draw(
-            plot_draws,
-            ax,
-            self.draw_errors,
-            self.clean_error,
-            self._metric,
-        )
+        return draw(plot_draws, ax, self.draw_errors, self.clean_error, self._metric)
 
 
 def measure_error(
@@ -172,7 +164,7 @@ def measure_problem(
     model: Any, problem: Problem, *, draws: int, rng: Seed, n_jobs: int | None = None
 ) -> MeasuredError:
     """`measure_error` for arguments that have been checked."""
-    response = RefittedResponse.of(model, problem, as_count(draws, "draws"), root_seed(rng), n_jobs)
+    response = RefittedResponse.of(model, problem, read_draws(draws), root_seed(rng), n_jobs)
     clean, noisy = response.clean, response.stated
     assert noisy.refits is not None
     unconverged = response.unconverged(noisy)

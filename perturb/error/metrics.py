@@ -4,7 +4,6 @@ An `ErrorMetric` gives `.error`, over the scored rows of all folds together. The
 `.score` are in scorers.py.
 """
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, ClassVar
@@ -109,8 +108,8 @@ class Metric:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ErrorMetric(Metric, ABC):
-    """A loss for each row, and a rule that totals those losses."""
+class ErrorMetric(Metric):
+    """A loss for each row, and a rule that totals them. As it stands, the share of wrong labels."""
 
     name: str = "error"
     label: str = "error"
@@ -126,11 +125,11 @@ class ErrorMetric(Metric, ABC):
         """Predictions on which to try whether a score has a value."""
         return y
 
-    @abstractmethod
     def losses(self, y: Array, predicted: Array, scores: Array) -> Array:
         """Each row's loss, shape (n,), given its label, its prediction and its decision values."""
+        return predicted != y
 
-    def total(self, losses: Array, y: Array) -> Array:
+    def total(self, losses: Array) -> Array:
         """The figure for losses of shape (..., n)."""
         return self.in_units(losses.mean(axis=-1))
 
@@ -138,34 +137,9 @@ class ErrorMetric(Metric, ABC):
         """A mean loss as the error that users see."""
         return mean_loss
 
-    def as_loss(self, error: Any) -> Any:
-        """The inverse of `in_units`. Errors are pooled by averaging these."""
-        return error
-
     def influence(self, errors: Any) -> Any:
         """Terms, from the rows' own errors, whose mean varies as the figure does."""
         return errors
-
-
-@dataclass(frozen=True)
-class ErrorRate(ErrorMetric):
-    """The share of wrong labels."""
-
-    def losses(self, y: Array, predicted: Array, scores: Array) -> Array:
-        return predicted != y
-
-
-@dataclass(frozen=True)
-class WeightedErrorRate(ErrorRate):
-    """The share of wrong labels, with each row counted by its class's weight, or else by 1."""
-
-    class_weights: dict[object, float]
-
-    def total(self, losses: Array, y: Array) -> Array:
-        weights = np.ones(len(y))
-        for label, weight in self.class_weights.items():
-            weights[y == label] = weight
-        return np.average(losses, axis=-1, weights=weights)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,12 +168,9 @@ class RootMeanSquare(ErrorMetric):
     def in_units(self, mean_loss: Any) -> Any:
         return np.sqrt(mean_loss)
 
-    def as_loss(self, error: Any) -> Any:
-        return error**2
-
     def influence(self, errors: Any) -> Any:
         """By the delta method."""
         return errors**2 / (2 * np.sqrt((errors**2).mean())) if errors.any() else errors
 
 
-ERROR_RATE, RMSE = ErrorRate(), RootMeanSquare()
+ERROR_RATE, RMSE = ErrorMetric(), RootMeanSquare()

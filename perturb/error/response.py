@@ -7,14 +7,14 @@ between predicting and refitting. Curves, budgets and upgrades are functions of 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from perturb._checks import Array
+from perturb._checks import Array, as_count
 from perturb._parallel import stream
 from perturb.error.metrics import Metric
 from perturb.error.problem import Draws, Problem
@@ -53,6 +53,9 @@ class Outcome:
         """What each draw of the refits gave."""
         assert self.refits is not None
         return self.refits.scores["error"]
+
+    def unreliable_for(self, *reasons: str) -> "Outcome":
+        return replace(self, reasons=tuple(dict.fromkeys(map(str, reasons))))
 
     def value(self, metric: Metric) -> float:
         """The score or the error, whichever `metric` is."""
@@ -242,10 +245,11 @@ def clear_winner(effects: Array, margins: Array) -> int | None:
     return top if effects[top] > margins[top] and leads.all() else None
 
 
-def check_draws(draws: int) -> None:
-    """Refuse more draws than would ever finish."""
-    if draws > MAX_DRAWS:
+def read_draws(draws: Any, least: int = 1) -> int:
+    """Check a number of draws, and refuse more than would ever finish."""
+    if as_count(draws, "draws", least=least) > MAX_DRAWS:
         raise ValueError(f"draws must be at most {MAX_DRAWS:,}, not {draws:,}")
+    return int(draws)
 
 
 def check_level(problem: Problem, level: float, argument: str) -> None:

@@ -175,7 +175,7 @@ class Trial:
         labels = np.array([np.concatenate(draw.labels) for draw in draws])
         values = np.array([np.concatenate(draw.values, axis=None) for draw in draws])
         return Scores(
-            totals=metric.total(losses, np.concatenate(y)),
+            totals=metric.total(losses),
             scores=np.mean([draw.scores for draw in draws], axis=1),
             flip_rates=(labels != np.concatenate(self._clean.labels)).mean(axis=1),
             angles=_degrees_from(np.concatenate(self._clean.values, axis=None), values),

@@ -10,6 +10,7 @@ where φ is the kernel's feature map. The solvers and the predictor read only th
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import comb
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -56,17 +57,18 @@ class Targets(NamedTuple):
         """Codes as the user's own labels."""
         return self.classes[codes] if self.classes.size else codes
 
-    def subproblems(self) -> list[Subproblem]:
-        """One for each pair of classes, in libsvm's order, or a regressor's only one."""
+    def subproblem(self, pair: int) -> Subproblem:
+        """That of a pair of classes, in libsvm's order, or a regressor's only one."""
         codes = self.codes
         if not self.classes.size:
-            return [Subproblem(np.arange(len(codes)), np.ones(len(codes)), codes)]
-        found = []
-        for first, second in class_pairs(len(self.classes)):
-            members = np.flatnonzero((codes == first) | (codes == second))
-            signs = np.where(codes[members] == first, 1.0, -1.0)
-            found.append(Subproblem(members, signs, np.ones(len(members))))
-        return found
+            return Subproblem(np.arange(len(codes)), np.ones(len(codes)), codes)
+        first, second = class_pairs(len(self.classes))[pair]
+        members = np.flatnonzero((codes == first) | (codes == second))
+        signs = np.where(codes[members] == first, 1.0, -1.0)
+        return Subproblem(members, signs, np.ones(len(members)))
+
+    def subproblems(self) -> list[Subproblem]:
+        return list(map(self.subproblem, range(comb(len(self.classes), 2) or 1)))
 
 
 def read_targets(y: Array, class_weight: Any) -> Targets:
@@ -141,6 +143,10 @@ class KernelModel:
     def is_rotation_invariant(self) -> bool:
         """Whether the kernel is known to depend on the rows only through their inner products."""
         return type(self.kernel) in (Linear, Polynomial) or is_plain_rbf(self.kernel)
+
+    def unit(self, y: Array) -> float:
+        """The size of a typical score: a margin of 1, or the spread of a regressor's target."""
+        return float(y.std()) if self.loss.is_regression else 1.0
 
     def for_rows(self, rows: Array) -> "KernelModel":
         """The model of a fit to these rows of X."""

@@ -50,7 +50,7 @@ def rounding_in_scores(model: KernelModel, X: Array, y: Array) -> float:
     cancellation = np.finfo(float).epsneg * (gamma_of(kernel) or 0.0) * squares.max()
     cost = model.C  # α is then C times a residual, which is in the units of y already
     if model.loss.saturates:
-        cost = min(model.C, _MAX_COST) / _unit(model, y)
+        cost = min(model.C, _MAX_COST) / model.unit(y)
     return float(cost * len(X) ** 0.5 * largest.item() * (float(precision) + cancellation))
 
 
@@ -59,10 +59,6 @@ def may_stop_short(model: KernelModel, X: Array, y: Array) -> bool:
     if model.is_dual:
         return rounding_in_scores(model, X, y) > _max_violation(model) / 2
     return bool(np.isfinite(model.C))
-
-
-def _unit(model: KernelModel, y: Array) -> float:
-    return float(y.std()) if model.loss.is_regression else 1.0
 
 
 def _max_violation(model: KernelModel) -> float:
@@ -74,7 +70,7 @@ def _meets_kkt_conditions(
 ) -> bool:
     """At the optimum, a row that is left out and put back gets its own α again, whatever χ is."""
     scores = model.on_rows(machine, X).scores(X)
-    unit = _unit(model, targets.codes)
+    unit = model.unit(targets.codes)
     for pair, (members, signs, aims) in enumerate(targets.subproblems()):
         duals = signs * machine.coefficients[members, pair]
         shortfall = aims - signs * scores[members, pair]
@@ -89,7 +85,7 @@ def _has_short_newton_step(
     model: KernelModel, machine: KernelMachine, X: Array, targets: Targets
 ) -> bool:
     """Whether the objective stops falling before Newton's step has moved the scores far."""
-    ((_, signs, aims),) = targets.subproblems()
+    _, signs, aims = targets.subproblem(0)
     scores, weights = machine.scores(X)[:, 0], machine.coefficients[:, 0]
     if X.shape[1] > len(X):  # w lies in the span of the rows
         span, coordinates = np.linalg.qr(X.T)

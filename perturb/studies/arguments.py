@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from perturb._checks import as_count
 from perturb._messages import option
 from perturb.error.problem import Problem, UnitsWarning, make_problem
+from perturb.error.response import read_draws
 from perturb.models.splitting import LeakageWarning, keep_groups_together
 from perturb.studies.budget.costs import read_tolerance
-from perturb.studies.curve import check_sweep, read_levels
+from perturb.studies.curve import read_levels
 from perturb.studies.scores import check_gives_score, choose_score
 
 MAX_MODELS = 6  # one for each colour in the plots
@@ -44,9 +44,10 @@ class Settings:
         cv: Any,
     ) -> Self:
         """From the arguments of `run_study`."""
-        skipped, draws = _read_skip(skip), as_count(draws, "draws", least=2)
-        factors = sorted({0.0, 1.0, *([] if "curve" in skipped else read_levels(levels))})
-        check_sweep(problem, factors, draws)
+        skipped, draws = _read_skip(skip), read_draws(draws, least=2)
+        # Level 1 is always run, so it too must be within the limit.
+        asked = [] if "curve" in skipped else read_levels(levels, problem)
+        factors = sorted({*read_levels([0, 1], problem), *asked})
         return cls(
             levels=factors,
             draws=draws,

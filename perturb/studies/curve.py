@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from perturb._checks import Array, as_count, as_floats
+from perturb._checks import Array, as_floats
 from perturb._parallel import Seed, count_jobs, root_seed, run_tasks
 from perturb._plotting import draw
 from perturb._results import Tabular
@@ -20,7 +20,7 @@ from perturb.error.measure import measure_problem
 from perturb.error.metrics import Metric
 from perturb.error.predict import METHODS
 from perturb.error.problem import Problem, make_problem
-from perturb.error.response import Outcome, check_draws, check_level
+from perturb.error.response import Outcome, check_level, read_draws
 from perturb.models.description import KernelModel
 from perturb.moments.drift import GramDrift, drift_of, sampled_drift_of
 from perturb.noise import NoiseLike, NoisyRows
@@ -45,6 +45,10 @@ _COLUMNS = [
 ]
 
 
+def _column(name: str) -> Any:
+    return property(lambda curve: curve._table[name].to_numpy(copy=True))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class NoiseCurve(Tabular):
     """What `noise_curve` found.
@@ -63,33 +67,16 @@ class NoiseCurve(Tabular):
     _metric: Metric
     why_not_predicted: str | None
 
+    levels = _column("level")
+    drift = _column("drift")
+    measured = _column("measured")
+    predicted = _column("predicted")
+    measured_score = _column("measured_score")
+    predicted_score = _column("predicted_score")
+
     @property
     def metric(self) -> str:
         return self._metric.name
-
-    @property
-    def levels(self) -> np.ndarray:
-        return self._table["level"].to_numpy(copy=True)
-
-    @property
-    def drift(self) -> np.ndarray:
-        return self._table["drift"].to_numpy(copy=True)
-
-    @property
-    def measured(self) -> np.ndarray:
-        return self._table["measured"].to_numpy(copy=True)
-
-    @property
-    def predicted(self) -> np.ndarray:
-        return self._table["predicted"].to_numpy(copy=True)
-
-    @property
-    def measured_score(self) -> np.ndarray:
-        return self._table["measured_score"].to_numpy(copy=True)
-
-    @property
-    def predicted_score(self) -> np.ndarray:
-        return self._table["predicted_score"].to_numpy(copy=True)
 
     def to_frame(self) -> pd.DataFrame:
         """One line for each level. Errors are shares of wrong labels, or a regressor's RMSE.
@@ -173,7 +160,6 @@ def noise_curve(
     NoiseCurve
         The Gram drift, and the measured and the predicted error, at each level.
     """
-    factors = read_levels(levels)
     if train_noise is None and test_noise is None:
         raise ValueError("levels multiply the noise, so give train_noise, test_noise or both")
     problem = make_problem(
@@ -189,7 +175,7 @@ def noise_curve(
         scoring=scoring,
     )
     check_method(method, problem, METHODS)
-    check_sweep(problem, factors, as_count(draws, "draws"))
+    factors, draws = read_levels(levels, problem), read_draws(draws)
     obstacle = why_not_predicted(model, problem.scale_noise(max(factors)))
     if obstacle:
         warnings.warn(f"the curve is measured but not predicted: {obstacle}", stacklevel=2)
@@ -199,20 +185,15 @@ def noise_curve(
     return NoiseCurve(table, problem.leading.plain, obstacle)
 
 
-def read_levels(levels: ArrayLike) -> list[float]:
-    """Check the multiples of the noise."""
+def read_levels(levels: ArrayLike, problem: Problem) -> list[float]:
+    """Check the multiples of a problem's noise."""
     factors = np.atleast_1d(as_floats(levels, "levels"))
     if factors.ndim != 1 or factors.size == 0 or factors.min() < 0:
         raise ValueError("levels must be a list of numbers from 0 up, such as [0, 0.5, 1, 2]")
     if factors.size > MAX_LEVELS:
         raise ValueError(f"levels may hold at most {MAX_LEVELS:,} numbers, not {factors.size:,}")
+    check_level(problem, float(factors.max()), "levels= (--levels)")
     return list(map(float, factors))
-
-
-def check_sweep(problem: Problem, levels: Sequence[float], draws: int) -> None:
-    """Refuse a sweep that would overflow or never finish."""
-    check_draws(draws)
-    check_level(problem, max(levels), "levels= (--levels)")
 
 
 def sweep_levels(

@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from perturb._parallel import root_seed
 from perturb._progress import share
-from perturb.error.choice import why_not_predicted
+from perturb.error.choice import Choice, why_not_predicted
 from perturb.error.problem import Problem, UnitsWarning
 from perturb.error.trial import UnconvergedFitsWarning
 from perturb.models.adapters import describe
@@ -21,7 +22,7 @@ from perturb.models.fitting import split_pipeline
 from perturb.models.names import describe_model, model_title, searched_settings
 from perturb.models.refit import Refitter
 from perturb.studies.arguments import Settings
-from perturb.studies.budget import budget_problem
+from perturb.studies.budget.costs import budget_of
 from perturb.studies.check import check_kernel, kernel_inputs
 from perturb.studies.curve import sweep_levels
 from perturb.studies.edits import short_comparison
@@ -284,15 +285,9 @@ def _budget(
         )
 
     def cost() -> BudgetRecord:
-        budget = budget_problem(
-            model,
-            problem,
-            tolerance=tolerance,
-            feature_names=features,
-            draws=min(draws, _MAX_BUDGET_DRAWS),
-            rng=run.seed,
-            n_jobs=run.n_jobs,
-        )
+        few, seed = min(draws, _MAX_BUDGET_DRAWS), root_seed(run.seed)
+        choice = Choice(model, problem, draws=few, seed=seed, n_jobs=run.n_jobs)
+        budget = budget_of(choice, tuple(features), np.eye(len(features), dtype=bool), tolerance)
         return _record_of(
             BudgetRecord,
             budget,

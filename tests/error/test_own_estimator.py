@@ -23,7 +23,8 @@ from sklearn.preprocessing import FunctionTransformer, MaxAbsScaler, MinMaxScale
 from sklearn.svm import SVC, SVR, LinearSVC
 
 from perturb import Bias, load_dataset, measure_error, predict_error, run_study
-from perturb.error.folds import find_discrepancies, fit_clean_fold
+from perturb.error.cavity.diagnostics import find_discrepancies
+from perturb.error.folds import fit_clean_fold
 from perturb.error.problem import make_problem
 from perturb.models.adapters import describe
 from perturb.models.discrepancy import Discrepancy

@@ -257,7 +257,7 @@ def test_awkward_questions_are_measured_as_the_plain_loop_would(make_awkward, se
     problem = make_problem(**question, model=model)
     clean = plain_figures(model, question, problem.train.X, problem.test.X)
     assert (result.clean_error, result.clean_score) == pytest.approx(clean, abs=1e-3)
-    drawn = zip(*problem.draw(root_seed(seed), range(4)), strict=True)
+    drawn = zip(*problem.draw(root_seed(seed), range(4))[:2], strict=True)
     errors, scores = np.transpose([plain_figures(model, question, *draw) for draw in drawn])
     assert np.abs(result.draw_errors - errors).sum() * 120 < 1.5
     assert result.draw_scores == pytest.approx(scores, abs=2e-3)

@@ -4,6 +4,7 @@ An unreliable prediction is replaced by refits, so a false alarm costs only time
 therefore few and strict.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -12,8 +13,12 @@ import numpy as np
 from perturb.error.cavity.equations import ratio
 from perturb.error.cavity.solve import SolvedPair
 from perturb.error.folds import CleanFold
+from perturb.error.problem import Problem
 from perturb.models.description import KernelInputs
+from perturb.models.discrepancy import Discrepancy
 from perturb.models.gram import is_indefinite
+from perturb.models.solvers.own_fit import Verdict, try_own_fit
+from perturb.noise import NoisyRows
 
 MAX_MISMATCH = 0.1
 MAX_RESIDUAL_CURVATURE = 3.0
@@ -30,6 +35,9 @@ MAX_INTERPOLATION = 0.8
 MAX_VALIDATED_ROWS = 5000
 MAX_NEGATIVITY = 1e-3
 SAMPLED_ROWS = 64
+MAX_SOLVER_TOLERANCE = 0.1  # of a margin, or of a regressor's spread in y
+PROBED_ROWS = 4000  # noisy ones, so a step that bends one in 1,000 is caught
+MAX_PROBE_DRAWS = 32
 
 _UNCONVERGED = "The cavity equations did not converge."
 _INTRICATE = "The boundary is too intricate for the basis: much of it had to be estimated roughly."
@@ -134,3 +142,55 @@ def _has_indefinite_kernel(inputs: KernelInputs) -> bool:
     gram = gram - gram.mean(axis=0)
     centred = gram - gram.mean(axis=1, keepdims=True)
     return is_indefinite(centred + rounding, tolerance=MAX_NEGATIVITY)
+
+
+# The user's own estimator, against its description
+
+
+def find_discrepancies(
+    problem: Problem, folds: Sequence[CleanFold], *, tries_fit: bool = True
+) -> list[Discrepancy]:
+    """Where the user's own estimator departs from its description, under the problem's noise.
+
+    Only if it `tries_fit`, which may cost one, does it tell whether the estimator stops short.
+    """
+    found = [Discrepancy.TIED_SCORES] if any(fold.has_ties for fold in folds) else []
+    found += _preprocessing_discrepancies(problem, folds)
+    # A step that is not linear leaves no rows to try the estimator on.
+    if tries_fit and Discrepancy.NONLINEAR_STEP not in found and _stops_short(problem, folds):
+        found.append(Discrepancy.STOPS_SHORT)
+    return found
+
+
+def _preprocessing_discrepancies(problem: Problem, folds: Sequence[CleanFold]) -> list[Discrepancy]:
+    model, steps = folds[0].model, folds[0].model.preprocessing
+    if steps is None:
+        return []
+    if not steps.is_known:
+        count = math.ceil(PROBED_ROWS / max(len(problem.train), len(problem.test)))
+        train, test, _ = problem.draw(0, range(min(count, MAX_PROBE_DRAWS)))
+        for fold in folds:
+            points = [*train[:, fold.train], *test[:, fold.test], problem.test.X[fold.test]]
+            if not steps.is_linear_on(problem.train.X[fold.listed], np.vstack(points)):
+                return [Discrepancy.NONLINEAR_STEP]
+    for fold in folds:
+        rows = problem.train[fold.listed].marginal()
+        if found := steps.instability(rows, axes_matter=not model.is_rotation_invariant):
+            return [found]
+    return []
+
+
+def _stops_short(problem: Problem, folds: Sequence[CleanFold]) -> bool:
+    """Whether the estimator does so in any clean fit, or on one noisy copy of a fold's rows."""
+    fold, model = folds[0], folds[0].model
+    if not all(each.machine.converged for each in folds):
+        return True
+    # The optimality of a smooth loss's fit is tested, but a hinge's rests on its tolerance.
+    is_loose = model.loss.saturates and model.tol > MAX_SOLVER_TOLERANCE * model.unit(problem.y)
+    if is_loose and not problem.train.is_clean:
+        return True
+    if problem.train.is_clean and not model.loss.saturates:  # the clean fits were its own
+        return False
+    pilot = problem.draw(0, range(1)).train[0, fold.listed]
+    rows = model.expected_map(NoisyRows.clean(pilot))(pilot)
+    return try_own_fit(model, rows, problem.y[fold.listed])[0] is not Verdict.OPTIMAL

@@ -95,33 +95,26 @@ class CavityFold:
 
     def solve(self, pair: int, start: Sites | None = None) -> SolvedPair:
         """Solve one pair of classes, from `start` or else from the clean fit."""
-        clean, (_, codes, weights) = self.clean, self.clean.targets
-        if clean.model.loss.is_regression:
-            members, signs = np.arange(len(codes)), np.ones(len(codes))
-            offset = clean.machine.intercepts.item() if clean.model.centres_targets else 0.0
-            aims, unit = codes - offset, float(codes.std())
-        else:
-            first, second = class_pairs(clean.machine.n_classes)[pair]
-            members = np.flatnonzero((codes == first) | (codes == second))
-            signs = np.where(codes[members] == first, 1.0, -1.0)
-            offset, aims, unit = 0.0, np.ones(len(members)), 1.0
+        clean = self.clean
+        members, signs, aims = clean.targets.subproblem(pair)
+        offset = clean.machine.intercepts.item() if clean.model.centres_targets else 0.0
         problem = BinaryProblem(
             model=clean.model,
             expectations=self.inputs.expectations,
             rows=self.inputs.rows[members],
             index=clean.train[members],
             signs=signs,
-            costs=clean.model.C * weights[members],
+            costs=clean.model.C * clean.targets.weights[members],
             common=self.common,
             options=self.options,
-            aims=aims,
-            unit=unit,
+            aims=aims - offset,
+            unit=clean.model.unit(aims),
             offset=offset,
         )
         if start is None:
             margins = signs * clean.train_scores[members, pair] - offset
             loss = clean.model.loss
-            alpha = loss.fitted_duals(clean.machine, pair, aims - margins, problem.costs)
+            alpha = loss.fitted_duals(clean.machine, pair, problem.aims - margins, problem.costs)
             start = first_sites(problem, margins, alpha)
         return solve_pair(problem, start)
 

@@ -11,23 +11,19 @@ from scipy.special import ndtr
 from perturb._checks import Array
 from perturb._parallel import one_blas_thread, stream
 from perturb.error.cavity.binary import CommonRandomNumbers
-from perturb.error.cavity.diagnostics import failed_diagnostics
+from perturb.error.cavity.diagnostics import failed_diagnostics, find_discrepancies
 from perturb.error.cavity.equations import Sites
 from perturb.error.cavity.fold import CavityFold
 from perturb.error.cavity.options import CavityOptions
 from perturb.error.folds import (
     MAX_MEAN_GRAM_ROWS,
     CleanFold,
-    Figures,
-    clean_figures,
-    expected_figures,
-    find_discrepancies,
+    expected_outcome,
     fit_clean_fold,
     predict_by_mean_gram,
 )
 from perturb.error.problem import Problem
 from perturb.error.response import Outcome, Response
-from perturb.error.trial import mean_gamma
 from perturb.models.adapters import describe
 from perturb.models.description import KernelModel
 from perturb.models.discrepancy import Discrepancy, UnsupportedModel
@@ -58,7 +54,8 @@ class PredictedResponse(Response):
     @cached_property
     def clean(self) -> Outcome:
         gammas = [fold.machine.gamma for fold in self._folds]
-        return self._outcome(clean_figures(self.problem, self._folds), gammas, [])
+        predictions = [fold.as_prediction() for fold in self._folds]
+        return expected_outcome(self.problem, self._folds, predictions, gammas)
 
     @property
     def stated(self) -> Outcome:
@@ -131,10 +128,10 @@ class PredictedResponse(Response):
         problem, folds = self._with_noise(1.0)
         with one_blas_thread():
             predictions = [predict_by_mean_gram(f.clean, f.inputs, f.test) for f in folds]
-        figures = expected_figures(problem, [fold.clean for fold in folds], predictions)
+        clean, gammas = [fold.clean for fold in folds], [fold.inputs.gamma for fold in folds]
         reasons = [] if problem.train.is_clean and problem.test.is_clean else [_NO_FLUCTUATION]
-        reasons += self.discrepancies
-        return self._outcome(figures, [fold.inputs.gamma for fold in folds], reasons)
+        outcome = expected_outcome(problem, clean, predictions, gammas)
+        return outcome.unreliable_for(*reasons, *self.discrepancies)
 
     def fitted_error(self) -> float:
         """The error on the very noisy rows that an SVM is fitted on, for one two-class fold."""
@@ -170,13 +167,12 @@ class PredictedResponse(Response):
                 *map(CavityFold.predict, folds, starts), strict=True
             )
         clean, metric = [fold.clean for fold in folds], problem.metric
-        noisy = expected_figures(problem, clean, predictions)
+        noisy = expected_outcome(problem, clean, predictions, [f.inputs.gamma for f in folds])
         spread = metric.relative(noisy.spread, noisy.error)
         rise = noisy.error - self.clean.error if metric.is_share else 0.0
         pairs = [pair for of_fold in diagnostics for pair in of_fold]
         reasons = failed_diagnostics(pairs, clean, folds[0].inputs, spread, rise)
-        reasons += discrepancies
-        return self._outcome(noisy, [fold.inputs.gamma for fold in folds], reasons), list(sites)
+        return noisy.unreliable_for(*reasons, *discrepancies), list(sites)
 
     def _with_noise(self, factors: float | Array) -> tuple[Problem, list[CavityFold]]:
         """The problem and its folds at a scaling. Rows that a bias moves are fitted anew."""
@@ -205,16 +201,6 @@ class PredictedResponse(Response):
             for fold, inputs in zip(folds, by_fold, strict=True)
         ]
 
-    def _outcome(self, figures: Figures, gammas: list[float | None], reasons: list[str]) -> Outcome:
-        return Outcome(
-            error=figures.error,
-            spread=figures.spread,
-            score=figures.score,
-            per_sample=self.problem.by_row(figures.losses),
-            gamma=mean_gamma(gammas),
-            reasons=tuple(dict.fromkeys(map(str, reasons))),
-        )
-
     @cached_property
     def _metric_per_error(self) -> float:
         """How much more the leading metric varies than the error, by a parametric bootstrap."""
@@ -234,7 +220,7 @@ class PredictedResponse(Response):
         ]
         rows = problem.scored
         losses = problem.metric.losses(y[rows], predicted[:, rows], values[:, rows])
-        error_spread = problem.metric.total(losses, y[rows]).std()
+        error_spread = problem.metric.total(losses).std()
         return float(np.mean(by_fold, axis=0).std() / (error_spread or 1.0))
 
 
@@ -248,5 +234,6 @@ def describe_predictable(model: Any, problem: Problem) -> KernelModel:
         )
     if problem.scorer.needs_estimator:
         raise UnsupportedModel("scoring needs probabilities or a fitted estimator")
-    described.expected_map(problem.train.gaussian[problem.folds[0][0]])  # refuses the nonlinear
+    if described.preprocessing and not described.preprocessing.is_known:
+        described.expected_map(problem.train.gaussian[problem.folds[0][0]])  # refuses the nonlinear
     return described

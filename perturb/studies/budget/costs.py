@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_count, as_number
 from perturb._parallel import Seed, root_seed, run_tasks
-from perturb.error.choice import Choice, check_method, why_not_predicted
+from perturb.error.choice import Choice, check_method
 from perturb.error.metrics import Metric
 from perturb.error.problem import Problem, make_problem
-from perturb.error.response import RefittedResponse, Response, check_draws, clear_winner
+from perturb.error.response import RefittedResponse, Response, clear_winner, read_draws
 from perturb.error.trial import warn_of_unconverged
 from perturb.noise import NoiseLike
 from perturb.studies.budget.levels import largest_level, noise_std
@@ -97,52 +97,32 @@ def noise_budget(
         groups=groups,
         scoring=scoring,
     ).require_gaussian()
-    return budget_problem(
-        model,
-        deepcopy(problem),  # a specification is computed later, from rows that must not change
-        tolerance=tolerance,
-        feature_names=feature_names,
-        feature_groups=feature_groups,
-        method=method,
-        solved_features=solved_features,
-        draws=draws,
-        rng=rng,
-        n_jobs=n_jobs,
-    )
-
-
-def budget_problem(
-    model: Any,
-    problem: Problem,
-    *,
-    tolerance: float | None = None,
-    feature_names: Sequence[str] | None = None,
-    feature_groups: Mapping[Any, Any] | Sequence[Any] | None = None,
-    method: str = "auto",
-    solved_features: int | None = None,
-    draws: int = 100,
-    rng: Seed = None,
-    n_jobs: int | None = None,
-) -> NoiseBudget:
-    """`noise_budget` for a problem that has been checked."""
     names, members = _read_groups(feature_groups, problem.feature_names(feature_names), problem)
     tolerance = None if tolerance is None else read_tolerance(tolerance, problem.leading)
     check_method(method, problem, ("auto", "cavity", "refit"))
-    if solved_features is not None:
-        solved_features = as_count(solved_features, "solved_features")
-    check_draws(as_count(draws, "draws", least=2))
+    solved = None if solved_features is None else as_count(solved_features, "solved_features")
     if not noise_std(problem).any():
         raise ValueError("there is no noise to budget: give train_noise, test_noise or both")
-
-    obstacle = why_not_predicted(model, problem) if method == "auto" else None
-    if obstacle or method == "refit":
-        method, solved_features = "refit", len(names)
     seed = root_seed(0 if rng is None and method == "auto" else rng)
-    choice = Choice(model, problem, method, draws=draws, seed=seed, n_jobs=n_jobs)
+    problem = deepcopy(problem)  # a specification is computed later, from rows that must not change
+    choice = Choice(model, problem, method, draws=read_draws(draws, 2), seed=seed, n_jobs=n_jobs)
+    return budget_of(choice, names, members, tolerance, solved)
+
+
+def budget_of(
+    choice: Choice,
+    names: tuple[str, ...],
+    members: Array,
+    tolerance: float | None,
+    solved_features: int | None = None,
+) -> NoiseBudget:
+    """`noise_budget` for checked arguments. `members`, shape (k, d), has each line's features."""
+    if choice.method == "refit":
+        solved_features = len(names)
     budget, why_not = choice.answer(
         lambda response: _budget(choice, response, names, members, tolerance, solved_features)
     )
-    return replace(budget, why_not_predicted=obstacle or why_not)
+    return replace(budget, why_not_predicted=why_not)
 
 
 def _budget(

@@ -11,7 +11,6 @@ import numpy as np
 from perturb._checks import Array, as_count, as_floats
 from perturb._parallel import stream
 from perturb.edits.base import TrainingRows, read_only, row_arrays
-from perturb.error.metrics import WeightedErrorRate
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.kernels.linear import Linear
 from perturb.kernels.rbf import RBF
@@ -206,7 +205,8 @@ class Workspace:
             rows.mapped(self.units) for rows in (train.carried, train.expected, train.lacking)
         )
         # Errors are weighted as the fits are, or an edit could win by undoing the class weights.
-        self._metric = WeightedErrorRate(stated | dict(zip(train.y.tolist(), weights, strict=True)))
+        by_class = stated | dict(zip(train.y.tolist(), weights, strict=True))
+        self._scored_weights = np.array([by_class.get(y, 1) for y in self.split.y_scored.tolist()])
         self.scored = self.split.scored.mapped(self.units)
         self.X, self.X_scored = read_only(self.carried.X), self.scored.X
 
@@ -263,4 +263,4 @@ class Workspace:
     def error(self, scores: Array) -> float:
         """The weighted share of scored rows that one-against-one `scores` get wrong."""
         y, predicted = self.split.y_scored, self.classes[vote(scores, len(self.classes))]
-        return float(self._metric.total(self._metric.losses(y, predicted, scores), y))
+        return float(np.average(predicted != y, weights=self._scored_weights))
