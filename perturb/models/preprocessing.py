@@ -18,7 +18,8 @@ from perturb.noise.designs import antithetic
 
 _FITTED_COPIES = 16
 _MAX_NONLINEARITY = 1e-5  # of an output's spread; single precision stays under it
-_MAX_LEAK = 0.02  # components' worth of the kept subspace that changes from draw to draw
+_MAX_LEAK = 0.25  # components' worth of the kept subspace that changes from draw to draw
+_ROWS_PER_LEAK = 1500  # a fit to few rows swings further with its subspace, so it is allowed less
 _MIN_AXIS_COSINE = 0.9  # between a principal axis in one draw and the expected one
 _STEP_FAILURES = (TypeError, ValueError, LookupError)
 
@@ -70,7 +71,7 @@ class Preprocessing:
             met = rows
             if before:
                 met = rows.mapped(Preprocessing(before, self.layout).expected_map(rows))
-            if _leak(step, met) > _MAX_LEAK:
+            if _leak(step, met) > min(_MAX_LEAK, len(rows) / _ROWS_PER_LEAK):
                 return Discrepancy.UNSTABLE_COMPONENTS
             if (axes_matter or not after.is_known) and _axes_turn(step, met):
                 return Discrepancy.UNSTABLE_AXES

@@ -124,6 +124,18 @@ def test_a_cut_between_equal_components_is_unreliable():
     )
 
 
+def test_few_rows_are_refitted_for_a_turn_of_the_components_that_many_rows_can_bear():
+    def reasons(n):
+        # The gap shrinks as the rows grow, so noise turns the kept axis equally far in both.
+        X = np.linalg.qr(np.column_stack([np.ones(n), *np.random.default_rng(0).random((2, n))]))[0]
+        X = X[:, 1:] * np.sqrt([n + 2.5 * n**0.5, n])
+        rows = {"X": X, "y": X[:, 0], "X_test": X, "y_test": X[:, 0]}
+        return predict_error(make_pipeline(PCA(1), Ridge()), **rows, train_noise=0.5).reasons
+
+    assert "principal components" in " ".join(reasons(30))
+    assert not any("principal components" in reason for reason in reasons(400))
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize(
     ("model", "y", "words"),
