@@ -118,13 +118,11 @@ class Column:
     @cached_property
     def missing(self) -> Array:
         """Which cells hold nothing."""
-        if self._floats is None:
-            return self._missing(among_numbers=self.is_numeric)
-        if not self.markers:
+        if self._floats is not None and not self.markers:
             return np.isnan(self._floats)
         if self.cells.dtype == object:
-            return np.isnan(self._floats) | self._missing(among_numbers=True)
-        return np.isnan(self._floats) | np.isin(self._floats, self._marked_values)
+            return self._missing(among_numbers=self.is_numeric)
+        return np.isnan(self.cells) | np.isin(self.cells, self._marked_values)
 
     @cached_property
     def _marked_values(self) -> list[float]:

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 
 from perturb._checks import Array
 from perturb._messages import listed, named, option, quoted
@@ -28,30 +29,17 @@ _RELATIVE_BARS = re.compile(r"(err|uncertaint).{0,30} (in (%|per ?cent)|(is|are)
 _ABOUT_BARS = re.compile(r"error|uncertaint|precision|±|interval", re.I)
 
 
-def _sorted_columns(names: Iterable[str], columns: Iterable[Array]) -> Iterator[tuple[str, Array]]:
-    """Each column that holds any number, with its numbers in order."""
-    for name, values in zip(names, columns, strict=True):
-        if len(values := np.sort(values[np.isfinite(values)])):
-            yield name, values
-
-
 def warn_of_values(log: Log, names: Array, X: Array) -> None:
     """Warn of measured features that are constant, or whose spread comes from a few rows."""
-    constant, heavy = [], []
-    for name, values in _sorted_columns(names, X.T):
-        places = np.arange(len(values))
-        low, high = np.interp([0.1 * places[-1], 0.9 * places[-1]], places, values)
-        if values[0] == values[-1]:
-            constant.append(name)
-        elif high > low and values.std() > _MAX_TAIL_RATIO * (high - low) / _NORMAL_CENTRAL_80:
-            heavy.append(name)
-    if heavy:
+    frame = pd.DataFrame(X)
+    central_std = (frame.quantile(0.9) - frame.quantile(0.1)) / _NORMAL_CENTRAL_80
+    if len(heavy := names[(central_std > 0) & (frame.std(ddof=0) > _MAX_TAIL_RATIO * central_std)]):
         log.warnings.append(
             f"A few extreme rows set the spread of {named(heavy)}. Scaling will squeeze the other "
             "rows together, so the model will see little of these features or their noise. "
             f"If they are positive, take their logarithms with {option('log')}."
         )
-    if constant:
+    if len(constant := names[frame.min() == frame.max()]):
         log.warnings.append(
             f"These features have the same value in every row: {named(constant)}. Noise on them "
             f"can only mislead the model, so consider giving them to {option('drop')}."
@@ -61,7 +49,8 @@ def warn_of_values(log: Log, names: Array, X: Array) -> None:
 def warn_of_markers(log: Log, names: Iterable[str], columns: Iterable[Array]) -> None:
     """Warn of undeclared marks for missing values, among features or errors."""
     marked = []
-    for name, values in _sorted_columns(names, columns):
+    for name, column in zip(names, columns, strict=True):
+        values = np.sort(column[np.isfinite(column)])
         counts = values.searchsorted(_MARKERS, "right") - values.searchsorted(_MARKERS)
         for marker, count in zip(_MARKERS[counts > 0], counts[counts > 0], strict=True):
             others = values[values != marker]

@@ -30,7 +30,9 @@ def read_gram(path: str | Path, options: Options | None = None) -> tuple[Array, 
     options = options or Options()
     content, labels = unpack(Path(path).expanduser(), options.sheet)[0], None
     if content.startswith(NPY):
-        K, columns = _load_npy(content), []
+        K, columns = _load_array(content), []
+        if K.ndim != 2 or K.shape[0] != K.shape[1] or K.dtype.kind not in "biufc":
+            raise ValueError(f"the array is {K.dtype} of shape {K.shape}, not a square real matrix")
     else:
         table = load_table(path, options)
         if (entries := _from_triplets(table)) is not None:
@@ -47,10 +49,10 @@ def read_gram(path: str | Path, options: Options | None = None) -> tuple[Array, 
     def place(i: int, j: int) -> str:
         return columns[j].place(i) if columns else f"entry [{i}, {j}] is {K[i, j]:g}"
 
-    if not np.isfinite(K).all():
-        raise ValueError(
-            f"{place(*np.argwhere(~np.isfinite(K))[0])}: a Gram matrix needs every entry"
-        )
+    for wrong, need in ((~np.isfinite(K), "have every entry"), (np.iscomplex(K), "be real")):
+        if wrong.any():
+            raise ValueError(f"{place(*np.argwhere(wrong)[0])}, but a Gram matrix must {need}")
+    K = K.real.astype(np.float64)
     if (wrong := _is_asymmetric(K)).any():
         i, j = np.argwhere(wrong)[0]
         raise ValueError(f"the matrix is not symmetric: {place(i, j)}, but {place(j, i)}")
@@ -63,17 +65,15 @@ def read_labels(path: str | Path, n: int) -> Array:
     if content.startswith(NPY):
         lines = list(map(str, _load_array(content).ravel()))
     else:
-        lines = [
-            line.strip() for line in "\n".join(decode_lines(content, None)[0]).strip().split("\n")
-        ]
+        text = "\n".join(decode_lines(content, None)[0])
+        lines = [line.strip() for line in text.strip().split("\n")]
     if len(lines) == n + 1 and lines[0] not in lines[1:]:  # a heading
         lines = lines[1:]
     if len(lines) != n:
         raise ValueError(f"{path} has {len(lines)} labels, for {n} rows: put one on each line")
-    if missing := [
-        row for row, label in enumerate(lines, 1) if label in ("", '""', "?", "NA", "nan")
-    ]:
-        raise ValueError(f"{path} has no label for row {missing[0]}: every row needs one")
+    for row, label in enumerate(lines, 1):
+        if label in ("", '""', "?", "NA", "nan"):
+            raise ValueError(f"{path} has no label for row {row}: every row needs one")
     with suppress(ValueError):  # so that 1, +1 and 1.0 are one class
         lines = [f"{float(label):.17g}" for label in lines]
     return np.array(lines)
@@ -88,7 +88,7 @@ def refuse_gram(table: Table, path: object) -> None:
         return
     if (np.diag(K) > 0).all() and not _is_asymmetric(K).any():
         command = f"perturb edits {shlex.quote(str(path))} --kernel precomputed --out edits"
-        if not columns or _label_column(table, columns) is None:
+        if not columns or _labels(table, columns, None) is None:
             command += " --labels labels.txt, with each row's label on a line of labels.txt"
         advice = f"run {command}" if isinstance(path, str | Path) else "give it to compare_edits"
         raise ValueError(
@@ -102,18 +102,6 @@ def _load_array(content: bytes) -> Array:
         return np.load(io.BytesIO(content), allow_pickle=False)
     except (ValueError, EOFError, MemoryError) as error:
         raise ValueError(f"the file is no array of numbers ({error}): save it again") from None
-
-
-def _load_npy(content: bytes) -> Array:
-    K = _load_array(content)
-    if K.dtype.kind == "c" and K.ndim == 2:
-        if K.imag.any():
-            i, j = np.argwhere(K.imag)[0]
-            raise ValueError(f"entry [{i}, {j}] is {K[i, j]:g}, but a Gram matrix must be real")
-        K = K.real
-    if K.ndim != 2 or K.shape[0] != K.shape[1] or K.dtype.kind not in "biuf":
-        raise ValueError(f"the array is {K.dtype} of shape {K.shape}, not a square real matrix")
-    return K.astype(np.float64)
 
 
 def _is_asymmetric(K: Array) -> Array:
@@ -144,23 +132,18 @@ def _matrix_columns(table: Table) -> list[Column]:
     return block if all(c.is_integer or c in block for c in numeric) else []
 
 
-def _label_column(table: Table, matrix: list[Column]) -> Column | None:
+def _labels(table: Table, matrix: list[Column], name: str | int | None) -> Array | None:
+    """The labels in the column of this name, or else in the only one that could hold them."""
     others = [c for c in table.columns.values() if c not in matrix and c.n_distinct > 1]
     found = [column for column in others if words(column.name) in LABEL_NAMES]
     found = found or [column for column in others if column.has_few_values]
+    if name is not None:
+        found = [table.columns[find_name(name, list(table.columns), "label")]]
     if len(found) > 1:
         raise ValueError(f"{named(c.name for c in found)} could each hold the labels: keep one")
-    return found[0] if found else None
-
-
-def _labels(table: Table, matrix: list[Column], name: str | int | None) -> Array | None:
-    if name is None:
-        column = _label_column(table, matrix)
-    else:
-        column = table.columns[find_name(name, list(table.columns), "label")]
-    if column and column.missing.any():
-        raise ValueError(f"{column.place(column.missing.argmax())}: every row needs a label")
-    return None if column is None else np.array(column.categories.tolist())
+    if found and found[0].missing.any():
+        raise ValueError(f"{found[0].place(found[0].missing.argmax())}: every row needs a label")
+    return np.array(found[0].categories.tolist()) if found else None
 
 
 def _from_triplets(table: Table) -> Array | None:

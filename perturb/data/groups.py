@@ -20,7 +20,9 @@ def find_groups(
     table: Table, schema: Schema, rows: Array, X: Array
 ) -> tuple[Array | None, str | None]:
     """The group of each of the `rows` kept, and the groups' name. `X` holds their features."""
+    numbers = np.char.add("row ", table.lines[rows].astype(str))
     name, ids = _repeated_id(table, schema, rows)
+    ids = np.where(ids == "", numbers, ids)
     codes = pd.factorize(ids)[0]
     causes = [f"the id {quoted(name)} repeats"] if name else []
     if (copies := duplicate_rows(X)) is not None:
@@ -31,8 +33,19 @@ def find_groups(
             codes, causes = merged, [*causes, "some rows repeat exactly"]
     if not causes:
         return None, None
-    found = f"{' and '.join(causes)}: {len(codes)} rows are of {codes.max() + 1} objects"
-    if obstacle := _obstacle(table, schema, rows, codes):
+    n_groups = codes.max() + 1
+    found = f"{' and '.join(causes)}: {len(codes)} rows are of {n_groups} objects"
+    labels = table.columns[schema.outcome].categories[rows]
+    confined = [] if schema.is_regression else _confined_classes(labels, codes)
+    batches = table.columns[schema.batches].texts[rows] if schema.batches else codes
+    obstacle = None
+    if n_groups < MIN_GROUPS:
+        obstacle = "there would be too few groups"
+    elif 2 * len(confined) > len(set(labels)):
+        obstacle = "most classes would be one group each"
+    elif len(set(zip(codes, batches, strict=True))) > n_groups:
+        obstacle = "the groups would span batches"
+    if obstacle:
         advice = f"give {hint('groups', name)}" if name else "remove the repeats"
         table.log.warnings.append(
             f"Rows are not grouped, since {obstacle}, although {found}. Rows of one object in "
@@ -44,9 +57,8 @@ def find_groups(
         "look too small. If the rows are independent, set groups to none."
     )
     groups = ids[np.unique(codes, return_index=True)[1]][codes]
-    labels = table.columns[schema.outcome].categories[rows] if not schema.is_regression else None
-    if labels is not None and (confined := _confined_classes(labels, codes)):
-        groups = np.where(np.isin(labels, confined), _numbered(table, rows), groups)
+    if confined:
+        groups = np.where(np.isin(labels, confined), numbers, groups)
         table.log.warnings.append(
             f"These classes are each of one object, which no fold could both learn and test: "
             f"{named(confined)}. Their rows are not grouped, so their errors will look too small."
@@ -54,21 +66,16 @@ def find_groups(
     return groups, name or "identical rows"
 
 
-def _numbered(table: Table, rows: Array) -> Array:
-    return np.char.add("row ", table.lines[rows].astype(str))
-
-
 def _repeated_id(table: Table, schema: Schema, rows: Array) -> tuple[str | None, Array]:
-    """The first id that repeats, and its texts. A row with no id is named by its number."""
-    numbers = _numbered(table, rows)
+    """The first id that repeats, and its texts. They are empty where a row has none."""
     for name, column in table.columns.items():
         is_id = name in schema.excluded and heuristics.exclusion(column, table) is Reason.ID
         is_id = is_id and not heuristics.is_index(column)  # which repeats where tables were joined
         if is_id or (name == schema.id and name not in schema.excluded and name != schema.batches):
             ids = column.texts[rows]
             if MIN_GROUPS <= len(set(ids) - {""}) < np.sum(ids != ""):
-                return name, np.where(ids == "", numbers, ids)
-    return None, numbers
+                return name, ids
+    return None, np.full(rows.sum(), "")
 
 
 def duplicate_rows(X: Array) -> Array | None:
@@ -87,21 +94,6 @@ def duplicate_rows(X: Array) -> Array | None:
             chances.append((np.sum(counts * (counts - 1)) + 1) / (m * (m - 1)))
     expected = m * (m - 1) / 2 * np.prod(chances)
     return codes if len(chances) > 1 and expected < _MAX_CHANCE_SHARE * (len(X) - m) else None
-
-
-def _obstacle(table: Table, schema: Schema, rows: Array, codes: Array) -> str | None:
-    """Why folds cannot keep these groups whole."""
-    if codes.max() + 1 < MIN_GROUPS:
-        return "there would be too few groups"
-    if not schema.is_regression:
-        labels = table.columns[schema.outcome].categories[rows]
-        if 2 * len(_confined_classes(labels, codes)) > len(set(labels)):
-            return "most classes would be one group each"
-    if schema.batches:
-        batches = pd.Series(table.columns[schema.batches].texts[rows])
-        if batches.groupby(codes).nunique().max() > 1:
-            return "the groups would span batches"
-    return None
 
 
 def _confined_classes(labels: Array, codes: Array) -> list[str | int]:

@@ -24,7 +24,7 @@ _SUBJECT_NAME = re.compile(
 # As in "objid" and "kepid", but not "acid", "lipid" or "centroid".
 _ENDS_IN_ID = re.compile(r".*(?<!ac)(?<!lip)(?<!sol)(?<![ou])id")
 _REPLICATE_NAME = re.compile(
-    r"((tech|bio)\w* )?(rep|repl|replicate|replication|repeat|repetition)( (id|no|nr|num|number))?"
+    r"((tech|bio)\w* )?(repl?|replicate|replication|repeat|repetition)( (id|index|no|nr|num\w*))?"
 )
 _DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp)")
 _DATE = re.compile(

@@ -43,25 +43,15 @@ _ERROR_SUFFIX = re.compile(
     rf"(?i:[ _.-]?(?:{_TERM}|rel|abs|int|ext|prop))*$"
 )
 _ERROR_PREFIX = re.compile(rf"(?i:{_TERM})(?:[ _.(\[-]|(?=[A-Z\d]))")
-_LINKS = (
-    "{}_{}_W",
-    "W_{}_{}",
-    "{}.{}.W",
-    "{} {} W",
-    "W {} {}",
-    "W({},{})",
-    "{}{}W",
-    "W{}{}",
-    "W_{}{}",
+_CORRELATION_WORDS = ("corr", "cor", "correlation", "rho", "ρ", "cov", "covar", "covariance")
+_LINKS = (  # W stands for one of those words
+    *("{}_{}_W", "{}.{}.W", "{} {} W", "{}{}W"),
+    *("W_{}_{}", "W {} {}", "W({},{})", "W{}{}", "W_{}{}", "r_{}_{}"),
 )
 _USUAL_PATTERNS = {
     "errors": ["{}_err", "{}_error", "{}_unc", "{}_e", "e_{}", "d_{}", "{}err", "{}error", "d{}"],
     "limits": ["l_{}", "{}lim", "{}_lim", "{}_limit", "{}_ul", "{}_uplim", "{}_censored"],
-    "correlations": [
-        form.replace("W", word)
-        for word in ("corr", "cor", "correlation", "rho", "ρ", "cov", "covar", "covariance")
-        for form in _LINKS
-    ],
+    "correlations": [form.replace("W", word) for word in _CORRELATION_WORDS for form in _LINKS],
 }
 _MAX_SUGGESTIONS = 50
 
@@ -122,7 +112,7 @@ class Matcher:
         for text in (parse_name(name).text for name in self.names if kind == "errors"):
             if start := _ERROR_PREFIX.match(text):
                 seen.append(start[0] + "{}" + {"[": "]", "(": ")"}.get(start[0][-1], ""))
-        patterns = [*list(dict.fromkeys(seen))[:_MAX_SUGGESTIONS], *_USUAL_PATTERNS[kind]]
+        patterns = dict.fromkeys([*dict.fromkeys(seen)][:_MAX_SUGGESTIONS] + _USUAL_PATTERNS[kind])
         found = {text: matches for text in patterns if (matches := self.by_pattern(text, kind))}
         return dict(sorted(found.items(), key=lambda item: -len(item[1])))
 
@@ -224,10 +214,8 @@ class Matcher:
             pairs = {tuple(self.noisy_before(name, noisy)[-2:]): [name] for name in columns}
             return {pair: found for pair, found in pairs.items() if len(pair) == 2}
         sides = [self.before, self.after] if kind == "errors" else [self.after, self.before]
-        values, outermost = (
-            self.values - {*columns},
-            columns[:1] if kind == "errors" else columns[-1:],
-        )
+        values = self.values - {*columns}
+        outermost = columns[:1] if kind == "errors" else columns[-1:]
         is_mirrored = all(sides[1].get(name) in values for name in columns)
         if is_mirrored and not any(sides[0].get(name) in values for name in outermost):
             sides.reverse()

@@ -34,7 +34,7 @@ class Measurements(NamedTuple):
     correlations: Array  # (n, p), of the schema's p pairs
 
 
-def count_by_name(names: Iterable[str], cells: Array, most: int = 12) -> str:
+def count_by_name(names: Iterable[str], cells: Array, most: int = 8) -> str:
     """Say how many true cells each column has, the most first."""
     counts = +Counter(dict(zip(names, cells.sum(axis=0).tolist(), strict=True)))
     return listed((f"{quoted(name)} ({count})" for name, count in counts.most_common()), most)
@@ -82,7 +82,7 @@ class Reader:
             if total := np.sum(sides == side):
                 self.log.notes.append(
                     f"Read {counted(total, f'{word} limit')}, which count as missing where plain "
-                    f"values are needed: {count_by_name(names, side == sides.T, 50)}."
+                    f"values are needed: {count_by_name(names, (sides == side).T, 50)}."
                 )
         if self.scales:
             self._note_errors()
@@ -110,7 +110,7 @@ class Reader:
 
     def _conversion(self, name: str) -> float:
         """What brings a feature to the schema's unit, where both tables state theirs."""
-        given, wanted = units.unit_of(self.columns[name]), self.schema.units.get(name)
+        given, wanted = units.unit_of(self.columns[name]), self.schema.units.get(name, "")
         factor = units.conversion(given, wanted, is_difference=False) if given and wanted else 1.0
         if factor is None:
             raise units.unit_error(quoted(name), given, "the training table's", wanted)

@@ -18,7 +18,7 @@ from perturb.data.formats import load_table
 from perturb.data.gram import refuse_gram
 from perturb.data.heuristics import find_id
 from perturb.data.measurements import Reader
-from perturb.data.names import find_name
+from perturb.data.names import find_name, words
 from perturb.data.options import Correlations, Errors, Limits, Names, Options, Sigmas
 from perturb.data.schema import Schema, infer_schema
 from perturb.data.table import Table
@@ -129,6 +129,10 @@ def read_table(
 def _infer(table: Table, path: object, options: Options) -> Schema:
     if options.features is None:
         refuse_gram(table, path)
+    label, first = str(options.label), next(iter(table.columns.values()))
+    is_row = not first.is_numeric and np.sum(first.cells == label) == 1
+    if is_row and options.label and words(label) not in map(words, table.columns):
+        raise ValueError(f"{quoted(label)} names a row: transpose the table, as frame.T does")
     return infer_schema(table, options)
 
 

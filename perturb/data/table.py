@@ -1,7 +1,8 @@
 """A table as its file declares it, before any column has a role; and the limits on its size."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -35,6 +36,17 @@ def check_shape(rows: int, columns: int) -> None:
             raise ValueError(f"the table is past the limit of {most:,} {what}: save a part of it")
 
 
+@contextmanager
+def damage(form: str, *errors: type[Exception]) -> Iterator[None]:
+    """Put a library's failures to read a file in one line."""
+    try:
+        yield
+    except errors as error:
+        raise ValueError(
+            f"the {form} file is damaged ({quoted(error)}): fetch or save it again"
+        ) from None
+
+
 @dataclass
 class Log:
     """What the user is told about a table."""
@@ -55,7 +67,7 @@ class Table:
     frame: pd.DataFrame  # of floats, text or categories of text, indexed by the row's number
     log: Log
     units: dict[int, str] = field(default_factory=dict)
-    excluded: dict[int, Reason] = field(default_factory=dict)  # columns declared as no numbers
+    excluded: dict[int, Reason | None] = field(default_factory=dict)  # declared as no numbers
     remarks: Sequence[str] = ()  # the file's comments and descriptions
     skipped: Sequence[str] = ()  # the notes on lines among or after the rows
     label: int | None = None  # the label by the format's convention

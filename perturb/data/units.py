@@ -19,7 +19,7 @@ _SHARES = {  # most of which astropy does not know
 }
 _CELSIUS = ("°C", "degC", "deg_C")
 _LOGARITHMIC = re.compile(r"(?:AB|ST)?(dex|log(?:10)?|ln|dB|m?mag)(?: ?[(\[].*[)\]])?")
-_STEPS = {"log": ("dex", 1.0), "log10": ("dex", 1.0), "mmag": ("mag", 1e-3)}
+_STEPS = {"log": ("dex", 1.0), "log10": ("dex", 1.0), "mmag": ("mag", 1e-3)}  # scale and step
 
 
 def clean_unit(unit: str) -> str:
@@ -39,12 +39,6 @@ def share(unit: str) -> float | None:
     return _SHARES.get(_spelling(unit).replace(" ", "").lower())
 
 
-def logarithmic_step(unit: str) -> tuple[str, float] | None:
-    """The scale of a logarithmic unit and its step: ``mag`` and 1, for ``mag(AB)``."""
-    match = _LOGARITHMIC.fullmatch(unit)
-    return _STEPS.get(match[1], (match[1], 1.0)) if match else None
-
-
 def conversion(source: str, target: str, *, is_difference: bool = True) -> float | None:
     """The factor from `source` units to `target` units, or None if no factor relates them."""
     source, target = _spelling(source), _spelling(target)
@@ -54,19 +48,21 @@ def conversion(source: str, target: str, *, is_difference: bool = True) -> float
         return 1.0
     if (first := share(source)) and (second := share(target)):
         return first / second
-    start, end = logarithmic_step(source), logarithmic_step(target)
+    start, end = (_LOGARITHMIC.fullmatch(unit) for unit in (source, target))
     if start or end:
         # The unit inside a logarithm only shifts it, so it cancels in a difference.
-        is_factor = is_difference or not re.search(r"[(\[]", source + target)
-        return start[1] / end[1] if start and end and start[0] == end[0] and is_factor else None
+        if not (start and end) or (not is_difference and re.search(r"[(\[]", source + target)):
+            return None
+        (scale, step), (other, other_step) = (_STEPS.get(m[1], (m[1], 1.0)) for m in (start, end))
+        return step / other_step if scale == other else None
     if find_spec("astropy") is None:
         return None
     from astropy.units import Unit, UnitBase, UnitsWarning
 
     for form in ("generic", "cds"):
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", UnitsWarning)  # about discouraged spellings
+            # These warnings are about discouraged spellings.
+            with warnings.catch_warnings(action="ignore", category=UnitsWarning):
                 units = Unit(source, format=form), Unit(target, format=form)
             # For any other function unit, `to` converts the value 1, which is no factor.
             if all(isinstance(unit, UnitBase) for unit in units):

@@ -50,6 +50,7 @@ def test_a_misspelt_name_gets_the_nearest(refusal, table, option):
         ("CID", lambda i: 1_300_000 + 13 * i if i < 37 else f"20{i}ab", "an id or index"),
         ("replicate", lambda i: 1 + i % 3, "the number of a replicate"),
         ("Tech_Rep", lambda i: "ABC"[i % 3], "the number of a replicate"),
+        ("rep_index", lambda i: i % 3, "the number of a replicate"),
         ("replicate_id", lambda i: 1 + i % 8, "the number of a replicate"),
         ("blank", lambda i: "", "empty"),
         ("remark", lambda i: f"seen by no. {i}", "free text"),

@@ -180,3 +180,15 @@ def test_parquet_keeps_long_integers_and_expands_lists(read):
 def test_declared_categories_stay_apart(read):
     head = "@relation r\n@attribute m real\n@attribute c {1,01}\n@data\n"
     assert read(head + "1.5,1\n2.5,01\n").y.tolist() == ["1", "01"]
+
+
+def test_a_fits_null_in_vectors_of_variable_length(read):
+    vectors = [np.array([first, 2]) for first in (5, -7, 0, 9)]
+    label = fits.Column("class", "1A", array=CLASSES)
+    hdu = fits.BinTableHDU.from_columns([fits.Column("v", "PJ()", null=-7, array=vectors), label])
+    hdu.writeto(out := io.BytesIO())
+    np.testing.assert_array_equal(read(out.getvalue(), gaps="keep").X[:, 0], [5, nan, 0, 9])
+
+
+def test_a_value_that_openpyxl_changes_is_warned_of(read):
+    assert "openpyxl warns: Cell B2" in read(sheet("General", 4e9, "yyyy")).warnings[0]

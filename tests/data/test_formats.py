@@ -225,3 +225,15 @@ def test_merged_cells_fill_their_rows(read):
     ]
     data = read(workbook(rows, merged=["A1:A2", "A3:A6", "A7:A10"]))
     assert data.y.tolist() == list("aaaabbbb")
+
+
+@pytest.mark.parametrize("option", ["features", "label", "id"])
+def test_a_column_of_lists_is_refused_in_any_role(option):
+    frame = STARS.to_pandas().assign(tags=[[1], [], [2, 3]])
+    with pytest.raises(ValueError, match="'tags' holds lists or objects"):
+        read_table(frame, **{option: "tags"})
+
+
+def test_flags_with_no_saved_values_are_refused(refusal):
+    rows = [["l_m", "m", "class"], *(["=B2<1", i + 0.5, "ab"[i % 2]] for i in range(4))]
+    assert "'l_m' holds formulas with no saved values" in refusal(workbook(rows), limits="l_{}")

@@ -4,8 +4,10 @@ import zipfile
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 
+from perturb import read_table
 from perturb.data import table as limits
 
 ROWS = "1.5,20,a\n2.5,35,b\n3.5,10,a\n4.5,55,b\n"
@@ -287,3 +289,23 @@ def test_prose_is_told_from_names(read):
     assert read("per amp kind\n" + ROWS.replace(",", " ")).feature_names == ["per", "amp"]
     assert read("mass of bird,length of wing,kind\n" + ROWS).feature_names[0] == "mass of bird"
     assert read("Weighed in May, by the lab, for each site\n" + ROWS).label_name == "column 3"
+
+
+def test_the_lines_that_pandas_describes_a_table_with_are_summaries(read):
+    X = np.random.default_rng(0).normal(50, 5, (12, 2)).round(1)
+    frame = pd.DataFrame(X, [f"S{i}" for i in range(12)], ["Rb", "Sr"])
+    assert len(read(pd.concat([frame, frame.describe()]).to_csv(), target="Rb").y) == 12
+    assert len(read(frame.to_csv() + "Std. Dev.,5.1,4.9\n", target="Rb").y) == 12
+
+
+def test_a_summary_named_in_a_late_column_must_be_the_mean_of_its_rows(read):
+    rows = [["Rb", "Sr", "Zr", "name"], *([i + 0.5, i * i, 7.5 - i, f"S{i}"] for i in range(9))]
+    assert len(read([*rows, [4.5, 22.67, 3.5, "Mean"]], target="Rb").y) == 9
+    assert len(read([*rows, [1.5, 70, 6.5, "average"]], target="Rb").y) == 10
+
+
+def test_a_data_frame_with_samples_in_columns_is_told_to_be_transposed():
+    frame = pd.DataFrame({"m": [1.5, 2.5, 3.5, 4.5], "kind": list("abab")}, list("pqrs")).T
+    with pytest.raises(ValueError, match="'kind' names a row: transpose"):
+        read_table(frame, label="kind")
+    assert read_table(frame.T, label="kind").X.ravel().tolist() == [1.5, 2.5, 3.5, 4.5]

@@ -214,6 +214,7 @@ def linked(table):
     [
         ("mass_age_corr", 0.6, "{}_{}_corr"),
         ("rho_age_mass", 0.6, "rho_{}_{}"),
+        ("r_mass_age", 0.6, "r_{}_{}"),
         ("cov_mass_age", 0.3, "cov_{}_{}"),
         ("cov_m_a", 0.3, {("mass", "age"): "cov_m_a"}),
     ],

@@ -54,8 +54,7 @@ def read_arff(lines: list[str]) -> Table:
     if weighted:
         table.log.warnings.append(f"The weights of {counted(len(weighted), 'row')} are not used.")
     for at, (name, kind, categories) in enumerate(attributes):
-        if kind in _EXCLUDED:
-            table.excluded[at] = _EXCLUDED[kind]
+        table.excluded[at] = _EXCLUDED.get(kind)
         if not categories:
             continue
         frame[at] = frame[at].astype("category")

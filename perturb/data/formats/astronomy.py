@@ -15,7 +15,7 @@ import numpy as np
 from perturb._messages import import_extra, quoted
 from perturb.data.formats.frames import from_astropy
 from perturb.data.names import choose_table
-from perturb.data.table import Log, Table, check_bytes, check_shape
+from perturb.data.table import Log, Table, check_bytes, check_shape, damage
 
 _OPENING = 10_000  # bytes or lines in which a format must declare itself
 _OLD_VERSION = re.compile(rb"""(<(?:\w+:)?VOTABLE\b[^>]*\sversion\s*=\s*["']v?)1\.[012]""")
@@ -56,6 +56,10 @@ def _fits_nulls(data: Any, column: Any) -> Any:
         mask = np.isin(np.char.strip(stored), [b"", str(null or "").strip().encode()])
     elif column.format.format == "L":
         mask = stored == 0
+    elif null is not None and column.format.format in "PQ":  # vectors of any length
+        vectors = np.asarray(data[column.name])
+        for row, vector in enumerate(vectors):
+            vectors[row] = np.ma.masked_equal(vector, null)
     elif null is not None and column.format.format in "BIJK":
         mask = stored == null
         # For an unsigned column, astropy writes the scaled value, by default 999999 if it fits.
@@ -120,10 +124,8 @@ def _check_votable(content: bytes) -> None:
 
     parser = expat.ParserCreate()
     parser.StartElementHandler, parser.EntityDeclHandler = open_element, declare_entity
-    try:
+    with damage("VOTable", expat.ExpatError):
         parser.Parse(content, True)
-    except expat.ExpatError as error:
-        raise ValueError(f"the VOTable file is damaged ({error}): fetch it again") from None
 
 
 def _sizes(text: str) -> list[int]:
@@ -210,14 +212,7 @@ def _reading(form: str, log: Log, kinds: tuple[type, ...] = (UserWarning,)) -> I
     """Pass on astropy's warnings of these kinds, and put its many failures in one line."""
     from astropy.io.fits.verify import VerifyWarning
 
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        try:
-            yield
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise ValueError(
-                f"the {form} file is damaged ({quoted(error)}): fetch it again"
-            ) from None
+    with damage(form, Exception), warnings.catch_warnings(record=True, action="always") as caught:
+        yield
     found = (w.message for w in caught if not isinstance(w.message, VerifyWarning))
     log.pass_on("astropy", (message for message in found if isinstance(message, kinds)))

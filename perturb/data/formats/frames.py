@@ -3,18 +3,24 @@
 import io
 import math
 import unicodedata
-from collections.abc import Iterable
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from perturb._checks import Array
-from perturb._messages import import_extra, quoted
+from perturb._messages import import_extra
 from perturb.data.cells import StoredNumber
 from perturb.data.column import MAX_EXACT, Reason
-from perturb.data.table import Log, Table, check_bytes, check_shape
+from perturb.data.table import Log, Table, check_bytes, check_shape, damage
+
+
+class _Field(NamedTuple):
+    name: str
+    values: Any  # a masked array, with a row for each of the table's
+    unit: str = ""
+    is_nominal: bool = False
 
 
 def read_object(table: Any) -> Table:
@@ -36,16 +42,14 @@ def from_frame(frame: pd.DataFrame, log: Log, units: dict[str, str] | None = Non
     if frame.index.names != [None] or not isinstance(frame.index, pd.RangeIndex):
         levels = map(frame.index.get_level_values, range(frame.index.nlevels))
         index = [("index" if level.name is None else level.name, level) for level in levels]
-    columns, nominal = [], []
+    fields = []
     for name, series in [*index, *frame.items()]:
         name = " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
-        kind = series.dtype.kind
-        values = (
-            series.to_numpy(f"{kind}8", na_value=0) if kind in "iuf" else series.to_numpy(object)
-        )
-        columns.append((name, np.ma.array(values, mask=series.isna()), (units or {}).get(name, "")))
-        nominal.append(isinstance(series.dtype, pd.CategoricalDtype))
-    table = _assemble(columns, log, nominal)
+        kind, is_nominal = series.dtype.kind, isinstance(series.dtype, pd.CategoricalDtype)
+        data = series.to_numpy(f"{kind}8", na_value=0) if kind in "iuf" else series.to_numpy(object)
+        values = np.ma.array(data, mask=series.isna())
+        fields.append(_Field(name, values, (units or {}).get(name, ""), is_nominal))
+    table = _assemble(fields, log)
     table.excluded |= dict.fromkeys(range(len(index)), Reason.ID)
     return table
 
@@ -55,15 +59,13 @@ def from_astropy(source: Any, log: Log, lines: Array | None = None) -> Table:
     from astropy.table import Table as AstropyTable
 
     source = AstropyTable(source, copy=False)  # which turns quantities into columns with units
-    columns = []
-    column: Any
-    for name, column in source.columns.items():
-        if issubclass(type(column), np.ndarray):
-            values = np.ma.array(np.asarray(column), mask=np.ma.getmask(column))
-            columns.append((name, values, str(column.info.unit or "")))
-        else:
-            columns.append((name, np.ma.zeros(len(source), dtype="V1"), ""))
-    table = _assemble(columns, log)
+    fields = [
+        _Field(name, np.ma.array(np.asarray(c), mask=np.ma.getmask(c)), str(c.info.unit or ""))
+        if issubclass(type(c), np.ndarray)
+        else _Field(name, np.ma.zeros(len(source), dtype="V1"))
+        for name, c in source.columns.items()
+    ]
+    table = _assemble(fields, log)
     table.remarks = [str(text) for c in source.columns.values() if (text := c.info.description)]
     if lines is not None and len(lines) == len(source):
         table.frame.index = pd.Index(lines)
@@ -75,7 +77,8 @@ def read_parquet(content: bytes) -> Table:
     parquet = import_extra("pyarrow.parquet", "parquet", "Parquet")
     import pyarrow as pa
 
-    try:
+    log = Log(["Read as Parquet."])
+    with damage("Parquet", pa.ArrowException, OSError):
         footer = parquet.read_metadata(io.BytesIO(content))
         check_shape(footer.num_rows, footer.num_columns)
         groups = [footer.row_group(at) for at in range(footer.num_row_groups)]
@@ -83,6 +86,9 @@ def read_parquet(content: bytes) -> Table:
         cells = sum(g.column(at).num_values for g in groups for at in range(g.num_columns))
         check_shape(footer.num_rows, cells // max(footer.num_rows, 1))  # with those in vectors
         schema = footer.schema.to_arrow_schema()
+        if b"table_meta_yaml" in (schema.metadata or {}):  # astropy's units and masks
+            tables = import_extra("astropy.table", "astro", "Parquet that astropy wrote")
+            return from_astropy(tables.Table.read(io.BytesIO(content), format="parquet"), log)
         # As dictionaries, a long text that many rows share is held once.
         texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
         file = parquet.ParquetFile(io.BytesIO(content), read_dictionary=texts)
@@ -90,25 +96,14 @@ def read_parquet(content: bytes) -> Table:
         is_read = {field.name: _is_flat_or_vector(field.type) for field in schema}
         found = file.read(list(filter(is_read.get, is_read)), use_threads=False)
         frame = found.to_pandas(types_mapper=exact.get)
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"the Parquet file is damaged ({quoted(error)}): fetch it again") from None
-    frame = frame.astype({name: object for name in texts if name in frame})
-    units = {}
-    if header := (schema.metadata or {}).get(b"table_meta_yaml"):
-        meta = import_extra("astropy.table.meta", "astro", "Parquet that astropy wrote")
-        described = meta.get_header_from_yaml(header.decode().split("\n"))["datatype"]
-        units = {column["name"]: column.get("unit", "") for column in described}
-        for name in [name for name in frame if f"{name}.mask" in frame]:
-            pairs = zip(frame[name].tolist(), frame.pop(f"{name}.mask"), strict=True)
-            cells = [np.where(m, np.nan, x) if np.ndim(m) else None if m else x for x, m in pairs]
-            frame[name] = pd.Series(cells, frame.index, dtype=object)
+    frame, units = frame.astype({name: object for name in texts if name in frame}), {}
     for field in schema:
         if not is_read[field.name]:
             frame[field.name] = [{}] * len(frame)  # to be listed as left out
         metadata = field.metadata or {}
         if unit := metadata.get(b"unit") or metadata.get(b"units"):
             units[field.name] = unit.decode()
-    return from_frame(frame, Log(["Read as Parquet."]), units)
+    return from_frame(frame, log, units)
 
 
 def _is_flat_or_vector(kind: Any) -> bool:
@@ -118,29 +113,24 @@ def _is_flat_or_vector(kind: Any) -> bool:
     return types.is_primitive(kind.value_type) if is_list else not types.is_nested(kind)
 
 
-def _assemble(columns: list[tuple[str, Any, str]], log: Log, nominal: Iterable[bool] = ()) -> Table:
-    """From names, masked arrays and units. Vectors become ``name[1]``, ``name[2]`` and so on."""
-    n = len(columns[0][1]) if columns else 0
-    if not n:
+def _assemble(fields: list[_Field], log: Log) -> Table:
+    """A column for each field, or ``name[1]``, ``name[2]`` and so on for one of vectors."""
+    if not fields or not (n := len(fields[0].values)):
         raise ValueError("the table has no rows of data")
-    columns = [(name, _stack_vectors(values), unit) for name, values, unit in columns]
-    check_shape(n, sum(math.prod(values.shape[1:]) for _, values, _ in columns))
-    names: list[str] = []
+    fields = [field._replace(values=_stack_vectors(field.values)) for field in fields]
+    check_shape(n, sum(math.prod(field.values.shape[1:]) for field in fields))
+    flat = [
+        _Field(name if values.ndim == 1 else f"{name}[{index}]", part, unit, is_nominal)
+        for name, values, unit, is_nominal in fields
+        for index, part in enumerate(values.reshape(n, -1).T, 1)
+    ]
     series, units, excluded = {}, {}, {}
-    kinds = iter(nominal)
-    for name, values, unit in columns:
-        is_nominal = next(kinds, False)
-        for index, part in enumerate(values.reshape(n, -1).T, 1):
-            at = len(names)
-            names.append(name if values.ndim == 1 else f"{name}[{index}]")
-            cells, reason = _cells(part.data, np.ma.getmaskarray(part))
-            if is_nominal:
-                cells = pd.Categorical(pd.Index(cells, dtype=object))
-            series[at], units[at] = pd.Series(cells, dtype=cells.dtype, copy=False), unit
-            if reason:
-                excluded[at] = reason
+    for at, field in enumerate(flat):
+        cells, excluded[at] = _cells(field.values.data, np.ma.getmaskarray(field.values))
+        cells = pd.Categorical(pd.Index(cells, dtype=object)) if field.is_nominal else cells
+        series[at], units[at] = pd.Series(cells, dtype=cells.dtype, copy=False), field.unit
     frame = pd.DataFrame(series, copy=False)
-    frame.columns, frame.index = pd.Index(names, dtype=object), pd.RangeIndex(1, n + 1)
+    frame.columns, frame.index = pd.Index([field.name for field in flat]), pd.RangeIndex(1, n + 1)
     return Table(frame, log, units, excluded)
 
 
@@ -149,16 +139,14 @@ def _stack_vectors(values: Any) -> Any:
     filled: Any = values.compressed() if values.dtype == object and values.ndim == 1 else []
     if not len(filled) or not all(isinstance(cell, list | np.ndarray) for cell in filled):
         return values
-    if len({len(cell) for cell in filled}) > 1 or not all(
-        isinstance(x, Real) for x in filled[0][:1]
-    ):
+    if not all(isinstance(x, Real) for x in filled[0][:1]):
         return values
     check_shape(len(values), len(filled[0]))
-    stacked = np.ma.masked_all((len(values), len(filled[0])))
     try:
-        rows = [np.ma.filled(np.ma.asarray(cell).astype(float), np.nan) for cell in filled]
-    except (TypeError, ValueError):
+        rows = np.array([np.ma.filled(np.ma.asarray(x).astype(float), np.nan) for x in filled])
+    except (TypeError, ValueError):  # as for lists of several lengths
         return values
+    stacked = np.ma.masked_all((len(values), *rows.shape[1:]))
     stacked[~np.ma.getmaskarray(values)] = rows
     return stacked
 

@@ -52,7 +52,12 @@ def lay_out(records: list[Record], options: Options, opening: str) -> Table:
             "the file has no rows with a label and a number in separate columns: check that it "
             f"holds data, or give {option('separator')} or {option('encoding')}"
         )
-    head, start = _find_header(records, typical) if header is None else _header_at(records, header)
+    if header is None:
+        head, start = _find_header(records, typical)
+    else:
+        head, start = next((r for r in records if r.line == header), None), header + 1
+    if header and head is None:
+        raise ValueError(f"{option('header')} is {header}, but no row starts on that line")
     rows = [record for record in plain if record.line >= start]
     above = {"above the table": [record for record in records if record.line < start]}
     comments = [record for record in records if record.is_comment and record.line >= start]
@@ -86,19 +91,16 @@ def lay_out(records: list[Record], options: Options, opening: str) -> Table:
 def _transpose(records: list[Record], label: str) -> list[Record]:
     """The columns as records, if the first column names the variables, the label among them."""
     rows = [record.cells for record in records if len(record.cells) == len(records[-1].cells)]
-    names = [cells[0] for cells in rows]
+    names = [cells[0] for cells in rows] if len(rows) <= MAX_COLUMNS else []
     wanted = {label} if label else _CLASS_ROWS
-    if (
-        not 2 < len(rows) <= MAX_COLUMNS
-        or len(set(names)) < len(names)
-        or wanted & set(map(words, rows[0][1:]))
-    ):
-        return []
     found = [at for at, x in enumerate(names) if x[:1].isalpha() and words(x) in wanted]
-    cells = rows[found[0]][1:] if found else []
+    is_in_header = not wanted.isdisjoint(map(words, rows[0][1:]))
+    if not found or is_in_header or not 2 < len(set(names)) == len(names):
+        return []
+    cells = rows[found[0]][1:]
     are_classes = 2 <= len(set(cells) - {""}) <= len(cells) / 2
-    is_target = label and found != [0] and 2 * sum(map(is_value, cells)) > len(cells)
-    is_target = is_target and is_word(rows[0][-1]) and not any(map(is_value, names))
+    has_sample_names = found != [0] and is_word(rows[0][-1]) and not any(map(is_value, names))
+    is_target = label and has_sample_names and 2 * sum(map(is_value, cells)) > len(cells)
     if not (are_classes or is_target) or any(map(is_error_heading, cells)):
         return []
     for line, others, _ in records:
@@ -200,13 +202,6 @@ class TypicalRows:
             return True
         seen = Counter(cells[index] for cells in self.sample)
         return seen[cell] <= 1 and len(seen) <= len(self.sample) / 2 + 1
-
-
-def _header_at(records: list[Record], line: int) -> tuple[Record | None, int]:
-    head = next((record for record in records if record.line == line), None)
-    if line and head is None:
-        raise ValueError(f"{option('header')} is {line}, but no row starts on that line")
-    return head, line + 1
 
 
 def _find_header(records: list[Record], typical: TypicalRows) -> tuple[Record | None, int]:

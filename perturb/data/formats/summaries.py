@@ -12,12 +12,13 @@ from perturb.data.names import words
 _CENTRE = r"(grand |sub ?)?totals?|sums?|means?|averages?|ave|avg|median"
 # These are also names (Max, SD), so they count only beside a total or a mean.
 _SPREAD = (
-    r"[12]? ?(r?s ?d|s ?e ?m?|std|st?d? ?dev\w*|σ)|standard (dev|err)\w*|var(iance)?|cv"
-    r"|(min|max)(imum)?|n|count"
+    r"[12]? ?(st?d? ?dev\w*|r?s ?d|s ?e ?m?|std|σ)|standard (dev|err)\w*|var(iance)?|cv"
+    r"|(min|max)(imum)?|range|n|count|q[13]|iqr|^(25|50|75)$"
 )
 _HAS_CENTRE = re.compile(rf"(?i)(?<![a-z])({_CENTRE})(?![a-z])")
+_DEVIATION = re.compile(r"(?i)std?\.? ?dev|standard dev")  # which is nobody's name
 _STATISTIC = re.compile(rf"\b({_CENTRE}|{_SPREAD})\b")
-_MAX_COLUMNS = 3  # from the left, in which a summary is named
+_MAX_COLUMNS = 3  # from the left, in which a name alone marks a summary
 _MIN_NAMES = 5
 _ROUNDING = 0.005
 
@@ -25,10 +26,10 @@ _ROUNDING = 0.005
 def find_summaries(rows: list[list[str]], width: int, numeric: Collection[int]) -> set[int]:
     """The positions of the rows that summarise others."""
     found: set[int] = set()
-    for column in range(min(width, _MAX_COLUMNS)):
+    for column in (at for at in range(width) if at < _MAX_COLUMNS or at not in numeric):
         names = [cells[column] if column < len(cells) else "" for cells in rows]
         counts = Counter(names)
-        if not _HAS_CENTRE.search("\n".join(counts)):
+        if not _HAS_CENTRE.search(text := "\n".join(counts)) and not _DEVIATION.search(text):
             continue
         # What is left of "ash mean" and "ash SD" shows that they go together, as "SD 12" does not.
         rests = {name: _STATISTIC.sub("", words(name)).strip() for name in counts}
@@ -45,9 +46,9 @@ def find_summaries(rows: list[list[str]], width: int, numeric: Collection[int]) 
         for at, name in enumerate(names):
             if name not in statistics:
                 start, end = start if end == at else at, at + 1
-            elif name in centres and end:
+            elif end and (name in centres or _DEVIATION.search(name)):
                 is_footer = at > last and counts[name] == 1 and not any(rows[at][:column])
-                is_named = not rests[name] and (has_names or is_footer)
+                is_named = column < _MAX_COLUMNS and not rests[name] and (has_names or is_footer)
                 verdicts[name][at] = is_named or _summarises(rows[at], rows[start:end], numeric)
         for verdict in verdicts.values():
             found.update(verdict if 2 * sum(verdict.values()) > len(verdict) else ())

@@ -18,13 +18,10 @@ from perturb.data.column import Reason
 from perturb.data.formats.layout import Record, lay_out
 from perturb.data.names import choose_table
 from perturb.data.options import Options
-from perturb.data.table import Table, check_bytes, check_shape
+from perturb.data.table import Table, check_bytes, check_shape, damage
 
 _OPENING_ROWS = 1000
 _FORMULA_OR_MERGE = re.compile(rb"[<:](f[ >/]|mergeCell )")
-_STYLES = "xl/styles.xml"
-# Formats 9 and 10 are built-in percentages. Cells' formats are slow to read, so this looks first.
-_MEANINGFUL_FORMAT = re.compile(rb'numFmtId="(9|10)"|formatCode="(00+"|[^"]*(%|&quot;|\\))')
 _LITERAL = re.compile(r'"([^"]*)"|\\(.)|[_*].|\[[^]]*\]')
 # openpyxl lets through whatever its zip and XML readers raise.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, SyntaxError, TypeError)
@@ -37,25 +34,17 @@ class _Unsaved(str):
 def read_workbook(content: bytes, options: Options) -> Table:
     """The chosen sheet, or the only one that holds numbers."""
     openpyxl = import_extra("openpyxl", "xlsx", "xlsx")
-    try:
-        with (
-            zipfile.ZipFile(io.BytesIO(content)) as archive,
-            warnings.catch_warnings(record=True, action="always") as caught,
-        ):
-            check_bytes(sum(member.file_size for member in archive.infolist()))
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            title = _choose_sheet(book, options.sheet)
-            styles = archive.read(_STYLES) if _STYLES in archive.namelist() else b""
-            has_formats = bool(_MEANINGFUL_FORMAT.search(styles))
-            rows = _sheet_rows(book[title], has_formats)
-            xml = archive.read(book[title]._worksheet_path)
-            if _FORMULA_OR_MERGE.search(xml):
-                is_stale = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
-                _restore(rows, xml, is_stale)
-    except _DAMAGE as error:
-        raise ValueError(
-            f"the file is no readable xlsx workbook ({quoted(error)}): save it again, or as CSV"
-        ) from None
+    with (
+        damage("xlsx", *_DAMAGE),
+        zipfile.ZipFile(io.BytesIO(content)) as archive,
+        warnings.catch_warnings(record=True, action="always") as caught,
+    ):
+        check_bytes(sum(member.file_size for member in archive.infolist()))
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+        title = _choose_sheet(book, options.sheet)
+        rows, xml = _sheet_rows(book[title]), archive.read(book[title]._worksheet_path)
+        if _FORMULA_OR_MERGE.search(xml):
+            _restore(rows, xml, b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml"))
     width = max(map(len, rows.values()), default=0)
     records = [
         Record(number, cells + [""] * (width - len(cells))) for number, cells in rows.items()
@@ -97,11 +86,11 @@ def _holds_numbers(page: Any) -> bool:
     return sum(len(cells) > 1 and any(map(is_value, cells)) for cells in filled) > 2
 
 
-def _sheet_rows(page: Any, has_formats: bool) -> dict[int, list[str]]:
+def _sheet_rows(page: Any) -> dict[int, list[str]]:
     rows: dict[int, list[str]] = {}
     width = 0
-    for number, values in enumerate(page.iter_rows(values_only=not has_formats), 1):
-        cells = list(map(_formatted_cell if has_formats else _sheet_cell, values))
+    for number, row in enumerate(page.iter_rows(), 1):
+        cells = list(map(_sheet_cell, row))
         if any(cells):
             width = max(width, max(at for at, cell in enumerate(cells, 1) if cell))
             rows[number] = cells[:width]
@@ -110,19 +99,15 @@ def _sheet_rows(page: Any, has_formats: bool) -> dict[int, list[str]]:
     return rows
 
 
-def _sheet_cell(value: object) -> str:
-    if isinstance(value, float):
-        return StoredNumber(value)
-    return "" if value is None else unicodedata.normalize("NFC", str(value).strip())
-
-
-def _formatted_cell(cell: Any) -> str:
+def _sheet_cell(cell: Any) -> str:
     """A number keeps what its format means: a percentage, a unit, or an id's leading zeros."""
-    if type(cell.value) not in (int, float) or (code := cell.number_format) == "General":
-        return _sheet_cell(cell.value)
-    if isinstance(cell.value, int) and re.fullmatch("00+", code):
-        return str(cell.value).zfill(len(code))
-    number = StoredNumber(cell.value)
+    if type(value := cell.value) not in (int, float):
+        return "" if value is None else unicodedata.normalize("NFC", str(value).strip())
+    if (code := cell.number_format) == "General":
+        return StoredNumber(value)
+    if isinstance(value, int) and re.fullmatch("00+", code):
+        return str(value).zfill(len(code))
+    number = StoredNumber(value)
     number.is_percent, number.unit = _meaning(code)
     return number
 
