@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from perturb import GaussianNoise, gram_moments
-from perturb.symbolic.derive.rules import Equation
-from perturb.symbolic.rendering import display
+from perturb.symbolic.steps import Equation, display
 
 X, Y, SIGMA = np.array([1.0, 0.0]), np.array([0.5, 1.0]), 0.3
 GEOMETRY = {"r2": (X - Y) @ (X - Y), "dot": X @ Y, "dot_xx": X @ X, "dot_yy": Y @ Y}

@@ -9,8 +9,8 @@ import sympy as sp
 from narration import DRAWS, GEOMETRY, SIGMA, X, Y, formula, publish
 
 from perturb import RBF, Linear, Polynomial, SymbolicKernel, derive, unbiased_gram
-from perturb.symbolic.derive.rules import split_condition
 from perturb.symbolic.printing import as_latex
+from perturb.symbolic.steps import split_condition
 
 kernel = RBF(gamma=0.5)
 rbf = derive(kernel)

@@ -9,8 +9,8 @@ import sympy as sp
 
 from perturb.paper.records import Algebra, Expansion
 from perturb.symbolic.arithmetic import Deadline
-from perturb.symbolic.derive.rules import expect_polynomial
-from perturb.symbolic.symbols import NOISE, STD
+from perturb.symbolic.derive.one_feature import average
+from perturb.symbolic.symbols import NOISE
 from perturb.symbolic.verify.comparison import Comparison
 
 x, y, u, v = sp.symbols("x y u v")
@@ -33,7 +33,6 @@ def check_algebra() -> Algebra:
     half_angle = sp.Symbol("phi", real=True)
     inner_by_angle = _length(u) * _length(v) * (1 - 2 * sp.sin(half_angle) ** 2)
     excess = sp.expand((printed_distance - distance).subs(_inner(u, v), inner_by_angle))
-    one_std = dict.fromkeys(STD.values(), 1)
     return Algebra(
         linear=_compare(printed_linear, linear),
         distance=_compare(printed_distance, distance),
@@ -42,7 +41,7 @@ def check_algebra() -> Algebra:
         == printed_linear.subs(_inner(x, e_), _inner(x, e)),
         distance_is_upper_bound=bool(excess.is_nonnegative),
         only_difference_enters=squared_difference.free_symbols == {u, v},
-        difference_variance=float(expect_polynomial((e - e_) ** 2).subs(one_std)),
+        difference_variance=float(average((x - y) ** 2, (sp.S.One,) * 3)[0].subs(x, y)),
     )
 
 

@@ -23,7 +23,17 @@ from perturb.expectations.per_feature.algebra import (
 )
 from perturb.expectations.per_feature.engine import PerFeatureExpectations
 from perturb.symbolic import symbols as s
-from perturb.symbolic.features import POINTS, SUMMANDS, FeatureProduct, FeatureSum, OverFeatures
+from perturb.symbolic.arithmetic import OutOfReach
+from perturb.symbolic.features import (
+    POINTS,
+    SUMMANDS,
+    FeatureProduct,
+    FeatureSum,
+    OverFeatures,
+    degree,
+    in_geometry,
+)
+from perturb.symbolic.patterns import linear_parts
 from perturb.symbolic.profile import NumPyFunction
 
 x, y = POINTS["x"], POINTS["y"]
@@ -33,16 +43,8 @@ _MAX_POWER = 12  # of a sum whose terms may cancel: its square can lose a factor
 
 def in_statistics(expr: sp.Expr) -> sp.Expr:
     """Write r2 and dot for the sums that are those, since their rules take correlated noise."""
-    known = {(x - y) ** 2: s.r2, (y - x) ** 2: s.r2, x * y: s.dot}
-
-    def of_sum(summand: sp.Expr) -> sp.Expr:
-        constant, rest = summand.as_independent(x, y, as_Add=False)
-        return constant * known[rest] if rest in known else FeatureSum(summand)
-
-    def of_product(part: sp.Expr) -> sp.Expr:
-        return sp.exp(of_sum(part.exp)) if isinstance(part, sp.exp) else FeatureProduct(part)
-
-    return expr.replace(FeatureSum, of_sum).replace(FeatureProduct, of_product)
+    found = {part: in_geometry(part) for part in expr.atoms(OverFeatures)}
+    return expr.xreplace({part: q for part, q in found.items() if q.free_symbols <= {s.r2, s.dot}})
 
 
 @dataclass(eq=False)
@@ -106,15 +108,11 @@ class CoordinateExpectations(PerFeatureExpectations):
         parts = {name: part for part, name in self._names.items()}
         try:
             return _KernelExpander(parts).expand(self._outer.expr)
-        except _OutOfReach:
+        except OutOfReach:
             return None
 
     def separable(self, *, with_white: bool = False) -> Expansion | None:
         return self._separable
-
-
-class _OutOfReach(Exception):
-    pass
 
 
 class _Expander(ABC):
@@ -155,7 +153,7 @@ class _Expander(ABC):
             inner = self.expand(base)
             if len(inner) == 1 or exponent <= _MAX_POWER or sum(map(abs, inner.values())) <= 1:
                 return _product(*[inner] * int(exponent))
-        raise _OutOfReach
+        raise OutOfReach
 
 
 class _FunctionExpander(_Expander):
@@ -177,7 +175,7 @@ class _FunctionExpander(_Expander):
         if not any(part.is_Pow and part.exp.is_negative for part in parts):  # a 0/0 must stay whole
             try:
                 return super().expand(expr)
-            except _OutOfReach:
+            except OutOfReach:
                 pass
         return Expansion.of(_other(expr))
 
@@ -185,7 +183,7 @@ class _FunctionExpander(_Expander):
         total = Expansion.constant(1.0)
         for monomial, rate in self.expand(exponent).items():
             if any(base.kind not in ("power", "abs") for base in monomial):
-                raise _OutOfReach
+                raise OutOfReach
             kinds = [base.kind for base, power in monomial.items() for _ in range(power)]
             forms, rate = [base.form for base in monomial], rate if rate.imag else rate.real
             match kinds:
@@ -203,7 +201,7 @@ class _FunctionExpander(_Expander):
                         *weights, offset = (p + sign * q for p, q in zip(a, b, strict=True))
                         total *= factor("exp_square", Form(tuple(weights), offset), sign * rate / 4)
                 case _:
-                    raise _OutOfReach
+                    raise OutOfReach
         return total
 
 
@@ -215,11 +213,11 @@ class _KernelExpander(_Expander):
         """The summand and the offset of an expression that is linear in sums."""
         names = sorted(expr.free_symbols, key=str)
         parts = [self.parts[name] for name in names]
-        line = _line(expr, names)
-        if line is None or any(isinstance(part, FeatureProduct) for part in parts):
+        if degree(expr, names) != 1 or any(isinstance(part, FeatureProduct) for part in parts):
             return None
+        offset, *slopes = linear_parts(expr, *names)
         summands = (SUMMANDS[part] if part in SUMMANDS else part.args[0] for part in parts)
-        return sp.Add(*map(mul, line[0], summands)), line[1]
+        return sp.Add(*map(mul, slopes, summands)), offset
 
     def line(self, expr: sp.Expr) -> Expansion | None:
         if isinstance(part := self.parts.get(expr), FeatureProduct):
@@ -232,7 +230,7 @@ class _KernelExpander(_Expander):
     def exponential(self, exponent: sp.Expr) -> Expansion:
         """The exponential of a sum is a product."""
         if (found := self._as_one_sum(exponent)) is None:
-            raise _OutOfReach
+            raise OutOfReach
         each = _FunctionExpander().expand(sp.exp(found[0], evaluate=False))
         return Expansion.of(Product((each,))) * as_python_number(sp.exp(found[1]))
 
@@ -245,7 +243,7 @@ def as_python_number(expr: sp.Expr) -> complex:
 
 def _bounded(expansion: Expansion) -> Expansion:
     if len(expansion) > _MAX_TERMS:
-        raise _OutOfReach
+        raise OutOfReach
     return expansion
 
 
@@ -253,21 +251,14 @@ def _product(*parts: Expansion) -> Expansion:
     return reduce(lambda first, second: _bounded(first * second), parts)
 
 
-def _line(expr: sp.Expr, variables: list[sp.Symbol]) -> tuple[list[sp.Expr], sp.Expr] | None:
-    """The slopes and the offset of an expression that is linear in these variables."""
-    if not (variables and expr.is_polynomial(*variables)):
-        return None
-    slopes = [expr.diff(variable) for variable in variables]
-    is_linear = all(slope.is_number for slope in slopes)
-    return (slopes, expr.xreplace(dict.fromkeys(variables, sp.S.Zero))) if is_linear else None
-
-
 def _form(expr: sp.Expr) -> tuple[complex, Form] | None:
     """A linear function of x and y as a multiple of a real form, whose first weight is 1."""
-    line = _line(expr, [x, y]) if isinstance(expr, sp.Expr) else None
-    if line is None or not (unit := line[0][0] or line[0][1]):
+    if not isinstance(expr, sp.Expr) or degree(expr, [x, y]) != 1:
         return None
-    a, b, offset = (complex(part / unit) for part in (*line[0], line[1]))
+    parts = linear_parts(expr, x, y)
+    if not (unit := parts[1] or parts[2]):
+        return None
+    offset, a, b = (complex(part / unit) for part in parts)
     if a.imag or b.imag or offset.imag:
         return None
     return as_python_number(unit), Form((a.real, b.real, 0.0), offset.real)

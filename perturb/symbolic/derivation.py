@@ -15,10 +15,8 @@ from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import OutOfReach, at_each_point, in_floats, precisely
 from perturb.symbolic.derive.definition import Definition, as_derivable, definition_of, f_at_0
 from perturb.symbolic.derive.expansion import GENERAL_MEANINGS
-from perturb.symbolic.derive.one_feature import Average
 from perturb.symbolic.derive.routes import work_through
-from perturb.symbolic.derive.rules import QUANTITIES, Equation, Step, Worked, split_condition
-from perturb.symbolic.derive.unbiased import UNBIASED
+from perturb.symbolic.derive.rules import QUANTITIES, UNBIASED, Worked
 from perturb.symbolic.evaluation import (
     checked_series,
     in_columns,
@@ -27,10 +25,13 @@ from perturb.symbolic.evaluation import (
     symbols_of,
     true_moment,
 )
-from perturb.symbolic.features import BY_FEATURE, SUMMANDS
+from perturb.symbolic.features import BY_FEATURE, SUMMANDS, Average
 from perturb.symbolic.printing import as_text
-from perturb.symbolic.rendering import (
+from perturb.symbolic.steps import (
+    Equation,
+    Step,
     equation_as_text,
+    split_condition,
     steps_as_latex,
     steps_as_markdown,
     steps_as_text,

@@ -48,6 +48,19 @@ class FeatureProduct(OverFeatures):
     word, neutral = "prod", 1
 
 
+class Average(sp.Function):
+    """The mean of its argument over the noise. In a result, it is one that no rule reaches."""
+
+    nargs, is_number = 1, False
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"E[{printer._print(self.args[0])}]"
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        power = "" if exp is None else f"^{{{exp}}}"
+        return rf"\mathrm{{E}}\left[{printer._print(self.args[0])}\right]{power}"
+
+
 def require_enclosed(expr: sp.Expr, name: str, widths: Collection[sp.Symbol] = ()) -> None:
     """Refuse a formula that is not one number, or that has one sum or product inside another."""
     parts = expr.atoms(OverFeatures)

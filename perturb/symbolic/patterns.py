@@ -9,6 +9,7 @@ import sympy as sp
 from perturb.expectations.base import ORDER
 from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import OutOfReach
+from perturb.symbolic.features import degree
 from perturb.symbolic.terms import multiplied_out
 
 MAX_NODES = 3000
@@ -26,28 +27,27 @@ def exponential_terms(profile: sp.Expr, q: sp.Symbol) -> Terms | None:
     terms: Terms = {}
     try:
         for (monomial, exponent), coefficient in multiplied_out(profile, [q]).items():
-            key = int(monomial.as_coeff_exponent(q)[1]), _line(exponent, q)[1]
+            key = int(monomial.as_coeff_exponent(q)[1]), linear_parts(exponent, q)[1]
             terms[key] = terms.get(key, 0) + coefficient
     except OutOfReach:
         return None
     return terms
 
 
-def _line(expr: sp.Expr, q: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:
-    """The offset and slope of an expression that is linear in q."""
-    slope = expr.diff(q)
-    if slope.has(q) or not expr.is_polynomial(q):
+def linear_parts(expr: sp.Expr, *variables: sp.Symbol) -> tuple[sp.Expr, ...]:
+    """The offset and the slopes of a linear expression. Raises `OutOfReach` for any other."""
+    if degree(expr, variables) > 1:
         raise OutOfReach
-    return expr.subs(q, 0), slope
+    return expr.xreplace(dict.fromkeys(variables, sp.S.Zero)), *map(expr.diff, variables)
 
 
 def power_of_line(profile: sp.Expr, q: sp.Symbol) -> tuple[sp.Expr, sp.Expr, int] | None:
     """Return (offset, slope, degree) if the profile is (offset + slope q)^degree, unexpanded."""
     base, exponent = profile.as_base_exp()
-    try:
-        return (*_line(base, q), int(exponent)) if exponent.is_Integer and exponent > 1 else None
-    except OutOfReach:
+    if not (exponent.is_Integer and exponent > 1 and degree(base, [q]) == 1):
         return None
+    offset, slope = linear_parts(base, q)
+    return offset, slope, int(exponent)
 
 
 def scale_mixture(
@@ -67,7 +67,7 @@ def scale_mixture(
         for rule in (_gamma_integral, _bessel_integral):
             try:
                 weight, exponent, description = rule(factor, is_positive)
-                offset, slope = _line(sp.expand(exponent), s.r2)
+                offset, slope = linear_parts(sp.expand(exponent), s.r2)
             except OutOfReach:
                 continue
             weight = sp.expand_power_base(profile / factor * weight, force=True)
@@ -81,7 +81,7 @@ def _gamma_integral(factor: sp.Expr, is_positive: Sign) -> tuple[sp.Expr, sp.Exp
     base, exponent = factor.as_base_exp()
     if not base.has(s.r2) or exponent.has(s.r2) or not is_positive(-exponent):
         raise OutOfReach
-    a, unit = -exponent, _line(base, s.r2)[0]
+    a, unit = -exponent, linear_parts(base, s.r2)[0]
     description = (
         "Euler's integral for the gamma function says that `A^(-a)` is the integral of "
         "`a^a w^(a - 1) exp(-a A w) / Gamma(a)` over `w > 0`."

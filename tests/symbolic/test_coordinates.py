@@ -22,8 +22,7 @@ from perturb import (
     unbiased_gram,
 )
 from perturb.kernels.conversion import as_kernel
-from perturb.symbolic.derive.rules import QUANTITIES
-from perturb.symbolic.derive.unbiased import UNBIASED
+from perturb.symbolic.derive.rules import QUANTITIES, UNBIASED
 from tests.reference import HermiteGram
 
 STDS = {

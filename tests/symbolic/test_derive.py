@@ -21,7 +21,9 @@ from perturb import (
 from perturb.noise import noisy_rows
 from perturb.symbolic import symbols as s
 from perturb.symbolic.derive.definition import definition_of
-from perturb.symbolic.derive.rules import complete_square, expect_polynomial, split_condition
+from perturb.symbolic.derive.one_feature import average
+from perturb.symbolic.derive.rules import complete_square
+from perturb.symbolic.steps import split_condition
 
 KERNELS = [
     Linear(),
@@ -121,13 +123,13 @@ def test_polynomials_for_every_noise_shape(rows, noise):
 
 @pytest.mark.slow
 def test_the_rules_against_integration():
-    e = s.NOISE["x"]
+    e, x = s.NOISE["x"], sp.Symbol("x")
     density = sp.exp(-(e**2) / 8) / sp.sqrt(8 * sp.pi)
     exponent, polynomial = -(e**2) / 3 + e / 2 - 1, (e + 1) ** 6
     determinant, rest = complete_square(exponent, e, 2)
     for integrand, rule in (
         (sp.exp(exponent), sp.exp(rest) / sp.sqrt(determinant)),
-        (polynomial, expect_polynomial(polynomial).subs(s.STD["x"], 2)),
+        (polynomial, average(x**6, (sp.S(2), sp.S.Zero, sp.S.Zero))[0].subs(x, 1)),
     ):
         integral = sp.Integral(integrand * density, (e, -30, 30)).evalf(10)
         assert float(rule) == pytest.approx(float(integral), rel=1e-9)

@@ -5,8 +5,8 @@ import sympy as sp
 
 from perturb import RBF, Linear, Polynomial, RationalQuadratic, SymbolicKernel, derive
 from perturb.symbolic.arithmetic import Deadline
-from perturb.symbolic.derive.rules import split_condition
 from perturb.symbolic.expression import read_formula
+from perturb.symbolic.steps import split_condition
 from perturb.symbolic.verify import verification
 from perturb.symbolic.verify.prover import is_zero
 

@@ -4,8 +4,7 @@ Each applies the general rules to one pattern of profile, and narrates its steps
 """
 
 from collections import defaultdict
-from collections.abc import Collection
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from math import factorial
 
@@ -16,19 +15,19 @@ from perturb.symbolic.derive.generating import M_1, M, M_xz, generating_steps, s
 from perturb.symbolic.derive.one_feature import average
 from perturb.symbolic.derive.rules import (
     QUANTITIES,
+    Order,
     Quantity,
     Stds,
-    Step,
     Worked,
-    assemble,
+    centred,
+    each_result,
     is_constant,
-    is_short,
     moments_from,
-    named,
 )
 from perturb.symbolic.features import POINTS, FeatureProduct
 from perturb.symbolic.patterns import Terms, power_of_line
 from perturb.symbolic.printing import as_text
+from perturb.symbolic.steps import Step, is_short, named
 
 # Written out, a moment has a term for each partition of its order. These degrees keep it in hand.
 MAX_WRITTEN_DEGREE = {"mean": 20, "variance": 10, "covariance": 5}
@@ -66,7 +65,7 @@ def derive_exponentials(profile: sp.Expr, q: sp.Symbol, terms: Terms) -> Worked:
             parts.append(sp.Mul(*(terms[key] for key in chosen), term(quantity, powers, rates)))
         return sp.Add(*parts)
 
-    results = assemble(expect, profile.subs(q, 0), q)
+    results = each_result(partial(centred, cache(expect)), profile.subs(q, 0), q)
     rates = [rate for _, rate in terms]
     minors = {name: _determinants(quantity, q, rates) for name, quantity in QUANTITIES.items()}
     steps = [*generating_steps(q), _substitution_step(q, terms)]
@@ -150,7 +149,7 @@ def derive_mixture(
         rates = _place(quantity, tuple(-g(x) for x in variables))
         return mixed(generating(quantity).xreplace({s.t: rates[0], s.u: rates[1]}), *variables)
 
-    shown = assemble(expect, at_zero, s.r2)
+    shown = each_result(partial(centred, cache(expect)), at_zero, s.r2)
     # As an exponential of a logarithm, the weight of a large order stays within the floats.
     log_weight = sp.expand_log(sp.log(weight), force=True).replace(
         lambda e: isinstance(e, sp.log) and isinstance(e.args[0], sp.gamma),
@@ -200,25 +199,32 @@ def derive_mixture(
 
 def derive_polynomial(profile: sp.Expr, q: sp.Symbol, degree: int) -> Worked:
     """Derive the moments of a polynomial from the cumulants of its statistic."""
-    results, shown = {}, {}
-    for name, quantity in QUANTITIES.items():
-        if is_constant(quantity, q):
-            results[name] = profile.subs(q, 0) if quantity.is_mean else sp.S.Zero
-            continue
-        kind = name.rsplit("_", 1)[-1]
-        short = _as_derivative(profile, q, quantity, degree) if degree > MAX_SHOWN_DEGREE else None
-        if degree > MAX_WRITTEN_DEGREE[kind]:
-            results[name] = short
-            continue
-        form = _in_cumulants(profile, q, degree, kind)
-        results[name] = form.xreplace(_cumulant_values(quantity, q, form))
-        if degree > MAX_SHOWN_DEGREE:
-            shown[name] = short
-        elif not is_short(results[name]):
-            shown[name] = form
-    steps = generating_steps(q)
+    as_derivative = partial(centred, partial(_as_derivative, profile, q, degree))
+
+    def in_cumulants(quantity: Quantity) -> sp.Expr:
+        return _in_cumulants(profile, q, degree, quantity.kind)
+
+    def cumulants(quantity: Quantity) -> dict[sp.Symbol, sp.Expr]:
+        used, generating = in_cumulants(quantity).free_symbols, quantity.generating(q)
+        names = _cumulant_names(degree, quantity.kind)
+        return {name: generating.cumulant(*order) for order, name in names.items() if name in used}
+
+    def written_out(quantity: Quantity) -> sp.Expr:
+        if degree > MAX_WRITTEN_DEGREE[quantity.kind]:
+            return as_derivative(quantity)
+        return in_cumulants(quantity).xreplace(cumulants(quantity))
+
+    results, steps = each_result(written_out, profile.subs(q, 0), q), generating_steps(q)
     if degree <= MAX_SHOWN_DEGREE:
-        return Worked("exact", steps + _cumulant_steps(profile, q, degree, shown), results, shown)
+        long = {name: x for name, x in QUANTITIES.items() if not is_short(results[name])}
+        steps.append(_cumulant_step(in_cumulants(QUANTITIES["mean"])))
+        for name, quantity in QUANTITIES.items():
+            is_needed = name in long or name.replace("variance", "mean") in long
+            if name == "variance" or (is_needed and not quantity.is_mean):
+                lines = tuple(named(k, x) for k, x in cumulants(quantity).items() if x != 0)
+                steps.append(Step(f"Cumulants of {' and '.join(quantity.calls('q'))}", "", lines))
+        return Worked("exact", steps, results, {name: in_cumulants(x) for name, x in long.items()})
+    shown = each_result(as_derivative, profile.subs(q, 0), q)
     last_move = (
         "Each derivative of a generating function at 0 brings down one factor of the statistic. "
         "Written out in cumulants the results are long, so they are printed as derivatives."
@@ -226,25 +232,28 @@ def derive_polynomial(profile: sp.Expr, q: sp.Symbol, degree: int) -> Worked:
     return Worked("exact", steps, results, shown, last_move)
 
 
-def _kappa(i: int, j: int, joint: bool) -> sp.Symbol:
-    return sp.Symbol(f"kappa_{i}{j}" if joint else f"kappa_{i}")
+def _cumulant_names(degree: int, kind: str) -> dict[Order, sp.Symbol]:
+    """The symbol of each cumulant that this kind of moment can hold, by its order."""
+    limits = {"mean": (degree, 0), "variance": (2 * degree, 0), "covariance": (degree, degree)}
+    return {
+        (i, j): sp.Symbol(f"kappa_{i}{j}" if kind == "covariance" else f"kappa_{i}")
+        for i, j in product(*(range(limit + 1) for limit in limits[kind]))
+    }
 
 
 @cache
 def _in_cumulants(profile: sp.Expr, q: sp.Symbol, degree: int, kind: str) -> sp.Expr:
     """Expand the profile about the statistic's mean, and average the powers of the deviation."""
-    joint = kind == "covariance"
-    limits = {"mean": (degree, 0), "variance": (2 * degree, 0), "covariance": (degree, degree)}
-    orders = list(product(*(range(limit + 1) for limit in limits[kind])))
-    ring = sp.ring([_kappa(i, j, joint) for i, j in orders], sp.ZZ)[0]
-    kappa = dict(zip(orders, ring.gens, strict=True))
+    joint, names = kind == "covariance", _cumulant_names(degree, kind)
+    ring = sp.ring(list(names.values()), sp.ZZ)[0]
+    kappa = dict(zip(names, ring.gens, strict=True))
     moment = moments_from(lambda order: kappa[order] if sum(order) > 1 else ring.zero)
-    central = {order: ring(moment(order)) for order in orders}
+    central = {order: ring(moment(order)) for order in names}
     taylor = [profile.diff(q, n) / factorial(n) for n in range(degree + 1)]
-    first = [c.subs(q, _kappa(1, 0, joint)) for c in taylor]
+    first = [c.subs(q, names[1, 0]) for c in taylor]
     if kind == "mean":
         return sp.Add(*(c * central[n, 0].as_expr() for n, c in enumerate(first)))
-    second = [c.subs(q, _kappa(0, 1, joint)) for c in taylor] if joint else first
+    second = [c.subs(q, names[0, 1]) for c in taylor] if joint else first
     groups: dict[sp.Expr, sp.Expr] = defaultdict(lambda: ring.zero)
     for i, j in product(range(1, degree + 1), repeat=2):
         both, other = ((i, j), (0, j)) if joint else ((i + j, 0), (j, 0))
@@ -254,66 +263,32 @@ def _in_cumulants(profile: sp.Expr, q: sp.Symbol, degree: int, kind: str) -> sp.
     return sp.Add(*(weight * moments.as_expr() for weight, moments in groups.items()))
 
 
-def _cumulant_values(quantity: Quantity, q: sp.Symbol, form: sp.Expr) -> dict[sp.Symbol, sp.Expr]:
-    values = {}
-    for symbol in sorted(form.free_symbols, key=str):
-        if symbol.name.startswith("kappa_"):
-            digits = symbol.name.removeprefix("kappa_")
-            order = map(int, digits) if quantity.is_joint else [int(digits)]
-            values[symbol] = quantity.generating(q).cumulant(*order)
-    return values
+def _cumulant_step(mean: sp.Expr) -> Step:
+    return Step(
+        "Expand about the mean",
+        "The cumulant `kappa_n` of a statistic is the n-th derivative at 0 of the logarithm of "
+        "its generating function, and `kappa_ij` is the mixed derivative for two statistics. "
+        "Expand the kernel about `kappa_1`. Each power of the deviation then averages to a sum "
+        "of products of cumulants. A long result is left in the cumulants of its own "
+        "entries, which follow. Those not listed are 0.",
+        (QUANTITIES["mean"].equation(mean),),
+    )
 
 
-def _cumulant_steps(
-    profile: sp.Expr, q: sp.Symbol, degree: int, in_cumulants: Collection[str]
-) -> list[Step]:
-    steps = [
-        Step(
-            "Expand about the mean",
-            "The cumulant `kappa_n` of a statistic is the n-th derivative at 0 of the logarithm of "
-            "its generating function, and `kappa_ij` is the mixed derivative for two statistics. "
-            "Expand the kernel about `kappa_1`. Each power of the deviation then averages to a sum "
-            "of products of cumulants. A long result is left in the cumulants of its own "
-            "entries, which follow. Those not listed are 0.",
-            (QUANTITIES["mean"].equation(_in_cumulants(profile, q, degree, "mean")),),
-        )
-    ]
-    for name, quantity in QUANTITIES.items():
-        is_needed = name in in_cumulants or name.replace("variance", "mean") in in_cumulants
-        if name == "variance" or (is_needed and not quantity.is_mean):
-            form = _in_cumulants(profile, q, degree, name.rsplit("_", 1)[-1])
-            values = _cumulant_values(quantity, q, form)
-            title = f"Cumulants of {' and '.join(quantity.calls('q'))}"
-            steps.append(Step(title, "", tuple(named(k, x) for k, x in values.items() if x != 0)))
-    return steps
-
-
-def _as_derivative(profile: sp.Expr, q: sp.Symbol, quantity: Quantity, degree: int) -> sp.Expr:
-    """The quantity as unevaluated derivatives, which are short at any degree."""
+def _as_derivative(profile: sp.Expr, q: sp.Symbol, degree: int, quantity: Quantity) -> sp.Expr:
+    """The mean of its entries' product as unevaluated derivatives, short at any degree."""
     if line := power_of_line(profile, q):
         offset, slope, _ = line
-        shift, terms = offset / slope, [((degree,), slope**degree)]
+        shift, terms = offset / slope, [(degree, slope**degree)]
     else:
-        shift, terms = sp.S.Zero, sp.Poly(profile, q).terms()
-
-    def expect(of: Quantity) -> sp.Expr:
-        variables = (s.t, s.u) if of.is_joint else (s.t,)
-        shifted = sp.powsimp(of.generating(q).at() * sp.exp(shift * sum(variables)), combine="exp")
-        weights: dict[tuple[int, ...], sp.Expr] = defaultdict(int)
-        for chosen in product(terms, repeat=len(of.entries)):
-            powers = tuple(power for (power,), _ in chosen)
-            weights[powers if of.is_joint else (sum(powers),)] += sp.Mul(*(c for _, c in chosen))
-        origin = [0] * len(variables)
-        return sp.Add(
-            *(
-                weight
-                * sp.Subs(
-                    sp.Derivative(shifted, *zip(variables, powers, strict=True)), variables, origin
-                )
-                for powers, weight in weights.items()
-            )
-        )
-
-    if quantity.is_mean:
-        return expect(quantity)
-    return expect(quantity) - sp.Mul(*map(expect, quantity.factors))
+        shift, terms = sp.S.Zero, [(n, c) for (n,), c in sp.Poly(profile, q).terms()]
+    variables = (s.t, s.u) if quantity.is_joint else (s.t,)
+    shifted = sp.powsimp(
+        quantity.generating(q).at() * sp.exp(shift * sum(variables)), combine="exp"
+    )
+    weights: dict[sp.Expr, sp.Expr] = defaultdict(int)
+    for chosen in product(terms, repeat=len(quantity.entries)):
+        powers, coefficients = zip(*chosen, strict=True)
+        orders = zip(variables, _place(quantity, powers), strict=False)
+        weights[sp.Derivative(shifted, *orders)] += sp.Mul(*coefficients)
+    return sp.Add(*(c * sp.Subs(x, variables, [0] * len(variables)) for x, c in weights.items()))

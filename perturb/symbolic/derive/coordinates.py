@@ -20,7 +20,6 @@ from perturb.symbolic.derive.generating import square_step
 from perturb.symbolic.derive.one_feature import (
     PRIMES,
     XYZ,
-    Average,
     average,
     complex_parts,
     multiplicity,
@@ -29,18 +28,16 @@ from perturb.symbolic.derive.one_feature import (
 )
 from perturb.symbolic.derive.rules import (
     QUANTITIES,
-    Equation,
     Order,
     Quantity,
     Stds,
-    Step,
     Worked,
     cumulants_from,
-    is_short,
     moments_from,
 )
 from perturb.symbolic.features import (
     POINTS,
+    Average,
     FeatureProduct,
     FeatureSum,
     OverFeatures,
@@ -50,6 +47,7 @@ from perturb.symbolic.features import (
     in_inner_products,
 )
 from perturb.symbolic.printing import as_latex, as_text
+from perturb.symbolic.steps import Equation, Step, is_short
 from perturb.symbolic.terms import multiplied_out
 
 # The work grows with the square of the terms, and with the partitions of twice the sums in one.

@@ -7,26 +7,36 @@ import sympy as sp
 
 from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import largest_eigenvalue
+from perturb.symbolic.derive.definition import Definition
 from perturb.symbolic.derive.generating import difference_step, square_step
 from perturb.symbolic.derive.rules import (
     QUANTITIES,
-    Equation,
     Quantity,
-    Step,
     Worked,
-    assemble,
+    centred,
     complete_square,
-    named,
+    each_result,
 )
 from perturb.symbolic.printing import as_text
+from perturb.symbolic.steps import Equation, Step, named
 
 VECTORS = {point: sp.MatrixSymbol(point, s.d, 1) for point in "xyz"}
 COVARIANCES = {point: sp.MatrixSymbol(f"Sigma_{point}", s.d, s.d) for point in "xyz"}
 
 
-def derive_with_covariance(rate: sp.Expr | None) -> Worked:
-    """Derive the moments of exp(rate r2), or of the linear kernel if there is no `rate`."""
-    return _linear() if rate is None else _rbf(rate)
+def derive_with_covariance(definition: Definition) -> Worked:
+    """Derive the moments of the linear kernel, or of exp(rate r2)."""
+    kernel = definition.expr
+    if kernel == s.dot:
+        return _linear()
+    if isinstance(kernel, sp.exp) and definition.statistic == s.r2:
+        rate = sp.cancel(kernel.exp / s.r2)
+        if rate.subs(definition.parameters).is_negative:
+            return _rbf(rate)
+    raise ValueError(
+        "noise='full' is derived for the linear and RBF kernels only, with one width: use "
+        "noise='diagonal', or gram_moments, which takes any noise"
+    )
 
 
 def _between(a: str, b: str, noisy: str) -> sp.MatrixExpr:
@@ -71,8 +81,10 @@ def _linear() -> Worked:
     def between(first: str, second: str) -> sp.MatrixExpr:
         return sp.MatrixSymbol(f"C_{first}{second}", s.d, s.d)
 
-    rule = [Quantity(entries, "abpq") for entries in (("ab",), ("ab", "pq"))]
-    labels = ("E[k(a', b')]", "Cov[k(a', b'), k(p', q')]")
+    def rule(*entries: str) -> Equation:
+        quantity = Quantity(entries, "abpq")
+        return quantity.equation(_isserlis(quantity, vectors, between))
+
     step = Step(
         "Pair up the noise",
         "Multiply out a product of inner products. A term with an odd number of noise values "
@@ -80,12 +92,7 @@ def _linear() -> Worked:
         "the ways to pair them up (Isserlis's theorem). Subtracting the product of the means "
         "removes each pairing within one entry. Here `a`, `b`, `p` and `q` are any points, and "
         "`C_ab` is the covariance of the noise of `a` with that of `b`.",
-        tuple(
-            Equation(
-                label, rf"\mathrm{{{label.replace('[', '}[', 1)}", _isserlis(x, vectors, between)
-            )
-            for label, x in zip(labels, rule, strict=True)
-        ),
+        (rule("ab"), rule("ab", "pq")),
     )
     last_move = (
         "The noise of different points is independent. So `C_ab` is the point's own covariance if "
@@ -159,4 +166,5 @@ def _rbf(rate: sp.Expr) -> Worked:
         f"Substitute `t = {as_text(rate)}` for an entry or a stack of two, and twice that for an "
         "entry's square. Subtract the product of the means to get a variance or covariance."
     )
-    return Worked("exact", steps, assemble(expect, sp.S.One, s.r2), {}, last_move, minors)
+    results = each_result(partial(centred, expect), sp.S.One, s.r2)
+    return Worked("exact", steps, results, {}, last_move, minors)

@@ -11,17 +11,14 @@ from perturb.expectations.base import ORDER
 from perturb.symbolic import symbols as s
 from perturb.symbolic.derive.rules import (
     QUANTITIES,
-    Equation,
     Order,
     Quantity,
-    Step,
     Worked,
-    is_constant,
-    is_short,
+    each_result,
     moments_from,
-    named,
 )
-from perturb.symbolic.printing import as_latex, as_text
+from perturb.symbolic.features import Average
+from perturb.symbolic.steps import Equation, Step, is_short, named
 
 _EXPANDED = ("drift", "variance")
 _F = sp.symbols(f"f_0:{ORDER + 1}")
@@ -107,13 +104,8 @@ def derive_series(
     q: sp.Symbol, slopes: tuple[sp.Expr, ...], at_zero: sp.Expr, roughness: str
 ) -> Worked:
     """Every result up to σ⁴: in full, and for showing in the symbols f_n and g_n."""
-    results, shown = {}, {}
-    for name, quantity in QUANTITIES.items():
-        if is_constant(quantity, q):
-            results[name] = at_zero if quantity.is_mean else sp.S.Zero
-        else:
-            results[name] = expand_quantity(quantity, q, slopes)
-            shown[name] = general_expansion(quantity, q)
+    results = each_result(lambda quantity: expand_quantity(quantity, q, slopes), at_zero, q)
+    shown = each_result(lambda quantity: general_expansion(quantity, q), at_zero, q)
     last_move = (
         "Put those averages into the series, and into its square. The remainder is of order "
         "`sigma^6`. Other entries go the same way, with `f_n` taken at the first entry and `g_n` "
@@ -125,23 +117,19 @@ def derive_series(
 def _taylor_steps(q: sp.Symbol, slopes: tuple[sp.Expr, ...], roughness: str) -> list[Step]:
     """Narrate the expansion, for a kernel that has no other results."""
     Delta, moment = sp.Symbol("Delta"), _deviations(QUANTITIES["mean"], q)
-    orders = range(1, ORDER + 1)
     series = sp.Add(*(_F[n] * Delta**n / factorial(n) for n in range(ORDER + 1)))
-    powers = [
-        Equation(
-            f"E[{as_text(Delta**n)}]",
-            rf"\mathrm{{E}}[{as_latex(Delta**n)}]",
-            _by_order(_truncate(moment((n, 0))).as_expr()),
-        )
-        for n in orders
-    ]
+    orders = range(1, ORDER + 1)
+    powers = (
+        named(Average(Delta**n), _by_order(_truncate(moment((n, 0))).as_expr())) for n in orders
+    )
+    lines = (named(_F[n], slopes[n]) for n in orders if slopes[n] != _F[n] and is_short(slopes[n]))
     return [
         Step(
             "Expand the kernel",
             f"The noise moves `{q}` by some `Delta`. Take the kernel's Taylor series in that, up "
             f"to the fourth power. Here `f_n` is the n-th derivative of the kernel at the clean "
             f"`{q}`. {roughness}".strip(),
-            (Equation("k(x', y')", "k(x', y')", series), *_short_slopes(slopes)),
+            (Equation("k(x', y')", "k(x', y')", series), *lines),
         ),
         Step(
             "Average the powers of the deviation",
@@ -151,11 +139,6 @@ def _taylor_steps(q: sp.Symbol, slopes: tuple[sp.Expr, ...], roughness: str) -> 
             tuple(powers),
         ),
     ]
-
-
-def _short_slopes(slopes: tuple[sp.Expr, ...]) -> list[Equation]:
-    lines = (named(_F[n], slopes[n]) for n in range(1, ORDER + 1) if slopes[n] != _F[n])
-    return [line for line in lines if is_short(line.expr)]
 
 
 def small_noise_step(q: sp.Symbol, results: dict[str, sp.Expr], roughness: str) -> Step:

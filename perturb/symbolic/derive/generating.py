@@ -5,17 +5,14 @@ import sympy as sp
 from perturb.symbolic import symbols as s
 from perturb.symbolic.derive.rules import (
     QUANTITIES,
-    Equation,
     Quantity,
-    Step,
     coefficients,
     complete_square,
     expect_exponential,
     factored,
-    named,
 )
-from perturb.symbolic.features import POINTS
-from perturb.symbolic.printing import as_latex, as_text
+from perturb.symbolic.features import POINTS, Average
+from perturb.symbolic.steps import Equation, Step, named
 
 
 class M(sp.Function):
@@ -36,8 +33,7 @@ def averaged(determinant: sp.Expr, exponent: sp.Expr) -> sp.Expr:
 
 
 def _mean_of(exponent: sp.Expr, value: sp.Expr) -> Equation:
-    latex = rf"\mathrm{{E}}\left[{as_latex(sp.exp(exponent))}\right]"
-    return Equation(f"E[exp({as_text(exponent)})]", latex, value)
+    return named(Average(sp.exp(exponent)), value)
 
 
 def _abc(exponent: sp.Expr, noise: sp.Symbol) -> Equation:

@@ -14,39 +14,22 @@ import sympy as sp
 
 from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import OutOfReach
-from perturb.symbolic.derive.rules import (
-    Order,
-    Stds,
-    expect_exponential,
-    factored,
-    is_short,
-)
+from perturb.symbolic.derive.rules import Order, Stds, expect_exponential, factored
 from perturb.symbolic.features import (
     POINTS,
     SUMMANDS,
+    Average,
     FeatureSum,
     degree,
     gathered,
     quadratic_weights,
 )
+from perturb.symbolic.steps import is_short
 from perturb.symbolic.terms import multiplied_out
 
 _MAX_FACTORED = 200  # parts of a ratio: beyond, factoring it is slow
 XYZ = tuple(POINTS.values())
 PRIMES = {POINTS[point]: noisy for point, noisy in s.NOISY.items()}
-
-
-class Average(sp.Function):
-    """The mean over one feature's noise of a function that no rule reaches."""
-
-    nargs, is_number = 1, False
-
-    def _sympystr(self, printer: Any) -> str:
-        return f"E[{printer._print(self.args[0])}]"
-
-    def _latex(self, printer: Any, exp: str | None = None) -> str:
-        power = "" if exp is None else f"^{{{exp}}}"
-        return rf"\mathrm{{E}}\left[{printer._print(self.args[0])}\right]{power}"
 
 
 def complex_parts(expr: sp.Expr) -> tuple[sp.Expr, sp.Expr]:

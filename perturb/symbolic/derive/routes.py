@@ -13,7 +13,7 @@ from perturb.symbolic.derive.closed_forms import (
     derive_polynomial,
 )
 from perturb.symbolic.derive.coordinates import derive_in_coordinates
-from perturb.symbolic.derive.covariances import derive_with_covariance
+from perturb.symbolic.derive.covariances import COVARIANCES, derive_with_covariance
 from perturb.symbolic.derive.definition import Definition, f
 from perturb.symbolic.derive.expansion import (
     GENERAL_SLOPES,
@@ -21,23 +21,17 @@ from perturb.symbolic.derive.expansion import (
     expansions,
     small_noise_step,
 )
-from perturb.symbolic.derive.rules import (
-    QUANTITIES,
-    Stds,
-    Step,
-    Worked,
-    is_short,
-    named,
-    with_condition,
-)
-from perturb.symbolic.derive.unbiased import unbiased_kernel
+from perturb.symbolic.derive.rules import QUANTITIES, UNBIASED, Stds, Worked, with_condition
 from perturb.symbolic.features import POINTS, SUMMANDS, FeatureSum, in_coordinates
 from perturb.symbolic.patterns import derivatives, exponential_terms, power_of_line, scale_mixture
 from perturb.symbolic.printing import as_text
+from perturb.symbolic.steps import Equation, Step, is_short, named
 
 # A product of two entries has the square of the number of terms. Past these, nobody could read it.
 MAX_TERMS, MAX_POWER, MAX_DEGREE = 5, 2, 8
-_MAX_PRINTED = 1500  # parts of a result
+_MAX_PRINTED, _MAX_PRINTED_UNBIASED = 1500, 600  # parts of a result
+_NEGATED = {std: sp.I * std for std in (s.sigma, *s.STD.values())}
+_NEGATED |= {covariance: -covariance for covariance in COVARIANCES.values()}
 _SECTIONS = {
     "": ("both points noisy", "The covariance is of two entries that share the point `x'`."),
     "diagonal_": ("the diagonal", "An entry on the diagonal holds one draw twice."),
@@ -48,8 +42,10 @@ _SECTIONS = {
 def work_through(definition: Definition, noise: str) -> Worked:
     """Every result for a kernel under this shape of noise, with the steps to it."""
     q = definition.statistic if noise == "isotropic" else None
-    if q is None:
-        worked = _by_covariance(definition) if noise == "full" else _by_feature(definition, noise)
+    if noise == "full":
+        worked = derive_with_covariance(definition)
+    elif q is None:
+        worked = _by_feature(definition, noise)
     else:
         slopes = _slopes(definition, q)
         worked = _by_statistic(definition, q) or derive_series(
@@ -64,7 +60,7 @@ def work_through(definition: Definition, noise: str) -> Worked:
         results |= expansions(q, slopes)
         if worked.method != "series" and slopes[2] != 0:  # a line is its own expansion
             steps.append(small_noise_step(q, results, definition.roughness))
-    for found in (_wider_kernel(definition, results), unbiased_kernel(worked, definition)):
+    for found in (_wider_kernel(definition, results), _unbiased_kernel(worked, definition)):
         if found:
             steps.append(found[0])
             results |= found[1]
@@ -131,20 +127,6 @@ def _as_mixture(definition: Definition, stds: Stds | None) -> Worked | None:
     return derive_mixture(*mixture, definition.at_zero, total.args[0], stds)
 
 
-def _by_covariance(definition: Definition) -> Worked:
-    kernel = definition.expr
-    if kernel == s.dot:
-        return derive_with_covariance(None)
-    if isinstance(kernel, sp.exp) and definition.statistic == s.r2:
-        rate = sp.cancel(kernel.exp / s.r2)
-        if rate.subs(definition.parameters).is_negative:
-            return derive_with_covariance(rate)
-    raise ValueError(
-        "noise='full' is derived for the linear and RBF kernels only, with one width: use "
-        "noise='diagonal', or gram_moments, which takes any noise"
-    )
-
-
 def _result_steps(worked: Worked, shown: dict[str, sp.Expr]) -> list[Step]:
     """State a route's results. A diagonal that the noise cannot move takes only a sentence."""
     sections = dict(_SECTIONS)
@@ -189,3 +171,31 @@ def _wider_kernel(
         tuple(named(sp.Symbol(name), value) for name, value in parts.items()),
     )
     return step, parts
+
+
+def _unbiased_kernel(
+    worked: Worked, definition: Definition
+) -> tuple[Step, dict[str, sp.Expr]] | None:
+    """The closed form of each mean with its noise variances negated, and where that exists."""
+    if worked.method != "exact":
+        return None
+    results, lines = {}, []
+    for name, mean in UNBIASED.items():
+        negated = [minor.xreplace(_NEGATED) for minor in worked.minors.get(mean, [])]
+        results[name] = with_condition(
+            worked.results[mean].xreplace(_NEGATED),
+            worked.minors.get(name, negated),
+            definition.positive,
+        )
+        (call,) = QUANTITIES[mean].calls("h")
+        if is_short(results[name], _MAX_PRINTED_UNBIASED):
+            lines.append(Equation(call, call, results[name]))
+    step = Step(
+        "The unbiased kernel",
+        "Averaging over noise twice is averaging once, with the two variances added. So averaging "
+        "is undone by its own closed form, with each variance negated. That gives the kernel `h` "
+        "whose mean over noisy points is `k(x, y)`. In its formula, the points and their geometry "
+        "are the noisy ones, as recorded. The diagonal holds one draw, and has its own form.",
+        tuple(lines),
+    )
+    return step, results

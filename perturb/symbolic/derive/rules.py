@@ -7,21 +7,21 @@ noise is independent, so each rule works on one feature.
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from itertools import islice, product
+from itertools import product
 from math import comb, factorial, prod
 from typing import Any, TypeAlias
 
 import sympy as sp
 
 from perturb.symbolic import symbols as s
-from perturb.symbolic.features import POINTS, SUMMANDS, gathered, quadratic_weights
-from perturb.symbolic.printing import as_latex, as_text
+from perturb.symbolic.features import POINTS, SUMMANDS, FeatureSum, gathered, in_geometry
+from perturb.symbolic.steps import Equation, Step
 
 Order: TypeAlias = tuple[int, ...]  # of a joint moment or cumulant: a power for each variable
 Stds: TypeAlias = tuple[sp.Expr, ...]  # of x, y and z in one feature: 0 for a clean point
 
 
-def coordinate_term(statistic: sp.Symbol, entry: str, noisy: str) -> sp.Expr:
+def _coordinate_term(statistic: sp.Symbol, entry: str, noisy: str) -> sp.Expr:
     """One feature's share of the statistic of `entry`, such as "xy", with noise on `noisy`."""
     a, b = (POINTS[point] + (s.NOISE[point] if point in noisy else 0) for point in entry)
     return SUMMANDS[statistic].xreplace({POINTS["x"]: a, POINTS["y"]: b})
@@ -60,17 +60,6 @@ def cumulants_from(moment: Callable[[Order], Any]) -> Callable[[Order], Any]:
     return cumulant
 
 
-def expect_polynomial(polynomial: sp.Expr) -> sp.Expr:
-    """Average out the noise: E εⁿ is (n − 1)!! σⁿ for even n, and 0 for odd n."""
-    for point, noise in s.NOISE.items():
-        polynomial = sum(
-            coefficient * sp.factorial2(n - 1) * s.STD[point] ** n
-            for (n,), coefficient in sp.Poly(polynomial, noise).terms()
-            if n % 2 == 0
-        )
-    return sp.expand(polynomial)
-
-
 def coefficients(exponent: sp.Expr, noise: sp.Symbol) -> list[sp.Expr]:
     """The (a, b, c) of an exponent aε² + bε + c."""
     return [sp.diff(exponent, noise, n).subs(noise, 0) / factorial(n) for n in (2, 1, 0)]
@@ -100,10 +89,9 @@ def expect_exponential(
     return determinants, exponent
 
 
-def sum_over_features(term: sp.Expr) -> sp.Expr:
+def _sum_over_features(term: sp.Expr) -> sp.Expr:
     """Add up d copies of a term that is quadratic in one feature."""
-    weights = quadratic_weights(term, sp.expand) or {}
-    return sp.expand(gathered(weights))
+    return sp.expand(in_geometry(FeatureSum(term), sp.expand))
 
 
 def factored(expr: sp.Expr) -> sp.Expr:
@@ -172,28 +160,10 @@ def generating(statistic: sp.Symbol, entries: tuple[str, ...], noisy: str) -> Ge
     stds = {point: s.sigma for point in noisy if point in "".join(entries)}
     determinants, exponent = expect_exponential(exponent, stds)
     determinant = sp.cancel(sp.Mul(*determinants))
-    return Generating(determinant, sum_over_features(sp.cancel(exponent * determinant)))
+    return Generating(determinant, _sum_over_features(sp.cancel(exponent * determinant)))
 
 
 # What a derivation finds, and how it hands that over
-
-
-@dataclass(frozen=True)
-class Equation:
-    """One line of a derivation: its left side as text and as LaTeX, and its right side."""
-
-    label: str
-    latex_label: str
-    expr: sp.Expr
-
-
-@dataclass(frozen=True)
-class Step:
-    """One move of a derivation: what is done, why it is allowed, and what comes of it."""
-
-    title: str
-    text: str
-    equations: tuple[Equation, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -213,13 +183,17 @@ class Quantity:
         return len(set(self.entries)) == 2
 
     @property
+    def kind(self) -> str:
+        return "mean" if self.is_mean else "covariance" if self.is_joint else "variance"
+
+    @property
     def factors(self) -> list["Quantity"]:
         """The mean of each entry."""
         return [Quantity((entry,), self.noisy) for entry in self.entries]
 
     def exponent(self, statistic: sp.Symbol) -> sp.Expr:
         """One coordinate's share of t q₁ + u q₂."""
-        terms = (coordinate_term(statistic, entry, self.noisy) for entry in self.entries)
+        terms = (_coordinate_term(statistic, entry, self.noisy) for entry in self.entries)
         return sum(weight * term for weight, term in zip((s.t, s.u), terms, strict=False))
 
     def generating(self, statistic: sp.Symbol) -> Generating:
@@ -228,7 +202,7 @@ class Quantity:
 
     def clean(self, statistic: sp.Symbol) -> sp.Expr:
         """The statistic of its first entry, with no noise."""
-        return sum_over_features(coordinate_term(statistic, self.entries[0], ""))
+        return _sum_over_features(_coordinate_term(statistic, self.entries[0], ""))
 
     def noise(self, stds: Stds) -> Stds:
         """The standard deviations `stds`, with 0 for its clean points."""
@@ -236,9 +210,9 @@ class Quantity:
 
     def calls(self, function: str) -> list[str]:
         """Its distinct entries as calls, such as k(x', y), with a prime on each noisy point."""
-        marked = {point: f"{point}'" if point in self.noisy else point for point in "xyz"}
         pairs = dict.fromkeys(self.entries)
-        return [f"{function}({marked[pair[0]]}, {marked[pair[1]]})" for pair in pairs]
+        marked = ([f"{p}'" if p in self.noisy else p for p in pair] for pair in pairs)
+        return [f"{function}({a}, {b})" for a, b in marked]
 
     def equation(self, expr: sp.Expr, function: str = "k") -> Equation:
         """State that the quantity, taken of `function`, is `expr`."""
@@ -264,6 +238,8 @@ QUANTITIES = {
     "one_noisy_variance": Quantity(("xy", "xy"), "x"),
     "one_noisy_covariance": Quantity(("xy", "xz"), "x"),
 }
+# Each form of the unbiased kernel, and the mean that it undoes.
+UNBIASED = {f"{x}unbiased": f"{x}mean" for x in ("", "diagonal_", "one_noisy_")}
 
 
 @dataclass(frozen=True)
@@ -279,38 +255,32 @@ class Worked:
     minors: dict[str, list[sp.Expr]] = field(default_factory=dict)
 
 
-def named(symbol: sp.Expr, expr: sp.Expr) -> Equation:
-    """State the value of a symbol."""
-    return Equation(as_text(symbol), as_latex(symbol), expr)
-
-
 def is_constant(quantity: Quantity, statistic: sp.Symbol) -> bool:
     """Whether the noise cancels from one of its entries, as it does from a distance to itself."""
-    return any(coordinate_term(statistic, entry, quantity.noisy) == 0 for entry in quantity.entries)
+    return any(
+        _coordinate_term(statistic, entry, quantity.noisy) == 0 for entry in quantity.entries
+    )
 
 
-def assemble(
-    expect: Callable[[Quantity], sp.Expr], at_zero: sp.Expr, q: sp.Symbol
+def each_result(
+    find: Callable[[Quantity], sp.Expr], at_zero: sp.Expr, q: sp.Symbol
 ) -> dict[str, sp.Expr]:
-    """Every result, from the expectation of an entry or of a product of two."""
-    expect = cache(expect)
+    """Every result for a function of q. `find` is asked only for those that the noise moves."""
     results = {}
     for name, quantity in QUANTITIES.items():
-        if is_constant(quantity, q):
-            results[name] = at_zero if quantity.is_mean else sp.S.Zero
-        elif quantity.is_mean:
-            results[name] = expect(quantity)
-        else:
-            means = sp.Mul(*map(expect, quantity.factors))
-            results[name] = expect(quantity) - (
-                means if means.has(sp.MatrixExpr) else sp.powsimp(means, combine="exp")
-            )
+        fixed = at_zero if quantity.is_mean else sp.S.Zero
+        results[name] = fixed if is_constant(quantity, q) else find(quantity)
     return results
 
 
-def is_short(expr: sp.Basic, max_parts: int = 150) -> bool:
-    """Whether an expression has few enough parts to read. A long one is not walked to its end."""
-    return next(islice(sp.preorder_traversal(expr), max_parts, None), None) is None
+def centred(expect: Callable[[Quantity], sp.Expr], quantity: Quantity) -> sp.Expr:
+    """A mean or a covariance, from the expectation of an entry or of a product of two."""
+    if quantity.is_mean:
+        return expect(quantity)
+    means = sp.Mul(*map(expect, quantity.factors))
+    return expect(quantity) - (
+        means if means.has(sp.MatrixExpr) else sp.powsimp(means, combine="exp")
+    )
 
 
 def with_condition(
@@ -325,10 +295,3 @@ def with_condition(
         if not any((minor - other).xreplace(signs).is_positive for other in doubtful)
     ]
     return sp.Piecewise((result, sp.And(*binding)), (sp.nan, True)) if binding else result
-
-
-def split_condition(expr: sp.Expr) -> tuple[sp.Expr, list[sp.Basic]]:
-    """Part a result from the conditions under which it is finite."""
-    if isinstance(expr, sp.Piecewise) and expr.args[-1].expr is sp.nan:
-        return expr.args[0].expr, sorted(sp.And.make_args(expr.args[0].cond), key=str)
-    return expr, []

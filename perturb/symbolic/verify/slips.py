@@ -6,10 +6,10 @@ from typing import Any
 import sympy as sp
 
 from perturb.symbolic import symbols as s
-from perturb.symbolic.derive.rules import is_short
-from perturb.symbolic.derive.unbiased import UNBIASED
+from perturb.symbolic.derive.rules import UNBIASED
 from perturb.symbolic.features import POINTS, FeatureSum
 from perturb.symbolic.printing import as_text
+from perturb.symbolic.steps import is_short
 
 MAX_TERMS, MAX_PARTS = 12, 400
 _FACTORS = (-1, 2, sp.Rational(1, 2), 4, sp.Rational(1, 4))

@@ -14,13 +14,13 @@ from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import Deadline, OutOfReach, precisely
 from perturb.symbolic.derive.definition import Definition
 from perturb.symbolic.derive.expansion import expand_quantity
-from perturb.symbolic.derive.one_feature import Average
-from perturb.symbolic.derive.rules import QUANTITIES, is_constant, is_short, split_condition
+from perturb.symbolic.derive.rules import QUANTITIES, is_constant
 from perturb.symbolic.evaluation import symbols_of, true_moment
 from perturb.symbolic.expression import read_formula
-from perturb.symbolic.features import POINTS, degree, in_geometry
+from perturb.symbolic.features import POINTS, Average, degree, in_geometry
 from perturb.symbolic.patterns import derivatives
 from perturb.symbolic.printing import as_text
+from perturb.symbolic.steps import is_short, split_condition
 from perturb.symbolic.verify.comparison import Comparison, Counterexample
 from perturb.symbolic.verify.probes import GENERIC, LARGE, SIMPLE, Point, Probe, with_noise
 from perturb.symbolic.verify.slips import usual_slips

@@ -1,17 +1,55 @@
-"""A derivation's steps as text, Markdown and LaTeX. In their prose, backticks mark mathematics."""
+"""A derivation's steps, as text, Markdown and LaTeX. In prose, backticks mark mathematics."""
 
 import re
 import textwrap
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import sympy as sp
 
 from perturb._results import latex_text
-from perturb.symbolic.derive.rules import Equation, Step, split_condition
 from perturb.symbolic.printing import as_latex, as_text, inline_latex, latex_lines, printed_width
 
 _WIDTH, _INDENT = 88, 4
 _LATEX_WIDTH = 52  # in printed characters: an article's line holds about 60
 _MAX_LABEL = 13  # a wider left side has a line to itself
 _MAX_TITLE, _MAX_LINES = 45, 12
+
+
+@dataclass(frozen=True)
+class Equation:
+    """One line of a derivation: its left side as text and as LaTeX, and its right side."""
+
+    label: str
+    latex_label: str
+    expr: sp.Expr
+
+
+@dataclass(frozen=True)
+class Step:
+    """One move of a derivation: what is done, why it is allowed, and what comes of it."""
+
+    title: str
+    text: str
+    equations: tuple[Equation, ...] = ()
+
+
+def named(symbol: sp.Expr, expr: sp.Expr) -> Equation:
+    """State the value of a symbol."""
+    return Equation(as_text(symbol), as_latex(symbol), expr)
+
+
+def is_short(expr: sp.Basic, max_parts: int = 150) -> bool:
+    """Whether an expression has few enough parts to read. A long one is not walked to its end."""
+    return next(islice(sp.preorder_traversal(expr), max_parts, None), None) is None
+
+
+def split_condition(expr: sp.Expr) -> tuple[sp.Expr, list[sp.Basic]]:
+    """Part a result from the conditions under which it is finite."""
+    if isinstance(expr, sp.Piecewise) and expr.args[-1].expr is sp.nan:
+        return expr.args[0].expr, sorted(sp.And.make_args(expr.args[0].cond), key=str)
+    return expr, []
 
 
 def steps_as_text(kernel: str, steps: Sequence[Step]) -> str:
