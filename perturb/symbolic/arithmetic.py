@@ -6,7 +6,7 @@ One walk over the expression serves both. Every value in it ends in two axes: (1
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, reduce
 from math import comb, inf, isclose, prod
 from typing import Any
@@ -172,15 +172,15 @@ def _function(head: Any, count: int, is_precise: bool) -> Callable[..., Any]:
 _FOLDS = {sp.Add: np.add, sp.Mul: np.multiply, sp.Max: np.maximum, sp.Min: np.minimum}
 
 
+@dataclass
 class _Walk:
     """Works out each distinct part of an expression once, in floats or in mpmath's numbers."""
 
-    def __init__(
-        self, values: Mapping[str, Any], *, is_precise: bool, deadline: Deadline | None = None
-    ) -> None:
-        self.values, self.is_precise, self.deadline = values, is_precise, deadline
-        self.known: dict[sp.Basic, Any] = {}
-        self.has_cancelled: Any = False
+    values: Mapping[str, Any]
+    is_precise: bool
+    deadline: Deadline | None = None
+    known: dict[sp.Basic, Any] = field(default_factory=dict)
+    has_cancelled: Any = False
 
     def __call__(self, expr: sp.Basic) -> Any:
         if expr not in self.known:
@@ -311,9 +311,7 @@ class _Walk:
             step = mpmath.mpf(10) ** -_STEP_DIGITS
             axes = np.ix_(*(np.array([step * (n - 2 * k) for k in range(n + 1)]) for n in orders))
             grid = {t.name: x[..., None, None] for t, x in zip(node.variables, axes, strict=True)}
-            total = _Walk({**self.values, **grid}, is_precise=True, deadline=self.deadline)(
-                function
-            )
+            total = _Walk({**self.values, **grid}, True, self.deadline)(function)
             for n in orders:
                 weights = np.array([(-1) ** k * comb(n, k) for k in range(n + 1)], dtype=object)
                 total = np.tensordot(weights, total, 1) / (2 * step) ** n

@@ -1,6 +1,7 @@
 """A kernel in coordinates: its values, and its form for the per-feature engine."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import combinations, islice, product
@@ -67,10 +68,8 @@ class CoordinateExpectations(PerFeatureExpectations):
         rows[4:] -= 0.5  # some kernels are defined only for positive values, and some need a sign
         values = self._values(rows, rows)
         values[~np.isfinite(values + values.T)] = 0
-        if (
-            np.abs(values - values.T)
-            > 1e-7 * np.abs(values + values.T) + 1e-12 * np.abs(values).max()
-        ).any():
+        rounding = 1e-7 * np.abs(values + values.T) + 1e-12 * np.abs(values).max()
+        if (np.abs(values - values.T) > rounding).any():
             raise ValueError(f"expr {self.expr} changes when x and y are swapped: a kernel may not")
 
     @property
@@ -168,15 +167,12 @@ class _FunctionExpander(_Expander):
             first, second = expr.args
             if kink := _form(first - second):  # (a + b ± |a − b|)/2, which leaves one dimension
                 sign = 1 if isinstance(expr, sp.Max) else -1
-                return (
-                    self.expand(first + second) + factor("abs", kink[1]) * abs(kink[0]) * sign
-                ) * 0.5
+                distance = factor("abs", kink[1]) * abs(kink[0])
+                return (self.expand(first + second) + distance * sign) * 0.5
         parts = (part for part in sp.Mul.make_args(expr) if not part.is_number)
         if not any(part.is_Pow and part.exp.is_negative for part in parts):  # a 0/0 must stay whole
-            try:
+            with suppress(OutOfReach):
                 return super().expand(expr)
-            except OutOfReach:
-                pass
         return Expansion.of(_other(expr))
 
     def exponential(self, exponent: sp.Expr) -> Expansion:

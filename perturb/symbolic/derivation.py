@@ -70,15 +70,14 @@ def derive(kernel: Kernel | str, *, noise: str = "isotropic") -> "Derivation":
     definition = definition_of(kernel)
     worked = work_through(definition, noise)
     meanings = _meanings(definition, worked, noise)
+    has_expansions = "drift_expansion" in worked.results
     return Derivation(
         kernel=" ".join(repr(kernel).split()),
         method=worked.method,
         results=worked.results,
         symbols=meanings,
         parameters=definition.parameters,
-        roughness=definition.roughness.replace("`", "")
-        if "drift_expansion" in worked.results
-        else "",
+        roughness=definition.roughness.replace("`", "") if has_expansions else "",
         steps=(_opening(definition, meanings, noise), *worked.steps),
         _definition=definition,
         noise=noise,
@@ -293,10 +292,8 @@ class Derivation:
 
     def summary(self) -> str:
         """Return the kernel, the mean and the variance as a few lines of text, with a key."""
-        labels = [
-            "k(x, y)",
-            *(QUANTITIES[x].equation(sp.S.Zero).label for x in ("mean", "variance")),
-        ]
+        moments = (QUANTITIES[name].equation(sp.S.Zero).label for name in ("mean", "variance"))
+        labels = ["k(x, y)", *moments]
         equations = [line for step in self.steps for line in step.equations]
         final = {line.label: line for line in equations}
         lines = [final[label] for label in labels if label in final]

@@ -158,7 +158,7 @@ def true_moment(
             )
             spreads = [moments(entry).variance.item() ** 0.5 for entry in quantity.entries]
             return covariance(*rows.values()), _COVARIANCE_ERROR * prod(spreads)
-        found, kind = moments(quantity.entries[0]), "mean" if quantity.is_mean else "variance"
+        found, kind = moments(quantity.entries[0]), quantity.kind
         return found["drift" if name == "drift" else kind].item(), found[f"{kind}_error"].sum()
 
     return within_floats(compute, f"the {name}")

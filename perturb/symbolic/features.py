@@ -139,9 +139,17 @@ def in_geometry(expr: sp.Expr, tidy: Callable[[sp.Expr], sp.Expr] = sp.sympify) 
         weights = quadratic_weights(term, tidy)
         return FeatureSum(term) if weights is None else gathered(weights)
 
+    return taken_apart(expr, summed, BY_FEATURE)
+
+
+def taken_apart(
+    expr: sp.Expr, summed: Callable[[sp.Expr], sp.Expr], varying: Collection[sp.Symbol]
+) -> sp.Expr:
+    """Rewrite each sum by `summed`, and split each product: ∏ c^g is c to the sum of g."""
+
     def multiplied(factor: sp.Expr) -> sp.Expr:
         base, exponent = factor.as_base_exp()
-        return FeatureProduct(factor) if base.has(*BY_FEATURE) else base ** summed(exponent)
+        return FeatureProduct(factor) if base.has(*varying) else base ** summed(exponent)
 
     totals = {part: summed(part.args[0]) for part in expr.atoms(FeatureSum)}
     for part in expr.atoms(FeatureProduct):

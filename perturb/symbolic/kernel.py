@@ -70,7 +70,7 @@ class SymbolicKernel(Kernel):
         return super().set_params(**params)
 
     def _expectations(self) -> Expectations:
-        return _expectations_for(_with_values(self))
+        return _expectations_for(with_values(self))
 
 
 def parameters_of(kernel: SymbolicKernel) -> dict[str, float]:
@@ -83,14 +83,8 @@ def parameters_of(kernel: SymbolicKernel) -> dict[str, float]:
     return {name: as_number(value, name) for name, value in given.items()}
 
 
-def profile_of(kernel: SymbolicKernel) -> SymbolicProfile:
-    """Check a kernel of r2 alone or of dot alone, with its parameters' values put in."""
-    if (profile := _as_profile(_with_values(kernel))) is None:
-        raise ValueError(f"expr {kernel.expr} is not a function of r2 alone or of dot alone")
-    return profile
-
-
-def _with_values(kernel: SymbolicKernel) -> sp.Expr:
+def with_values(kernel: SymbolicKernel) -> sp.Expr:
+    """A kernel's expression, with its parameters' values put in."""
     # Anything but text and expressions is about to be refused, and may not be hashable.
     read = _read if isinstance(kernel.expr, str | sp.Expr) else _read.__wrapped__
     return read(kernel.expr, tuple(parameters_of(kernel).items()))
@@ -134,9 +128,8 @@ def _standard_terms(expr: sp.Expr) -> list[Term]:
         if all(term.is_standard for term in terms):
             return terms
     elif (expr.is_Add or expr.is_Mul) and not expr.has(OverFeatures):
-        parts = expr.as_independent(
-            s.dot, as_Add=expr.is_Add
-        )  # which keeps the factors in r2 together
+        # This keeps the factors in r2 together.
+        parts = expr.as_independent(s.dot, as_Add=expr.is_Add)
         each = map(_standard_terms, expr.args if expr in parts else parts)
         if expr.is_Add:
             return [term for terms in each for term in terms]

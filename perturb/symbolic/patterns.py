@@ -1,7 +1,8 @@
-"""The patterns in a kernel's profile f(q) that the exact rules can reach."""
+"""The patterns in an expression that the exact rules can reach, each found in bounded time."""
 
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache, reduce
 from typing import TypeAlias
 
 import sympy as sp
@@ -10,21 +11,86 @@ from perturb.expectations.base import ORDER
 from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import OutOfReach
 from perturb.symbolic.features import degree
-from perturb.symbolic.terms import multiplied_out
 
-MAX_NODES = 3000
+MAX_POWER = 80  # a variance needs the factorial of twice this, which is still a float
+MAX_TERMS, MAX_NODES = 128, 3000
 
+# Σ coefficient · monomial · exp(exponent), as {(monomial, exponent): coefficient}
+Terms: TypeAlias = dict[tuple[sp.Expr, sp.Expr], sp.Expr]
 # Σ coefficient · q^power · exp(rate q), as {(power, rate): coefficient}
-Terms: TypeAlias = dict[tuple[int, sp.Expr], sp.Expr]
+ProfileTerms: TypeAlias = dict[tuple[int, sp.Expr], sp.Expr]
 Sign: TypeAlias = Callable[[sp.Expr], bool]
 
 
-def exponential_terms(profile: sp.Expr, q: sp.Symbol) -> Terms | None:
+def multiplied_out(expr: sp.Expr, variables: Collection[sp.Expr]) -> Terms:
+    """Write `expr` as terms whose monomials and exponents are polynomials in `variables`.
+
+    Sines and cosines have imaginary exponents. Raises `OutOfReach` if it is no such sum, and,
+    unlike `sympy.expand`, as soon as the sum grows long.
+    """
+    if not expr.has(*variables):
+        return _gather([((sp.S.One, sp.S.Zero), expr)])
+    if expr in variables:
+        return {(expr, sp.S.Zero): sp.S.One}
+    if isinstance(expr, sp.sinh | sp.cosh | sp.sin | sp.cos):
+        angle = sp.Dummy()
+        return multiplied_out(expr.func(angle).rewrite(sp.exp).subs(angle, expr.args[0]), variables)
+    if expr.is_Add or expr.is_Mul:
+        parts = [multiplied_out(part, variables) for part in expr.args]
+        if expr.is_Mul:
+            return reduce(_multiply, parts)
+        return _gather(item for part in parts for item in part.items())
+    base, power = expr.as_base_exp()
+    if not base.has(*variables):
+        terms = polynomial_terms(power, variables)
+        constant = base ** terms.pop(sp.S.One, sp.S.Zero)
+        return {(sp.S.One, sp.Add(*(c * sp.log(base) * x for x, c in terms.items()))): constant}
+    if base != expr and not power.has(*variables):
+        inner = multiplied_out(base, variables)
+        if len(inner) == 1 and next(iter(inner))[0] == 1:
+            (((_, exponent), coefficient),) = inner.items()
+            return multiplied_out(coefficient**power * sp.exp(exponent * power), variables)
+        if power.is_Integer and 0 < power <= MAX_POWER:
+            return reduce(_multiply, [inner] * int(power))
+    raise OutOfReach
+
+
+def polynomial_terms(expr: sp.Expr, variables: Collection[sp.Expr]) -> dict[sp.Expr, sp.Expr]:
+    """Each monomial of a polynomial, with its coefficient."""
+    terms = multiplied_out(expr, variables)
+    if any(exponent != 0 for _, exponent in terms):
+        raise OutOfReach
+    return {monomial: coefficient for (monomial, _), coefficient in terms.items()}
+
+
+def _multiply(first: Terms, second: Terms) -> Terms:
+    return _gather(
+        ((p * n, a + b), c * e) for (p, a), c in first.items() for (n, b), e in second.items()
+    )
+
+
+def _gather(items: Iterable[tuple[tuple[sp.Expr, sp.Expr], sp.Expr]]) -> Terms:
+    groups = defaultdict(list)
+    for key, coefficient in items:
+        groups[key].append(coefficient)
+    powers = (power for monomial, _ in groups for power in monomial.as_powers_dict().values())
+    if len(groups) > MAX_TERMS or max(powers, default=0) > MAX_POWER:
+        raise OutOfReach
+    totals = {key: sp.Add(*parts) for key, parts in groups.items()}
+    # Products of sums of irrational numbers would nest without end.
+    return {
+        key: total.evalf(30) if total.is_number and total.count_ops() > MAX_TERMS else total
+        for key, total in totals.items()
+        if total != 0
+    }
+
+
+def exponential_terms(profile: sp.Expr, q: sp.Symbol) -> ProfileTerms | None:
     """Write a profile as powers times exponentials, or return None if it is no short sum of those.
 
     Sines and cosines have imaginary rates.
     """
-    terms: Terms = {}
+    terms: ProfileTerms = {}
     try:
         for (monomial, exponent), coefficient in multiplied_out(profile, [q]).items():
             key = int(monomial.as_coeff_exponent(q)[1]), linear_parts(exponent, q)[1]

@@ -13,6 +13,7 @@ sigma, d, t, u, w, v = sp.symbols("sigma d t u w v")
 NOISE = {point: sp.Symbol(f"e_{point}") for point in "xyz"}
 STD = {point: sp.Symbol(f"sigma_{point}") for point in "xyz"}
 NOISY = {point: sp.Symbol(f"{point}'") for point in "xyz"}
+STDS = (sigma, *STD.values())
 
 # In the steps only: any Gaussian value and its standard deviation, and differences of coordinates.
 e, s, delta = sp.symbols("e s delta")

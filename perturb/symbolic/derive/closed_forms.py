@@ -25,7 +25,7 @@ from perturb.symbolic.derive.rules import (
     moments_from,
 )
 from perturb.symbolic.features import POINTS, FeatureProduct
-from perturb.symbolic.patterns import Terms, power_of_line
+from perturb.symbolic.patterns import ProfileTerms, power_of_line
 from perturb.symbolic.printing import as_text
 from perturb.symbolic.steps import Step, is_short, named
 
@@ -42,7 +42,7 @@ def _place(quantity: Quantity, values: tuple[sp.Expr, ...]) -> tuple[sp.Expr, sp
     return (values[0], values[1]) if quantity.is_joint else (sum(values), 0)
 
 
-def derive_exponentials(profile: sp.Expr, q: sp.Symbol, terms: Terms) -> Worked:
+def derive_exponentials(profile: sp.Expr, q: sp.Symbol, terms: ProfileTerms) -> Worked:
     """Derive the moments of Σ c q^p exp(a q) from values and derivatives of M."""
 
     @cache
@@ -72,7 +72,7 @@ def derive_exponentials(profile: sp.Expr, q: sp.Symbol, terms: Terms) -> Worked:
     return Worked("exact", steps, results, minors=minors)
 
 
-def _substitution_step(q: sp.Symbol, terms: Terms) -> Step:
+def _substitution_step(q: sp.Symbol, terms: ProfileTerms) -> Step:
     """Say how the moments come from M, and show it where that takes no derivatives."""
     text = (
         "A term `exp(a q)` of the kernel averages to the generating function at `t = a`, and each "

@@ -46,9 +46,9 @@ from perturb.symbolic.features import (
     in_geometry,
     in_inner_products,
 )
+from perturb.symbolic.patterns import multiplied_out
 from perturb.symbolic.printing import as_latex, as_text
 from perturb.symbolic.steps import Equation, Step, is_short
-from perturb.symbolic.terms import multiplied_out
 
 # The work grows with the square of the terms, and with the partitions of twice the sums in one.
 MAX_TERMS, MAX_SUMS, MAX_TILTED_SUMS = 12, 6, 3

@@ -1,8 +1,7 @@
 """A kernel's definition in symbols, from its formula. A derivation is told nothing else."""
 
-import operator
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from math import ceil, isclose, isinf
@@ -19,7 +18,8 @@ from perturb.kernels.names import FAMILIES
 from perturb.symbolic import symbols as s
 from perturb.symbolic.expression import general_statistic, read_kernel
 from perturb.symbolic.features import POINTS, SUMMANDS, FeatureSum, in_coordinates
-from perturb.symbolic.kernel import SymbolicKernel, parameters_of, profile_of
+from perturb.symbolic.kernel import SymbolicKernel, parameters_of, with_values
+from perturb.symbolic.profile import SymbolicProfile
 
 # The n-th derivative in r2 carries sigma^2n at r2 = 0, so the remainder there needs three.
 _SMOOTH = 3
@@ -101,47 +101,42 @@ def definition_of(kernel: Kernel) -> Definition:
             f(q), f_at_0, "The profile is taken to be smooth wherever the noise reaches."
         )
     expectations_of(kernel)
-    parts = {path: _of_one(part) for path, part in _operands(kernel)}
+    whole = _by_path(kernel)
     # Operands that share a parameter's name have it numbered, from the left.
-    uses, seen = Counter(name for x in parts.values() for name in x.parameters), Counter[str]()
-    parameters: dict[str, Any] = {}
-    paths: dict[str, str] = {}
-    for path, part in parts.items():
-        seen.update(list(part.parameters))
-        names = {n: f"{n}_{seen[n]}" if uses[n] > 1 else n for n in part.parameters}
-        parameters |= {new: part.parameters[old] for old, new in names.items()}
-        paths |= {new: path + old for old, new in names.items()}
-        symbols = {sp.Symbol(old): sp.Symbol(new) for old, new in names.items()}
-        parts[path] = replace(
-            part, expr=part.expr.xreplace(symbols), at_zero=part.at_zero.xreplace(symbols)
-        )
-    if len(parameters) < uses.total():
+    own = {path: path.rpartition("__")[2] for path in whole.parameters}
+    uses, seen, names = Counter(own.values()), Counter[str](), {}
+    for path, name in own.items():
+        seen[name] += 1
+        names[path] = f"{name}_{seen[name]}" if uses[name] > 1 else name
+    paths = {name: path for path, name in names.items()}
+    if len(paths) < len(names):
         raise ValueError("kernel's parameters clash once they are numbered: rename your own")
+    return replace(_renamed(whole, names), paths=paths, kernel=clone(kernel))
+
+
+def _by_path(kernel: Any, prefix: str = "") -> Definition:
+    """The definition of a sum or a product, with each parameter named as in `set_params`."""
+    if not isinstance(kernel, Combination):
+        one = _of_one(kernel)
+        return _renamed(one, {name: prefix + name for name in one.parameters})
+    a, b = _by_path(kernel.k1, f"{prefix}k1__"), _by_path(kernel.k2, f"{prefix}k2__")
+    combine = sp.Add if isinstance(kernel, Sum) else sp.Mul
+    roughness = (
+        a.roughness if b.roughness in a.roughness else f"{a.roughness} {b.roughness}".strip()
+    )
     return Definition(
-        _combined(kernel, {path: part.expr for path, part in parts.items()}),
-        _combined(kernel, {path: part.at_zero for path, part in parts.items()}),
-        " ".join(dict.fromkeys(part.roughness for part in parts.values() if part.roughness)),
-        parameters,
-        paths,
-        clone(kernel),
+        combine(a.expr, b.expr),
+        combine(a.at_zero, b.at_zero),
+        roughness,
+        a.parameters | b.parameters,
     )
 
 
-def _operands(kernel: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """The kernels and numbers of which sums and products are made, by their `set_params` prefix."""
-    if isinstance(kernel, Combination):
-        yield from _operands(kernel.k1, f"{path}k1__")
-        yield from _operands(kernel.k2, f"{path}k2__")
-    else:
-        yield path, kernel
-
-
-def _combined(kernel: Any, parts: dict[str, sp.Expr], path: str = "") -> sp.Expr:
-    if path in parts:
-        return parts[path]
-    return (operator.add if isinstance(kernel, Sum) else operator.mul)(
-        _combined(kernel.k1, parts, f"{path}k1__"), _combined(kernel.k2, parts, f"{path}k2__")
-    )
+def _renamed(definition: Definition, names: dict[str, str]) -> Definition:
+    symbols = {sp.Symbol(old): sp.Symbol(new) for old, new in names.items()}
+    expr, at_zero = definition.expr.xreplace(symbols), definition.at_zero.xreplace(symbols)
+    parameters = {new: definition.parameters[old] for old, new in names.items()}
+    return Definition(expr, at_zero, definition.roughness, parameters)
 
 
 def _of_one(kernel: Any) -> Definition:
@@ -178,7 +173,7 @@ def _of_users(kernel: SymbolicKernel) -> Definition:
     definition = Definition(expr, on_diagonal, "", parameters)
     if (q := definition.statistic) is None:
         return definition
-    profile = profile_of(kernel)
+    profile = SymbolicProfile.checked(with_values(kernel), q)
     notes = [_roughness(q, profile.finite_derivatives(_SMOOTH))]
     if profile.has_kinks:
         notes.append(

@@ -24,8 +24,8 @@ from perturb.symbolic.features import (
     gathered,
     quadratic_weights,
 )
+from perturb.symbolic.patterns import multiplied_out
 from perturb.symbolic.steps import is_short
-from perturb.symbolic.terms import multiplied_out
 
 _MAX_FACTORED = 200  # parts of a ratio: beyond, factoring it is slow
 XYZ = tuple(POINTS.values())
@@ -116,10 +116,8 @@ class Tilt:
     @cached_property
     def gaussian(self) -> tuple[dict[sp.Symbol, sp.Expr], dict[tuple[Any, Any], sp.Expr]]:
         """The tilted mean of each value and their covariances, by Tweedie's formula."""
-        rest, variances = (
-            self._completed[1],
-            {p: x**2 for p, x in zip(XYZ, self.stds, strict=True)},
-        )
+        rest = self._completed[1]
+        variances = {p: std**2 for p, std in zip(XYZ, self.stds, strict=True)}
         means = {p: p + variances[p] * rest.diff(p) for p in XYZ}
         covariances = {(p, q): tidy(variances[q] * means[p].diff(q)) for p in XYZ for q in XYZ}
         return {p: tidy(x) for p, x in means.items()}, covariances
@@ -191,10 +189,8 @@ def average(function: sp.Expr, stds: Stds) -> tuple[sp.Expr, tuple[sp.Expr, ...]
         for (monomial, exponent), coefficient in multiplied_out(function, XYZ).items():
             if count := multiplicity(exponent):
                 tilt = tilt_of(exponent, stds)
-                (modulus, angle), moment = (
-                    tilt.polar,
-                    tilt.as_expr(tilt.ring_moments([monomial])((1,))),
-                )
+                modulus, angle = tilt.polar
+                moment = tilt.as_expr(tilt.ring_moments([monomial])((1,)))
                 wave = sp.cos(angle) + sp.I * sp.sin(angle)
                 terms.append(count * modulus * complex_parts(coefficient * wave * moment)[0])
                 minors += tilt.minors

@@ -30,7 +30,7 @@ from perturb.symbolic.steps import Equation, Step, is_short, named
 # A product of two entries has the square of the number of terms. Past these, nobody could read it.
 MAX_TERMS, MAX_POWER, MAX_DEGREE = 5, 2, 8
 _MAX_PRINTED, _MAX_PRINTED_UNBIASED = 1500, 600  # parts of a result
-_NEGATED = {std: sp.I * std for std in (s.sigma, *s.STD.values())}
+_NEGATED = {std: sp.I * std for std in s.STDS}
 _NEGATED |= {covariance: -covariance for covariance in COVARIANCES.values()}
 _SECTIONS = {
     "": ("both points noisy", "The covariance is of two entries that share the point `x'`."),

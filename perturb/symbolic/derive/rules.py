@@ -99,7 +99,7 @@ def factored(expr: sp.Expr) -> sp.Expr:
 
     Variances stay whole, so that 1 − σ² does not become (1 − σ)(1 + σ).
     """
-    variances = {std: sp.Dummy(positive=True) for std in (s.sigma, *s.STD.values())}
+    variances = {std: sp.Dummy(positive=True) for std in s.STDS}
     expr = sp.factor(expr.xreplace({std: sp.sqrt(x) for std, x in variances.items()}))
     factors = []
     for factor in sp.Mul.make_args(expr.xreplace({x: std**2 for std, x in variances.items()})):
@@ -287,7 +287,7 @@ def with_condition(
     result: sp.Expr, minors: Iterable[sp.Expr], positive: Collection[sp.Symbol]
 ) -> sp.Expr:
     """A result that is NaN unless all `minors` are positive. Only the binding ones are stated."""
-    signs = {x: sp.Dummy(positive=True) for x in (s.sigma, *s.STD.values(), *positive)}
+    signs = {x: sp.Dummy(positive=True) for x in (*s.STDS, *positive)}
     doubtful = {minor for minor in minors if not minor.xreplace(signs).is_positive}
     binding = [
         minor > 0

@@ -18,8 +18,9 @@ from perturb.symbolic.features import (
     OverFeatures,
     in_coordinates,
     in_inner_products,
+    taken_apart,
 )
-from perturb.symbolic.terms import polynomial_terms
+from perturb.symbolic.patterns import polynomial_terms
 from perturb.symbolic.verify.prover import is_zero
 
 
@@ -72,18 +73,11 @@ def _split(expr: sp.Expr, varying: Collection[sp.Symbol]) -> sp.Expr:
         constant, rest = term.as_independent(*varying, as_Add=False)
         return constant * FeatureSum(rest)
 
-    def multiplied(factor: sp.Expr) -> sp.Expr:
-        base, exponent = factor.as_base_exp()
-        if not base.has(*varying):
-            return base ** summed(exponent)
-        return (
-            FeatureProduct(factor) if exponent.has(*varying) else FeatureProduct(base) ** exponent
-        )
+    def power_outside(factor: sp.Expr) -> sp.Expr:
+        base, power = factor.as_base_exp()
+        return FeatureProduct(factor) if power.has(*varying) else FeatureProduct(base) ** power
 
-    parts = {part: summed(part.args[0]) for part in expr.atoms(FeatureSum)}
-    for part in expr.atoms(FeatureProduct):
-        parts[part] = sp.Mul(*map(multiplied, sp.Mul.make_args(part.args[0])))
-    return expr.xreplace(parts)
+    return taken_apart(expr, summed, varying).replace(FeatureProduct, power_outside)
 
 
 def _merged(expr: sp.Expr) -> sp.Expr:

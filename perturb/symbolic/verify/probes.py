@@ -53,7 +53,7 @@ class Probe:
 
 def with_noise(point: Point, sigma: Fraction) -> Point:
     """The same with all of its noise scaled, so that `sigma` has this value."""
-    names = [symbol.name for symbol in (s.sigma, *s.STD.values())]
+    names = [symbol.name for symbol in s.STDS]
     return point | {name: point[name] * (sigma / point["sigma"]) for name in names}
 
 

@@ -13,19 +13,18 @@ from perturb.symbolic.steps import is_short
 
 MAX_TERMS, MAX_PARTS = 12, 400
 _FACTORS = (-1, 2, sp.Rational(1, 2), 4, sp.Rational(1, 4))
-_STDS = (s.sigma, *s.STD.values())
 # Each with the symbols that it changes, and what it puts for one.
 _SUBSTITUTIONS: tuple[tuple[str, tuple[sp.Symbol, ...], Callable[[sp.Expr], Any]], ...] = (
-    ("it is the value with no noise", _STDS, lambda _: sp.S.Zero),
-    ("it has sigma for sigma^2", _STDS, sp.sqrt),
-    ("it has sigma^2 for sigma", _STDS, lambda x: x**2),
-    ("it has half the noise variance, as with one noisy side", _STDS, lambda x: x / sp.sqrt(2)),
-    ("it has twice the noise variance", _STDS, lambda x: x * sp.sqrt(2)),
+    ("it is the value with no noise", s.STDS, lambda _: sp.S.Zero),
+    ("it has sigma for sigma^2", s.STDS, sp.sqrt),
+    ("it has sigma^2 for sigma", s.STDS, lambda x: x**2),
+    ("it has half the noise variance, as with one noisy side", s.STDS, lambda x: x / sp.sqrt(2)),
+    ("it has twice the noise variance", s.STDS, lambda x: x * sp.sqrt(2)),
     ("a factor of d is missing, so it holds only for one feature", (s.d,), lambda _: sp.S.One),
     ("it has 2 d for d, as when a square root is dropped", (s.d,), lambda x: 2 * x),
     ("it has the distance for the squared distance r2", (s.r2,), sp.sqrt),
     ("it squares r2, which is the squared distance already", (s.r2,), lambda x: x**2),
-    ("sigma^2 has the wrong sign", _STDS, lambda x: sp.I * x),
+    ("sigma^2 has the wrong sign", s.STDS, lambda x: sp.I * x),
 )
 
 

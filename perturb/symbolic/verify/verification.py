@@ -27,8 +27,7 @@ from perturb.symbolic.verify.slips import usual_slips
 
 MAX_SECONDS = 6.0  # of the 10 that are promised: reading, and a last step, cannot be interrupted
 _MAX_SHOWN = 10  # values of a list, and hundreds of parts of a formula
-_STDS = (s.sigma, *s.STD.values())
-_POSITIVE = (*_STDS, s.d, *s.DISTANCES.values(), s.dot_xx, s.dot_yy, s.dot_zz)
+_POSITIVE = (*s.STDS, s.d, *s.DISTANCES.values(), s.dot_xx, s.dot_yy, s.dot_zz)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -161,9 +160,11 @@ class Truth:
 
     def series(self, name: str) -> sp.Expr | None:
         """The small-noise series of a moment, if the kernel has one."""
+        if self.is_series(name):
+            return self.formulas[name]
+        if name not in QUANTITIES or "drift_expansion" not in self.results:
+            return None
         q = self.definition.statistic
-        if self.is_series(name) or name not in QUANTITIES or "drift_expansion" not in self.results:
-            return self.formulas[name] if self.is_series(name) else None
         return expand_quantity(QUANTITIES[name], q, derivatives(self.definition.expr, q) or ())
 
     def by_quadrature(self, name: str, point: Point) -> tuple[float, float]:
@@ -182,15 +183,13 @@ def verify_formulas(truth: Truth, formulas: dict[str, Any]) -> Verification:
     claims = {name: truth.read(name, formula) for name, formula in formulas.items()}
     verdicts: dict[str, Verification] = {}
     for name, claimed in claims.items():
-        comparison = Comparison(
-            claimed, truth.formulas[name], end.share(len(claims) - len(verdicts))
-        )
+        deadline = end.share(len(claims) - len(verdicts))
+        comparison = Comparison(claimed, truth.formulas[name], deadline)
         is_numerical = truth.is_series(name) or comparison.true.has(Average)
         verdict = (_judge_by_quadrature if is_numerical else _judge)(truth, name, comparison)
         is_own = claimed is comparison.true and not is_short(claimed, 100 * _MAX_SHOWN)
-        verdicts[name] = replace(
-            verdict, read_as="the derived result" if is_own else as_text(claimed)
-        )
+        read_as = "the derived result" if is_own else as_text(claimed)
+        verdicts[name] = replace(verdict, read_as=read_as)
     worst = min(verdicts.values(), key=lambda x: (False, None, True).index(x.correct))
     return replace(worst, verdicts=verdicts)
 
@@ -207,9 +206,8 @@ def _judge(truth: Truth, name: str, comparison: Comparison) -> Verification:
                 return _wrong(truth, name, comparison, found)
             return Verification(None, name, note=_why_undecided(comparison))
     conditions = " and ".join(map(as_text, split_condition(truth.results[name])[1]))
-    return Verification(
-        True, name, note=f"It is finite only if {conditions}." if conditions else ""
-    )
+    note = f"It is finite only if {conditions}." if conditions else ""
+    return Verification(True, name, note=note)
 
 
 def _judge_by_quadrature(truth: Truth, name: str, comparison: Comparison) -> Verification:
@@ -278,7 +276,7 @@ def _first_wrong_order(truth: Truth, name: str, comparison: Comparison) -> float
 
 def _slip(truth: Truth, name: str, comparison: Comparison, order: float | None) -> str | None:
     claimed, deadline = comparison.claimed, comparison.deadline
-    points, highest = list(truth.points(name, GENERIC)), degree(claimed, _STDS)
+    points, highest = list(truth.points(name, GENERIC)), degree(claimed, s.STDS)
     if comparison.quadrature:
         is_cut = truth.is_series(name) and highest <= ORDER
         return f"it is a small-noise series, which stops at sigma^{ORDER}" if is_cut else None
