@@ -1,7 +1,8 @@
-"""A two-class SVM's optimum in double precision, and its derivative in the Gram matrix.
+"""An SVM's optimum in double precision, and its derivative in the Gram matrix.
 
-Let a be the signed dual variables and F the free support vectors, whose scores are exactly ±1.
-While no row enters or leaves F (the active set holds), a change ΔK moves the optimum by
+For one pair of classes, let a be the signed dual variables and F the free support vectors, whose
+scores are exactly ±1. While no row enters or leaves F (the active set holds), a change ΔK moves the
+optimum by
 
     [K_FF 1; 1ᵀ 0] [Δa_F; Δb] = −[(ΔK a)_F; 0].
 
@@ -9,7 +10,7 @@ With F empty the duals stay put. Every intercept in an interval is then optimal,
 middle, and that moves with the rows at the interval's two ends.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -17,8 +18,12 @@ import numpy as np
 from scipy.linalg import lu_factor, lu_solve
 
 from perturb._checks import Array
+from perturb.models.description import Targets
+from perturb.models.gram import check_fits_libsvm
+from perturb.models.solvers.libsvm import fit_libsvm
 from perturb.sensitivity.fitted import EPS
 
+START_TOLERANCE = 1e-5  # libsvm's: its default leaves many rows on the wrong side of a bound
 TOLERANCE = 1e-9  # in a score
 # Of the largest entry. It makes a singular K_FF, as of repeated rows, solvable.
 JITTER = 1e-12
@@ -186,3 +191,76 @@ class Optimum:
         excess = np.bincount(first, duals[rows] - base)[first]
         duals[rows] = base + excess / np.bincount(first)[first]
         return type(self)(self.K, self.signs, self.costs, duals)
+
+
+@dataclass(frozen=True, eq=False)
+class ExactFit:
+    """An SVM on a Gram matrix, and its test rows. Scores here are one for each pair of classes."""
+
+    K: Array
+    K_test: Array
+    targets: Targets
+    C: float
+
+    @cached_property
+    def pairs(self) -> list[tuple[Array, Optimum]]:
+        """Each pair's training rows, and its optimum on them."""
+        codes, weights = self.targets.codes, self.targets.weights
+        check_fits_libsvm(self.K)
+        start = fit_libsvm(self.K, codes, self.C, weights, tol=START_TOLERANCE).coefficients.T
+        found = []
+        for (rows, signs, _), duals in zip(self.targets.subproblems(), start, strict=True):
+            costs = self.C * weights[rows]
+            found.append((rows, Optimum.near(_block(self.K, rows), signs, costs, duals[rows])))
+        return found
+
+    @cached_property
+    def duals(self) -> Array:
+        """Shape (n, pairs)."""
+        return self._by_row([optimum.duals for _, optimum in self.pairs])
+
+    @cached_property
+    def scores(self) -> Array:
+        return self.K_test @ self.duals + [optimum.intercept for _, optimum in self.pairs]
+
+    def changed(self, change: Array, test_change: Array | float = 0.0) -> "ExactFit":
+        return replace(self, K=self.K + change, K_test=self.K_test + test_change)
+
+    def gradient(self, weights: Array, ridge: float | None = None) -> Array:
+        """The derivative in K of the sum of ``weights * scores``."""
+        on_duals = weights.T @ self.K_test
+        adjoints = [
+            optimum.adjoint(on_duals[pair, rows], weights[:, pair].sum(), ridge)
+            for pair, (rows, optimum) in enumerate(self.pairs)
+        ]
+        left, gradient = self._by_row(adjoints), np.zeros(self.K.shape)
+        rows = np.flatnonzero(left.any(axis=1))  # the free support vectors, usually few
+        half = left[rows] @ self.duals.T / -2
+        gradient[rows] = half
+        gradient[:, rows] += half.T
+        return gradient
+
+    def response(self, change: Array, test_change: Array) -> tuple[Array, Array, int]:
+        """The scores' first and second-order terms, and how many rows leave the active set."""
+        terms, leaves = [], np.zeros(len(self.K), dtype=bool)
+        for rows, optimum in self.pairs:
+            columns = slice(None) if len(rows) == len(self.K) else rows  # a view, for two classes
+            block, K_test = _block(change, rows), self.K_test[:, columns]
+            moved_test = test_change[:, columns]
+            moved, shift = optimum.response(block)
+            leaves[rows] |= optimum.violations(block, moved, shift)
+            again, shift_again = optimum.response(block, moved)
+            first = K_test @ moved + shift + moved_test @ optimum.duals
+            terms.append((first, K_test @ again + shift_again + moved_test @ moved))
+        first, second = np.transpose(terms, (1, 2, 0))
+        return first, second, int(leaves.sum())
+
+    def _by_row(self, values: list[Array]) -> Array:
+        table = np.zeros((len(self.K), len(values)))
+        for column, (rows, _), each in zip(table.T, self.pairs, values, strict=True):
+            column[rows] = each
+        return table
+
+
+def _block(matrix: Array, rows: Array) -> Array:
+    return matrix if len(rows) == len(matrix) else matrix[np.ix_(rows, rows)]

@@ -28,7 +28,8 @@ MAX_SQUARED_REACH = 100.0  # in kernel widths: no expansion holds so far, and ex
 MAX_HALVINGS = 40
 BISECTIONS = 7  # which leave under 1% of the provable radius unproved
 REWEIGHTINGS = 3  # of the ellipsoid round a box, at each radius
-KERNEL_ERROR = 1e-11  # relative, in a value of any of the kernels below, Bessel functions included
+# Relative, for each feature, in a value of any of the kernels below, Bessel functions included.
+KERNEL_ERROR = 1e-11
 _GRID = np.linspace(0, 1, 65)
 
 
@@ -79,8 +80,9 @@ class NormBound:
         self.kernel, self.gram = kernel, expectations_of(kernel).value
         self.support, self.duals, self.intercept = support, duals, intercept
         self.largest = max(self.gram(row, row).item() for row in support[:, None])
+        self.error = KERNEL_ERROR * support.shape[1]
         square = duals @ _weighted_sums(kernel, support, duals[:, None])[:, 0]
-        self.norm = np.sqrt(square + KERNEL_ERROR * self.largest * np.abs(duals).sum() ** 2)
+        self.norm = np.sqrt(square + self.error * self.largest * np.abs(duals).sum() ** 2)
 
     @staticmethod
     def takes(kernel: Kernel) -> bool:
@@ -101,8 +103,8 @@ class NormBound:
         def is_safe(radius: float) -> bool:
             ends = np.stack([z, z + (radius * ball.stretch + blur) * direction])
             (start, between), (_, end) = self.gram(ends, ends)
-            distance = np.sqrt(start - 2 * between + end + 4 * KERNEL_ERROR * end)
-            errors = KERNEL_ERROR * np.abs(self.duals).sum() * np.sqrt(self.largest * end)
+            distance = np.sqrt(start - 2 * between + end + 4 * self.error * end)
+            errors = self.error * np.abs(self.duals).sum() * np.sqrt(self.largest * end)
             return bool(score - self.norm * distance > slack + 2 * errors)
 
         return is_safe

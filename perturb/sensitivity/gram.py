@@ -1,8 +1,7 @@
 """`gram_sensitivity`: which entries of its Gram matrix an SVM's scores depend on, and how much."""
 
 import warnings
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,17 +26,15 @@ from perturb._results import Tabular
 from perturb.expectations.memory import require_room
 from perturb.models.description import Targets, default_gamma, read_targets
 from perturb.models.fitting import apply_steps, fit_steps, split_pipeline
-from perturb.models.gram import as_entries, as_gram, as_new_gram, check_fits_libsvm, check_gram
+from perturb.models.gram import as_entries, as_gram, as_new_gram, check_gram
 from perturb.models.machine import class_scores, pair_signs, vote
-from perturb.models.solvers.libsvm import fit_libsvm
 from perturb.noise import NoisyRows
-from perturb.sensitivity.active_set import Optimum
+from perturb.sensitivity.active_set import ExactFit
 from perturb.sensitivity.fitted import svc_kernel
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-START_TOLERANCE = 1e-5  # libsvm's: its default leaves many rows on the wrong side of a bound
 MAX_SECOND_ORDER = 0.1  # over the first-order term, in norm
 DESCENT_STEPS = 40
 # The exact gradient leans on K_FF's least eigenvalues, and holds only for steps far smaller.
@@ -45,79 +42,6 @@ DESCENT_RIDGE = 0.03
 # The plain loss falls most by inflating scores that are right already. A sharper one mends errors.
 DESCENT_SHARPNESS = 3.0
 MAX_ROWS_DRAWN = 25
-
-
-@dataclass(frozen=True, eq=False)
-class _Fit:
-    """An SVM on a Gram matrix, and its test rows. Scores here are one for each pair of classes."""
-
-    K: Array
-    K_test: Array
-    targets: Targets
-    C: float
-
-    @cached_property
-    def pairs(self) -> list[tuple[Array, Optimum]]:
-        """Each pair's training rows, and its optimum on them."""
-        codes, weights = self.targets.codes, self.targets.weights
-        check_fits_libsvm(self.K)
-        start = fit_libsvm(self.K, codes, self.C, weights, tol=START_TOLERANCE).coefficients.T
-        found = []
-        for (rows, signs, _), duals in zip(self.targets.subproblems(), start, strict=True):
-            costs = self.C * weights[rows]
-            found.append((rows, Optimum.near(_block(self.K, rows), signs, costs, duals[rows])))
-        return found
-
-    @cached_property
-    def duals(self) -> Array:
-        """Shape (n, pairs)."""
-        return self._by_row([optimum.duals for _, optimum in self.pairs])
-
-    @cached_property
-    def scores(self) -> Array:
-        return self.K_test @ self.duals + [optimum.intercept for _, optimum in self.pairs]
-
-    def changed(self, change: Array, test_change: Array | float = 0.0) -> "_Fit":
-        return replace(self, K=self.K + change, K_test=self.K_test + test_change)
-
-    def gradient(self, weights: Array, ridge: float | None = None) -> Array:
-        """The derivative in K of the sum of ``weights * scores``."""
-        on_duals = weights.T @ self.K_test
-        adjoints = [
-            optimum.adjoint(on_duals[pair, rows], weights[:, pair].sum(), ridge)
-            for pair, (rows, optimum) in enumerate(self.pairs)
-        ]
-        left, gradient = self._by_row(adjoints), np.zeros(self.K.shape)
-        rows = np.flatnonzero(left.any(axis=1))  # the free support vectors, usually few
-        half = left[rows] @ self.duals.T / -2
-        gradient[rows] = half
-        gradient[:, rows] += half.T
-        return gradient
-
-    def response(self, change: Array, test_change: Array) -> tuple[Array, Array, int]:
-        """The scores' first and second-order terms, and how many rows leave the active set."""
-        terms, leaves = [], np.zeros(len(self.K), dtype=bool)
-        for rows, optimum in self.pairs:
-            columns = slice(None) if len(rows) == len(self.K) else rows  # a view, for two classes
-            block, K_test = _block(change, rows), self.K_test[:, columns]
-            moved_test = test_change[:, columns]
-            moved, shift = optimum.response(block)
-            leaves[rows] |= optimum.violations(block, moved, shift)
-            again, shift_again = optimum.response(block, moved)
-            first = K_test @ moved + shift + moved_test @ optimum.duals
-            terms.append((first, K_test @ again + shift_again + moved_test @ moved))
-        first, second = np.transpose(terms, (1, 2, 0))
-        return first, second, int(leaves.sum())
-
-    def _by_row(self, values: list[Array]) -> Array:
-        table = np.zeros((len(self.K), len(values)))
-        for column, (rows, _), each in zip(table.T, self.pairs, values, strict=True):
-            column[rows] = each
-        return table
-
-
-def _block(matrix: Array, rows: Array) -> Array:
-    return matrix if len(rows) == len(matrix) else matrix[np.ix_(rows, rows)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -138,7 +62,7 @@ class GramSensitivity(Tabular):
         one and any support vector have a derivative, unless none is free.
     """
 
-    _fit: _Fit
+    _fit: ExactFit
     _test_codes: Array | None
     _reports_pairs: bool
 
@@ -264,7 +188,7 @@ class GramSensitivity(Tabular):
         signs = pair_signs(self._n_classes)
         return changes @ signs / (3 * (np.abs(scores @ signs) + 1) ** 2)
 
-    def _loss(self, fit: _Fit, sharpness: float = 1.0) -> tuple[float, Array]:
+    def _loss(self, fit: ExactFit, sharpness: float = 1.0) -> tuple[float, Array]:
         """The loss of the pairs' scores times `sharpness`, and its derivative in those."""
         if self._test_codes is None:
             raise ValueError("the test rows' loss needs their labels: pass y_test, or name a row")
@@ -292,7 +216,7 @@ class GramSensitivity(Tabular):
                 best, least = change, found
         return best
 
-    def _errors_and_loss(self, fit: _Fit) -> tuple[int, float]:
+    def _errors_and_loss(self, fit: ExactFit) -> tuple[int, float]:
         loss = self._loss(fit)[0]
         return int((vote(fit.scores, self._n_classes) != self._test_codes).sum()), loss
 
@@ -345,7 +269,7 @@ def gram_sensitivity(
         codes = pd.Index(targets.classes).get_indexer(labels)
         if (codes < 0).any():
             raise ValueError(f"y_test holds {labels[codes.argmin()].item()!r}, which y does not")
-    fit = _Fit(K, K_test, targets, as_number(svc.C, "the model's C", above=0))
+    fit = ExactFit(K, K_test, targets, as_number(svc.C, "the model's C", above=0))
     fit.scores  # noqa: B018  fits now, so that a failure is this call's
     reports_pairs = svc.decision_function_shape == "ovo" and len(targets.classes) > 2
     return GramSensitivity(fit, codes, reports_pairs)
