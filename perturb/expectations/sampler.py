@@ -16,6 +16,7 @@ from scipy.special import ndtri
 
 from perturb._checks import Array
 from perturb._parallel import root_seed, stream
+from perturb._stacking import gram_of_each
 from perturb.expectations.memory import TILE, require_room
 from perturb.expectations.moments import Moments
 from perturb.noise import NoisyRows
@@ -29,7 +30,6 @@ Entry: TypeAlias = tuple[int, int]  # the numbers of two rows: those of `a`, and
 DRAWS, SEED, REPLICATES = 1024, root_seed(0), 16
 _SOBOL_BITS = 30
 _MAX_DRAWN_VALUES = 1 << 22  # at once
-_STACKED_ROWS = 64  # fewer rows than this cost more in calls than in arithmetic
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,19 +171,6 @@ class Sampler:
             return {first: own - other}
         left, right = values(x, np.roll(y, shift, axis=0)), values(np.roll(x, shift, axis=0), y)
         return {first: (own - right) + (left - other), second: (own - left) + (right - other)}
-
-
-def gram_of_each(gram: Gram, left: Array, right: Array) -> Array:
-    """The Gram matrix of each draw, shape (draws, n, m), from copies of shape (draws, rows, d)."""
-    (draws, n, d), m = left.shape, right.shape[1]
-    step = max(_STACKED_ROWS // max(n, m), 1)
-    values = np.empty((draws, n, m))
-    for start in range(0, draws, step):
-        x = left[start : start + step].reshape(-1, d)
-        y = x if right is left else right[start : start + step].reshape(-1, d)
-        stacked = gram(x, y).reshape(len(x) // n, n, -1, m)
-        values[start : start + step] = np.einsum("titj->tij", stacked)
-    return values
 
 
 @lru_cache(maxsize=8)

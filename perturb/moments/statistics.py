@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -64,10 +64,10 @@ class GramStatistic:
 class Statistics:
     """The methods of `GramMoments` that build statistics on the moments of its entries."""
 
-    clean: Array
-    mean: Array
-    variance: Array
-    mean_error: Array
+    clean: Any  # these four are its lazy matrices
+    mean: Any
+    variance: Any
+    mean_error: Any
     _entries: Entries
 
     @property

@@ -25,6 +25,7 @@ from perturb.validation.verdict import Finding, MomentCheck, conclude
 _TILE_ROWS = 128
 _DEFAULT_VALUES = 10**8  # kernel values in a default run: a few seconds' work
 _DEFAULT_DRAWS = (2_000, 20_000)
+_SIZING_DRAWS = 16
 MAX_DEGREE = 20  # a little past this, the outer weights of a Gauss rule are lost in rounding
 _QUADRATURE_TOLERANCE = 0.01  # of an entry's typical deviation, or of its variance
 
@@ -89,7 +90,7 @@ def check_moments(
     tests = []
     if isinstance(moments, GramStatistic):
         both, offset = (rows, 0) if others is None else (rows.followed_by(others), n)
-        tile = StatisticTile(expectations, both, n, offset, moments._evaluate)
+        tile = StatisticTile(expectations.value, both, n, offset, moments._evaluate)
         tests.append(_Test(statistic_claim(moments, (n, m)), [(tile, *tile.places)], True))
     else:
         gram, cross = read_claims(moments, n, others)
@@ -102,7 +103,7 @@ def check_moments(
         draws = int(np.clip(_DEFAULT_VALUES // max(entries, gram_entries), *_DEFAULT_DRAWS))
     totals = _running_totals(as_count(draws, "draws", least=2))
     level, seed = Significance.for_entries(entries), root_seed(rng)
-    findings = [_judge(test, totals, level, seed, n_jobs) for test in tests]
+    findings = [_judge(expectations, test, totals, level, seed, n_jobs) for test in tests]
     result = conclude(findings, level.threshold, totals, entries)
     if result.passed and not result.conclusive:
         warnings.warn(
@@ -146,8 +147,22 @@ def _gram_tiles(
         rows = rows.followed_by(others)
     for top, side in pairs:
         index = np.union1d(top, side)
-        tile = Tile(expectations, rows[index], len(top), len(index) - len(side))
+        tile = Tile(
+            expectations.value,
+            rows[index],
+            len(top),
+            len(index) - len(side),
+            has_fixed_diagonal=_has_fixed_diagonal(expectations, rows[index]),
+            is_stationary=expectations.is_stationary,
+        )
         yield tile, index[tile.places[0]], index[tile.places[1]] - first_column
+
+
+def _has_fixed_diagonal(kernel: Expectations, rows: NoisyRows) -> bool:
+    if not rows.customs:
+        return kernel.has_fixed_diagonal(rows.marginal())
+    like_it = NoisyRows(rows.X, rows.sample(stream(0, 0), _SIZING_DRAWS).var(axis=0))
+    return kernel.is_stationary if like_it.is_clean else kernel.has_fixed_diagonal(like_it)
 
 
 def _cross_product_tiles(
@@ -156,12 +171,17 @@ def _cross_product_tiles(
     for top, side in combinations_with_replacement(_blocks(len(Y)), 2):
         index = np.union1d(top, side)
         offset = len(index) - len(side)
-        tile = CrossProductTile(expectations, rows, len(top), offset, Y[index])
+        tile = CrossProductTile(expectations.value, rows, len(top), offset, Y[index])
         yield tile, index[tile.places[0]], index[tile.places[1]]
 
 
 def _judge(
-    test: _Test, totals: Array, level: Significance, seed: int, n_jobs: int | None
+    kernel: Expectations,
+    test: _Test,
+    totals: Array,
+    level: Significance,
+    seed: int,
+    n_jobs: int | None,
 ) -> dict[str, Finding]:
     """What the draws say of each moment that is claimed."""
     claim, tiles, is_symmetric = test
@@ -190,7 +210,7 @@ def _judge(
 
             evidence.allow_for_rare_values(tile, part, stream(seed, number, 0, 0))
             wanted = claim.is_made[:, None] & ~(evidence.is_sharp | pilot.constant)
-            truth, tolerance = _by_quadrature(tile, pilot, wanted)
+            truth, tolerance = _by_quadrature(tile, kernel, pilot, wanted)
             for a, b in [(i, j), (j, i)] if is_symmetric else [(i, j)]:
                 part = claim.at(a, b)
                 misses = evidence.z_of(part, part.values - truth, tolerance)
@@ -224,10 +244,12 @@ def _running_totals(draws: int) -> Array:
     return totals[totals >= min(draws, 10)]
 
 
-def _by_quadrature(tile: Tile, pilot: Pilot, wanted: Array) -> tuple[Array, Array]:
+def _by_quadrature(
+    tile: Tile, kernel: Expectations, pilot: Pilot, wanted: Array
+) -> tuple[Array, Array]:
     """The `wanted` moments of a polynomial kernel and their tolerances, (2, entries); else NaN."""
     truth, tolerance = np.full((2, *wanted.shape), np.nan)
-    degree = tile.kernel.polynomial_degree
+    degree = kernel.polynomial_degree
     if degree is None or degree > MAX_DEGREE or type(tile) is not Tile:
         return truth, tolerance
     # The rule is for Gaussian rows that are independent, or are one and the same.
@@ -238,7 +260,7 @@ def _by_quadrature(tile: Tile, pilot: Pilot, wanted: Array) -> tuple[Array, Arra
     entries = np.flatnonzero(wanted.any(axis=0))
     i, j = (place[entries] for place in tile.places)
     mean, variance, deviation = polynomial_moments(
-        tile.kernel.value, degree, tile.rows.marginal(), i, j, radial=tile.kernel.is_radial
+        kernel.value, degree, tile.rows.marginal(), i, j, radial=kernel.is_radial
     )
     allowed = _QUADRATURE_TOLERANCE * np.array([deviation, variance])
     allowed[0] += FORMULA_ROUNDING * np.abs(mean)

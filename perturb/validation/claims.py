@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from perturb._checks import Array
+from perturb.expectations.sampler import REPLICATES
 from perturb.moments.gram import GramMoments
 from perturb.moments.statistics import GramStatistic
 from perturb.noise import NoisyRows
@@ -41,7 +42,7 @@ def read_claims(
         has_customs = moments._entries.a.customs or moments._entries.b.customs
         if moments.method == "monte-carlo" or has_customs:
             errors = np.array([moments.mean_error, moments.variance_error])
-            gram = replace(gram, errors=errors, draws=_draws_behind(errors, moments))
+            gram = _with_sampling(replace(gram, errors=errors), moments)
     return gram, cross
 
 
@@ -55,13 +56,14 @@ def statistic_claim(statistic: GramStatistic, shape: tuple[int, int]) -> Claim:
     std = statistic.std
     values = np.reshape([statistic.mean, std * abs(std)], (2, 1, 1))
     errors = np.reshape([statistic.mean_error, 2 * abs(std) * statistic.std_error], (2, 1, 1))
-    return Claim(values, ("mean", "variance"), errors, _draws_behind(errors, statistic))
+    return _with_sampling(Claim(values, ("mean", "variance"), errors), statistic)
 
 
-def _draws_behind(errors: Array, result: GramMoments | GramStatistic) -> Array | None:
+def _with_sampling(claim: Claim, result: GramMoments | GramStatistic) -> Claim:
     if result.method != "monte-carlo":
-        return None
-    return np.where(errors.any(axis=(1, 2)), result._draws, np.inf)[:, None]  # means may be exact
+        return claim
+    counts = np.where(claim.errors.any(axis=(1, 2)), result._draws, np.inf)  # means may be exact
+    return replace(claim, draws=counts[:, None], replicates=REPLICATES)
 
 
 def _claim(given: dict[str, Array], mean: str, variance: str | None) -> Claim | None:

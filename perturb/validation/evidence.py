@@ -13,7 +13,6 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from perturb._checks import Array
-from perturb.expectations.sampler import REPLICATES
 from perturb.validation.monte_carlo import Pilot, PowerSums, Tile
 
 FALSE_ALARM_RATE = 5e-4  # half of the promised rate, as the tolerances are not exact
@@ -47,6 +46,7 @@ class Claim:
     names: tuple[str | None, str | None]  # of the two, or None for one that is not claimed
     errors: Array  # their own: standard errors if they were sampled, and otherwise bounds
     draws: Array | None = None  # (2, 1): behind the values, if they were sampled
+    replicates: int = 0  # the independent groups of those draws, which gave the standard errors
 
     @property
     def is_made(self) -> Array:
@@ -133,7 +133,7 @@ class Evidence:
         rounding = [FORMULA_ROUNDING * size, _VARIANCE_ROUNDING * (size * self.pilot.constant) ** 2]
         if claim.draws is None:
             return rounding + claim.errors
-        deviate = -stdtrit(REPLICATES - 1, self.level.alpha / 2)
+        deviate = -stdtrit(claim.replicates - 1, self.level.alpha / 2)
         # Its draws can lack rare values too. Student's t allows for tails as heavy as normal ones.
         reach = _NORMAL_REACH * self.std[0]
         normal = self.level.threshold**2 * _NORMAL_GROWTH * np.array([reach, reach**2])

@@ -1,7 +1,7 @@
 """Draws of a noisy Gram matrix from the kernel's own values, summarised a tile at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import accumulate
 from math import comb
@@ -12,13 +12,12 @@ import numpy as np
 
 from perturb._checks import Array
 from perturb._parallel import stream
-from perturb.expectations.base import Expectations
-from perturb.expectations.sampler import gram_of_each
+from perturb._stacking import gram_of_each
 from perturb.noise import NoisyRows
 from perturb.noise.pairs import RowPairs
 
 _CHUNK = 2**18  # kernel values, or noisy features, held at once
-_PILOT_DRAWS, _SIZING_DRAWS = 15, 16
+_PILOT_DRAWS = 15
 _CROSSED_DRAWS, _CROSSED_STEP = 3000, 100
 _LONE_ROWS = 10**6  # noisy rows drawn for a second look at an entry whose other side is clean
 _FUNCTION_CALLS = 50_000  # in place of that, for a user's function that draws the whole table
@@ -82,10 +81,12 @@ class Pilot:
 class Tile:
     """The entries (i, j), i ≤ j, of the rows ``[:height]`` against the rows ``[offset:]``."""
 
-    kernel: Expectations  # for its values and its form, never for its moments
+    value: Callable[[Array, Array], Array]
     rows: NoisyRows
     height: int
     offset: int
+    has_fixed_diagonal: bool = field(default=False, kw_only=True)  # under this noise
+    is_stationary: bool = field(default=False, kw_only=True)
 
     @cached_property
     def places(self) -> tuple[Array, Array]:
@@ -96,9 +97,8 @@ class Tile:
     def matrices(self, noisy: Array) -> Array:
         """The matrices, (draws, height, width), of noisy copies of the rows, (draws, n, d)."""
         left = noisy[:, : self.height]
-        return gram_of_each(
-            self.kernel.value, left, noisy[:, self.offset :] if self.offset else left
-        )
+        right = noisy[:, self.offset :] if self.offset else left
+        return gram_of_each(self.value, left, right)
 
     def entries(self, noisy: Array) -> Array:
         """The values to test, shape (draws, entries), of the same."""
@@ -121,21 +121,14 @@ class Tile:
         is_gaussian = ~self.rows.has_custom_noise()
         clean = is_gaussian & ~self.rows.marginal().var.any(axis=1)
         # Equal draws would prove nothing, as a kernel may be flat where most of them fall.
-        constant = clean[i] & clean[j] | (i == j) & self._has_fixed_diagonal()
-        if self.kernel.is_stationary and self.rows.has_batches:  # an offset can cancel in x − y
+        constant = clean[i] & clean[j] | (i == j) & self.has_fixed_diagonal
+        if self.is_stationary and self.rows.has_batches:  # an offset can cancel in x − y
             only_offsets = is_gaussian & ~self.rows.var.any(axis=1)
             some = np.flatnonzero(only_offsets[i] & only_offsets[j])
             if some.size:
                 difference = RowPairs(self.rows[i[some]], self.rows[j[some]]).difference
                 constant[some] |= ~difference.var.any(axis=1)
         return constant
-
-    def _has_fixed_diagonal(self) -> bool:
-        kernel, rows = self.kernel, self.rows
-        if not rows.customs:
-            return kernel.has_fixed_diagonal(rows.marginal())
-        like_it = NoisyRows(rows.X, rows.sample(stream(0, 0), _SIZING_DRAWS).var(axis=0))
-        return kernel.is_stationary if like_it.is_clean else kernel.has_fixed_diagonal(like_it)
 
     def may_have_rare_values(self, entry: int) -> bool:
         """False for k(x', x') under Gaussian noise, where no near encounter can be missed."""
@@ -150,15 +143,15 @@ class Tile:
         if self.rows.customs or RowPairs(i, j).covariance.any():
             # Shared noise must be drawn together, and an outlier needs many draws of its one row.
             rows = self.rows[np.unique([place[entry] for place in self.places])]
-            alone = Tile(self.kernel, rows, 1, len(rows) - 1)
+            alone = Tile(self.value, rows, 1, len(rows) - 1)
             yield from map(alone.entries, _many_draws(rows, rng))
             return
         if j.is_clean:
-            yield from (self.kernel.value(noisy[:, 0], j.X) for noisy in _many_draws(i, rng))
+            yield from (self.value(noisy[:, 0], j.X) for noisy in _many_draws(i, rng))
             return
         right = j.sample(rng, _CROSSED_DRAWS)[:, 0]
         for _ in range(_CROSSED_DRAWS // _CROSSED_STEP):
-            yield self.kernel.value(i.sample(rng, _CROSSED_STEP)[:, 0], right)
+            yield self.value(i.sample(rng, _CROSSED_STEP)[:, 0], right)
 
 
 class _AggregateTile(Tile):
@@ -215,7 +208,7 @@ class CrossProductTile(_AggregateTile):
         """Cross products, shape (draws, entries), of noisy copies of the rows, (draws, n, d)."""
         (n, d), values = self.rows.X.shape, []
         for some in _in_chunks(noisy, n * len(self.Y)):
-            K = _finite(self.kernel.value(some.reshape(-1, d), self.Y)).reshape(len(some), n, -1)
+            K = _finite(self.value(some.reshape(-1, d), self.Y)).reshape(len(some), n, -1)
             values.append((K.mT @ K)[:, *self.places])
         return np.concatenate(values)
 
@@ -223,7 +216,7 @@ class CrossProductTile(_AggregateTile):
         """Further values of one entry, which cost far less than as many of the whole tile."""
         pair = self.Y[[place[entry] for place in self.places]]
         for noisy in _many_draws(self.rows, rng):
-            K = self.kernel.value(noisy.reshape(-1, pair.shape[1]), pair)
+            K = self.value(noisy.reshape(-1, pair.shape[1]), pair)
             yield K.prod(axis=1).reshape(len(noisy), -1).sum(axis=1)
 
 
