@@ -153,7 +153,7 @@ def report(found):
     save("errors", errors, "setting", "table")
     figure = Figure(figsize=(12, 9), layout="constrained")
     for ax, setting in zip(figure.subplots(2, 2).flat, found, strict=True):
-        pooled[setting, "all"].plot(ax).set_title(setting, loc="left", x=-0.38, weight="bold")
+        pooled[setting, "all"].plot(ax).set_title(setting, loc="left", x=-0.34, weight="bold")
         print(f"{setting}. {pooled[setting, 'all'].summary}")
     figure.savefig(OUT / "pooled.png", dpi=80)
 
