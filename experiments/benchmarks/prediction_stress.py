@@ -1,7 +1,8 @@
 """`predict_error` on awkward generated problems, by default and by the cavity method alone.
 
 Misses are in points, of which 2 are 4% of a regressor's RMSE. Nothing was settled on the FRESH
-seeds. While changing the method or its diagnostics, run this with `--seen`.
+seeds, though a miss on 3160 led to a stricter check of PCA, with a limit that was set on others.
+While changing the method or its diagnostics, run this with `--seen`.
 The refits are kept in results/; delete that file to measure them again.
 """
 
