@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import numpy as np
-import pandas as pd
 
 from perturb._checks import Array
 from perturb._messages import listed, named, option, quoted
@@ -31,15 +30,23 @@ _ABOUT_BARS = re.compile(r"error|uncertaint|precision|±|interval", re.I)
 
 def warn_of_values(log: Log, names: Array, X: Array) -> None:
     """Warn of measured features that are constant, or whose spread comes from a few rows."""
-    frame = pd.DataFrame(X)
-    central_std = (frame.quantile(0.9) - frame.quantile(0.1)) / _NORMAL_CENTRAL_80
-    if len(heavy := names[(central_std > 0) & (frame.std(ddof=0) > _MAX_TAIL_RATIO * central_std)]):
+    constant, heavy = [], []
+    for name, column in zip(names, X.T, strict=True):
+        if not len(values := np.sort(column[np.isfinite(column)])):
+            continue
+        places = np.arange(len(values))
+        low, high = np.interp([0.1 * places[-1], 0.9 * places[-1]], places, values)
+        if values[0] == values[-1]:
+            constant.append(name)
+        elif high > low and values.std() > _MAX_TAIL_RATIO * (high - low) / _NORMAL_CENTRAL_80:
+            heavy.append(name)
+    if heavy:
         log.warnings.append(
             f"A few extreme rows set the spread of {named(heavy)}. Scaling will squeeze the other "
             "rows together, so the model will see little of these features or their noise. "
             f"If they are positive, take their logarithms with {option('log')}."
         )
-    if len(constant := names[frame.min() == frame.max()]):
+    if constant:
         log.warnings.append(
             f"These features have the same value in every row: {named(constant)}. Noise on them "
             f"can only mislead the model, so consider giving them to {option('drop')}."

@@ -77,7 +77,9 @@ class Reader:
         names = self.schema.features
         values, sides, std = map(np.array, zip(*map(self.measure, names), strict=True))
         correlations = self._correlations(dict(zip(names, std, strict=True)))
-        factors = np.array([self._conversion(name) for name in names])
+        factors = np.array([[self._conversion(name)] for name in names])
+        values *= factors
+        std *= factors
         for side, word in ((UPPER, "upper"), (LOWER, "lower")):
             if total := np.sum(sides == side):
                 self.log.notes.append(
@@ -86,8 +88,7 @@ class Reader:
                 )
         if self.scales:
             self._note_errors()
-        lines = self.table.lines
-        return Measurements(lines, values.T * factors, sides.T, std.T * factors, correlations)
+        return Measurements(self.table.lines, values.T, sides.T, std.T, correlations)
 
     def measure(self, name: str) -> tuple[Array, Array, Array]:
         """One column's values, the sides of its limits, and its standard deviations."""
