@@ -192,6 +192,8 @@ class RetunedSVM(ClassifierMixin, BaseEstimator):
 
 def quickest_refitter(model: BaseEstimator, X: Array, y: Array) -> Refitter:
     """The refitter for rows like `X`, in a run that makes thousands of fits."""
+    if isinstance(model, RetunedSVM):  # which chooses its own solver in each fit
+        return Refitter(model)
     described = describe(model)
     solver = quickest_solver(described, X, described.targets(y), _PAPER.draws)
     return Refitter(model, model=described, solver=solver)
