@@ -87,7 +87,12 @@ def _gaussian_classes(
     rows, sizes = prior.units.to_standard(sample.rows), np.bincount(codes)
     members = (rows[codes == code] for code in range(len(sizes)))
     centres = np.array([feature_moments(each, np.ones(len(each)))[0] for each in members])[codes]
-    residuals, d = rows.around(rows.X - centres), rows.X.shape[1]
+    # Noise pushes the class means apart, which would pass for signal. So they count only as far as
+    # they exceed twice what chance gives.
+    d = rows.X.shape[1]
+    observed, chance = (centres**2 / (1 + rows.var)).sum(), 2 * d * (len(sizes) - 1)
+    centres = centres * (1 - (chance / max(observed, chance)) ** 2)
+    residuals = rows.around(rows.X - centres)
     within = fit_class_mixture(Sample.of(residuals), 1, rng)
     posterior = Prior(Units(np.zeros(d), np.ones(d), {}), within).posterior(residuals)
     draws = prior.units.to_values(centres + posterior.sample(rng, count))
@@ -142,7 +147,10 @@ def _index(
             )
         error = errors.min() * (1.0 if number else _LINEAR_ALLOWANCE)
         fits.append((error, errors.argmin(), features_of, [_ridge_path(means, targets), *paths]))
-    _, ridge, features_of, paths = min(fits, key=lambda fit: fit[0])
+    error, ridge, features_of, paths = min(fits, key=lambda fit: fit[0])
+    if error >= _LINEAR_ALLOWANCE * len(targets) * targets.var(axis=0).sum():
+        # It is no better than a constant, and a sharp link would blow its chance slope up.
+        return np.broadcast_to(targets.mean(axis=0), (len(candidates), *targets.shape))
     seen, unseen = np.empty((2, len(candidates), *targets.shape))
     (whole, intercept), *parts = ((weights[ridge], ends[ridge]) for weights, ends in paths)
     for at, features in enumerate(map(features_of, candidates)):
@@ -188,7 +196,7 @@ def _link_to_target(
     index = _index(candidates, y[:, None], folds, rng)[..., 0]
     # The ridge has shrunk the index, so it is stretched to the targets again.
     offsets = index.mean(axis=0) - index.mean()
-    slope = max(offsets @ y, 0.0) / (offsets @ offsets or 1.0)
+    slope = max(offsets @ (y - y.mean()), 0.0) / (offsets @ offsets or 1.0)
     index = y.mean() + slope * (index - index.mean())
     misses, scatters = y - index.mean(axis=0), _SCATTERS * y.std()
     totals = index.var(axis=0, ddof=1) + var + scatters[:, None] ** 2
