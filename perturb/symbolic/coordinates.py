@@ -32,7 +32,6 @@ from perturb.symbolic.features import (
     FeatureSum,
     OverFeatures,
     degree,
-    in_geometry,
 )
 from perturb.symbolic.patterns import linear_parts
 from perturb.symbolic.profile import NumPyFunction
@@ -40,12 +39,6 @@ from perturb.symbolic.profile import NumPyFunction
 x, y = POINTS["x"], POINTS["y"]
 _MAX_TERMS, _MAX_BRANCHES = 64, 4
 _MAX_POWER = 12  # of a sum whose terms may cancel: its square can lose a factor of 4 to this power
-
-
-def in_statistics(expr: sp.Expr) -> sp.Expr:
-    """Write r2 and dot for the sums that are those, since their rules take correlated noise."""
-    found = {part: in_geometry(part) for part in expr.atoms(OverFeatures)}
-    return expr.xreplace({part: q for part, q in found.items() if q.free_symbols <= {s.r2, s.dot}})
 
 
 @dataclass(eq=False)

@@ -142,6 +142,16 @@ def in_geometry(expr: sp.Expr, tidy: Callable[[sp.Expr], sp.Expr] = sp.sympify) 
     return taken_apart(expr, summed, BY_FEATURE)
 
 
+def in_statistics(kernel: sp.Expr) -> sp.Expr:
+    """Write r2, dot and their like for the sums that are just those, whose rules reach further."""
+    known = {}
+    for part in kernel.atoms(OverFeatures):
+        short = in_geometry(part)
+        if len(short.free_symbols & {*s.GEOMETRY}) == 1 and not short.has(OverFeatures, s.d):
+            known[part] = short
+    return kernel.xreplace(known)
+
+
 def taken_apart(
     expr: sp.Expr, summed: Callable[[sp.Expr], sp.Expr], varying: Collection[sp.Symbol]
 ) -> sp.Expr:

@@ -19,9 +19,9 @@ from perturb.kernels.base import Kernel
 from perturb.kernels.matern import MaternExpectations
 from perturb.kernels.rational_quadratic import RationalQuadraticExpectations
 from perturb.symbolic import symbols as s
-from perturb.symbolic.coordinates import CoordinateExpectations, as_python_number, in_statistics
+from perturb.symbolic.coordinates import CoordinateExpectations, as_python_number
 from perturb.symbolic.expression import read_kernel, require_free_name
-from perturb.symbolic.features import OverFeatures
+from perturb.symbolic.features import OverFeatures, in_statistics
 from perturb.symbolic.patterns import exponential_terms, power_of_line, scale_mixture
 from perturb.symbolic.profile import SymbolicProfile
 
@@ -98,7 +98,7 @@ def _read(expr: sp.Expr | str, parameters: tuple[tuple[str, float], ...]) -> sp.
         used = {symbol.name for symbol in symbols}
         if unused := [name for name in values if name not in used]:
             raise ValueError(f"parameters has {unused[0]}, which expr does not use: remove it")
-    return read_kernel(expr, values)
+    return in_statistics(read_kernel(expr, values))
 
 
 @lru_cache(maxsize=64)
@@ -110,7 +110,6 @@ def _as_profile(expr: sp.Expr) -> SymbolicProfile | None:
 
 @lru_cache(maxsize=64)
 def _expectations_for(expr: sp.Expr) -> Expectations:
-    expr = in_statistics(expr)
     if profile := _as_profile(expr):
         return _profile_expectations(profile)
     try:

@@ -179,6 +179,18 @@ def test_text_is_a_kernel_as_on_the_command_line(derived):
     assert derive("rbf").variance == derived(RBF()).variance
 
 
+@pytest.mark.parametrize(
+    ("written", "short"),
+    [
+        (r"\tanh(\mathbf{x}^\top\mathbf{y})", "tanh(dot)"),
+        (r"e^{-\|x-y\|^2}", "exp(-r2)"),
+        ("prod(exp(x*y/3))", "exp(dot/3)"),
+    ],
+)
+def test_a_distance_or_inner_product_is_known_however_it_is_written(written, short, derived):
+    assert derive(written).results == derived(SymbolicKernel(short)).results
+
+
 def test_bad_kernels():
     with pytest.raises(TypeError, match="kernel must be"):
         derive(3)

@@ -17,7 +17,7 @@ from perturb.kernels.matern import Matern
 from perturb.kernels.names import FAMILIES
 from perturb.symbolic import symbols as s
 from perturb.symbolic.expression import general_statistic, read_kernel
-from perturb.symbolic.features import POINTS, SUMMANDS, FeatureSum, in_coordinates
+from perturb.symbolic.features import POINTS, SUMMANDS, FeatureSum, in_coordinates, in_statistics
 from perturb.symbolic.kernel import SymbolicKernel, parameters_of, with_values
 from perturb.symbolic.profile import SymbolicProfile
 
@@ -168,7 +168,8 @@ def _of_one(kernel: Any) -> Definition:
 
 def _of_users(kernel: SymbolicKernel) -> Definition:
     parameters = parameters_of(kernel)
-    expr = _exact(read_kernel(kernel.expr, {name: sp.Symbol(name) for name in parameters}))
+    symbols = {name: sp.Symbol(name) for name in parameters}
+    expr = in_statistics(_exact(read_kernel(kernel.expr, symbols)))
     on_diagonal = in_coordinates(expr).xreplace({POINTS["y"]: POINTS["x"]})
     definition = Definition(expr, on_diagonal, "", parameters)
     if (q := definition.statistic) is None:
