@@ -5,10 +5,9 @@ import pytest
 from sklearn.svm import SVC
 
 from perturb import (
-    RBF,
     GaussianNoise,
-    Laplacian,
     Linear,
+    Matern,
     check_moments,
     load_dataset,
     measure_error,
@@ -77,11 +76,10 @@ def test_a_subsample_keeps_groups_whole_and_a_rare_class_in_enough_of_them():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kernel", [Laplacian(), RBF(gamma=[1, 2]), RBF() + Linear()], ids=repr)
-def test_a_kernel_with_no_derivation_is_still_checked(kernel, tmp_path):
+def test_a_kernel_with_no_derivation_is_still_checked(tmp_path):
     X = np.random.default_rng(0).normal(size=(20, 2))
     options = {"test_noise": 0.3, "draws": 4, "skip": ["curve", "budget", "edits"], "rng": 0}
-    results = run_study(SVC(kernel=kernel), X, np.arange(20) % 2, **options)
+    results = run_study(SVC(kernel=Matern() + Linear()), X, np.arange(20) % 2, **options)
     (model,) = results.data["models"]
     assert model["derivation"] is None
     assert model["check"]["passed"]
