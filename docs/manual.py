@@ -97,11 +97,9 @@ def add_contents(app, page, source):
         for part, links in re.findall(r"^\| (\w[^|]*) \| (\[.*) \|$", text, re.MULTILINE):
             text += toctree(linked_pages(links), part)
     elif page == "docs/reference":
-        # A repository viewer has no API pages, so there a name links to its docstring's file.
-        names = re.findall(r"\[`([\w.]+)`\]\(\S+\.py\)", text)
-        text = re.sub(r"\[(`[\w.]+`)\]\(\S+\.py\)", r"\1", text)
-        text += toctree(f"generated/{name}" for name in names)
-    elif page == "docs/commands":
+        names = dict.fromkeys(re.findall(r"`([\w.]+)`", text))
+        text += toctree(f"generated/{name}" for name in names if name in PUBLIC)
+    elif page == "docs/studies":
         text += toctree(f"generated/perturb-{name}" for name in commands())
     elif page == "derivations/README":
         text += toctree(linked_pages(text.partition("|")[2]))

@@ -1,4 +1,4 @@
-"""Does an edited Gram matrix beat the clean one? docs/do-edits-help.md has the design.
+"""Does an edited Gram matrix beat the clean one? docs/findings.md has the design.
 
 Finished cases are kept in out/do_edits_help, so a run resumes. Delete it if the library changes.
 """

@@ -1,4 +1,4 @@
-"""Hold published formulas to perturb, and exit with 1 if one fails. See docs/published.md."""
+"""Hold published formulas to perturb, and exit with 1 if one fails. See docs/findings.md."""
 
 import sys
 

@@ -1,7 +1,9 @@
-"""Predicted and measured error on the Wisconsin data. The RBF figure opens the README."""
+"""The README's figure: from noise to the Gram matrix's drift to the SVM's error, on Wisconsin."""
 
 from pathlib import Path
 
+import matplotlib.pyplot as plt
+from matplotlib.ticker import PercentFormatter
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -9,25 +11,56 @@ from sklearn.svm import SVC
 from perturb import load_dataset, noise_curve
 
 OUT = Path(__file__).parent / "results" / "wisconsin"
+KERNELS = {"rbf": ("RBF", "#0072B2", "o"), "linear": ("Linear", "#D55E00", "s")}
 
-if __name__ == "__main__":
+
+def curve(kernel):
     data = load_dataset("wisconsin")
     spread = data.X.std(axis=0)
+    return noise_curve(
+        make_pipeline(StandardScaler(), SVC(kernel=kernel)),
+        data.X,
+        data.y,
+        levels=[step / 4 for step in range(9)],
+        train_noise=spread,
+        test_noise=spread,
+        method="cavity",  # so that every level shows the theory, and none a second set of refits
+        rng=0,
+    ).to_frame()
+
+
+def chain(tables):
+    figure, (drift, error) = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
+    for kernel, (name, colour, marker) in KERNELS.items():
+        table = tables[kernel]
+        drift.plot(table.level, table.drift, color=colour, label=f"{name} kernel")
+        error.plot(table.drift, table.predicted, color=colour, label=f"{name}, predicted")
+        error.plot(table.drift, table.measured, marker, color=colour, label=f"{name}, measured")
+    drift.set(
+        title="Noise moves the Gram matrix",
+        xlabel="Noise, in standard deviations of each feature",
+        ylabel="Drift, as a share of the matrix's norm",
+    )
+    error.set(
+        title="and the SVM's error follows",
+        xlabel="Drift, as a share of the matrix's norm",
+        ylabel="Cross-validated error",
+    )
+    error.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    error.locator_params(axis="y", steps=[1, 2, 5, 10])
+    for ax in (drift, error):
+        ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        ax.set_ylim(bottom=0)
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.grid(color="#E6E6E6")
+        ax.legend(frameon=False)
+    return figure
+
+
+if __name__ == "__main__":
     OUT.mkdir(parents=True, exist_ok=True)
-    for kernel, title in {"rbf": "RBF", "linear": "Linear"}.items():
-        curve = noise_curve(
-            make_pipeline(StandardScaler(), SVC(kernel=kernel)),
-            data.X,
-            data.y,
-            levels=[step / 4 for step in range(9)],
-            train_noise=spread,
-            test_noise=spread,
-            rng=0,
-            n_jobs=-1,
-        )
-        print(curve)
-        curve.to_frame().to_csv(OUT / f"{kernel}.csv", index=False, float_format="%.6g")
-        ax = curve.plot()
-        ax.set_title(f"{title} SVM on the Wisconsin data, with noisy training and test rows")
-        ax.set_xlabel("Noise, in standard deviations of each feature")
-        ax.figure.savefig(OUT / f"{kernel}.png", dpi=110)
+    tables = {kernel: curve(kernel) for kernel in KERNELS}
+    for kernel, table in tables.items():
+        print(kernel, table[["level", "drift", "measured", "predicted", "reliable"]], sep="\n")
+        table.to_csv(OUT / f"{kernel}.csv", index=False, float_format="%.6g")
+    chain(tables).savefig(OUT / "chain.png", dpi=110)

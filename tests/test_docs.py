@@ -34,7 +34,7 @@ def commands(block):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for block in blocks(page, "python") if page not in TUTORIALS else []:
@@ -43,8 +43,29 @@ def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
     for block in blocks(page, "sh|bash"):
         for command in commands(block):
             make_parser().parse_args(command)
-    links = re.findall(r"\]\((?!https?:)([^)#\s]+)", re.sub(r"`[^`]*`", "", page.read_text()))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def resolves(link, page):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    if not (anchor and target.exists()):
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, ROOT / "CHANGELOG.md", *sorted((ROOT / "derivations").glob("*.md"))],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
+def test_links_and_anchors_resolve(page):
+    links = re.findall(r"\]\((?!https?:)([^)\s]+)", re.sub(r"`[^`]*`", "", prose(page)))
+    assert [link for link in links if not resolves(link, page)] == []
 
 
 def assert_printed(shown, output):
@@ -82,15 +103,15 @@ def test_the_contents_hold_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in contents] == []
 
 
-def test_the_reference_links_each_public_name_to_its_docstring():
+def test_the_reference_holds_every_public_name():
     reference = (ROOT / "docs" / "reference.md").read_text()
-    linked = dict(re.findall(r"\[`([\w.]+)`\]\(\.\./(\S+)\.py\)", reference))
-    assert linked == {name: thing.__module__.replace(".", "/") for name, thing in PUBLIC.items()}
+    assert [name for name in PUBLIC if f"`{name}`" not in reference] == []
 
 
-def test_the_reference_names_every_command():
+def test_the_manual_names_every_command():
     (commands,) = (a for a in make_parser()._actions if isinstance(a, argparse._SubParsersAction))
-    listed = re.findall(r"^\| `perturb (\w+)`", (ROOT / "docs" / "commands.md").read_text(), re.M)
+    section = (ROOT / "docs" / "studies.md").read_text().partition("## The commands")[2]
+    listed = re.findall(r"^\| `perturb (\w+)`", section.partition("###")[0], re.MULTILINE)
     assert listed == list(commands.choices)
 
 

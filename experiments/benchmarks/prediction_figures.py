@@ -1,4 +1,4 @@
-"""The figures of docs/where-it-fails.md."""
+"""The figures of docs/prediction.md."""
 
 from pathlib import Path
 

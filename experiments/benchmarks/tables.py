@@ -100,7 +100,7 @@ VIEWS = {
     "prediction_unseen_at_1_sd": MISSES,
     "speed_both_sides": View(headings={"z": "Gap, in standard errors"}),
     "speed_budget": View(headings={"predictions": "The budget, in predictions"}),
-    "speed_commands": View(headings={"release_s": "3c12c13, s", "times_study": "Times `study`"}),
+    "speed_commands": View(hidden="release_s speed_up", headings={"times_study": "Times `study`"}),
     "speed_prediction_forms": View(headings={"ratio": "Times as fast"}),
     "speed_compare_edits": View(hidden="target"),
     "speed_edit_sharing": View(headings={"plain": "Grid searches, s", "shared": "Ours, s"}),

@@ -1,4 +1,4 @@
-"""What the commands find, as results.json holds it. docs/results.md describes the layout."""
+"""What the commands find, as results.json holds it. docs/studies.md describes the layout."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, Self

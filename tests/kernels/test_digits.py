@@ -162,7 +162,7 @@ def assert_line(kernel, delta, std, truth):
         mean, drift, variance = np.array(truth, dtype=float)
         ours = [moments.mean[0, 0], moments.variance[0, 0], moments.covariance(0, 0, 0, 1)]
         assert_allclose(ours, [mean, variance, variance], rtol=1e-6, err_msg=f"{delta=}, {std=}")
-        # The drift's terms have both signs, and dwarf it by a kink: see docs/kernel-numerics.md.
+        # The drift's terms have both signs, and dwarf it by a kink: see docs/methods.md.
         beside_kink = getattr(kernel, "nu", None) == 0.5 and std < delta < 1e-3
         assert_allclose(moments.drift[0, 0], drift, rtol=1e-3 if beside_kink else 1e-6)
 

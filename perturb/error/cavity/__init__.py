@@ -1,6 +1,6 @@
 """The cavity method: a kernel machine's error over noise draws, with no refits.
 
-Read the files in this order. docs/prediction-method.md explains the method.
+Read the files in this order. docs/methods.md explains the method.
 
 response.py       the clean fits, and the folds' predictions added up
 fold.py           one fold: solves each pair of classes, and counts the votes

@@ -1,4 +1,4 @@
-"""When a prediction is unreliable. docs/where-it-fails.md shows what each diagnostic catches.
+"""When a prediction is unreliable. docs/prediction.md shows what each diagnostic catches.
 
 An unreliable prediction is replaced by refits, so a false alarm costs only time. The limits are
 therefore few and strict.
