@@ -131,7 +131,7 @@ def documented(offered):
     """The interface, less the members that neither the user manual nor a docstring names."""
     root = Path(perturb.__file__).parents[1]
     pages = [root / "README.md", *root.glob("docs/*.md"), *root.glob("derivations/*.md")]
-    for_users = [page for page in pages if page.stem not in ("architecture", "extending")]
+    for_users = [page for page in pages if page.stem != "contributing"]
     public = [getattr(module, name) for module in (perturb, edits) for name in module.__all__]
     text = "\n".join(page.read_text(encoding="utf-8") for page in for_users)
     docstrings = "\n".join(map(inspect.getdoc, public))
