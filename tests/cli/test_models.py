@@ -71,7 +71,8 @@ def test_each_model_is_scikit_learns(options, steps, run, table):
     data = read_table(table, features=["crp", "alt", "urea"], **outcome)
     noise = GaussianNoise(relative=[0.1, 0.02, 0])
     model = make_pipeline(StandardScaler(), *steps)
-    measured = measure_error(model, data.X, data.y, test_noise=noise, cv=2, draws=2, rng=0)
+    options = {"test_noise": noise, "groups": data.groups, "cv": 2, "draws": 2, "rng": 0}
+    measured = measure_error(model, data.X, data.y, **options)
     line = results.data["models"][0]["curve"][1]
     assert line["measured"] == pytest.approx(measured.error)
     assert line["predicted"] is not None
@@ -100,21 +101,12 @@ def test_a_regressions_defaults_suit_its_units_and_its_saved_command_repeats_it(
     assert again.data == results.data
 
 
-@pytest.mark.parametrize(
-    ("command", "options"),
-    [
-        ("study", f"--kernel linear --max-rows 40 {QUICK}"),
-        ("check", "--kernel linear --max-rows 6 --draws 200 --jobs 1"),
-    ],
-)
-def test_the_warning_about_repeated_ids_can_be_followed(command, options, run):
-    options = f"{CLASSES} --noise 0.5 {options}"
-    (advice,) = re.findall(r"\((--groups \S+)\)", " ".join(run(options, command).findings))
-    results = run(f"{options} {advice}", command)
-    assert "repeats" not in " ".join(results.findings)
-    if command == "study":
-        sizes = results.tables["fragile_rows"].groupby("group").size()
-        assert sizes.tolist() == [3] * 14
+def test_an_id_that_repeats_groups_the_folds_as_if_it_were_named(run):
+    options = f"{CLASSES} --noise 0.5 --kernel linear --max-rows 40 {QUICK}"
+    by_default, named = run(options), run(f"{options} --groups patient_id")
+    assert any("'patient_id' repeats" in note for note in by_default.data["data"]["notes"])
+    assert by_default.data["models"] == named.data["models"]
+    assert by_default.tables["fragile_rows"].groupby("group").size().tolist() == [3] * 14
 
 
 def test_edits_gives_the_comparison_its_groups(table, monkeypatch, tmp_path):

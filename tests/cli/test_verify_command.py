@@ -7,9 +7,9 @@ from perturb.cli import main
 
 @pytest.mark.parametrize(
     ("formula", "code", "word"),
-    [("dot", 0, "correct"), ("dot + sigma^2", 1, "wrong"), ("dot*cos(2*pi*d)", 0, "undecided")],
+    [("dot", 0, "correct"), ("dot + sigma^2", 1, "wrong"), ("dot*cos(2*pi*d)", 3, "undecided")],
 )
-def test_only_a_wrong_formula_exits_with_1(formula, code, word, capsys):
+def test_each_verdict_has_its_own_exit_code(formula, code, word, capsys):
     assert main(["verify", "linear", "--mean", formula]) == code
     assert capsys.readouterr().out.startswith(f"mean: {word}")
 

@@ -59,9 +59,9 @@ def rows_of(arm, X, bars, train, prior, settings):
     if arm.startswith("Posterior"):
         posterior = prior.posterior(perturb.noise.NoisyRows(X, bars**2))
         variance = posterior.variance / prior.spread**2 if arm == "Posterior Gram" else exact
-        return prior.standardise(posterior.mean), variance
+        return (posterior.mean - prior.centre) / prior.spread, variance
     if arm == "Shrunk values":
-        return prior.standardise(X) / (1 + (bars / prior.spread) ** 2), exact
+        return (X - prior.centre) / prior.spread / (1 + (bars / prior.spread) ** 2), exact
     if arm == "Clipped values":
         tail = 100 * float(settings.removeprefix("tail="))
         X = np.clip(X, *np.percentile(X[train], [tail, 100 - tail], axis=0))
