@@ -42,6 +42,10 @@ def read_gram(path: str | Path, options: Options | None = None) -> tuple[Array, 
                 f"the table has {len(table.lines)} rows and {len(table.columns)} columns, but a "
                 "Gram matrix is square, with at most names and labels beside it"
             )
+        for column in columns:  # a table's advice, such as to drop the column, would not serve
+            if (is_word := np.isnan(column.rough_values)).any():
+                at = np.flatnonzero(~column.missing)[is_word.argmax()]
+                raise ValueError(f"{column.place(at)}, but a Gram matrix must hold real numbers")
         decimal = find_decimal(columns, table.points_may_group)
         K = np.column_stack([column.numbers(decimal) for column in columns])
         labels = _labels(table, columns, options.label)
@@ -56,6 +60,10 @@ def read_gram(path: str | Path, options: Options | None = None) -> tuple[Array, 
     if (wrong := _is_asymmetric(K)).any():
         i, j = np.argwhere(wrong)[0]
         raise ValueError(f"the matrix is not symmetric: {place(i, j)}, but {place(j, i)}")
+    lowest = int(K.diagonal().argmin())
+    if K[lowest, lowest] < -_ROUNDING * np.abs(K).max():
+        where = place(lowest, lowest)
+        raise ValueError(f"{where}, but the diagonal holds squared lengths: check its sign")
     return (K + K.T) / 2, labels
 
 

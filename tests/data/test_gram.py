@@ -94,3 +94,15 @@ def test_a_bad_cell_is_named(write, cell, cause):
 def test_what_is_no_gram_matrix_is_refused(write, content, cause):
     with pytest.raises(ValueError, match=cause):
         read_gram(write(content))
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [("-2", "'-2' in row 3, but the diagonal holds"), ("two", "'two' in row 3, but a Gram matrix")],
+)
+def test_a_bad_cell_is_named_with_no_advice_that_only_a_table_can_take(cell, message, tmp_path):
+    rows = [["2.5" if i == j else "0.5" for j in range(12)] for i in range(12)]
+    rows[2][2] = cell
+    (file := tmp_path / "K.csv").write_text("\n".join(map(",".join, rows)))
+    with pytest.raises(ValueError, match=message):
+        read_gram(file)
