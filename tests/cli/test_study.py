@@ -71,19 +71,20 @@ def test_the_findings_are_the_librarys_numbers(done, awkward_table):
     assert predict_error(*arguments, **noise).method == "refit"  # few features, and much noise
     results = load_results(done)
     cost, gain, *rest = results.findings
-    clean, noisy, _, feature, *_ = [text for text in rest if not text.startswith("These estimates")]
+    assert not any("added noise" in text for text in rest)  # which is only on the page
+    page = " ".join((done / "report.html").read_text(encoding="utf-8").split())
     upgrade = upgrade_gain(*arguments, noise=data.noise, cv=2, rng=0)
     assert cost.startswith("The recorded noise is estimated")
     assert f"about {upgrade.curve.error[0]:.1%} with perfect instruments" in cost
     assert f"would gain {100 * upgrade.gain:.1f} points" in gain
     assert results.tables["upgrade_features"].gain.max() == upgrade.feature_gains.max()
-    assert not re.search(r"\bsav(e|ed|ing)\b", (done / "report.html").read_text(), re.IGNORECASE)
-    assert f"gets {measured.clean_error:.2%} of 60 rows wrong" in clean
-    assert f"the error is measured at {measured.error:.2%}" in noisy
-    assert "classes are uneven" in noisy
+    assert not re.search(r"\bsav(e|ed|ing)\b", page, re.IGNORECASE)
+    assert f"gets {measured.clean_error:.2%} of 60 rows wrong" in page
+    assert f"the error is measured at {measured.error:.2%}" in page
+    assert "classes are uneven" in page
     top = results.tables["budget"].sort_values("cost").iloc[-1]
     assert top.feature == "<img src=x onerror=f()>"
-    assert f"{100 * top.cost:.2f} ± {100 * top.uncertainty:.2f} points" in feature
+    assert f"{100 * top.cost:.2f} ± {100 * top.uncertainty:.2f} points" in page
     # Rows go by their line in the file, below a comment, a blank line and the header.
     fragile = results.tables["fragile_rows"].sort_values("row")
     assert fragile.row.tolist() == list(range(4, 64))
