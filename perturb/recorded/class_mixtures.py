@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logsumexp
 
 from perturb._checks import Array
 from perturb.noise import NoisyRows
@@ -57,6 +57,7 @@ class ClassMixtures:
 
     mixtures: tuple[Mixture, ...]
     shares: Array  # (classes,)
+    class_weights: Array  # (classes,): the factors that are in `shares`
     power: float  # under 1 where held-out rows show the mixtures to be too sure
     ordinary_scores: Array  # the novelty scores of held-out rows, sorted
 
@@ -97,7 +98,9 @@ class ClassMixtures:
             return float(log_power**2 / 2 - weights[held_out] @ logs / weights.mean())
 
         power = float(np.exp(minimize_scalar(loss, bounds=(-8, 0), method="bounded").x))
-        fit = cls(fitted_to(every), shares, power, np.sort(scores[np.isfinite(scores)]))
+        class_weights = np.bincount(codes, weights) / np.bincount(codes, sample.weights)
+        ordinary = np.sort(scores[np.isfinite(scores)])
+        fit = cls(fitted_to(every), shares, class_weights, power, ordinary)
         return fit, np.where(np.isin(every, held_out), truth_logs(power), np.nan)
 
     def to_arrays(self) -> dict[str, Any]:
@@ -106,13 +109,21 @@ class ClassMixtures:
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Any]) -> Self:
-        mixtures = tuple(map(Mixture.from_arrays, arrays["mixtures"]))
-        return cls(mixtures, arrays["shares"], arrays["power"], arrays["ordinary_scores"])
+        return cls(**arrays | {"mixtures": tuple(map(Mixture.from_arrays, arrays["mixtures"]))})
 
     def log_probabilities(self, rows: NoisyRows) -> Array:
         """Shape (n, classes)."""
         likelihoods = _log_likelihoods(self.mixtures, rows)
         return log_softmax(np.log(self.shares) + self.power * likelihoods, axis=1)
+
+    def log_likelihood(self, rows: NoisyRows) -> Array:
+        """log p(w), with the classes as common as they were before any weights, shape (n,)."""
+        joint = self.unweighted(np.log(self.shares)) + _log_likelihoods(self.mixtures, rows)
+        return logsumexp(joint, axis=1)
+
+    def unweighted(self, logs: Array) -> Array:
+        """Log probabilities, (..., classes), with the class weights taken out."""
+        return log_softmax(logs - np.log(self.class_weights), axis=-1)
 
     def novelty_p_values(self, rows: NoisyRows) -> Array:
         """The share of ordinary rows that score higher, shape (n,): a conformal p-value.

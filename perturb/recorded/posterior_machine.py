@@ -11,7 +11,8 @@ from functools import cached_property
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from scipy.special import log_softmax
+from scipy.constants import golden
+from scipy.special import expit, log_softmax, logit, softmax
 
 from perturb._checks import Array
 from perturb._parallel import stream
@@ -158,9 +159,14 @@ class PosteriorMachine:
         """The share of each row's posterior that is not in the row's class, shape (n,)."""
         shares = []
         for block in _blocks(rows, _FLIP_DRAWS):
-            draws = fixed_draws(self.prior.posterior(block), _FLIP_DRAWS)
-            classes = self.log_probabilities(block).argmax(axis=1)
-            shares.append((self._exact_logs(draws).argmax(axis=-1) != classes).mean(axis=0))
+            logs = self.log_probabilities(block)
+            exact = self._exact_logs(self._true_rows(block, logs))
+            flips, weights = exact.argmax(axis=-1) != logs.argmax(axis=1), None
+            if self.mixtures is not None:
+                # p(x | w, class) ∝ p(x | w) p(class | x), and each class has the stated chance.
+                by_class = softmax(self.mixtures.unweighted(exact), axis=0)
+                weights = (by_class * np.exp(self.mixtures.unweighted(logs))).sum(axis=-1)
+            shares.append(np.average(flips, axis=0, weights=weights))
         return np.concatenate(shares)
 
     def novelty_p_values(self, rows: NoisyRows) -> Array:
@@ -193,6 +199,30 @@ class PosteriorMachine:
             changes = np.tensordot(weights, np.abs(then - np.tensordot(weights, then, 1)), 1)
             effects.append(np.where(std > 0, changes, 0.0))
         return np.concatenate(effects)
+
+    def _true_rows(self, rows: NoisyRows, logs: Array) -> Array:
+        """Points of each row's posterior, given its classes' log probabilities: (draws, n, d).
+
+        The prior blurs a class that lies on a thin sheet, and a small class's own mixture is vague.
+        So the mixtures' share of the points is that of the blend, updated by each model's p(w).
+        """
+        draws = fixed_draws(self.prior.posterior(rows), _FLIP_DRAWS)
+        if self.mixtures is None or not self.mixture_share or len(draws) == 1:
+            return draws
+        standard = self.prior.units.to_standard(rows)
+        odds = self.mixtures.log_likelihood(standard) - self.prior.mixture.log_likelihood(standard)
+        share = expit(odds + logit(self.mixture_share))
+        chances = share[:, None] * np.exp(self.mixtures.unweighted(logs))
+        # Golden-ratio steps are evenly spread, and unrelated to the order of a mixture's points.
+        levels = (np.arange(_FLIP_DRAWS) + 0.5) * golden % 1
+        sources = (levels[:, None, None] > chances.cumsum(axis=1)).sum(axis=-1)
+        for code, mixture in enumerate(self.mixtures.mixtures):
+            if (needed := (sources == code).any(axis=0)).any():
+                posterior = replace(self.prior, mixture=mixture).posterior(rows[needed])
+                drawn = fixed_draws(posterior, _FLIP_DRAWS)
+                is_own = sources[:, needed, None] == code
+                draws[:, needed] = np.where(is_own, drawn, draws[:, needed])
+        return draws
 
     def _svm_logs(self, rows: NoisyRows) -> Array:
         """The SVM's log probabilities, averaged over each row's posterior."""

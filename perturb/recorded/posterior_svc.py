@@ -145,8 +145,8 @@ class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
     def flip_probability(self, X: ArrayLike) -> Array:
         """Return the chance that a perfect measurement would change the predicted class, (m,).
 
-        It is the share of 256 fixed points of the row's posterior that lie in another class, so
-        its sampling error is up to 0.03. It is 0 for an exact row, however unsure its class.
+        It is a weighted share of 256 fixed points of the row's posterior, so its sampling error can
+        be 0.03 or more. It is 0 for an exact row, however unsure its class.
         """
         rows = self._rows(X)
         return self._machine().flip_probabilities(rows)

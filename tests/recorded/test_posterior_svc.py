@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import check_grad
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from perturb import GaussianNoise, Linear, Matern, PosteriorSVC, SymbolicKernel
+from perturb import GaussianNoise, Linear, Matern, PosteriorSVC, SymbolicKernel, load_dataset
 from perturb.models import machine
 from perturb.recorded import calibration
 from perturb.recorded.calibration import Calibration
@@ -116,6 +116,28 @@ def test_flip_chances_match_the_hidden_truth(fitted):
     assert flipped.mean() > 0.02
     assert_calibrated(model.flip_probability(new.X[:900]), flipped, allowed=0.01)
     assert not model.flip_probability(new.exact[:50]).any()
+
+
+@pytest.mark.slow
+def test_flip_chances_hold_where_a_class_lies_on_a_thin_sheet():
+    data, rng = load_dataset("ionosphere"), np.random.default_rng(0)
+    truth, flipped, stated = StandardScaler().fit_transform(data.X), [], []
+    std = 0.6 * rng.lognormal(size=truth.shape)
+    X, exact = np.hstack([rng.normal(truth, std), std]), np.hstack([truth, 0 * std])
+    for train, test in StratifiedKFold(3, shuffle=True, random_state=0).split(X, data.y):
+        model = PosteriorSVC(errors="stacked", C=2).fit(X[train], data.y[train])
+        flipped.extend(model.predict(X[test]) != model.predict(exact[test]))
+        stated.extend(model.flip_probability(X[test]))
+    assert_calibrated(np.array(stated), np.array(flipped), allowed=0.02)
+
+
+def test_class_weights_do_not_make_a_rare_class_a_likely_truth():
+    rng, y = np.random.default_rng(0), np.arange(200) % 10 == 0
+    X = rng.normal(6 * y[:, None], 1, (200, 2))
+    model = PosteriorSVC(noise=0.5, class_weight={False: 1, True: 30}).fit(X, y)
+    blank = np.full((1, 2), np.nan)
+    assert model.predict(blank).item()
+    assert model.flip_probability(blank).item() == pytest.approx(0.9, abs=0.05)
 
 
 def test_repeating_the_named_measurement_does_most_good(fitted):
