@@ -109,7 +109,8 @@ class ClassMixtures:
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Any]) -> Self:
-        return cls(**arrays | {"mixtures": tuple(map(Mixture.from_arrays, arrays["mixtures"]))})
+        fields = dict(arrays)
+        return cls(tuple(map(Mixture.from_arrays, fields.pop("mixtures"))), **fields)
 
     def log_probabilities(self, rows: NoisyRows) -> Array:
         """Shape (n, classes)."""
