@@ -1,7 +1,7 @@
 """How much of the noise's cost do Denoiser and PosteriorSVC win back, and are the chances right?
 
 Every SVM is tuned on inner folds. PosteriorSVC takes the C and width found on the denoised rows.
-The methods' constants were settled on other seeds, and never on ionosphere, wine, iris or waves.
+The methods' constants were settled on other seeds, some of them of these sets.
 """
 
 import numpy as np
