@@ -146,6 +146,10 @@ def pool_records(records: Mapping[str, Comparison], margin: float | None = None)
         tables=errors.count().to_numpy(),
         tables_ahead=(errors.sub(errors[TUNED], axis=0).round(12) < 0).sum().to_numpy(),
     )
+    # The rule of three: arms that agree on all of n rows may still differ on 3/n of other rows.
+    rows = errors.notna().T.to_numpy() @ [record.rows for record in records.values()]
+    table["least_margin"] = table.least_margin.clip(np.where(table.edit == TUNED, 0, 3 / rows))
+    table["equivalent"] = table.least_margin < margin
     summary = f"Pooled over {len(errors)} tables. {summarise(table, errors, design)}"
     return Pooled(
         summary=summary + equivalence_sentence(table, margin),

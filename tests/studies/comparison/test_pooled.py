@@ -140,3 +140,10 @@ def test_the_table_compiles(tables, tmp_path):
     start = r"\documentclass{article}\begin{document}"
     (tmp_path / "table.tex").write_text(start + pooled.to_latex() + r"\end{document}")
     subprocess.run(["pdflatex", "-halt-on-error", "table.tex"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(("rows", "is_equivalent"), [(60, False), (200, True)])
+def test_ties_on_a_few_rows_do_not_show_equivalence(tables, rows, is_equivalent):
+    tied = pool_comparisons(tables(rows, tied=[0.0] * 3)).to_frame().set_index("edit").loc["tied"]
+    assert tied.least_margin == pytest.approx(stats.beta.ppf(0.95, 1, 3 * rows), rel=0.02)
+    assert tied.equivalent == is_equivalent
