@@ -37,7 +37,11 @@ ERROR_BARS = _rng.uniform(0.1, 0.5, X.shape)
 LABELS = np.array(["a", "b", "c"])[y]
 
 _QUICK = "--levels 2 --draws 6 --folds 2 --skip edits,check --jobs 1"
+_EDITS = "--features u,v --label class --noise 0.5 --draws 2 --folds 2 --repeats 1 --jobs 1"
 COMMANDS = {
+    "study": "study known.csv --features u,v --label class --levels 2 --draws 6 --folds 2 --jobs 1",
+    "edits": f"edits known.csv {_EDITS}",
+    "pooled": f"edits known.csv odd.csv even.csv {_EDITS}",
     "classify": "classify known.csv new.csv --label class --errors {}_err --folds 2 --jobs 1",
     "upgrade": f"study known.csv --label class --errors {{}}_err --kernel rbf {_QUICK}",
     "score": f"study known.csv --label class --errors {{}}_err --scoring roc_auc {_QUICK}",
@@ -76,6 +80,8 @@ def results():
     """One result of each released function, by the function's name."""
     kernel, model, noise = perturb.RBF(), SVC(), {"test_noise": 0.3, "cv": 2}
     search = {"repeats": 1, "inner_folds": 2, "budget": 2, "copies": 1, "draws": 1}
+    comparison = perturb.compare_edits(X, y, edits=[], cv=2, rng=0, **search)
+    other = perturb.compare_edits(NEW, y, edits=[], cv=2, rng=0, **search)
     return {
         "derive": perturb.derive(perturb.Linear()),
         "gram_moments": perturb.gram_moments(kernel, X, 0.3),
@@ -88,7 +94,11 @@ def results():
         "noise_budget": perturb.noise_budget(model, X, y, **noise),
         "upgrade_gain": perturb.upgrade_gain(model, X, y, noise=0.3, cv=2, rng=0),
         "posterior": perturb.Denoiser(noise=0.3, n_components=1).fit(X).posterior(NEW),
-        "compare_edits": perturb.compare_edits(X, y, edits=[], cv=2, rng=0, **search),
+        "compare_edits": comparison,
+        "pool_comparisons": perturb.pool_comparisons({"one": comparison, "other": other}),
+        "weighted_sum": perturb.gram_moments(kernel, X, 0.3).weighted_sum(np.eye(len(X))),
+        "gram_sensitivity": perturb.gram_sensitivity(model, X, y > 0, X_test=NEW),
+        "flip_radius": perturb.flip_radius(SVC().fit(X, y), NEW[:2]),
         "load_dataset": perturb.load_dataset("sonar"),
         "load_results": perturb.load_results(SAMPLES / "format-1-check.json"),
     }
@@ -163,7 +173,7 @@ def objects():
     """Kernels, noise, edits and fitted classifiers, chosen to reach every class that they hold."""
     expressions = [
         *("exp(-r2) + exp(-r2/4)", "(1 + dot)**2", "1/(1 + r2)", "exp(-sqrt(r2))"),
-        *("exp(dot/8)", "exp(-r2**0.75)"),
+        *("exp(dot/8)", "prod(cos((x - y)/2)^2)", "exp(-r2**0.75)"),
     ]
     kernels = [
         perturb.Linear(),
@@ -257,7 +267,8 @@ def write_tables(folder):
     table = pd.DataFrame(np.hstack([values, bars]).round(3), columns=["u", "v", "u_err", "v_err"])
     table[60:].to_csv(folder / "new.csv", index=False)
     known = table[:60].assign(**{"class": np.where(is_ill[:60], "ill", "well")})
-    known.to_csv(folder / "known.csv", index=False)
+    for name, rows in {"known": known, "even": known[::2], "odd": known[1::2]}.items():
+        rows.to_csv(folder / f"{name}.csv", index=False)
     sizes = (values.sum(axis=1) + rng.normal(0, 0.3, 70)).round(3)
     table[["u", "v"]].assign(size=sizes).to_csv(folder / "sizes.csv", index=False)
 
@@ -278,7 +289,7 @@ def record_results(release):
             name: table.to_csv(index=False)
             for name, table in perturb.load_results(file).tables.items()
         }
-        for file in SAMPLES.glob("*.json")
+        for file in SAMPLES.glob(f"{release}-*.json")
         if not file.stem.endswith("interface")
     }
     keep(f"{release}-tables.joblib", dumped(tables, compress=9))
