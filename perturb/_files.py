@@ -1,6 +1,7 @@
 """Writing to a folder so that nothing is ever lost or half written."""
 
 import errno
+import hashlib
 import os
 import shutil
 import signal
@@ -10,6 +11,11 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+
+def digest(content: bytes) -> str:
+    """The checksum by which a file is known to be as it was written."""
+    return hashlib.sha256(content).hexdigest()
 
 
 def write_together(folder: Path, files: Mapping[str, bytes], *, remove: Iterable[str] = ()) -> None:

@@ -18,7 +18,7 @@ from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
-from perturb._progress import counted, no_progress
+from perturb._progress import counted, share
 
 Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
 Result = TypeVar("Result")
@@ -192,7 +192,7 @@ def each_result(
 
 def _run(function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
     # Tasks that a task starts stay where it is: Dask would otherwise send them round again.
-    with one_blas_thread(), no_progress(), parallel_config(backend="sequential"):
+    with one_blas_thread(), share(0), parallel_config(backend="sequential"):
         return function(*arguments)
 
 

@@ -5,8 +5,9 @@ The shares are rough, so the time left is an estimate.
 """
 
 import sys
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
@@ -15,67 +16,70 @@ from tqdm import tqdm
 
 Item = TypeVar("Item")
 
-_FORMAT = "{percentage:3.0f}% |{bar:20}| {elapsed} gone, about {remaining} left: {desc}"
-_EARLY_FORMAT = "{percentage:3.0f}% |{bar:20}| {elapsed} gone: {desc}"
+_FORMAT = "{percentage:3.0f}% |{bar:12}| {elapsed} gone, about {remaining} left: {desc}"
+_EARLY_FORMAT = "{percentage:3.0f}% |{bar:12}| {elapsed} gone: {desc}"
 _EARLY = 0.1  # until then the time is mostly that of starting, and foretells nothing
 
 
 @dataclass
 class _Stretch:
     bar: tqdm
-    start: float
-    length: float
+    start: float = 0.0
+    length: float = 1.0
     used: float = 0.0  # the fraction that has been given out
 
     def reach(self, fraction: float) -> None:
-        place = min(self.start + fraction * self.length, 1.0)
-        if place >= _EARLY:
-            self.bar.bar_format = _FORMAT
-        self.bar.update(max(place - self.bar.n, 0.0))
+        self.bar.n = max(self.bar.n, self.start + min(fraction, 1.0) * self.length)
+        self.bar.bar_format = _EARLY_FORMAT if self.bar.n < _EARLY else _FORMAT
 
 
 _stretch: ContextVar[_Stretch | None] = ContextVar("stretch", default=None)
 
 
 @contextmanager
-def _within(stretch: _Stretch | None) -> Iterator[None]:
-    token = _stretch.set(stretch)
-    try:
-        yield
-    finally:
-        _stretch.reset(token)
-
-
-@contextmanager
-def progress_bar(*, shown: bool = True) -> Iterator[None]:
+def progress_bar(name: str, *, shown: bool = True) -> Iterator[None]:
     """Show the bar while the work inside runs, unless there is one already or no terminal."""
     if not shown or _stretch.get() or not sys.stderr.isatty():
         yield
         return
-    options = {"bar_format": _EARLY_FORMAT, "dynamic_ncols": True, "miniters": 0, "smoothing": 0}
-    with tqdm(total=1.0, leave=False, **options) as bar, _within(_Stretch(bar, 0.0, 1.0)):
+    bar = tqdm(desc=name, total=1.0, leave=False, bar_format=_EARLY_FORMAT, dynamic_ncols=True)
+    finished = threading.Event()
+
+    def redraw() -> None:  # on a thread of its own, so that the clock runs through a long step
+        while not finished.wait(0.25):
+            bar.refresh()
+
+    with bar, ExitStack() as undo:
+        (clock := threading.Thread(target=redraw, daemon=True)).start()
+        undo.callback(clock.join)
+        undo.callback(finished.set)
+        undo.callback(_stretch.reset, _stretch.set(_Stretch(bar)))
         yield
 
 
 @contextmanager
-def no_progress() -> Iterator[None]:
-    """Keep the work inside, which is one task of many, from moving the bar."""
-    with _within(None):
-        yield
-
-
-@contextmanager
-def share(fraction: float) -> Iterator[None]:
-    """Give the work inside the next `fraction` of this stretch of the bar."""
+def share(fraction: float, name: str | None = None) -> Iterator[None]:
+    """Give the work inside the next `fraction` of this stretch of the bar, and any `name`."""
     if (whole := _stretch.get()) is None:
         yield
         return
-    with _within(
-        _Stretch(whole.bar, whole.start + whole.used * whole.length, fraction * whole.length)
-    ):
+    part = _Stretch(whole.bar, whole.start + whole.used * whole.length, fraction * whole.length)
+    earlier, token = whole.bar.desc, _stretch.set(part)
+    whole.bar.desc = name or earlier
+    try:
         yield
+    finally:
+        _stretch.reset(token)
+    whole.bar.desc = earlier
     whole.used += fraction
     whole.reach(whole.used)
+
+
+@contextmanager
+def aside(name: str) -> Iterator[None]:
+    """Name an interruption, on the run's bar or else on one that goes when it is over."""
+    with progress_bar(name), share(0, name):
+        yield
 
 
 def counted(items: Iterable[Item], total: int) -> Iterator[Item]:
@@ -85,28 +89,3 @@ def counted(items: Iterable[Item], total: int) -> Iterator[Item]:
         if stretch:
             stretch.reach(stretch.used + (1 - stretch.used) * done / total)
         yield item
-
-
-def name_work(name: str) -> bool:
-    """Write `name` beside the bar, and say whether there is one."""
-    if stretch := _stretch.get():
-        stretch.bar.set_description_str(name)
-    return stretch is not None
-
-
-@contextmanager
-def aside(name: str) -> Iterator[None]:
-    """Name an interruption, on the run's bar or else on a line that goes when it is over."""
-    if stretch := _stretch.get():
-        earlier = stretch.bar.desc
-        name_work(name)
-        yield
-        name_work(earlier)
-        return
-    with tqdm(desc=name, bar_format="{desc}", disable=None, leave=False):
-        yield
-
-
-def say(line: str) -> None:
-    """Print to stderr, above the bar if there is one."""
-    tqdm.write(line, file=sys.stderr)

@@ -1,6 +1,5 @@
 """The output folder: the files that a run writes there, and those that it may replace."""
 
-import hashlib
 import json
 import os
 import re
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from perturb._files import write_together
+from perturb._files import digest, write_together
 
 RESULTS = "results.json"
 
@@ -27,8 +26,7 @@ _FILES = {
     "pooled": "summary.png edits.png edits.csv edits.tex tables.csv errors.csv",
     "classify": """
         objects.png classes.csv measure_again.csv unfamiliar.csv by_class.csv calibration.png
-        calibration.csv
-        features.csv
+        calibration.csv features.csv
         """,
     "paper": """
         summary.png claims.csv evidence.csv curves.csv linear_error.png linear_held_out.png
@@ -97,7 +95,7 @@ class OutputFolder:
 
     def write(self, files: Mapping[str, bytes], results: Mapping[str, Any]) -> None:
         """Write `files`, and `results` with a list of them, in place of earlier results."""
-        digests = {name: _digest(content) for name, content in files.items()}
+        digests = {name: digest(content) for name, content in files.items()}
         listed = {**results, "files": list(files), "sha256": digests}
         files = {**files, RESULTS: f"{json.dumps(listed, indent=1, ensure_ascii=False)}\n".encode()}
         self.check(files)
@@ -119,9 +117,5 @@ class OutputFolder:
             return set()
         found = [file for file in self.path.iterdir() if file.name in listed and file.is_file()]
         if digests:  # release 0.1.0 recorded none, so its list has to be believed
-            found = [file for file in found if digests.get(file.name) == _digest(file.read_bytes())]
+            found = [file for file in found if digests.get(file.name) == digest(file.read_bytes())]
         return {RESULTS, *(file.name for file in found)}
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

@@ -25,27 +25,20 @@ from perturb.report.edits import edits_page, pooled_page
 from perturb.report.migration import migrate
 from perturb.report.render import Page
 from perturb.report.study import study_page
-from perturb.studies.records import (
-    CheckRecord,
-    ClassifyRecord,
-    EditsRecord,
-    Header,
-    PooledRecord,
-    StudyRecord,
-)
+from perturb.studies import records
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FORMAT = 1
 # For each kind of results, its record and what makes the page of that.
-_KINDS: dict[str, tuple[Any, Callable[[Any, Header], Page]]] = {
-    "study": (StudyRecord, study_page),
-    "check": (CheckRecord, check_page),
-    "edits": (EditsRecord, edits_page),
-    "pooled": (PooledRecord, pooled_page),
+_KINDS: dict[str, tuple[Any, Callable[[Any, records.Header], Page]]] = {
+    "study": (records.StudyRecord, study_page),
+    "check": (records.CheckRecord, check_page),
+    "edits": (records.EditsRecord, edits_page),
+    "pooled": (records.PooledRecord, pooled_page),
     "paper": (PaperRecord, paper_page),
-    "classify": (ClassifyRecord, classify_page),
+    "classify": (records.ClassifyRecord, classify_page),
 }
 
 
@@ -71,7 +64,7 @@ class SavedResults:
     @cached_property
     def _page(self) -> Page:
         results = migrate(self.data)
-        header = decode(Header, results)
+        header = decode(records.Header, results)
         kind, make_page = _KINDS[header.kind]
         return make_page(decode(kind, results), header)
 
@@ -118,21 +111,10 @@ def versions() -> dict[str, str]:
     return {"perturb": __version__, "python": platform.python_version(), **libraries}
 
 
-def new_results(
-    kind: str, record: object, *, command: str, settings: dict[str, Any]
-) -> SavedResults:
+def new_results(kind: str, record: object, command: str, settings: dict[str, Any]) -> SavedResults:
     """Wrap the `record` of what a command found with all that is needed to run it again."""
-    header = encode(
-        Header(
-            format=FORMAT,
-            kind=kind,
-            command=command,
-            settings=settings,
-            seed=settings["seed"],
-            versions=versions(),
-        )
-    )
-    return SavedResults(header | encode(record))
+    header = records.Header(FORMAT, kind, command, settings, settings["seed"], versions())
+    return SavedResults(encode(header) | encode(record))
 
 
 def load_results(path: str | os.PathLike[str]) -> SavedResults:

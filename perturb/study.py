@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,25 +12,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from perturb._parallel import Seed, count_jobs, root_seed
-from perturb._progress import progress_bar
+from perturb._progress import progress_bar, share
 from perturb.data.dataset import class_counts
 from perturb.error.problem import Problem
-from perturb.models.inspection import check_model, declared_kind
 from perturb.models.names import default_name, final_estimator
 from perturb.noise import NoiseLike
 from perturb.output import OutputFolder, possible_files
 from perturb.saved import SavedResults, new_results
-from perturb.studies.arguments import MAX_MODELS, MIXED_KINDS, Settings, read_problem
-from perturb.studies.noise_summary import (
-    RecordedNoise,
-    describe_added_noise,
-    describe_recorded_noise,
-    feature_table,
-    noisy_side,
-    other_kinds,
-    shown_side,
-    swamped_features,
-)
+from perturb.studies import noise_summary
+from perturb.studies.arguments import MAX_MODELS, Question, read_question
 from perturb.studies.records import DataSummary, Groups, Target
 from perturb.studies.run import Run
 from perturb.studies.study import study_noise
@@ -45,6 +34,7 @@ def run_study(
     train_noise: NoiseLike = None,
     test_noise: NoiseLike = None,
     recorded_noise: NoiseLike = None,
+    target_noise: NoiseLike = None,
     draws: int = 100,
     cv: Any = None,
     groups: ArrayLike | None = None,
@@ -73,6 +63,8 @@ def run_study(
     recorded_noise : GaussianNoise, float or None
         The noise that `X` already holds. The report then opens with `upgrade_gain`. If it is the
         only noise given, the added noise is more of the same size, on both sides.
+    target_noise : float, array of shape (n,) or GaussianNoise, optional
+        The noise that a regressor's `y` already holds, as in `upgrade_gain`.
     draws : int
         Refits at each level of noise.
     cv, groups, scoring
@@ -102,9 +94,13 @@ def run_study(
     SavedResults
         As from `load_results`: `.findings`, `.tables`, `.plot(name)`, `.save(out)` and `.data`.
     """
-    models = _read_models(model)
+    models = model if isinstance(model, Mapping) else {default_name(model): model}
+    models = {str(name): each for name, each in models.items()}
+    if not 1 <= len(models) <= MAX_MODELS:
+        raise ValueError(f"model may name from 1 to {MAX_MODELS} models, not {len(models)}")
     is_added = train_noise is not None or test_noise is not None
-    if not is_added and recorded_noise is None:
+    is_recorded = recorded_noise is not None or target_noise is not None
+    if not (is_added or is_recorded):
         raise ValueError("a study needs noise: give train_noise, test_noise or recorded_noise")
     if out is not None:
         OutputFolder(Path(out)).check(possible_files("study", list(models)))
@@ -113,86 +109,60 @@ def run_study(
     seed = int(rng) if isinstance(rng, int | np.integer) else drawn
 
     cv = list(cv) if isinstance(cv, Iterator) else cv  # it is read more than once
-    read = partial(read_problem, models, X, y, cv=cv, scoring=scoring, positive=positive)
-    problem, cautions = read(groups=groups, train_noise=train_noise, test_noise=test_noise)
-    recorded = None
-    if recorded_noise is not None:
-        rows = problem.recorded_rows(recorded_noise, "recorded_noise")
-        recorded = RecordedNoise(rows, describe_recorded_noise(rows))
-        if not is_added:
-            problem, cautions = read(groups=groups, train_noise=rows, test_noise=rows)
-    settings = Settings.checked(
-        problem, levels=levels, draws=draws, tolerance=tolerance, skip=skip, cv=cv
-    )
-    names, features = _row_names(X, groups, len(problem.y)), problem.feature_names(feature_names)
-    data = _summary(problem, recorded, features, y, groups)
-    swamped = swamped_features(shown_side(problem), features, names.get("id", names.row).to_numpy())
-    data = replace(data, warnings=[*cautions, *swamped])
-    for text in cautions:
+    scored = {"cv": cv, "groups": groups, "scoring": scoring, "positive": positive}
+    wanted = {"levels": levels, "draws": draws, "tolerance": tolerance, "skip": skip}
+    read = partial(read_question, models, X, y, **scored | wanted)
+    question, recorded = read(train_noise=train_noise, test_noise=test_noise), None
+    if is_recorded:
+        rows = question.problem.recorded_rows(recorded_noise, "recorded_noise")
+        size = f"The noise that the values already hold has {noise_summary.relative_size(rows)}."
+        recorded = noise_summary.RecordedNoise(rows, size, target_noise, _name_of(y, "y"))
+        question = question if is_added else read(train_noise=rows, test_noise=rows)
+    for text in question.leaks:
         warnings.warn(text, stacklevel=2)
 
-    run = Run(seed, n_jobs, progress=progress)
-    with progress_bar(shown=progress):
-        found = study_noise(
-            models, problem, settings, run, recorded=recorded, data=data, names=names
-        )
-    command, stated = _record_of_call(models, settings, seed)
-    results = new_results("study", found, command=command, settings=stated)
-    if out is not None:
-        results.save(out)
-    return results
-
-
-def _read_models(model: Any) -> dict[str, Any]:
-    if not isinstance(model, Mapping):
-        check_model(model)
-        return {default_name(model): model}
-    if not 1 <= len(model) <= MAX_MODELS:
-        raise ValueError(f"model may name from 1 to {MAX_MODELS} models, not {len(model)}")
-    for each in model.values():
-        check_model(each)
-    if len(set(filter(None, map(declared_kind, model.values())))) > 1:
-        raise ValueError(MIXED_KINDS)
-    return {str(name): each for name, each in model.items()}
-
-
-def _summary(
-    problem: Problem,
-    recorded: RecordedNoise | None,
-    features: Sequence[str],
-    y: Any,
-    groups: Any,
-) -> DataSummary:
-    """What a report can say of rows that came from Python."""
-    rows, has_classes = shown_side(problem), problem.metric.has_classes
-    added = describe_added_noise(problem.train, problem.test)
-    return DataSummary(
-        name="your table",
-        rows=len(rows),
-        rows_used=len(rows),
-        label=_name_of(y, "y"),
-        classes=class_counts(problem.y) if has_classes else None,
-        target=None if has_classes else Target.of(problem.y),
-        groups=Groups.of(_name_of(groups, "groups"), problem.groups),
-        features=feature_table(rows, features),
-        noise=added if recorded is None else f"{added} {recorded.size}",
-        noise_size=added,
-        noise_on=noisy_side(problem),
-        other_noise=other_kinds(rows),
-        is_noise_assumed=False,
-        notes=[],
-        warnings=[],
-    )
-
-
-def _row_names(X: Any, groups: Any, n: int) -> pd.DataFrame:
-    """Each row's position, and its label in a data frame's own index, and its group."""
-    names = pd.DataFrame({"row": np.arange(n)})
+    names = pd.DataFrame({"row": np.arange(len(question.problem.y))})
     if isinstance(X, pd.DataFrame) and not X.index.equals(names.index):
         names["id"] = [str(label) for label in X.index]
     if groups is not None:
         names["group"] = np.ravel(groups).astype(str)
-    return names
+    grouping = Groups.of(_name_of(groups, "groups"), question.problem.groups)
+    facts = {"label": _name_of(y, "y"), "groups": grouping}
+    data = _summary(question.problem, recorded, feature_names, names, facts)
+    with progress_bar("Studying", shown=progress):
+        with share(0.95):
+            found = study_noise(question, data, names, recorded, Run(seed, n_jobs, None, progress))
+        results = new_results("study", found, *_record_of_call(question, seed))
+        if out is not None:
+            results.save(out)
+    return results
+
+
+def _summary(
+    problem: Problem,
+    recorded: noise_summary.RecordedNoise | None,
+    feature_names: Sequence[str] | None,
+    names: pd.DataFrame,
+    facts: dict[str, Any],
+) -> DataSummary:
+    """What a report can say of rows that came from Python."""
+    train, test, has_classes = problem.train, problem.test, problem.metric.has_classes
+    added = noise_summary.describe_added_noise(train, test)
+    sides = {(False, False): "both", (False, True): "train", (True, False): "test"}
+    return noise_summary.summarise(
+        noise_summary.shown_side(problem),
+        problem.feature_names(feature_names),
+        names.get("id", names.row).to_numpy(),
+        name="your table",
+        rows=len(train),
+        rows_used=len(train),
+        classes=class_counts(problem.y) if has_classes else None,
+        target=None if has_classes else Target.of(problem.y),
+        noise=added if recorded is None else f"{added} {recorded.size}",
+        noise_size=added,
+        noise_on=sides.get((train.is_clean, test.is_clean)),
+        **facts,
+    )
 
 
 def _name_of(column: Any, default: str) -> str:
@@ -200,14 +170,12 @@ def _name_of(column: Any, default: str) -> str:
     return default if name is None else str(name)
 
 
-def _record_of_call(
-    models: Mapping[str, Any], settings: Settings, seed: int
-) -> tuple[str, dict[str, Any]]:
+def _record_of_call(question: Question, seed: int) -> tuple[str, dict[str, Any]]:
     """The call, as far as text can hold it, and its settings."""
-    stated = {name: getattr(settings, name) for name in ("draws", "levels", "tolerance", "skip")}
+    stated = {name: getattr(question, name) for name in ("draws", "levels", "tolerance", "skip")}
     arguments = ", ".join(f"{name}={value!r}" for name, value in stated.items())
-    comments = "".join(f"# {' '.join(repr(each).split())}\n" for each in models.values())
+    comments = "".join(f"# {' '.join(repr(each).split())}\n" for each in question.models.values())
     call = f"{comments}run_study(model, X, y, ..., {arguments}, rng={seed})"
-    weights = getattr(final_estimator(next(iter(models.values()))), "class_weight", None)
+    weights = getattr(final_estimator(question.main), "class_weight", None)
     weighting = weights if isinstance(weights, str) else "given" if weights else "none"
     return call, stated | {"class_weight": weighting, "seed": seed}

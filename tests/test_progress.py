@@ -1,8 +1,9 @@
 import io
 import re
+import time
 
 from perturb._parallel import run_tasks
-from perturb._progress import name_work, progress_bar, share
+from perturb._progress import aside, progress_bar, share
 
 
 class Terminal(io.StringIO):
@@ -10,22 +11,31 @@ class Terminal(io.StringIO):
         return True
 
 
+def wait_for(screen, pattern):
+    """The bar redraws itself, with no call from the work."""
+    for _ in range(500):
+        if re.search(pattern, screen.getvalue()):
+            return
+        time.sleep(0.01)
+    raise AssertionError(screen.getvalue())
+
+
 def test_nested_parts_share_one_bar_that_gives_the_time_left(monkeypatch):
     monkeypatch.setattr("sys.stderr", screen := Terminal())
-    with progress_bar():
-        name_work("starting")
-        with share(0.4), progress_bar():
+    with progress_bar("starting"):
+        wait_for(screen, "0% .* gone: starting")
+        with share(0.4, "first"), progress_bar("no second bar"):
             with share(0.5):
                 run_tasks(abs, [(1,), (2,)], n_jobs=1)
-            name_work("halfway through the first")
-        name_work("second")
-    lines = {line.partition(": ")[2].strip(): line for line in screen.getvalue().split("\r")}
-    assert "left" not in next(line for line in screen.getvalue().split("\r") if "starting" in line)
-    assert re.search(r" 40% .* left: second", lines["second"])
-    assert re.search(r" 20% .* left: halfway", screen.getvalue())
+            with aside("an interruption"):
+                wait_for(screen, "20% .* left: an interruption")
+            wait_for(screen, "20% .* left: first")
+        with share(0.6, "second"):
+            wait_for(screen, "40% .* left: second")
+    assert "no second bar" not in screen.getvalue()
 
 
 def test_a_log_gets_no_bar(capsys):
-    with progress_bar(), share(0.5):
-        assert not name_work("anything")
+    with progress_bar("anything"), share(0.5), aside("else"):
+        pass
     assert not capsys.readouterr().err

@@ -144,6 +144,14 @@ def test_fits_that_stop_early_and_huge_noise_are_warned_of_in_the_report_alone()
     assert "fits of the logistic regression did not converge" in said
 
 
+@pytest.mark.slow
+def test_the_targets_noise_is_upgraded_as_in_the_library():
+    results = run_study(Ridge(), X, YIELD, target_noise=4, **CORE)
+    gain = upgrade_gain(Ridge(), X, YIELD, noise=0, target_noise=4, cv=2, rng=0)
+    assert results.data["upgrade"]["gain"] == pytest.approx(gain.gain)
+    assert results.tables["upgrade_features"].feature.tolist() == ["yield"]
+
+
 def test_the_recorded_seed_repeats_a_study_that_had_none():
     first = run_study(Ridge(), X, YIELD, test_noise=1, **CORE | {"rng": None})
     again = run_study(Ridge(), X, YIELD, test_noise=1, **CORE | {"rng": first.data["seed"]})
@@ -167,7 +175,10 @@ def test_the_recorded_seed_repeats_a_study_that_had_none():
         ({"groups": PATIENT % 3}, "too few for 5 folds"),
         ({"groups": PATIENT % 5, "model": GridSearchCV(SVC(), {"C": [1]})}, "for its search"),
         ({"model": Ridge(), "y": np.ones(48)}, "constant"),
-        ({"model": {"a": Ridge(), "b": SVC()}}, "mixes classifiers and regressors"),
+        (
+            {"model": {"a": Ridge(), "b": SVC()}, "y": PATIENT % 2},
+            "mixes classifiers and regressors",
+        ),
         ({"feature_names": ["a"]}, "list of 2 names"),
         ({"out": __file__}, "must be a folder"),
     ],

@@ -9,12 +9,16 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TextIO
 
-from perturb.cli import commands
+from tqdm import tqdm
+
+from perturb._progress import progress_bar
 from perturb.cli.options import make_parser
 
+_FIRST_STEPS = {"derive": "Deriving", "verify": "Verifying"}
 _BAD_INPUT = 2
 _BY_SIGNAL = 128  # plus the signal's number, as shells report it
 
@@ -28,7 +32,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             with _sigterm_as_ctrl_c(), warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
                 args = make_parser().parse_args(argv)
-                return int(getattr(commands, args.command)(args))
+                with progress_bar(_FIRST_STEPS.get(args.command, "Reading")):
+                    # The other commands' libraries are slow to load, and `inspect` needs none.
+                    module = "inputs" if args.command == "inspect" else "commands"
+                    text, code = getattr(import_module(f"{__name__}.{module}"), args.command)(args)
+                print(text)
+                return int(code)
         except (ValueError, TypeError, OSError, MemoryError) as error:
             _say(f"error: {str(error) or type(error).__name__}")
             return _BAD_INPUT
@@ -38,9 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _say(message: str) -> None:
-    from perturb._progress import say
-
-    say(f"perturb: {' '.join(message.split())}")
+    tqdm.write(f"perturb: {' '.join(message.split())}", file=sys.stderr)  # above any progress bar
 
 
 @contextmanager

@@ -1,83 +1,86 @@
-"""What each command does. Each imports only the libraries that it needs, when it runs."""
+"""What each command does. Each returns the text to print, and its exit code."""
 
 import json
-import math
 import shlex
+import shutil
 from argparse import Namespace
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
-if TYPE_CHECKING:
-    from perturb.data.dataset import Dataset
-    from perturb.saved import SavedResults
-    from perturb.studies.run import Run
-    from perturb.symbolic.derivation import Derivation
-    from perturb.symbolic.verify.verification import Verification
+import joblib
+import pandas as pd
+from sklearn.svm import SVC
 
-Record = TypeVar("Record")
+import perturb
+from perturb._checks import as_number
+from perturb._progress import share
+from perturb._records import encode
+from perturb.cli.cluster import on_cluster
+from perturb.cli.inputs import read_items, read_number, read_objects, read_pairs
+from perturb.cli.models import class_weight, default_options, named_kernels, named_models
+from perturb.cli.noise import gaussian_noise
+from perturb.cli.sample import read_matrix_sample, read_sample
+from perturb.data.dataset import Dataset
+from perturb.kernels.names import FAMILIES
+from perturb.models.names import describe_model
+from perturb.noise import NoisyRows
+from perturb.output import OutputFolder, input_files, possible_files
+from perturb.paper.rerun import rerun_paper
+from perturb.saved import SavedResults, load_results, new_results, versions
+from perturb.studies.arguments import read_question
+from perturb.studies.classify import classify_objects
+from perturb.studies.comparison.pooled import pool_records
+from perturb.studies.edits import compare_around
+from perturb.studies.records import CheckRecord, EditsRecord, Groups, KernelCheck, PooledRecord
+from perturb.studies.run import Run
+from perturb.studies.study import check_kernel, kernel_inputs, study_noise
+
+Answer = tuple[str, int]
 
 # These change where and how fast a command runs, and nothing that it finds.
 _NOT_SETTINGS = ("command", "out", "jobs", "scheduler", "json")
 _FILES = ("data", "more_data", "new")  # the arguments that go by position
-_UNDECIDED = 3  # the exit code: 1 is a wrong formula, and 2 bad input
+_EXIT_CODES = {True: 0, False: 1, None: 3}  # of a verdict, which may be undecided: 2 is bad input
 
 
-def study(args: Namespace) -> int:
-    from perturb.cli.inputs import read_items, read_levels
-    from perturb.cli.sample import added_noise, read_sample, row_names
-    from perturb.studies.arguments import Settings, read_problem
-    from perturb.studies.records import Groups
-    from perturb.studies.study import study_noise
-
-    levels = read_levels(args.levels)
-    data, rows, summary, recorded = read_sample(args, assume_noise=True)
+def study(args: Namespace) -> Answer:
+    levels = [read_number(text, "--levels") for text in args.levels.split(",")]
+    as_number(min(levels), "--levels", least=0)
+    data, rows, summary, recorded = read_sample(args)
     models = _models(args, data, ["rbf", "linear"])
-    problem, cautions = read_problem(
-        models,
-        data.X,
-        data.y,
-        cv=args.folds,
-        scoring=args.scoring,
-        positive=args.positive,
-        groups=data.groups,
-        **added_noise(rows, args.noise_on),
-    )
-    settings = Settings.checked(
-        problem,
-        levels=levels,
-        draws=args.draws,
-        tolerance=args.tolerance,
-        skip=read_items(args.skip or []),
-        cv=args.folds,
-    )
-    groups = Groups.of(data.group_name or data.batch_name, problem.groups)
-    summary = replace(summary, groups=groups, warnings=[*summary.warnings, *cautions])
-    table = {"data": summary, "names": row_names(data, groups), "recorded": recorded}
-    compute = partial(study_noise, models, problem, settings, **table)
-    _run(args, compute, (data, rows), models)
-    return 0
+    options = {name: vars(args)[name] for name in ("scoring", "positive", "draws", "tolerance")}
+    options |= {"levels": levels, "skip": read_items(args.skip or []), **_added(args, rows)}
+    question = read_question(models, data.X, data.y, cv=args.folds, groups=data.groups, **options)
+    groups = Groups.of(data.group_name or data.batch_name, question.problem.groups)
+    columns = {"row": data.row_numbers, "id": data.ids}
+    if groups is not None:
+        columns["group"] = data.batches if data.groups is None else data.groups
+    names = pd.DataFrame({name: column for name, column in columns.items() if column is not None})
+    compute = partial(study_noise, question, replace(summary, groups=groups), names, recorded)
+    return _run(args, compute, (data, rows), models)
 
 
-def check(args: Namespace) -> int:
-    from perturb.cli.sample import read_sample
-    from perturb.studies.check import study_moments
-
-    data, rows, summary, _ = read_sample(args, assume_noise=True)
+def check(args: Namespace) -> Answer:
+    data, rows, summary, _ = read_sample(args)
     models = _models(args, data, ["rbf", "linear"])
-    compute = partial(study_moments, models, rows, summary, draws=args.draws)
-    return 0 if _run(args, compute, (data, rows), models).passed else 1
+
+    def compute(run: Run) -> CheckRecord:
+        checks = {}
+        for name, model in models.items():
+            sample = partial(check_kernel, *kernel_inputs(model, rows), run, args.draws)
+            checks[name] = run.part(f"{name}: sampling", sample, 1 / len(models), KernelCheck)
+        passed = all(each.passed for each in checks.values())
+        return CheckRecord(data=summary, scaled=args.scale, passed=passed, checks=checks)
+
+    return _run(args, compute, (data, rows), models)
 
 
-def edits(args: Namespace) -> int:
-    import joblib
-
-    from perturb.studies.edits import blaming, study_tables
-
+def edits(args: Namespace) -> Answer:
     if args.recorded and args.noise_on != "both":
         raise ValueError("--recorded noise is in every row already: drop --noise-on")
     args.C = args.C or 1.0  # here too, for the saved command
@@ -91,221 +94,167 @@ def edits(args: Namespace) -> int:
     # All are read first, so that a bad one costs no work.
     for name, labels in zip_longest(names, args.labels or []):
         own = {"data": name, "labels": labels, "tables": names}
-        with blaming(name, names):
+        with _blaming(name, names):
             studies[name], data, rows = _table_edits(Namespace(**vars(args) | own))
-        if (digest := joblib.hash(data.X)) in seen:
-            raise ValueError(
-                f"{seen[digest]} and {name} hold the same rows, which pooling would count twice: "
-                "drop one"
-            )
+        if twin := seen.get(digest := joblib.hash(data.X)):
+            raise ValueError(f"{twin} and {name} hold the same rows, which count once: drop one")
         seen[digest] = name
         inputs.append((data, rows))
-    _run(args, partial(study_tables, studies), inputs, kind="pooled" if names[1:] else "edits")
-    return 0
+
+    def compute(run: Run) -> EditsRecord | PooledRecord:
+        tables = {}
+        for name, compare in studies.items():
+            with _blaming(name, names):
+                title, length = f"Comparing Gram edits on {name}", 1 / len(names)
+                tables[name] = run.part(title, partial(compare, run), length, EditsRecord)
+        if len(names) == 1:
+            return tables[name]
+        pooled = pool_records({name: table.edits for name, table in tables.items()})
+        return PooledRecord(tables=tables, edits=pooled)
+
+    return _run(args, compute, inputs, kind="pooled" if names[1:] else "edits")
 
 
-def _table_edits(args: Namespace) -> tuple[Callable[["Run"], Any], "Dataset", object]:
+def _table_edits(args: Namespace) -> tuple[Callable[[Run], EditsRecord], Dataset, object]:
     """The comparison on one table, ready to run; the table; and its rows with their noise."""
-    from sklearn.svm import SVC
-
-    from perturb.cli.sample import added_noise, read_matrix_sample, read_sample
-    from perturb.studies.edits import study_edits
-
-    options = {
-        "cv": args.folds,
-        "repeats": args.repeats,
-        "draws": args.draws,
-        "margin": args.margin,
-    }
+    options = {name: vars(args)[name] for name in ("repeats", "draws", "margin")}
     if args.kernel == ["precomputed"]:
         (data, summary), rows = read_matrix_sample(args), None
-        weights = None if args.class_weight == "none" else args.class_weight
-        model = SVC(kernel="precomputed", C=args.C, class_weight=weights)
+        model = SVC(kernel="precomputed", C=args.C, class_weight=class_weight(vars(args)))
     else:
-        data, rows, summary, _ = read_sample(args, assume_noise=False, is_added=not args.recorded)
+        data, rows, summary, _ = read_sample(args)
         model, *others = _models(args, data, ["rbf"]).values()
         if others:
             raise ValueError("perturb edits compares one kernel's edits: give --kernel once")
-        options |= {"recorded_noise": rows} if args.recorded else added_noise(rows, args.noise_on)
-    options["groups"] = data.groups
-    return partial(study_edits, model, data.X, data.y, summary, **options), data, rows
+        options |= {"recorded_noise": rows} if args.recorded else _added(args, rows)
+
+    def compare(run: Run) -> EditsRecord:
+        found = compare_around(
+            model, data.X, data.y, run, cv=args.folds, groups=data.groups, **options
+        )
+        return EditsRecord(data=summary, model=describe_model(model, data.X, None), edits=found)
+
+    return compare, data, rows
 
 
-def _models(args: Namespace, data: "Dataset", default_kernels: list[str]) -> dict[str, Any]:
+@contextmanager
+def _blaming(name: str, tables: Sized) -> Iterator[None]:
+    """Say which of several tables a refusal is about."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"in {name}: {error}" if len(tables) > 1 else str(error)) from error
+
+
+def _added(args: Namespace, rows: NoisyRows) -> dict[str, Any]:
+    """The library's arguments for noise on the sides that --noise-on names."""
+    return {f"{side}_noise": rows for side in ("train", "test") if args.noise_on in (side, "both")}
+
+
+def _models(args: Namespace, data: Dataset, default_kernels: list[str]) -> dict[str, Any]:
     """A model for each kernel. The table's defaults go into `args`, for the saved command."""
-    from perturb.cli.models import default_options, named_models
-
     for name, value in default_options(data, vars(args)).items():
         if name in args and getattr(args, name) is None:
             setattr(args, name, value)
     return named_models(data, vars(args), default_kernels)
 
 
-def classify(args: Namespace) -> int:
-    from perturb.cli.inputs import read_objects
-    from perturb.cli.sample import read_error_bars
-    from perturb.studies.classify import classify_objects
-
+def classify(args: Namespace) -> Answer:
     tables = read_objects(args)
-    noise, size, cautions = read_error_bars(args, tables.data)
-    data = replace(tables.data, warnings=[*tables.data.warnings, *cautions])
-    compute = partial(
-        classify_objects,
-        replace(tables, data=data),
-        noise,
-        noise_in_words=size,
-        max_rows=args.max_rows,
-        folds=args.folds,
-        class_weight="balanced" if args.class_weight == "balanced" else None,
+    noise, size, _, cautions = gaussian_noise(args, tables.data)
+    tables = replace(tables, data=replace(tables.data, warnings=[*tables.data.warnings, *cautions]))
+    options = {
+        "max_rows": args.max_rows,
+        "folds": args.folds,
+        "class_weight": class_weight(vars(args)),
+    }
+    return _run(
+        args, partial(classify_objects, tables, noise, noise_in_words=size, **options), tables
     )
-    _run(args, compute, tables)
-    return 0
 
 
-def paper(args: Namespace) -> int:
-    from perturb.paper.rerun import rerun_paper
-
+def paper(args: Namespace) -> Answer:
     size = "quick" if args.quick else "full" if args.full else "standard"
-    _run(args, partial(rerun_paper, size=size, draws=args.draws))
-    return 0
+    return _run(args, partial(rerun_paper, size=size, draws=args.draws))
 
 
-def report(args: Namespace) -> int:
-    from perturb.saved import load_results
-
+def report(args: Namespace) -> Answer:
     results = load_results(args.results)
     results.save(args.out)
-    _show(results, args)
-    return 0
+    return _told(results, args), 0
 
 
-def derive(args: Namespace) -> int:
-    import perturb
+def derive(args: Namespace) -> Answer:
+    derivation = _derivation(args)
+    if args.form != "json":
+        return getattr(derivation, args.form)() if args.form else str(derivation), 0
+    steps = []
+    for step in derivation.steps:
+        equations = [{"label": line.label, "expr": str(line.expr)} for line in step.equations]
+        steps.append({"title": step.title, "text": step.text, "equations": equations})
+    results = {name: str(result) for name, result in derivation.results.items()}
+    public = {name: value for name, value in vars(derivation).items() if not name.startswith("_")}
+    return json.dumps(public | {"results": results, "steps": steps}, indent=1), 0
 
-    forms = {
-        None: str,
-        "latex": perturb.Derivation.latex,
-        "markdown": perturb.Derivation.markdown,
-        "json": _derivation_json,
+
+def verify(args: Namespace) -> Answer:
+    stated = {name: vars(args)[name] for name in ("mean", "variance", "covariance")}
+    given = [f"{name}={text}" for name, text in stated.items() if text is not None] + args.result
+    formulas = {name.strip(): text for name, _, text in (each.partition("=") for each in given)}
+    if not given or len(formulas) < len(given) or not all(formulas.values()):
+        raise ValueError(
+            "give one formula for each result to judge, as in --mean 'exp(-gamma*r2)' or --result "
+            "one_noisy_mean=dot"
+        )
+    verdict = _derivation(args).verify(**formulas)
+    verdicts = {
+        name: {key: value for key, value in vars(one).items() if key not in ("result", "verdicts")}
+        for name, one in verdict.verdicts.items()
     }
-    print(forms[args.form](_derivation(args)))
-    return 0
+    text = json.dumps(encode({"correct": verdict.correct, "verdicts": verdicts}), indent=1)
+    return text if args.json else str(verdict), _EXIT_CODES[verdict.correct]
 
 
-def _derivation(args: Namespace) -> "Derivation":
-    import perturb
-    from perturb.cli.models import named_kernels
-    from perturb.kernels.names import FAMILIES
-    from perturb.symbolic.expression import general_statistic
+def _derivation(args: Namespace) -> "perturb.Derivation":
+    from perturb.symbolic.expression import general_statistic  # SymPy is slow to load
 
     if args.parameter and args.kernel.strip().lower() in FAMILIES:
         raise ValueError(f"--parameter is for an expression, not for {args.kernel}")
-    read = None
-    if args.parameter or general_statistic(args.kernel) is not None:
-        read = partial(perturb.SymbolicKernel, parameters=dict(args.parameter) or None)
+    pairs, read = read_pairs(args.parameter, "--parameter", "g=0.5"), None
+    values = {name.strip(): read_number(text, "--parameter") for name, text in pairs.items()}
+    if values or general_statistic(args.kernel) is not None:
+        read = partial(perturb.SymbolicKernel, parameters=values or None)
     (kernel,) = named_kernels([args.kernel], vars(args), read)
     return perturb.derive(kernel, noise=args.noise)
 
 
-def _derivation_json(derivation: "Derivation") -> str:
-    steps = [
-        {
-            "title": step.title,
-            "text": step.text,
-            "equations": [{"label": line.label, "expr": str(line.expr)} for line in step.equations],
-        }
-        for step in derivation.steps
-    ]
-    results = {name: str(result) for name, result in derivation.results.items()}
-    public = {name: value for name, value in vars(derivation).items() if not name.startswith("_")}
-    return json.dumps(public | {"results": results, "steps": steps}, indent=1)
-
-
-def verify(args: Namespace) -> int:
-    given = [(name, getattr(args, name)) for name in ("mean", "variance", "covariance")]
-    given = [pair for pair in given if pair[1] is not None]
-    for text in args.result:
-        name, equals, formula = text.partition("=")
-        if not equals:
-            raise ValueError(f"--result takes NAME=TEXT, as in one_noisy_mean='dot', not {text!r}")
-        given.append((name.strip(), formula))
-    if not given or len(dict(given)) < len(given):
-        raise ValueError("give one formula for each result to judge, as in --mean 'exp(-gamma*r2)'")
-    verdict = _derivation(args).verify(**dict(given))
-    print(_verdict_json(verdict) if args.json else verdict)
-    return {True: 0, False: 1, None: _UNDECIDED}[verdict.correct]
-
-
-def _verdict_json(verdict: "Verification") -> str:
-    verdicts = {
-        name: {
-            field: None if isinstance(value, float) and not math.isfinite(value) else value
-            for field, value in vars(one).items()
-            if field not in ("result", "verdicts")
-        }
-        for name, one in verdict.verdicts.items()
-    }
-    return json.dumps({"correct": verdict.correct, "verdicts": verdicts}, indent=1)
-
-
-def inspect(args: Namespace) -> int:
-    from perturb.cli.inputs import read_data
-    from perturb.data.dataset import class_counts, describe_features, rows_by_class
-
-    data = read_data(args)
-    features = describe_features(data)
-    if args.json:
-        records = features.astype(object).where(features.notna(), None).to_dict("records")
-        found = {"name": data.name, "rows": len(data.y), "label": data.label_name}
-        found |= {"classes": None if data.regression else rows_by_class(data.y)}
-        found |= {"features": records}
-        print(json.dumps(found | {"notes": data.notes, "warnings": data.warnings}))
-        return 0
-    print(f"{data.name}: {len(data.y)} rows, {len(features)} features")
-    if data.regression:
-        print(f"Target {data.label_name} (from {data.y.min():g} to {data.y.max():g})\n")
-    else:
-        print(f"Label {data.label_name} ({class_counts(data.y)})\n")
-    print(features.to_string(index=False, float_format="{:.6g}".format, max_rows=200), end="\n\n")
-    print("\n".join([*data.notes, *(f"Warning: {text}" for text in data.warnings)]))
-    return 0
-
-
 def _run(
     args: Namespace,
-    compute: Callable[["Run"], Record],
+    compute: Callable[[Run], object],
     inputs: object = None,
     models: Iterable[str] = (),
     kind: str | None = None,
-) -> Record:
-    """Compute, resuming from any parts that were finished on the same `inputs`; save; and print."""
-    import joblib
-
-    from perturb._progress import aside, progress_bar
-    from perturb.cli.cluster import on_cluster
-    from perturb.output import OutputFolder, input_files, possible_files
-    from perturb.saved import new_results, versions
-    from perturb.studies.run import Run, parts_folder
-
+) -> Answer:
+    """Compute, resuming from any parts that were finished on the same `inputs`, and save."""
     if args.jobs == 0:
         raise ValueError("--jobs must be a count, or -1 for all cores")
-    kind = kind or args.command
-    out = None if args.out is None else Path(args.out)
+    kind, parts = kind or args.command, None
     settings = {name: value for name, value in vars(args).items() if name not in _NOT_SETTINGS}
-    if out:
-        OutputFolder(out, input_files(settings)).check(possible_files(kind, list(models)))
-    depends_on = [args.command, settings, versions(), joblib.hash(inputs)]
-    folder = out and parts_folder(out, depends_on)
-    run = Run(args.seed, -1 if args.scheduler else args.jobs, folder, progress=True)
-    with on_cluster(args.scheduler) if args.scheduler else nullcontext(), progress_bar():
-        found = compute(run)
-    results = new_results(kind, found, command=_command(args, settings), settings=settings)
-    if out:
-        with aside("Drawing the report"):
-            results.save(out)
-        run.discard_parts()
-    _show(results, args)
-    return found
+    if args.out is not None:
+        OutputFolder(Path(args.out), input_files(settings)).check(
+            possible_files(kind, list(models))
+        )
+        depends_on = json.dumps([kind, settings, versions(), joblib.hash(inputs)], sort_keys=True)
+        parts = Path(args.out, ".parts", joblib.hash(depends_on))
+    run = Run(args.seed, -1 if args.scheduler else args.jobs, parts, progress=True)
+    with share(0.95, "Starting"), on_cluster(args.scheduler) if args.scheduler else nullcontext():
+        results = new_results(kind, compute(run), _command(args, settings), settings)
+    if parts:
+        results.save(args.out)
+        with suppress(OSError):  # other runs' parts may be there, and leftovers do no harm
+            shutil.rmtree(parts)
+            parts.parent.rmdir()
+    return _told(results, args), _EXIT_CODES[results.data.get("passed", True)]
 
 
 def _command(args: Namespace, settings: dict[str, Any]) -> str:
@@ -325,10 +274,8 @@ def _command(args: Namespace, settings: dict[str, Any]) -> str:
     return f"{shlex.join(words)} --out DIR"
 
 
-def _show(results: "SavedResults", args: Namespace) -> None:
+def _told(results: SavedResults, args: Namespace) -> str:
     if args.json:
-        print(json.dumps(results.data | {"findings": results.findings}))
-        return
-    print("\n".join(results.findings))
-    if args.out is not None:
-        print(f"The report is {Path(args.out, 'report.html')}")
+        return json.dumps(results.data | {"findings": results.findings})
+    place = [] if args.out is None else [f"The report is {Path(args.out, 'report.html')}"]
+    return "\n".join([*results.findings, *place])

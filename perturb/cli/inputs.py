@@ -1,7 +1,8 @@
-"""From the options to a table: its file, and the roles of its columns."""
+"""From the options to a table: its file and the roles of its columns, which `inspect` shows."""
 
 import csv
 import difflib
+import json
 import re
 from argparse import Namespace
 from pathlib import Path
@@ -9,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from perturb._checks import as_number
+from perturb._records import encode
 from perturb.cli.options import KERNEL_PARAMETERS
-from perturb.data.dataset import CREDITS, Dataset, load_dataset
+from perturb.data import dataset
+from perturb.data.dataset import Dataset
 from perturb.data.gram import read_gram, read_labels
 from perturb.data.options import Options
 from perturb.data.read import TrainingAndNew, read_table, read_training_and_new
@@ -23,25 +25,38 @@ _FOR_MATRICES = ("label", "encoding", "separator", "header", "sheet")
 _FOR_ROWS = ("noise", "noise_percent", "noise_spread", *KERNEL_PARAMETERS)
 
 
-def read_levels(text: str) -> list[float]:
-    """The multiples of the noise that --levels lists."""
-    return [as_number(level, "--levels", least=0) for level in read_numbers(text, "--levels")]
+def inspect(args: Namespace) -> tuple[str, int]:
+    """The text and exit code of `perturb inspect`."""
+    data = read_data(args)
+    features, label = dataset.describe_features(data), data.label_name
+    if args.json:
+        found = {"name": data.name, "rows": len(data.y), "label": label, "features": features}
+        found["classes"] = None if data.regression else dataset.rows_by_class(data.y)
+        return json.dumps(encode(found | {"notes": data.notes, "warnings": data.warnings})), 0
+    lines = [
+        f"{data.name}: {len(data.y)} rows, {len(features)} features",
+        f"Target {label} (from {data.y.min():g} to {data.y.max():g})\n"
+        if data.regression
+        else f"Label {label} ({dataset.class_counts(data.y)})\n",
+        features.to_string(index=False, float_format="{:.6g}".format, max_rows=200) + "\n",
+    ]
+    return "\n".join([*lines, *data.notes, *(f"Warning: {text}" for text in data.warnings)]), 0
 
 
 def read_data(args: Namespace) -> Dataset:
     """The file or bundled set that DATA names."""
     options, path = _table_options(args), Path(args.data)
-    if args.data in CREDITS and not path.is_file():
+    if args.data in dataset.CREDITS and not path.is_file():
         given = [name for name, value in options.items() if value is not None]
         if given and not any(Path(name).is_file() for name in vars(args).get("tables", [])):
             raise ValueError(
                 f"--{given[0]} is for files, but DATA is the bundled set {args.data}: "
                 "name the file before the options"
             )
-        return load_dataset(args.data)
+        return dataset.load_dataset(args.data)
     if not path.exists():
-        near = difflib.get_close_matches(args.data.lower(), CREDITS, n=1)
-        hint = f"did you mean {near[0]}?" if near else f"those are {', '.join(CREDITS)}"
+        near = difflib.get_close_matches(args.data.lower(), dataset.CREDITS, n=1)
+        hint = f"did you mean {near[0]}?" if near else f"those are {', '.join(dataset.CREDITS)}"
         raise FileNotFoundError(f"there is no file {args.data}, nor such a bundled set; {hint}")
     return read_table(path, **options)
 
@@ -96,12 +111,12 @@ def _table_options(args: Namespace) -> dict[str, Any]:
     }
 
 
-def read_numbers(text: str, option: str) -> list[float]:
-    """Numbers with commas between them."""
+def read_number(text: str, option: str) -> float:
+    """One of an option's numbers."""
     try:
-        return [float(item) for item in text.split(",")]
+        return float(text)
     except ValueError:
-        raise ValueError(f"{option} must be numbers such as 0.5,1,2, not {text!r}") from None
+        raise ValueError(f"{option} must be numbers such as 0.5, not {text!r}") from None
 
 
 def read_items(values: list[str]) -> list[str]:
@@ -117,14 +132,9 @@ def read_pairs(items: list[str], option: str, example: str) -> dict[str, str]:
 
 
 def _patterns_or_pairs(values: list[str], option: str, pair: str) -> list[str] | dict[str, str]:
-    # A comma between brackets is part of a name, as in cov({},{}).
-    items = [
-        item
-        for value in values
-        for item in (
-            [value] if re.fullmatch(r"[^,=]*\([^()]*\)[^,=]*", value) else read_items([value])
-        )
-    ]
+    items = []
+    for value in values:  # a comma between brackets is part of a name, as in cov({},{})
+        items += [value] if re.fullmatch(r"[^,=]*\([^()]*\)[^,=]*", value) else read_items([value])
     if all("{}" in item or "=" not in item for item in items):
         return items
     return read_pairs(items, option, f"a pattern with {{}}, or else {pair} for every item")
@@ -149,7 +159,7 @@ def _correlation_columns(values: list[str]) -> Any:
 def _sigmas(text: str) -> float | str | dict[str, float]:
     if "=" in text:
         pairs = read_pairs(read_items([text]), "--sigmas", "Sr=2,Zr=1")
-        return {name: read_numbers(size, f"--sigmas for {name}")[0] for name, size in pairs.items()}
+        return {name: read_number(size, f"--sigmas for {name}") for name, size in pairs.items()}
     try:
         return float(text)
     except ValueError:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as gp
@@ -27,8 +28,7 @@ from perturb.kernels.rbf import RBF
 from perturb.models.description import default_gamma
 from perturb.models.names import default_name, kernel_title
 from perturb.noise import NoisyRows
-from perturb.studies.arguments import MAX_MODELS
-from perturb.studies.scores import choose_score
+from perturb.studies.arguments import MAX_MODELS, choose_score
 
 _REGRESSORS = ("svr", "ridge", "kernel-ridge", "gp")
 _LINEAR_MODELS = ("logistic", "linear-svc", "ridge")
@@ -69,41 +69,34 @@ def named_models(
     family = options.get("model") or ("svr" if data.regression else "svc")
     _check_options(family, options, data.regression)
     front = _front(data, options)
-    seen = make_pipeline(*front).fit_transform(data.X) if front else data.X
+    seen = clone(make_pipeline(*front, "passthrough")).fit_transform(data.X)
     gammas = {"scale": default_gamma(NoisyRows.clean(seen)), "auto": 1 / seen.shape[1]}
-
-    if family in _LINEAR_MODELS:
-        linear = _linear_model(family, options)
-        estimators = {default_name(linear): linear}
+    C, weights = options.get("C", 1.0), class_weight(options)
+    linear = {
+        "ridge": Ridge(alpha=1 / C),
+        "logistic": LogisticRegression(C=C, class_weight=weights, max_iter=1000),
+        "linear-svc": LinearSVC(C=C, class_weight=weights, random_state=0),
+    }
+    if family in linear:
+        estimators = {default_name(linear[family]): linear[family]}
     else:
         is_quick = family in ("svc", "svr") and not options.get("tune")
         texts = options.get("kernel") or default_kernels[: None if is_quick else 1]
-        estimators = {}
-        for text, kernel in zip(texts, named_kernels(texts, options), strict=True):
-            if "length_scale" in kernel.get_params() and options.get("length_scale") is None:
-                kernel.set_params(length_scale=_length_scale(gammas["scale"]))
-            rule = options.get("gamma") or "scale"
-            if isinstance(kernel, Laplacian) and isinstance(rule, str):
-                # Its distance grows as the rows' spread, and not as the square of that.
-                kernel.set_params(gamma=(gammas[rule] / seen.shape[1]) ** 0.5)
-            estimators[kernel_title(kernel) or text] = _kernel_model(
-                family, kernel, options, gammas
-            )
-
-    scoring, _ = choose_score(
-        options.get("scoring"), options.get("positive"), data.y, has_classes=not data.regression
-    )
+        estimators = {
+            kernel_title(kernel) or text: _kernel_model(family, kernel, options, gammas)
+            for text, kernel in zip(texts, named_kernels(texts, options), strict=True)
+        }
     models = {}
     for name, estimator in estimators.items():
-        steps = _front(data, options)
-        model = make_pipeline(*steps, estimator) if steps else estimator
+        models[name] = make_pipeline(*front, estimator) if front else estimator
         if options.get("tune"):
-            grid = _grid(estimator, gammas)
-            prefix = f"{model.steps[-1][0]}__" if steps else ""
-            grid = {prefix + setting: values for setting, values in grid.items()}
-            model = GridSearchCV(model, grid, scoring=scoring, cv=_inner_folds(data))
-        models[name] = model
+            models[name] = _search(models[name], data, options, gammas)
     return models
+
+
+def class_weight(options: Mapping[str, Any]) -> str | None:
+    """--class-weight, as scikit-learn takes it."""
+    return "balanced" if options.get("class_weight") == "balanced" else None
 
 
 def default_options(data: Dataset, options: Mapping[str, Any]) -> dict[str, float]:
@@ -117,15 +110,10 @@ def default_options(data: Dataset, options: Mapping[str, Any]) -> dict[str, floa
 
 
 def _check_options(family: str, options: Mapping[str, Any], is_regression: bool) -> None:
-    if is_regression and family not in _REGRESSORS:
+    if is_regression != (family in _REGRESSORS):
         raise ValueError(
-            f"--model {family} is a classifier, but --target asks for a regression: use one of "
-            f"{', '.join(_REGRESSORS)}, or give --label in place of --target"
-        )
-    if not is_regression and family in _REGRESSORS:
-        raise ValueError(
-            f"--model {family} is a regressor: name the number to predict with --target, in place "
-            "of any --label"
+            f"--model {family} is a {'classifier' if is_regression else 'regressor'}. Those for a "
+            f"--target are {', '.join(_REGRESSORS)}, and the others are for a --label"
         )
     unused = ["kernel", *KERNEL_PARAMETERS] if family in _LINEAR_MODELS else []
     if family != "svr":
@@ -155,67 +143,58 @@ def _front(data: Dataset, options: Mapping[str, Any]) -> list[Any]:
     return [*steps, PCA(components, svd_solver="full")]
 
 
-def _class_weight(options: Mapping[str, Any]) -> str | None:
-    return "balanced" if options.get("class_weight") == "balanced" else None
-
-
-def _linear_model(family: str, options: Mapping[str, Any]) -> Any:
-    C, weights = options["C"], _class_weight(options)
-    if family == "ridge":
-        return Ridge(alpha=1 / C)
-    if family == "logistic":
-        return LogisticRegression(C=C, class_weight=weights, max_iter=1000)
-    return LinearSVC(C=C, class_weight=weights, random_state=0)
-
-
 def _kernel_model(
     family: str, kernel: Kernel, options: Mapping[str, Any], gammas: Mapping[str, float]
 ) -> Any:
-    """`gammas` has what the rules "scale" and "auto" give, for an estimator that lacks them."""
+    """`gammas` has what the rules "scale" and "auto" give on the clean rows."""
     allowed = _ONLY_KERNELS.get(family)
     if allowed and type(kernel) not in {FAMILIES[name] for name in allowed}:
         raise ValueError(f"--model {family} takes only the kernels {', '.join(allowed)}")
     C, gamma = options.get("C", 1.0), options.get("gamma") or "scale"
+    if "length_scale" in kernel.get_params() and options.get("length_scale") is None:
+        kernel.set_params(length_scale=_length_scale(gammas["scale"]))
+    if isinstance(kernel, Laplacian) and isinstance(gamma, str):
+        # Its distance grows as the rows' spread, and not as the square of that.
+        kernel.set_params(gamma=(gammas[gamma] * gammas["auto"]) ** 0.5)
+    if allowed and isinstance(gamma, str):  # these estimators do not know the rules
+        gamma = _rounded(gammas[gamma])
+    settings = {"kernel": "linear" if isinstance(kernel, Linear) else kernel}
+    if isinstance(kernel, RBF | Polynomial):  # scikit-learn's own, where it has one
+        name = "rbf" if isinstance(kernel, RBF) else "poly"
+        settings = {**kernel.get_params(), "kernel": name, "gamma": gamma}
     if family == "svc":
-        return SVC(**_kernel_settings(kernel, gamma), C=C, class_weight=_class_weight(options))
+        return SVC(**settings, C=C, class_weight=class_weight(options))
     if family == "svr":
-        return SVR(**_kernel_settings(kernel, gamma), C=C, epsilon=options.get("epsilon", 0.1))
-    number = _rounded(gammas[gamma]) if isinstance(gamma, str) else gamma
+        return SVR(**settings, C=C, epsilon=options.get("epsilon", 0.1))
     if family == "kernel-ridge":
-        return KernelRidge(**_kernel_settings(kernel, number), alpha=1 / C)
-    if isinstance(kernel, RBF):
-        covariance = gp.RBF(_length_scale(number))
-    else:
-        covariance = getattr(gp, type(kernel).__name__)(**kernel.get_params())
+        return KernelRidge(**settings, alpha=1 / C)
+    shape = {"length_scale": _length_scale(gamma)} if type(kernel) is RBF else kernel.get_params()
+    covariance = getattr(gp, type(kernel).__name__)(**shape)
     return GaussianProcessRegressor(covariance, alpha=1 / C, optimizer=None, normalize_y=True)
 
 
-def _kernel_settings(kernel: Kernel, gamma: float | str) -> dict[str, Any]:
-    """An estimator's arguments for the kernel, which is scikit-learn's own where there is one."""
-    if isinstance(kernel, RBF | Polynomial):
-        name = "rbf" if isinstance(kernel, RBF) else "poly"
-        return {"kernel": name, **kernel.get_params(), "gamma": gamma}
-    return {"kernel": "linear" if isinstance(kernel, Linear) else kernel}
-
-
-def _grid(estimator: Any, gammas: Mapping[str, float]) -> dict[str, list[float]]:
-    """Settings around the estimator's own: its cost or penalty, and its kernel's width."""
-    settings, factors = estimator.get_params(), np.array(_GAMMA_FACTORS)
-    grid = {}
+def _search(
+    model: Any, data: Dataset, options: Mapping[str, Any], gammas: Mapping[str, float]
+) -> GridSearchCV:
+    """Over settings around the estimator's own: its cost or penalty, and its kernel's width."""
+    step, estimator = model.steps[-1] if hasattr(model, "steps") else ("", model)
+    settings, factors, grid = estimator.get_params(), np.array(_GAMMA_FACTORS), {}
     if "kernel__length_scale" in settings:
         grid["kernel__length_scale"] = settings["kernel__length_scale"] / np.sqrt(factors)
+    elif "kernel__gamma" in settings:
+        grid["kernel__gamma"] = settings["kernel__gamma"] * factors
     elif settings.get("kernel") in ("rbf", "poly"):
         grid["gamma"] = gammas.get(settings["gamma"], settings["gamma"]) * factors
     cost = "C" if "C" in settings else "alpha"
     grid[cost] = settings[cost] * np.array(_COST_FACTORS if grid else _COST_FACTORS_ALONE)
-    return {name: [_rounded(value) for value in values] for name, values in grid.items()}
-
-
-def _inner_folds(data: Dataset) -> Any:
-    if data.groups is not None:
-        return _INNER_FOLDS  # which each fit turns into folds of whole groups
+    grid = {f"{step}__{key}".lstrip("_"): list(map(_rounded, grid[key])) for key in grid}
+    score, _ = choose_score(options["scoring"], options["positive"], data.y, not data.regression)
     splitter = KFold if data.regression else StratifiedKFold
-    return splitter(_INNER_FOLDS, shuffle=True, random_state=0)
+    folds = splitter(_INNER_FOLDS, shuffle=True, random_state=0)
+    # Each fit turns a count into folds of whole groups.
+    return GridSearchCV(
+        model, grid, scoring=score, cv=folds if data.groups is None else _INNER_FOLDS
+    )
 
 
 def _length_scale(gamma: float) -> float:

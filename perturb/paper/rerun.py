@@ -210,8 +210,9 @@ def _radii(experiment: Experiment, models: list[tuple[str, SVC]], step: int) -> 
     problem, rows, found = make_problem(X, y, cv=folds), np.arange(0, len(y), step), []
     for name, model in models:
         bounds = held_out_radii(model, problem, np.ones(1), rows)
-        assert bounds is not None
-        lower, upper = np.where(cross_val_predict(model, X, y, cv=folds) == y, bounds, 0)
+        lower, upper = np.where(
+            cross_val_predict(model, X, y, cv=folds) == y, [*bounds.values()], 0
+        )
         found += [Radius(name, int(row), lower[row], upper[row]) for row in rows]
     return found
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.sparse.linalg import LinearOperator, cg
 from sklearn.base import clone
 from sklearn.svm import SVC
@@ -12,7 +13,7 @@ from perturb._checks import Array
 from perturb._parallel import one_blas_thread
 from perturb._progress import counted, share
 from perturb.error.problem import Problem
-from perturb.models.description import KernelModel
+from perturb.models.adapters import describe
 from perturb.models.fitting import split_pipeline
 from perturb.models.refit import Refitter
 from perturb.models.solvers.libsvm import fit_libsvm
@@ -22,16 +23,18 @@ from perturb.studies.curve import drawn_inputs
 from perturb.studies.records import ActingDrift
 
 MAX_GRAM_ROWS = 3000  # whole matrices are held, and a subsample would have another share
+_MAX_RADII, _MAX_RADIUS_WORK = 100, 10**9  # each one's time grows with the cube of the features
 
 
-def acting_drift(svm: KernelModel, problem: Problem) -> ActingDrift | None:
+def acting_drift(model: Any, problem: Problem) -> ActingDrift | None:
     """The share E |P ΔK|² / E |ΔK|² of the drift that moves an SVM on all the clean rows.
 
     With dual variables a, its scores depend to first order only on (ΔK a) at the free support
     vectors or, if only the test rows are noisy, on the test matrix's ΔK a. P projects out, in the
     Frobenius norm, every change that leaves those at 0 for each pair of classes.
     """
-    if len(problem.y) > MAX_GRAM_ROWS:
+    svm = describe(model, problem.layout)
+    if not svm.is_svm or len(problem.y) > MAX_GRAM_ROWS:
         return None
     kernel, rows, train, draws, train_draws = drawn_inputs(svm, problem)
     K, targets = kernel(train, train), svm.targets(problem.y)
@@ -73,9 +76,15 @@ def _acting_squares(change: Array, duals: Array, is_free: Array) -> float:
     return float(v @ cg(normal, v, rtol=1e-8)[0])
 
 
-def held_out_radii(
-    model: Any, problem: Problem, scale: Array, wanted: Array
-) -> tuple[Array, Array] | None:
+def fragile_radii(model: Any, problem: Problem, chances: pd.Series) -> dict[str, Array]:
+    """The radii of the rows with the highest `chances` of going wrong, in units of the noise."""
+    noisy = problem.train if problem.test.is_clean else problem.test
+    count = int(np.clip(_MAX_RADIUS_WORK // noisy.X.shape[1] ** 3, 1, _MAX_RADII))
+    wanted, scale = chances.nlargest(count).index.to_numpy(), np.sqrt(noisy.typical_squares)
+    return {} if noisy.is_clean else held_out_radii(model, problem, scale, wanted)
+
+
+def held_out_radii(model: Any, problem: Problem, scale: Array, wanted: Array) -> dict[str, Array]:
     """The `wanted` rows' flip radii in the largest coordinate, each under its own fold's model.
 
     The lower and upper bounds are NaN for other rows, and the least for a row that several folds
@@ -93,11 +102,11 @@ def held_out_radii(
         with share(1 / len(problem.folds)), one_blas_thread():
             fit = refitter.fit_plain(X[train], *problem.labels_of(train))
             if not fit.converged:
-                return None
+                return {}
             try:
                 given, units = fit.as_given(X[rows]), np.broadcast_to(scale, X.shape)[rows]
                 found = flip_radius(fit.estimator, given, norm=np.inf, scale=units)
             except (TypeError, ValueError):
-                return None
+                return {}
         bounds[:, rows] = np.fmin(bounds[:, rows], [found.lower, found.upper])
-    return bounds[0], bounds[1]
+    return {"radius_lower": bounds[0], "radius_upper": bounds[1]}

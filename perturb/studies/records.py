@@ -1,6 +1,6 @@
 """What the commands find, as results.json holds it. docs/studies.md describes the layout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,10 +10,8 @@ from perturb._checks import Array
 from perturb._records import Columns, Unbounded
 from perturb.error.metrics import ERROR_RATE, RMSE, ErrorMetric, Metric, Unit
 
-Side = Literal["train", "test", "both"]
 
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Header:
     """All that is needed to run a command again."""
 
@@ -73,17 +71,17 @@ class TableSummary:
     features: Columns
     noise: str
     noise_size: str  # its size alone, for the first screen
-    notes: list[str]
-    warnings: list[str]
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataSummary(TableSummary):
     """A study's table. `features` has feature, spread, noise and noise_to_spread."""
 
-    noise_on: Side | None  # None if the noise is zero
+    noise_on: Literal["train", "test", "both"] | None  # None if the noise is zero
     other_noise: str | None = None  # its kinds besides independent Gaussian noise
-    is_noise_assumed: bool  # whether none was stated, so that a default stands in
+    is_noise_assumed: bool = False  # whether none was stated, so that a default stands in
 
 
 # perturb check
@@ -148,6 +146,7 @@ class Comparison:
     protocol: Protocol
     table: pd.DataFrame
     choices: pd.DataFrame
+    independent_rows: float | None = None  # the effective number of rows, or groups, scored
 
 
 @dataclass(frozen=True, kw_only=True)

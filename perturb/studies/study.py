@@ -4,10 +4,9 @@ A part that does not apply gives its reason instead.
 """
 
 import warnings
-from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,173 +16,132 @@ from perturb._progress import share
 from perturb.error.choice import Choice, why_not_predicted
 from perturb.error.problem import Problem, UnitsWarning
 from perturb.error.trial import UnconvergedFitsWarning
+from perturb.kernels.base import Kernel
 from perturb.models.adapters import describe
 from perturb.models.fitting import split_pipeline
-from perturb.models.names import describe_model, model_title, searched_settings
+from perturb.models.frames import FrameLayout
+from perturb.models.names import describe_model, is_plain_svm, model_title, searched_settings
 from perturb.models.refit import Refitter
-from perturb.studies.arguments import Settings
+from perturb.noise import NoisyRows
+from perturb.studies import records
+from perturb.studies.arguments import Question
 from perturb.studies.budget.costs import budget_of
-from perturb.studies.check import check_kernel, kernel_inputs
 from perturb.studies.curve import sweep_levels
 from perturb.studies.edits import short_comparison
-from perturb.studies.fragility import acting_drift, held_out_radii
+from perturb.studies.fragility import acting_drift, fragile_radii
 from perturb.studies.jackknife import score_errors
 from perturb.studies.noise_summary import RecordedNoise, shown_side
-from perturb.studies.records import (
-    ActingDrift,
-    BudgetRecord,
-    DataSummary,
-    KernelCheck,
-    ModelRecord,
-    ScoreErrors,
-    Skipped,
-    StudyRecord,
-    UpgradeRecord,
-)
+from perturb.studies.records import BudgetRecord, KernelCheck, ModelRecord, Skipped, UpgradeRecord
 from perturb.studies.run import Run
 from perturb.studies.subsample import subsample
 from perturb.studies.upgrade import upgrade_problem
+from perturb.validation.check import check_moments
 
-Record = TypeVar("Record", UpgradeRecord, BudgetRecord)
-
-_TIMES = {"upgrade": 1.5, "budget": 1.0, "edits": 5.0}  # against that of one model's curve
 _MAX_CHECKED_ROWS, _MAX_CHECKED_VALUES = 50, 10_000
 _MAX_REFITTED_FEATURES = 120  # each takes two rounds of draws, and four for its upgrade
 _MAX_DECONVOLVED_FEATURES = 1000
 _MAX_BUDGET_DRAWS = 20
-# Flip radii are for the most fragile rows. Each one's time grows with the cube of the features.
-_MAX_RADII, _MAX_RADIUS_WORK = 100, 10**9
+_AS_ASKED = Skipped("It was skipped, as asked.")
 
 
 def study_noise(
-    models: Mapping[str, Any],
-    problem: Problem,
-    settings: Settings,
-    run: Run,
-    *,
-    data: DataSummary,
+    question: Question,
+    data: records.DataSummary,
     names: pd.DataFrame,
     recorded: RecordedNoise | None,
-) -> StudyRecord:
+    run: Run,
+) -> records.StudyRecord:
     """Study what the problem's added noise does to each model. The first gets the other parts too.
 
-    `names` has the columns that tell a reader which row is which.
+    `names` has the columns that tell a reader which row is which: row, and any id and group.
     """
-    main, features = next(iter(models.values())), data.features.feature.tolist()
-    left_out = dict.fromkeys(settings.skip, Skipped("It was skipped, as asked."))
-    times = {part: time for part, time in _TIMES.items() if part not in left_out}
-    if recorded is None:
-        times.pop("upgrade", None)
-    unit = 1 / (sum(times.values()) + len(models))  # one model's share of the progress bar
+    problem, metric = question.problem, question.problem.leading
+    features, left_out = data.features.feature.tolist(), dict.fromkeys(question.skip, _AS_ASKED)
     if data.groups and ("group" not in names or names.group.nunique() != data.groups.count):
-        # The folds keep batches whole, and so must the intervals.
-        names = names.assign(group=problem.groups)
+        names = names.assign(group=problem.groups)  # intervals too must keep batches whole
+    # How long each part takes, against one model's curve.
+    edits_time = 4 if is_plain_svm(question.main) else 0
+    times = {"upgrade": 1.5 if recorded else 0, "budget": 1, "edits": edits_time}
+    times |= dict.fromkeys(question.skip, 0)
+    unit = 1 / (sum(times.values()) + len(question.models))
 
     with warnings.catch_warnings():
         for category in (UnitsWarning, UnconvergedFitsWarning):  # the report has both
             warnings.simplefilter("ignore", category)
-        upgrade: UpgradeRecord | Skipped | None = None
+        upgrade = None
         if recorded is not None:
-            upgrade = left_out.get("upgrade") or _upgrade(
-                main, problem, recorded, features, run, unit * times["upgrade"]
-            )
-        found = []
-        for name, model in models.items():
+            with share(unit * times["upgrade"]):
+                upgrade = left_out.get("upgrade") or _upgrade(question, recorded, features, run)
+        models = []
+        for name in question.models:
             with share(unit):
-                skipped = left_out.get("check")
-                found.append(_study_model(name, model, problem, settings, names, skipped, run))
-        found[0] = _with_radii(found[0], main, problem, run)
-        metric = problem.leading
-        clean = found[0].stated["clean_score" if metric.is_score else "clean_error"]
-        tolerance = settings.tolerance or metric.default_budget(clean)
-        budget = left_out.get("budget") or _budget(
-            main, problem, features, tolerance, settings.draws, run, unit * times["budget"]
-        )
-        edits = left_out.get("edits") or short_comparison(
-            main, problem, run, unit * times["edits"], has_own_folds=settings.has_own_folds
-        )
-    return StudyRecord(
-        data=data,
-        draws=settings.draws,
+                models.append(_study_model(question, name, names, run))
+        clean = models[0].stated["clean_score" if metric.is_score else "clean_error"]
+        tolerance = question.tolerance or metric.default_budget(clean)
+        with share(unit * times["budget"]):
+            budget = left_out.get("budget") or _budget(question, tolerance, features, run)
+        with share(unit * times["edits"]):
+            edits = left_out.get("edits") or short_comparison(question, run)
+    return records.StudyRecord(
+        data=replace(data, warnings=[*data.warnings, *question.leaks]),
+        draws=question.draws,
         folds=len(problem.folds),
         metric=metric.label,
         score_unit=metric.unit if metric.is_score else None,
         tolerance=tolerance,
-        skip=settings.skip,
+        skip=question.skip,
         upgrade=upgrade,
         curve=left_out.get("curve"),
-        models=found,
+        models=models,
         budget=budget,
         edits=edits,
     )
 
 
-def _study_model(
-    name: str,
-    model: Any,
-    problem: Problem,
-    settings: Settings,
-    names: pd.DataFrame,
-    check: KernelCheck | Skipped | None,
-    run: Run,
-) -> ModelRecord:
-    """`check` is None unless the user skipped it."""
-    title, chosen, derivation, errors = model_title(name, model), None, None, None
-    obstacle = why_not_predicted(model, problem.scale_noise(max(settings.levels)))
+def _study_model(question: Question, name: str, names: pd.DataFrame, run: Run) -> ModelRecord:
+    model, problem, draws = question.models[name], question.problem, question.draws
+    title, extras = model_title(name, model), dict[str, Any](derivation=None)
+
+    def add(key: str, doing: str, kind: Any, find: Any, **options: Any) -> None:
+        compute = partial(find, model, problem, **options)
+        extras[key] = run.part(f"{name}: {doing}", compute, 0.05, kind)
+
+    obstacle = why_not_predicted(model, problem.scale_noise(max(question.levels)))
     if searched_settings(model):
         obstacle = "it is tuned anew on each draw, which only refitting can follow"
-        chosen = run.part(f"{name}: tuning", partial(_chosen_settings, model, problem), 0)
-
-    length = 1.0
-    if check is None and obstacle:
-        check = Skipped(f"No formulas were used for the {title}, so none was checked.")
-    elif check is None:
-        check = _check(name, model, problem, run, 0.1)
-        derivation = run.part(f"{name}: deriving", partial(_derivation, model, problem), 0.1)
-        length = 0.8
-    with share(length):
+        add("chosen", "tuning", Any, _chosen_settings)
+    if "check" in question.skip:
+        extras["check"] = _AS_ASKED
+    elif obstacle:
+        extras["check"] = Skipped(f"No formulas were used for the {title}, so none was checked.")
+    else:
+        add("check", "checking the moments", KernelCheck | Skipped, _short_check, run=run)
+        add("derivation", "deriving", Any, _derivation)
+    with share(0.75):
         method = None if obstacle else "auto"
         curve, by_row = sweep_levels(
-            model, problem, settings.levels, run, draws=settings.draws, method=method, title=name
+            model, problem, question.levels, run, draws=draws, method=method, title=name
         )
-    stated = curve[curve.level == 1].iloc[0]
-    acting = None
-    if stated.drift > 0 and (svm := describe(model, problem.layout)).is_svm:
-        find = partial(acting_drift, svm, problem)
-        acting = run.part(f"{name}: the drift that acts", find, 0, ActingDrift | None)
+    stated, rows = curve[curve.level == 1].iloc[0], names.assign(label=problem.y, **by_row)
+    if stated.method == "refit":
+        obstacle = stated.why_not_predicted
+    if stated.drift > 0:
+        add("acting_drift", "the drift that acts", records.ActingDrift | None, acting_drift)
     if problem.leading.is_score:
-        jackknife = partial(
-            score_errors, model, problem, draws=settings.draws, seed=run.seed, n_jobs=run.n_jobs
-        )
-        errors = run.part(f"{name}: the score's interval", jackknife, 0, ScoreErrors)
+        options = {"draws": draws, "seed": run.seed, "n_jobs": run.n_jobs}
+        add("score_errors", "the score's interval", records.ScoreErrors, score_errors, **options)
+    if name == next(iter(question.models)) and problem.metric.has_classes:
+        chances = rows["measured" if obstacle else "predicted"][rows.clean_error <= 0.5]
+        add("radii", "the worst case", Any, fragile_radii, chances=chances)
     return ModelRecord(
         name=name,
         title=title,
         description=describe_model(model, problem.train.X, problem.layout),
-        chosen=chosen,
-        why_not_predicted=obstacle
-        or (stated.why_not_predicted if stated.method == "refit" else None),
-        derivation=derivation,
-        check=check,
+        why_not_predicted=obstacle,
         curve=curve,
-        rows=names.assign(label=problem.y, **by_row),
-        acting_drift=acting,
-        score_errors=errors,
+        rows=rows.assign(**extras.pop("radii", {})),
+        **extras,
     )
-
-
-def _with_radii(found: ModelRecord, model: Any, problem: Problem, run: Run) -> ModelRecord:
-    """Give the most fragile of the rows that are right their flip radii, in units of the noise."""
-    noisy = problem.train if problem.test.is_clean else problem.test
-    if noisy.is_clean or not problem.metric.has_classes:
-        return found
-    right = found.rows[found.rows.clean_error <= 0.5]
-    count = int(np.clip(_MAX_RADIUS_WORK // noisy.X.shape[1] ** 3, 1, _MAX_RADII))
-    wanted = right[found.source].nlargest(count).index.to_numpy()
-    find = partial(held_out_radii, model, problem, np.sqrt(noisy.typical_squares), wanted)
-    if (bounds := run.part(f"{found.name}: the worst case", find, 0)) is None:
-        return found
-    return replace(found, rows=found.rows.assign(radius_lower=bounds[0], radius_upper=bounds[1]))
 
 
 def _chosen_settings(search: Any, problem: Problem) -> dict[str, str]:
@@ -194,10 +152,25 @@ def _chosen_settings(search: Any, problem: Problem) -> dict[str, str]:
     return {name: " ".join(str(value).split()) for name, value in chosen.items()}
 
 
-def _check(
-    name: str, model: Any, problem: Problem, run: Run, length: float
-) -> KernelCheck | Skipped:
-    """The Monte Carlo check of the model's kernel, on a few rows."""
+def kernel_inputs(
+    model: Any, rows: NoisyRows, layout: FrameLayout | None = None
+) -> tuple[Kernel, NoisyRows]:
+    """The kernel of `model` fitted on the clean rows, and the noisy rows that it gets."""
+    inputs = describe(model, layout).inputs(NoisyRows.clean(rows.X))
+    return inputs.kernel, rows.mapped(inputs.affine)
+
+
+def check_kernel(
+    kernel: Kernel, rows: NoisyRows, run: Run, draws: int | None = None
+) -> KernelCheck:
+    """`check_moments`, as a record."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # `conclusive` says it
+        check = check_moments(kernel, rows.X, rows, draws=draws, rng=run.seed, n_jobs=run.n_jobs)
+    table = check.to_frame()
+    return _record_of(KernelCheck, check, kernel=repr(kernel), rows=len(rows), convergence=table)
+
+
+def _short_check(model: Any, problem: Problem, run: Run) -> KernelCheck | Skipped:
     rows, has_classes = shown_side(problem), problem.metric.has_classes
     count = min(_MAX_CHECKED_ROWS, max(_MAX_CHECKED_VALUES // rows.X.shape[1], 4))
     few = rows[subsample(problem.y, count, run.seed, has_classes=has_classes, min_rows=1)]
@@ -207,13 +180,11 @@ def _check(
             "The kernel's formulas were not checked: after features are mixed, as by PCA, the "
             "check takes no batch offsets or custom noise."
         )
-    check = partial(check_kernel, kernel, seen, run)
-    return run.part(f"{name}: checking the moments", check, length, KernelCheck)
+    return check_kernel(kernel, seen, run)
 
 
 def _derivation(model: Any, problem: Problem) -> str | None:
-    # SymPy is slow to load, and workers never need it.
-    from perturb.symbolic.derivation import derive
+    from perturb.symbolic.derivation import derive  # SymPy is slow to load
 
     try:
         return derive(kernel_inputs(model, problem.train, problem.layout)[0]).summary()
@@ -222,16 +193,12 @@ def _derivation(model: Any, problem: Problem) -> str | None:
 
 
 def _upgrade(
-    model: Any,
-    problem: Problem,
-    recorded: RecordedNoise,
-    features: Sequence[str],
-    run: Run,
-    length: float,
+    question: Question, recorded: RecordedNoise, features: list[str], run: Run
 ) -> UpgradeRecord | Skipped:
-    noisy = recorded.rows.var.any(axis=0)
+    noisy, size = recorded.rows.var.any(axis=0), recorded.size
     if recorded.target_noise is not None:
-        noisy = np.r_[noisy, recorded.target_noise.any()]
+        noisy = np.r_[noisy, True]
+        size += f" The target {recorded.target_name} holds the noise of its own error bars."
     if not noisy.any():
         return Skipped("The error bars are all zero, so no upgrade would gain anything.")
     if len(features) > _MAX_DECONVOLVED_FEATURES:
@@ -244,8 +211,8 @@ def _upgrade(
     def simulate() -> UpgradeRecord:
         by_feature = bool(noisy.sum() <= _MAX_REFITTED_FEATURES)
         gain = upgrade_problem(
-            model,
-            problem.with_recorded(recorded.rows),
+            question.main,
+            question.problem.with_recorded(recorded.rows),
             target_noise=recorded.target_noise,
             target_name=recorded.target_name,
             by_feature=by_feature,
@@ -253,53 +220,41 @@ def _upgrade(
             rng=run.seed,
             n_jobs=run.n_jobs,
         )
+        label, table = question.problem.leading.label, gain.to_frame()[noisy & by_feature]
         return _record_of(
-            UpgradeRecord,
-            gain,
-            metric=problem.leading.label,
-            noise_size=recorded.size,
-            features=gain.to_frame()[noisy & by_feature],
+            UpgradeRecord, gain, metric=label, noise_size=size.strip(), features=table
         )
 
-    return run.part("Simulating better instruments", simulate, length, UpgradeRecord)
+    return run.part("Simulating better instruments", simulate, kind=UpgradeRecord)
 
 
 def _budget(
-    model: Any,
-    problem: Problem,
-    features: Sequence[str],
-    tolerance: float,
-    draws: int,
-    run: Run,
-    length: float,
+    question: Question, tolerance: float, features: list[str], run: Run
 ) -> BudgetRecord | Skipped:
+    problem = question.problem
     if not problem.is_gaussian:
         return Skipped("There is no budget by feature: it takes only independent Gaussian noise.")
     noisy = problem.train.var.any(axis=0) | problem.test.var.any(axis=0)
     if not noisy.any():
         return Skipped("No noise is added to any feature, so none has a cost.")
-    if noisy.sum() > _MAX_REFITTED_FEATURES and why_not_predicted(model, problem):
+    if noisy.sum() > _MAX_REFITTED_FEATURES and why_not_predicted(question.main, problem):
         return Skipped(
             f"Features were not costed: {noisy.sum():,} are noisy, and a study refits for at most "
             f"{_MAX_REFITTED_FEATURES}. Use fewer (--features), or call noise_budget."
         )
 
     def cost() -> BudgetRecord:
-        few, seed = min(draws, _MAX_BUDGET_DRAWS), root_seed(run.seed)
-        choice = Choice(model, problem, draws=few, seed=seed, n_jobs=run.n_jobs)
+        draws, seed = min(question.draws, _MAX_BUDGET_DRAWS), root_seed(run.seed)
+        choice = Choice(question.main, problem, draws=draws, seed=seed, n_jobs=run.n_jobs)
         budget = budget_of(choice, tuple(features), np.eye(len(features), dtype=bool), tolerance)
-        return _record_of(
-            BudgetRecord,
-            budget,
-            metric=problem.leading.label,
-            costs=budget.to_frame()[noisy],
-            classes=budget.by_class() if problem.metric.has_classes else None,
-        )
+        label, costs = problem.leading.label, budget.to_frame()[noisy]
+        classes = budget.by_class() if problem.metric.has_classes else None
+        return _record_of(BudgetRecord, budget, metric=label, costs=costs, classes=classes)
 
-    return run.part("Costing each feature's added noise", cost, length, BudgetRecord)
+    return run.part("Costing each feature's added noise", cost, kind=BudgetRecord)
 
 
-def _record_of(kind: type[Record], result: object, **given: Any) -> Record:
+def _record_of(kind: Any, result: object, **given: Any) -> Any:
     """A record whose other fields are the public result's own, of the same names."""
     names = [field.name for field in fields(kind) if field.name not in given]
     return kind(**{name: getattr(result, name) for name in names}, **given)

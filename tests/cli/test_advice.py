@@ -60,4 +60,4 @@ def test_more_rows_for_edits_never_pass_the_comparisons_limit(max_rows, groups, 
     pd.DataFrame(table).to_csv(tmp_path / "t.csv", index=False)
     options = ["--features", "a", "--max-rows", str(max_rows), "--out", "unused", *groups]
     args = make_parser().parse_args(["edits", str(tmp_path / "t.csv"), *options])
-    assert 2980 <= read_sample(args, assume_noise=False)[2].rows_used <= 3000
+    assert 2980 <= read_sample(args)[2].rows_used <= 3000

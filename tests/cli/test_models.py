@@ -16,8 +16,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR, LinearSVC
 
-from perturb import GaussianNoise, SavedResults, measure_error, read_table
+from perturb import GaussianNoise, SavedResults, load_dataset, measure_error, read_table
 from perturb.cli import main
+from perturb.cli.models import named_models
 
 QUICK = "--noise-on test --draws 2 --folds 2 --jobs 1 --skip curve,budget,edits,check"
 CLASSES, TARGET = "--label status --drop dose", "--target dose --drop status"
@@ -90,13 +91,20 @@ def test_tuning_searches_by_the_score_on_whole_groups(run, table):
     assert f"negated mean absolute error is measured at {measured.score:.4g}" in results.findings[1]
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "matern"])
+def test_tuning_searches_every_kernels_width(kernel):
+    options = {"kernel": [kernel], "scale": True, "tune": True, "scoring": None, "positive": None}
+    (search,) = named_models(load_dataset("sonar"), options, []).values()
+    assert [len(values) for values in search.param_grid.values()] == [3, 3]
+
+
 def test_a_regressions_defaults_suit_its_units_and_its_saved_command_repeats_it(run):
     results = run(
         f"{TARGET} --features crp --kernel linear --max-rows 30 --noise-percent 5 {QUICK}"
     )
     spread = results.data["data"]["target"]["spread"]
     assert results.data["settings"]["C"] == pytest.approx(spread, rel=0.005)
-    assert results.data["settings"]["noise_percent"] == 5
+    assert results.data["settings"]["noise_percent"] == "5"
     again = run(shlex.join([*shlex.split(results.data["command"])[3:-2], "--jobs=1"]))
     assert again.data == results.data
 

@@ -42,7 +42,7 @@ def path(tmp_path):
 
 def sample_of(path, *options):
     args = make_parser().parse_args(["study", str(path), *options, "--out", "unused"])
-    return read_sample(args, assume_noise=True)[:2]
+    return read_sample(args)[:2]
 
 
 def stated_line(results):

@@ -49,7 +49,7 @@ def judged(results):
 
 
 def saved(results):
-    return new_results("paper", results, command="perturb paper", settings={"seed": 0})
+    return new_results("paper", results, "perturb paper", {"seed": 0})
 
 
 def verdict(results, number):

@@ -11,7 +11,6 @@ from sklearn.svm import SVC
 
 from perturb import gram_sensitivity, run_study
 from perturb.error.problem import make_problem
-from perturb.models.adapters import describe
 from perturb.studies.curve import DRIFT_DRAWS
 from perturb.studies.fragility import acting_drift
 
@@ -44,7 +43,7 @@ def test_the_share_is_that_of_the_span_of_the_scores_gradients(classes, side):
         acting = [np.outer(row, a) for row in np.eye(len(X)) for a in duals.T]
     span = orth(np.reshape(acting, (len(acting), -1)).T, rcond=1e-8)
     changes = np.reshape(changes, (DRIFT_DRAWS, -1))
-    found = acting_drift(describe(model), problem)
+    found = acting_drift(model, problem)
     assert found.share == pytest.approx(np.sum((changes @ span) ** 2) / np.sum(changes**2), 1e-3)
     assert found.free == len(s.free)
 
