@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
 
-from perturb.cli.stated_noise import stated_noise
-
 
 @pytest.mark.parametrize(
     ("column", "errors"),
@@ -106,32 +104,3 @@ def test_paired_names_stay_features_but_are_pointed_out(read, refusal, table):
     assert "pattern with {}" in refusal(rows, errors="_se")
     assert "did you mean 'size_se'" in refusal(rows, errors={"mass": "size_sd"})
     assert read(rows, errors="{}_se").noise.std[1].tolist() == [0, 0.02]
-
-
-@pytest.fixture
-def data(read, table):
-    return read(table(flux=lambda i: -(i % 4), site=lambda i: "NS"[i < 9]))
-
-
-def test_stated_noise_spares_one_hot_features(data):
-    assert stated_noise(data, std=0.5)[0].std.tolist() == [0.5, 0.5, 0, 0]
-    assert stated_noise(data, percent=5)[0].relative.tolist() == [0.05, 0.05, 0, 0]
-    assert stated_noise(data, spread=0.1)[0].std[1:] == pytest.approx([0.1 * 1.25**0.5, 0, 0])
-    noise, description = stated_noise(data, std={"flux": 2})
-    assert noise.std.tolist() == [0, 2, 0, 0]
-    assert "leaving 'mass' noise-free" in description
-
-
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [
-        ({}, "exactly one"),
-        ({"std": 1, "percent": 1}, "exactly one"),
-        ({"spread": -1}, "at least 0"),
-        ({"std": {"flx": 1}}, "did you mean 'flux'"),
-        ({"std": {"site": 1}}, "categorical"),
-    ],
-)
-def test_bad_stated_noise_is_refused(data, options, cause):
-    with pytest.raises(ValueError, match=cause):
-        stated_noise(data, **options)

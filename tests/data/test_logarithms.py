@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from perturb.cli.stated_noise import stated_noise
 from perturb.noise import noisy_rows
 
 
@@ -14,15 +13,11 @@ def test_the_noise_on_a_logarithm_is_that_of_the_sampled_values(read, table):
     assert "(--log)" in " ".join(raw.warnings)
     assert not logged.warnings
 
-    for before, after in (
-        (raw.noise, logged.noise),
-        (stated_noise(raw, percent=1)[0], stated_noise(logged, percent=1)[0]),
-    ):
-        sampled = noisy_rows(raw.X, before).sample(np.random.default_rng(0), 5000)
-        sampled[..., 1] = np.log(sampled[..., 1])
-        squares = (sampled - logged.X) ** 2
-        gap = squares.mean(axis=0) - noisy_rows(logged.X, after).var
-        assert np.all(np.abs(gap) <= 4.5 * stats.sem(squares))
+    sampled = noisy_rows(raw.X, raw.noise).sample(np.random.default_rng(0), 5000)
+    sampled[..., 1] = np.log(sampled[..., 1])
+    squares = (sampled - logged.X) ** 2
+    gap = squares.mean(axis=0) - noisy_rows(logged.X, logged.noise).var
+    assert np.all(np.abs(gap) <= 4.5 * stats.sem(squares))
 
 
 def test_rows_with_no_logarithm_are_dropped_and_counted(read, table):
