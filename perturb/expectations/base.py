@@ -13,88 +13,82 @@ import numpy as np
 
 from perturb._checks import Array
 from perturb.expectations.factors import Factors
+from perturb.expectations.memory import within_floats
 from perturb.expectations.moments import Moments
-from perturb.expectations.per_feature.algebra import Expansion, product_of
-from perturb.expectations.psi import PsiStatistics, SampledPsi
+from perturb.expectations.psi import PsiStatistics
 from perturb.expectations.quadratic_forms import QuadraticForms
 from perturb.expectations.sampler import Sampler
 from perturb.noise import NoisyRows
 from perturb.noise.designs import cubature
 
 ORDER = 4  # small-noise series keep powers of sigma, and so derivatives, up to this one
-_ROUNDING = 1e-13  # of a kernel's value
+PROMISED_ACCURACY = 1e-5  # relative, of quadrature that states no error of its own
+_MIN_CHANGE, _STRETCH = 1e-8, 100.0  # a smaller share of a value has under eight digits
 
 
 class Expectations(ABC):
     """A kernel with checked parameters: its values and its moments. Inputs are already checked."""
 
-    # The relative accuracy promised where moments are not exact. With None, their `Moments`
-    # estimate it instead, as `mean_error` and `variance_error`.
-    tolerance: float | None = None
     is_linear = False  # k = x·y, so the features are the rows themselves
+    is_stationary = False  # k depends on x − y alone
+    is_radial = False  # k depends on |x − y| alone
     is_gaussian_mixture = False  # a sum or an average of RBF kernels, so bounded and local
     is_per_feature = False  # its moments take a pass over the features for each entry
     has_white = False  # whether `value(X, X)`, given one array twice, adds to its diagonal
+    polynomial_degree: int | None = None  # in the squared distance or the inner product
+    factors: Factors | None = None  # standard ones, which keep its sums and products exact
+    tolerance = 0.0  # a relative error of its moments, beyond any that they state
 
     @abstractmethod
     def value(self, X: Array, Y: Array) -> Array:
         """k(x_i, y_j), shape (n, m)."""
 
-    # The kernel's form
-
-    @property
-    def is_radial(self) -> bool:
-        """Whether the kernel depends on the distance alone."""
-        return False
-
-    @property
-    def is_stationary(self) -> bool:
-        """Whether the kernel depends on x − y alone."""
-        return self.is_radial
-
-    @property
-    def polynomial_degree(self) -> int | None:
-        """The kernel's degree in the squared distance or the inner product, if it has one."""
-        return None
-
-    @property
-    def factors(self) -> Factors | None:
-        """The kernel as a product of standard factors, which keeps its sums and products exact."""
-        return None
-
     def summands(self) -> list["Term"]:
         """The kernel as a sum."""
         return [Term(1.0, (self,))]
-
-    def separable(self, *, with_white: bool = False) -> Expansion | None:
-        """The kernel as a polynomial in sums and products over the features, if it is one."""
-        if self.factors:
-            return self.factors.separable()
-        total = Expansion()
-        for term in self.summands():
-            parts = [None if kernel is self else kernel.separable() for kernel in term.kernels]
-            if None in parts:
-                return None
-            if with_white or not term.is_white:
-                total += product_of(part for part in parts if part is not None) * term.weight
-        return total
-
-    def has_fixed_diagonal(self, rows: NoisyRows) -> bool:
-        """Whether noise leaves k(x, x) as it is for these rows."""
-        if self.is_stationary or self.has_means(rows):
-            return self.is_stationary
-        diagonal = self.diagonal(rows)
-        return bool((np.sqrt(diagonal.variance) <= _ROUNDING * np.abs(diagonal.mean)).all())
-
-    # Its moments
 
     def method(self, a: NoisyRows, b: NoisyRows) -> str:
         """How the moments of these rows are computed: "exact", "quadrature" or "monte-carlo"."""
         return "monte-carlo"
 
-    def has_means(self, *rows: NoisyRows) -> bool:
-        """Whether the means between any of these rows need no sampling, even if variances do."""
-        return all(self.method(side, side) != "monte-carlo" for side in rows)
+    def has_means(self, a: NoisyRows, b: NoisyRows) -> bool:
+        """Whether the means need no sampling, even if the variances do."""
+        return self.method(a, b) != "monte-carlo"
+
+    def matrix(self, a: NoisyRows, b: NoisyRows, moment: str) -> Array:
+        """One of the `Moments` of k(a_i, b_j). If `b` is `a`, entry (i, i) holds one draw twice."""
+        if a.is_common and not b.is_common:  # the rules are quickest with common noise second
+            return self.pairs(b, a)[moment].T
+        if a is not b:
+            return self.pairs(a, b)[moment]
+        # The diagonal is cheap, and the first to be infinite if any moment is.
+        diagonal = within_floats(lambda: self.diagonal(a)[moment], f"the Gram matrix's {moment}")
+        matrix = self.pairs(a, a)[moment]
+        np.fill_diagonal(matrix, diagonal)
+        return matrix
+
+    def bias_drift(self, X: Array, Y: Array, X_shift: Array, Y_shift: Array) -> Array:
+        """k(X + X_shift, Y + Y_shift) − k(X, Y), without cancellation under tiny shifts.
+
+        Where rounding would take a change's digits, the shifts are stretched until it does not.
+        The change is then quadratic in the stretch, and is interpolated.
+        """
+        origin = Y[0] if self.is_stationary else 0.0
+        is_own, X, Y = X is Y, X - origin, Y - origin
+        clean = self.value(X, X if is_own else Y)
+
+        def change(x: Array, y: Array) -> Array:
+            return self.value(moved := X + x, moved if is_own else Y + y) - clean
+
+        drift = near = change(X_shift, Y_shift)
+        least = _MIN_CHANGE * np.abs(clean) + np.abs(change(_MIN_CHANGE * X, _MIN_CHANGE * Y))
+        size, reach = np.abs(np.vstack([X_shift, Y_shift])).max(), np.abs(np.vstack([X, Y])).max()
+        t = _STRETCH
+        while 0 < t * size < 1e-2 * (reach or 1) and (lost := np.abs(near) <= least).any():
+            near, far = (change(s * X_shift, s * Y_shift) for s in (t, 2 * t))
+            drift = np.where(lost, (4 * near - far + (far - 2 * near) / t) / (2 * t), drift)
+            near, t = np.where(lost, near, np.inf), t * _STRETCH
+        return drift
 
     def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
         """Moments of k(a_i, b_j) with every draw independent, shape (n, m)."""
@@ -113,52 +107,63 @@ class Expectations(ABC):
         """The moments at a list of noisy inner products, if the kernel depends on those alone."""
         return None
 
-    def shared_covariance(self, shared: NoisyRows, a: NoisyRows, b: NoisyRows) -> float:
-        """Cov[k(shared, a), k(shared, b)] for three single rows with independent noise."""
-        return 0.0 if shared.is_clean else self._covariance(shared, a, b)
+    def covariance(self, x: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> tuple[float, float]:
+        """Cov[k(x, a), k(x, b)] for single rows with independent noise, where None is x itself.
 
-    def diagonal_covariance(self, shared: NoisyRows, a: NoisyRows) -> float:
-        """Cov[k(shared, shared), k(shared, a)] for two single rows with independent noise."""
-        return 0.0 if shared.is_clean or self.is_stationary else self._covariance(shared, None, a)
-
-    def _covariance(self, shared: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
-        """Either of those, with None for the shared row itself.
-
-        Given the shared row the entries are independent, so their conditional means are averaged
-        over that row alone, by cubature.
+        Its standard error comes second, and is 0 unless that exceeds the promised accuracy.
         """
-        white, weights = cubature(shared.X.shape[1])
-        points, weights = NoisyRows.clean(shared.copies(white)), weights / weights.sum()
+        if x.is_clean or (a is None and self.is_stationary):
+            return 0.0, 0.0
+        found = self._covariance(x, a, b)
+        return self._by_cubature(x, a, b) if found is None else (found, 0.0)
+
+    def shared_covariance(self, x: NoisyRows, a: NoisyRows, b: NoisyRows) -> float:
+        return self.covariance(x, a, b)[0]
+
+    def diagonal_covariance(self, x: NoisyRows, b: NoisyRows) -> float:
+        return self.covariance(x, None, b)[0]
+
+    def has_fixed_diagonal(self, rows: NoisyRows) -> bool:
+        if self.is_stationary or self.has_means(rows, rows):
+            return self.is_stationary
+        diagonal = self.diagonal(rows)
+        return bool((np.sqrt(diagonal.variance) <= 1e-13 * np.abs(diagonal.mean)).all())
+
+    def _covariance(self, x: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float | None:
+        """The same by a rule of the family's own, if it has one."""
+        return None
+
+    def _by_cubature(self, x: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> tuple[float, float]:
+        """Given x the entries are independent, so their conditional means are averaged over it."""
+        white, rules = cubature(x.X.shape[1])
+        points, weights = NoisyRows.clean(x.copies(white)), rules.mean(axis=0)
 
         def against(rows: NoisyRows, other: NoisyRows | None) -> Moments:
             return self.diagonal(rows) if other is None else self.pairs(rows, other)
 
         def deviations(other: NoisyRows | None) -> Array:
             # A finite average proves nothing, so a variance that is refused takes this with it.
-            variance = against(shared, other).variance.item()
+            variance = against(x, other).variance.item()
             means = against(points, other).mean.ravel()
             means = means - weights @ means
             if (other is None or other.is_clean) and means.any():
-                # The shared row gives all of the variance. Matching it keeps a matrix of these
-                # covariances semidefinite, with the variances on its diagonal.
+                # Then x gives all of the variance. Matching it keeps a matrix of these covariances
+                # semidefinite, with the variances on its diagonal.
                 means *= np.sqrt(variance / (weights @ means**2))
             return means
 
-        return float(weights @ (deviations(a) * deviations(b)))
+        u, v = deviations(a), deviations(b)
+        estimates, scale = rules @ (u * v), np.sqrt(weights @ u**2) * np.sqrt(weights @ v**2)
+        error = estimates.std(ddof=1) / len(rules) ** 0.5
+        return float(estimates.mean()), float(error) if error > PROMISED_ACCURACY * scale else 0.0
 
-    def psi_statistics(self, rows: NoisyRows, Z: Array) -> PsiStatistics:
-        """The moments of k(Z, x_i + ε_i). The mean is exact, and `.exact` tells of the rest."""
-        return PsiStatistics(self.value(rows.X, Z)) if rows.is_clean else self._noisy_psi(rows, Z)
-
-    def _noisy_psi(self, rows: NoisyRows, Z: Array) -> PsiStatistics:
-        return SampledPsi(self.value, self.pairs(rows, NoisyRows.clean(Z)).mean, rows, Z)
+    def psi_statistics(self, rows: NoisyRows, Z: Array) -> PsiStatistics | None:
+        """The covariances of k(Z, x_i + ε_i), if they have a closed form that is quick to use."""
+        return None
 
     def psi2(self, rows: NoisyRows, Z: Array) -> Array | None:
         """Σ_i E[k(Z, x_i') k(x_i', Z)], shape (m, m), or None if it has no closed form."""
-        psi = self.psi_statistics(rows, Z)
-        if not psi.exact:
-            return None
-        return psi.mean.T @ psi.mean + psi.weighted_covariance(np.ones(len(rows)))
+        return None
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,7 @@ and covariance V = M Σ, where M = [[I − P, P], [Q, I − Q]]. If J swaps the 
 x'·y' over r! is tr (JV)ʳ / 2r + zᵀMᵀ(JV)ʳ⁻¹JM z / 2.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
 from math import factorial
 from typing import Self, TypeAlias
 
@@ -57,13 +55,14 @@ class _Matrices:
         """uᵀCv, by one matrix product unless C varies with both rows."""
         C = self.values
         if self.is_diagonal and C.shape[-1] == 1 and C.size > 1:
-            return C[..., 0] * _dots(u, v)
+            return C[..., 0] * dots(u, v)
         if C.shape[1] > u.shape[1]:
-            return _dots(u, C * v if self.is_diagonal else _project(v, C.mT))
-        return _dots(u * C if self.is_diagonal else _project(u, C), v)
+            return dots(u, C * v if self.is_diagonal else _project(v, C.mT))
+        return dots(u * C if self.is_diagonal else _project(u, C), v)
 
 
-def _dots(u: Array, v: Array) -> Array:
+def dots(u: Array, v: Array) -> Array:
+    """u·v for vectors whose leading axes broadcast to (n, m), by a matrix product if it can be."""
     if u.shape[1] == v.shape[0] == 1:
         return u[:, 0] @ v[0].T
     return np.einsum("...k,...k->...", u, v)
@@ -117,7 +116,7 @@ class InnerProducts:
 
     @property
     def clean(self) -> Array:
-        return _dots(self.x, self.y)
+        return dots(self.x, self.y)
 
     @property
     def _identity(self) -> _Matrices:
@@ -150,18 +149,20 @@ class InnerProducts:
             halves = [half.sum(axis=-1) for half in halves]
         return QuadraticForms.flattened(self.clean, eigenvalues, np.dstack(halves), size)
 
-    def independent_terms(self) -> Iterator[Array]:
-        """The series with no weight and C = 0, from its second coefficient on.
+    def series(self, order: int) -> Series:
+        """The series of x'·y' − x·y with no weight and C = 0.
 
         With k from 1 up, coefficient 2k is ½ [yᵀA(BA)ᵏ⁻¹y + xᵀB(AB)ᵏ⁻¹x + tr (AB)ᵏ / k], and
         coefficient 2k + 1 is xᵀ(BA)ᵏy.
         """
-        x, y, step, power = self.x, self.y, self.A @ self.B, self._identity
-        for k in count(1):
+        x, y, step, power, series = self.x, self.y, self.A @ self.B, self._identity, Series()
+        for k in range(1, order // 2 + 1):
             forms = (power @ self.A).form(y, y) + (self.B @ power).form(x, x)
             power = power @ step
-            yield (forms + power.trace(x.shape[-1]) / k) / 2
-            yield power.T.form(x, y)
+            series[2 * k] = (forms + power.trace(x.shape[-1]) / k) / 2
+            if 2 * k < order:
+                series[2 * k + 1] = power.T.form(x, y)
+        return series
 
     def tilted_series(self, rates: float | Array, order: int) -> Series:
         """The series of x'·y' − x·y, under the weight with these rates."""

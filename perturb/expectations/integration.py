@@ -64,21 +64,13 @@ class Profile(Protocol):
         """The a in |f| ~ exp(a |q|) far out on one side: 0 if slower, and infinite if faster."""
 
 
-@dataclass(frozen=True)
-class Integrals:
-    """Arrays of shape (2, entries): for the mean, less `centre`, then for the variance."""
-
-    centre: Array  # (entries,): the profile at the statistic's mean
-    value: Array
-    error: Array
-    rounding: Array  # the part of the error that floating point causes
-
-
-def integrate(profile: Profile, form: QuadraticForms, *, with_variance: bool) -> Integrals:
-    """Estimate means and variances. Without `with_variance`, only the means are refined."""
-    centre = _centre(profile, form)
-    outcome = np.zeros((3, 2, len(form.clean)))
+@np.errstate(over="ignore", invalid="ignore")
+def integrate(profile: Profile, form: QuadraticForms, power: int) -> Array:
+    """The mean (power 1) or variance, its error and its rounding, shape (3, entries)."""
+    outcome = np.zeros((3, len(form.clean)))
     noisy = np.flatnonzero(form.series(2)[2] > 0)
+    if power == 1:
+        outcome[0] = profile(form.mean)
     form = form[noisy]
     low, high = _reach(form, -1), _reach(form, 1)
     least, clearance = low, np.ones(len(noisy))
@@ -89,12 +81,8 @@ def integrate(profile: Profile, form: QuadraticForms, *, with_variance: bool) ->
     for kind, taper in enumerate(_TAPERS):
         part, start = kinds == kind, low if taper is None else least
         window = _Window(form[part], start[part], (high - start)[part], taper)
-        outcome[:, :, noisy[part]] = _refine(profile, window, 1 + with_variance)
-    return Integrals(centre, *outcome)
-
-
-def _centre(profile: Profile, form: QuadraticForms) -> Array:
-    return profile(form.clean + form.series(1)[1])
+        outcome[:, noisy[part]] += _refine(profile, window, power)[:, power - 1]
+    return outcome
 
 
 def _reach(form: QuadraticForms, side: int) -> Array:
@@ -182,7 +170,7 @@ def _refine(profile: Profile, window: _Window, moments: int) -> Array:
 
 def _apply(profile: Profile, window: _Window, nodes: Array, weights: Array) -> tuple[Array, ...]:
     """One rule's mean and variance, the error that no rule removes, and its rounding."""
-    centre = _centre(profile, window.form)
+    centre = profile(window.form.mean)
     changes = profile(nodes) - centre[:, None]
     mean = np.einsum("en,en->e", weights, changes)
     changes -= mean[:, None]

@@ -1,28 +1,22 @@
 """The moments of some noisy kernel values, each computed when it is first asked for."""
 
 from collections.abc import Callable, Sized
-from typing import TypeAlias
 
 import numpy as np
 
 from perturb._checks import Array
 from perturb.expectations.memory import fill
 
-Lazy: TypeAlias = Array | Callable[[], Array]
-
 
 class Moments:
-    """`compute` takes a property's name, or "mean_error" or "variance_error", as does indexing.
-
-    The errors are estimates, or standard errors. A kernel's `tolerance` takes their place.
-    """
+    """`compute` takes a property's name, or "mean_error" or "variance_error", as does indexing."""
 
     def __init__(self, compute: Callable[[str], Array]) -> None:
         self._compute = compute
         self._known: dict[str, Array] = {}
 
     @staticmethod
-    def of(**parts: Lazy) -> "Moments":
+    def of(**parts: Array | Callable[[], Array]) -> "Moments":
         """Moments by name, as arrays or as functions that make them. The errors default to 0."""
         parts = {"mean_error": np.zeros(()), "variance_error": np.zeros(())} | parts
         return Moments(lambda name: part() if callable(part := parts[name]) else part)

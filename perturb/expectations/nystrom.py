@@ -9,13 +9,12 @@ from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
-from scipy.linalg.blas import strmm
+from scipy.linalg import get_blas_funcs, lapack, solve_triangular
 
 from perturb._checks import Array
 from perturb.expectations.base import Expectations
-from perturb.expectations.psi import POINTS, SampledPsi
 from perturb.noise import NoisyRows
+from perturb.noise.designs import spherical_radial
 
 # A point is new if this share of its squared norm lies outside the span so far. Whitening
 # multiplies rounding errors by about the inverse.
@@ -24,9 +23,9 @@ _BLOCK = 32
 _MIN_BLOCK_RESIDUAL = 0.1  # a point that the rest of its block nearly explains waits its turn
 _CANDIDATES_PER_POINT = 4
 _NEIGHBOURS = 192
-_NEGLIGIBLE = 1e-4  # of a row's variance, or of the rows' mean weight
+_POINTS, _BLOCK_ROWS = 16, 32  # round each row, and the rows whose points stay in the cache
+_NEGLIGIBLE = 1e-4  # of the rows' mean weight
 _FLUSHED = 1e-12  # single precision is slow once products underflow
-_BLOCK_VALUES = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,36 +109,28 @@ class LinearFeatures:
     """The linear kernel needs no basis: its features are the rows themselves."""
 
     def __init__(self, rows: NoisyRows) -> None:
-        self._rows = rows
         self.mean, self.missed = rows.X, np.zeros(len(rows))
+        self.weighted_covariance, self.traces = rows.weighted_covariance, rows.traces
 
     def at(self, X: Array) -> Array:
         return X
-
-    def weighted_covariance(self, weights: Array) -> Array:
-        return self._rows.weighted_covariance(weights)
-
-    def traces(self, matrix: Array) -> Array:
-        return self._rows.traces(matrix)
 
 
 class NystromFeatures:
     """The means μ_i, shape (n, m), and the covariances S_i of any kernel's features in a basis.
 
-    With `compress`, covariances that have to be sampled are kept as their principal axes, which
-    pays if they are used many times.
+    Where S_i has no closed form, it is estimated from 16 fixed points round row i. With `compress`,
+    they are held in single precision, whose rounding is far below the error of that estimate.
     """
 
     def __init__(
         self, expectations: Expectations, rows: NoisyRows, basis: Basis, *, compress: bool = False
     ) -> None:
-        self._expectations, self._rows = expectations, rows
+        self._expectations, self._rows, self._compress = expectations, rows, compress
         self._Z, self._W = basis.points, basis.whitening
-        self._psi = psi = expectations.psi_statistics(rows, self._Z)
-        self._axes = None
-        if compress and isinstance(psi, SampledPsi):
-            self._axes = _PrincipalAxes(psi, self._W)
-        self.mean = psi.mean @ self._W
+        self._psi = None if rows.is_clean else expectations.psi_statistics(rows, self._Z)
+        self._psi1 = self._kernel_means(rows)
+        self.mean = self._psi1 @ self._W
 
     @cached_property
     def missed(self) -> Array:
@@ -153,79 +144,75 @@ class NystromFeatures:
 
     def mean_of(self, rows: NoisyRows) -> Array:
         """The mean features of any other noisy rows, shape (rows, m)."""
-        return self._expectations.pairs(rows, NoisyRows.clean(self._Z)).mean @ self._W
+        return self._kernel_means(rows) @ self._W
+
+    def _kernel_means(self, rows: NoisyRows) -> Array:
+        if rows.is_clean:
+            return self._expectations.value(rows.X, self._Z)
+        return self._expectations.pairs(rows, NoisyRows.clean(self._Z)).mean
+
+    @cached_property
+    def _deviations(self) -> tuple[Array, Array]:
+        """Sizes (n,) and vectors (points, n, m), with S_i = size_i Σ vector vectorᵀ.
+
+        The points are x ± step, and the odd and even parts of a function of them are uncorrelated.
+        """
+        (n, d), m, count = self._rows.X.shape, len(self._Z), 0 if self._rows.is_clean else _POINTS
+        sizes, vectors = np.zeros(n), np.empty((count, n, m), "f4" if self._compress else "f8")
+        steps = self._rows.colour(spherical_radial(count, n, d)) if count else vectors
+        for start in range(0, n if count else 0, _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            points = (self._rows.X[block] + steps[:, block]).reshape(-1, d)
+            values = self._expectations.value(points, self._Z).reshape(count, -1, m)
+            odd, even = values[::2] - values[1::2], values[::2] + values[1::2]
+            # Under tiny noise the mean's own last digits would pass for a deviation.
+            low, high = even.min(axis=0), even.max(axis=0)
+            even -= (2 * self._psi1[block]).clip(low - 4 * (high - low), high + 4 * (high - low))
+            found = (np.vstack([odd, even]).reshape(-1, m) @ self._W).reshape(values.shape)
+            squares = np.einsum("pij,pij->i", found, found)
+            sizes[block] = squares / (2 * count)
+            vectors[:, block] = self._held(found / np.sqrt(np.where(squares, squares, 1))[:, None])
+        return sizes, vectors
+
+    def _held(self, values: Array) -> Array:
+        return single_precision(values) if self._compress else values
 
     def weighted_covariance(self, weights: Array) -> Array:
         """Σ_i weights_i S_i, shape (m, m), for weights that are not negative."""
-        if self._axes:
-            return self._axes.weighted_covariance(weights)
-        return self._W.T @ self._psi.weighted_covariance(weights) @ self._W
+        if self._psi:
+            return self._W.T @ self._psi.weighted_covariance(weights) @ self._W
+        sizes, vectors = self._deviations
+        terms, least = weights * sizes, _NEGLIGIBLE if self._compress else 0
+        # Rows far from the margin weigh next to nothing. Either test alone is fooled by an outlier.
+        chosen = (weights > least * weights.mean()) | (terms > least * terms.mean())
+        unit, total = terms.sum() or 1.0, np.zeros_like(self._W)
+        roots = self._held(np.sqrt(terms[chosen] / unit))[:, None]
+        for part in vectors:  # a matrix times its own transpose costs half a general product
+            scaled = part[chosen] * roots
+            total += scaled.T @ scaled
+        return unit * total
 
     def traces(self, matrix: Array) -> Array:
         """tr(matrix S_i) for a symmetric matrix, shape (n,)."""
-        if self._axes:
-            return self._axes.traces(matrix).clip(0)
-        return self._psi.traces(self._W @ matrix @ self._W.T).clip(0)
+        total, unit = np.zeros(len(self.mean)), np.abs(matrix).max() or 1.0
+        if self._psi:
+            return total + self._psi.traces(self._W @ matrix @ self._W.T).clip(0)
+        sizes, vectors = self._deviations
+        # One triangle holds a symmetric form, at half the cost of a general product.
+        triangle = np.asfortranarray(self._held((np.triu(matrix) + np.triu(matrix, 1)) / unit))
+        for part in vectors:
+            total += np.vecdot(get_blas_funcs("trmm", [part])(1.0, triangle, part.T).T, part)
+        return unit * sizes * total.clip(0)
 
     def products(self, vector: Array) -> Array:
         """S_i times one vector, for each row, shape (n, m)."""
-        return self._psi.products(self._W @ vector) @ self._W
+        if self._psi:
+            return self._psi.products(self._W @ vector) @ self._W + np.zeros_like(self.mean)
+        sizes, vectors = self._deviations
+        return np.einsum("pi,pij->ij", vectors @ vector * sizes, vectors)
 
 
 FeatureMoments: TypeAlias = LinearFeatures | NystromFeatures
-
-
-class _PrincipalAxes:
-    """S_i = Σ variance · axis axisᵀ, over those principal axes of row i's deviations that matter.
-
-    Mild noise, or noise on few features, leaves a row few axes. They are held in single precision,
-    whose rounding is far below the sampling error once the features are whitened.
-    """
-
-    def __init__(self, psi: SampledPsi, whitening: Array) -> None:
-        self._n, self._m = psi.mean.shape
-        # Pages that stay unwritten cost no memory.
-        axes = np.empty((POINTS * self._n, self._m), dtype=np.float32)
-        held, by_row = 0, []
-        for block in psi.deviations():
-            block = (block.reshape(-1, self._m) @ whitening).reshape(block.shape).swapaxes(0, 1)
-            variances, turns = np.linalg.eigh(block @ block.mT)
-            kept = variances > _NEGLIGIBLE * np.abs(variances).sum(axis=1, keepdims=True)
-            turns *= np.where(kept, variances, np.inf)[:, None] ** -0.5
-            axes[held : held + kept.sum()] = single_precision((turns.mT @ block)[kept])
-            held += kept.sum()
-            by_row.append(variances * kept)
-        variances = np.concatenate(by_row)
-        self._axes, self._rows = axes[:held], np.nonzero(variances)[0]
-        self._variances = variances[variances > 0]
-
-    def weighted_covariance(self, weights: Array) -> Array:
-        terms = weights[self._rows] * self._variances
-        total = terms.sum()
-        # Rows far from the margin weigh next to nothing. Either test alone is fooled by an outlier.
-        matters = (weights > _NEGLIGIBLE * weights.mean())[self._rows] & (terms > 0)
-        chosen = np.flatnonzero(matters | (terms * len(terms) > _NEGLIGIBLE * total))
-        roots = single_precision(np.sqrt(terms[chosen] / total))[:, None]
-        covariance = np.zeros((self._m, self._m))
-        for part in self._parts(len(chosen)):
-            scaled = self._axes[chosen[part]]
-            scaled *= roots[part]
-            covariance += scaled.T @ scaled
-        return np.asarray(total * covariance)
-
-    def traces(self, matrix: Array) -> Array:
-        size = np.abs(matrix).max() or 1.0
-        # One triangle holds a symmetric form, at half the cost of a general product.
-        triangle = (np.triu(matrix) + np.triu(matrix, 1)) / size
-        triangle = np.asfortranarray(single_precision(triangle))
-        forms = np.empty(len(self._axes))
-        for part in self._parts(len(forms)):
-            forms[part] = np.vecdot(strmm(1.0, triangle, self._axes[part].T).T, self._axes[part])
-        return np.asarray(size * np.bincount(self._rows, forms * self._variances, self._n))
-
-    def _parts(self, count: int) -> list[slice]:
-        step = _BLOCK_VALUES // self._m
-        return [slice(start, start + step) for start in range(0, count, step)]
 
 
 def single_precision(values: Array) -> Array:

@@ -7,22 +7,20 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import count
 
 import numpy as np
-from numpy.polynomial import Polynomial
-from numpy.polynomial.polynomial import polyder, polyval
 from numpy.typing import ArrayLike
 
 from perturb._checks import Array
 from perturb.expectations.base import Expectations, Term
 from perturb.expectations.cumulants import Series, drift_terms, joint_moments, variance_terms
 from perturb.expectations.differences import held_by_pair
-from perturb.expectations.factors import DotPolynomial, Factors
+from perturb.expectations.factors import ZERO, DotPolynomial, Factors
 from perturb.expectations.inner_products import InnerProducts
 from perturb.expectations.joint_forms import JointForms, rows_and_entries
 from perturb.expectations.memory import fill, within_floats
 from perturb.expectations.moments import Moments
+from perturb.expectations.psi import LinearPsi
 from perturb.expectations.quadratic_forms import QuadraticForms, length_form
 from perturb.noise import AffineMap, NoisyRows
 
@@ -39,21 +37,13 @@ class PolynomialExpectations(Expectations):
     """
 
     def __init__(self, coefficients: ArrayLike, *, scale: float = 1.0, offset: float = 0.0) -> None:
-        self.coefficients, self.scale = np.array(coefficients, dtype=float), scale
-        self.polynomial = DotPolynomial(self.coefficients, scale, offset)
-        degree = self.polynomial.degree
+        self.polynomial = DotPolynomial(np.array(coefficients, dtype=float), scale, offset)
+        self.scale, self.factors = scale, Factors(polynomial=self.polynomial)
+        self.polynomial_degree = degree = self.polynomial.degree
         self._order = degree if degree <= _MAX_FULL_DEGREE else _TRUNCATED_ORDER
 
-    @property
-    def polynomial_degree(self) -> int:
-        return self.polynomial.degree
-
-    @property
-    def factors(self) -> Factors:
-        return Factors(polynomials=(self.polynomial,))
-
     def summands(self) -> list[Term]:
-        return super().summands() if self._order else [Term(float(self.coefficients[0]))]
+        return super().summands() if self._order else [Term(self.polynomial.coefficients.item())]
 
     def method(self, a: NoisyRows, b: NoisyRows) -> str:
         return "exact"
@@ -86,7 +76,7 @@ class PolynomialExpectations(Expectations):
 
         def total(terms: Iterator[Array], moment: str) -> Array:
             """Add up an expansion by its orders. One that is cut short must have settled."""
-            if order == (degree := self.polynomial_degree):
+            if order == (degree := self.polynomial.degree):
                 return sum(terms, start=np.zeros_like(dots))
             held = within_floats(lambda: np.array(list(terms)), f"the Gram matrix's {moment}")
             settled = np.abs(held[-2:]).sum(axis=0) < _NEGLIGIBLE * np.abs(held).sum(axis=0)
@@ -109,27 +99,55 @@ class PolynomialExpectations(Expectations):
             mean=lambda: self.polynomial(dots) + drift(), variance=variance, drift=drift
         )
 
-    def _covariance(self, shared: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
-        rows, entries = rows_and_entries(shared, a, b)
-        if self._order < self.polynomial_degree:  # it settles wherever both variances do
+    def _covariance(self, x: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
+        rows, entries = rows_and_entries(x, a, b)
+        if self._order < self.polynomial.degree:  # it settles wherever both variances do
             for i, j in entries:
-                _ = (self.diagonal(rows[i]) if i == j else self.pairs(rows[i], rows[j])).variance
+                self.matrix(rows[i], rows[j], "variance")
         # Derivative i is about i! in size and its partner 1/i!. This unit keeps both in range.
-        unit = max(self.polynomial_degree / math.e, 1.0)
+        unit, derivatives = max(self.polynomial.degree / math.e, 1.0), [self.polynomial]
+        for _ in range(self._order):
+            derivatives.append(derivatives[-1].derivative(1 / unit))
         forms = JointForms.of(rows, [(i, j, None) for i, j in entries])
-        derivatives, coefficients = [], self.coefficients
-        for _ in range(self._order + 1):
-            derivatives.append(polyval(self.polynomial.argument(forms.clean), coefficients))
-            coefficients = polyder(coefficients, scl=1 / unit)
-        left, right = np.transpose(derivatives)
-        series = forms.series(self._order, self.scale * unit)
-        return float(left @ joint_moments(series)[1] @ right)
+        left, right = np.transpose([derivative(forms.clean) for derivative in derivatives])
+        return float(left @ joint_moments(forms.series(self._order, self.scale * unit))[1] @ right)
+
+
+class LinearExpectations(PolynomialExpectations):
+    """k = x·y, whose variance is yᵀAy + xᵀBx + tr AB for covariances A and B."""
+
+    is_linear = True
+
+    def __init__(self) -> None:
+        super().__init__([0, 1])
+
+    def value(self, X: Array, Y: Array) -> Array:
+        return X @ Y.T
+
+    def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
+        def tile(x: NoisyRows, y: NoisyRows) -> Moments:
+            return Moments.of(
+                mean=lambda: x.X @ y.X.T,
+                variance=lambda: x.quadratic_forms(y.X) + x.overlaps(y) + y.quadratic_forms(x.X).T,
+                drift=np.zeros(()),
+            )
+
+        return Moments.tiled(lambda i, j: tile(a[i], b[j]), a, b, 1 / 4)  # large tiles are quickest
+
+    def psi_statistics(self, rows: NoisyRows, Z: Array) -> LinearPsi:
+        return LinearPsi(rows, Z)
+
+    def psi2(self, rows: NoisyRows, Z: Array) -> Array:
+        mean = rows.X @ Z.T
+        return mean.T @ mean + LinearPsi(rows, Z).weighted_covariance(np.ones(len(rows)))
 
 
 def polynomial_of(terms: list[Term]) -> PolynomialExpectations:
     """The sum of some terms, with their polynomial factors alone."""
-    total = sum((term.weight * term.factors.in_dot() for term in terms), Polynomial([0]))
-    return PolynomialExpectations(total.coef)
+    total = ZERO
+    for term in terms:
+        total = total.plus(term.weight, term.factors.polynomial)
+    return PolynomialExpectations(total.coefficients, scale=total.scale, offset=total.offset)
 
 
 def _pair_series(a: NoisyRows, b: NoisyRows, scale: float, order: int) -> Series:
@@ -139,18 +157,16 @@ def _pair_series(a: NoisyRows, b: NoisyRows, scale: float, order: int) -> Series
     if a.is_clean:
         return {2: scale**2 / 2 * b.quadratic_forms(a.X).T}
     a, b = (side.mapped(AffineMap(scale=scale**-0.5)) for side in (a, b))
-    is_correlated = a.is_correlated or b.is_correlated
-    terms = InnerProducts.between(a, b).independent_terms() if is_correlated else _by_feature(a, b)
-    return dict(zip(range(2, order + 1), terms, strict=False))
-
-
-def _by_feature(a: NoisyRows, b: NoisyRows) -> Iterator[Array]:
-    """`independent_terms` for diagonal covariances, which split into a factor for each row."""
-    # Only products of a power of A with one of B matter, so balancing them prevents overflow.
-    balance = b.var.max() ** 0.5 / a.var.max() ** 0.5
+    if a.is_correlated or b.is_correlated:
+        return InnerProducts.between(a, b).series(order)
+    # Diagonal covariances split that series into a factor for each row. Only products of a power
+    # of A with one of B matter, so balancing them prevents overflow.
+    balance, series = b.var.max() ** 0.5 / a.var.max() ** 0.5, Series()
     x, A, y, B = a.X * balance**0.5, a.var * balance, b.X / balance**0.5, b.var / balance
-    for k in count(1):
+    for k in range(1, order // 2 + 1):
         left, right = A ** (k - 1), B ** (k - 1)
         forms = (A * left) @ (right * y**2).T + (left * x**2) @ (B * right).T
-        yield (forms + (A * left) @ (B * right).T / k) / 2
-        yield (A * left * x) @ (B * right * y).T
+        series[2 * k] = (forms + (A * left) @ (B * right).T / k) / 2
+        if 2 * k < order:
+            series[2 * k + 1] = (A * left * x) @ (B * right * y).T
+    return series

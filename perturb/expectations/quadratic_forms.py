@@ -41,6 +41,10 @@ class QuadraticForms:
         parts = self.clean[index], self.eigenvalues[:, index], self.b_squared[:, index]
         return QuadraticForms(*parts, self.multiplicity, self.is_square)
 
+    @property
+    def mean(self) -> Array:
+        return self.clean + self.multiplicity * self.eigenvalues.sum(axis=0)
+
     def groups(self) -> Iterator[tuple[Array, Array]]:
         """Each group's λ and Σ b², as columns."""
         return zip(self.eigenvalues[:, :, None], self.b_squared[:, :, None], strict=True)

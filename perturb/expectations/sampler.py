@@ -5,7 +5,7 @@ moments of a distribution. The draws come in independent replicates, whose sprea
 errors. Within a replicate, Gaussian noise is a randomised Sobol set in antithetic pairs.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import TypeAlias
@@ -75,46 +75,61 @@ class Sampler:
                 designs = {side: _normal_design(rng, count, *side.X.shape) for side in order}
                 yield [_copies(side, designs[side]) for side in sides]
 
-    def replicate(self, number: int) -> Iterator[Array]:
-        """One replicate's noisy matrices, some at a time: shape (draws, n, m)."""
-        step = 4 * TILE // (len(self.a) * len(self.b)) + 1
-        for copies in self._copies(number):
-            for start in range(0, len(copies[0]), step):
-                part = [side[start : start + step] for side in copies]
-                yield gram_of_each(self.gram, part[0], part[-1])
-
-    def matrices(self) -> Iterator[Array]:
-        """All the noisy matrices, some at a time: shape (draws, n, m)."""
+    def _estimate(self, values: Callable[[Array, Array], Array]) -> Moments:
+        """The moments of a function of stacks of copies of both sides, with standard errors."""
+        rows = [side.X[None] for side in self._sides]
+        (clean,) = values(rows[0], rows[-1])
+        if self.a.is_clean and self.b.is_clean:
+            return Moments.constant(clean)
+        origin = None  # the first draw is taken off, so that a constant has no variance at all
+        step = 4 * TILE // max(clean.size, len(self.a) * len(self.b) * (clean.ndim != 1)) + 1
+        totals = np.zeros((5, *clean.shape))
         for number in range(REPLICATES):
-            yield from self.replicate(number)
+            mean, square = np.zeros((2, *clean.shape))
+            for copies in self._copies(number):
+                for start in range(0, len(copies[0]), step):
+                    part = [side[start : start + step] for side in copies]
+                    found = values(part[0], part[-1])
+                    origin = found[0].copy() if origin is None else origin
+                    found -= origin
+                    mean += found.sum(axis=0) / (self.count // REPLICATES)
+                    square += np.einsum("t...,t...->...", found, found) / (self.count // REPLICATES)
+            for k, term in enumerate((mean, square, mean * mean, square * square, mean * square)):
+                totals[k] += term / REPLICATES
+        m, s, mm, ss, ms = totals
+        # By the delta method, a replicate adds its mean square less twice m times its own mean.
+        spreads = mm - m * m, ss - 4 * m * ms + 4 * m * m * mm - (s - 2 * m * m) ** 2
+        mean_error, variance_error = (np.sqrt(v.clip(0) / (REPLICATES - 1)) for v in spreads)
+        return Moments.of(
+            mean=origin + m,
+            drift=origin - clean + m,
+            variance=(s - m * m).clip(0),
+            mean_error=mean_error,
+            variance_error=variance_error,
+        )
 
-    @cached_property
-    def _estimates(self) -> dict[str, Array]:
-        require_room(len(self.a), len(self.b), matrices=14)
-        found = _estimate(map(self.replicate, range(REPLICATES)), self.gram(self.a.X, self.b.X))
-        if self.a is self.b:  # a user's function may be symmetric only up to rounding
-            return {name: (matrix + matrix.T) / 2 for name, matrix in found.items()}
-        return found
+    def moments_of(self, statistic: Callable[[Array], Array]) -> Moments:
+        """Those of any function of a stack of matrices, which has shape (draws, n, m)."""
+        return self._estimate(lambda x, y: statistic(gram_of_each(self.gram, x, y)))
 
     @property
     def moments(self) -> Moments:
         """Those of each entry, shape (n, m)."""
-        if self.a.is_clean and self.b.is_clean:
-            return Moments.constant(self.gram(self.a.X, self.b.X))
-        return Moments.of(**self._estimates)
+        require_room(len(self.a), len(self.b), matrices=14)
+        found = self.moments_of(np.asarray)
+        # A user's function may be symmetric only up to rounding.
+        return (
+            Moments(lambda name: (found[name] + found[name].T) / 2) if self.a is self.b else found
+        )
 
     def diagonal(self) -> Moments:
         """Those of k(a_i', a_i') alone, shape (n,)."""
 
-        def values(copies: Array) -> Array:
+        def values(copies: Array, _: Array) -> Array:
             rows = copies.reshape(-1, 1, copies.shape[-1])
             return gram_of_each(self.gram, rows, rows).reshape(copies.shape[:2])
 
-        clean = values(self.a.X[None])[0]
-        if self.a.is_clean:
-            return Moments.constant(clean)
-        replicates = ((values(a) for a, *_ in self._copies(k)) for k in range(REPLICATES))
-        return Moments.of(**_estimate(replicates, clean))
+        return self._estimate(values)
 
     def correlation(self, first: Entry, second: Entry) -> tuple[float, float]:
         """That of two entries, and its standard error. Any matrix of them is semidefinite."""
@@ -139,9 +154,8 @@ class Sampler:
             return np.zeros(rows, dtype=int)
         if not any(side.has_batches for side in sides):
             return np.arange(rows)
-        return connected_components(np.block([[in_one_batch(s, t) for t in sides] for s in sides]))[
-            1
-        ]
+        links = np.block([[in_one_batch(s, t) for t in sides] for s in sides])
+        return connected_components(links)[1]
 
     def _deviations_of(self, entry: Entry) -> dict[int, Array]:
         """How each group of rows moves an entry at each draw, scaled to a total length of 1."""
@@ -204,31 +218,3 @@ def _common_design(replicate: int, d: int) -> Array:
 
 def _copies(rows: NoisyRows, white: Array) -> Array:
     return rows.shifted().copies(np.broadcast_to(white, (len(white), *rows.X.shape)))
-
-
-def _estimate(replicates: Iterable[Iterable[Array]], clean: Array) -> dict[str, Array]:
-    """The moments of the draws, which come in stacks, and their standard errors."""
-    origin = None  # the first draw is taken off, so that a constant entry has no variance at all
-    m, s, mm, ss, ms = np.zeros((5, *clean.shape))  # means over the replicates
-    for stacks in replicates:
-        (mean, square), count = np.zeros((2, *clean.shape)), 0
-        for values in stacks:
-            origin = values[0].copy() if origin is None else origin
-            values -= origin
-            mean += values.sum(axis=0)
-            square += np.einsum("t...,t...->...", values, values)
-            count += len(values)
-        mean, square = mean / count, square / count
-        parts = mean, square, mean * mean, square * square, mean * square
-        for total, part in zip((m, s, mm, ss, ms), parts, strict=True):
-            total += part / REPLICATES
-    # By the delta method, a replicate adds its mean square less twice m times its own mean.
-    spreads = mm - m * m, ss - 4 * m * ms + 4 * m * m * mm - (s - 2 * m * m) ** 2
-    mean_error, variance_error = (np.sqrt(v.clip(0) / (REPLICATES - 1)) for v in spreads)
-    return {
-        "mean": origin + m,
-        "drift": origin - clean + m,
-        "variance": (s - m * m).clip(0),
-        "mean_error": mean_error,
-        "variance_error": variance_error,
-    }

@@ -7,13 +7,20 @@ any size of noise each get the nodes they need.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from perturb._checks import Array
-from perturb.expectations.differences import Differences, all_differences
+from perturb.expectations.base import PROMISED_ACCURACY
+from perturb.expectations.differences import (
+    Differences,
+    ExplicitDifferences,
+    all_differences,
+    tiled_differences,
+)
 from perturb.expectations.factors import Factors, MixtureFactor, QuadratureRule
 from perturb.expectations.gaussian import (
     gaussian_covariance,
@@ -25,10 +32,10 @@ from perturb.expectations.memory import tile_entries
 from perturb.expectations.moments import Moments
 from perturb.expectations.radial import RadialExpectations
 from perturb.noise import NoisyRows
+from perturb.noise.pairs import RowPairs
 
 # Past this shape a gamma variable is constant for all purposes, and its mixture is one RBF kernel.
 CONSTANT_SHAPE = 1e12
-PROMISED_ACCURACY = 1e-5
 _UNDERFLOW = -750.0
 _TOLERANCE = 1e-10  # what a walk may leave out, relative to its sum
 _MIN_SHARE = 1e-4  # a difference of two quadratures must keep this share of its terms
@@ -139,7 +146,7 @@ def _drift(rule: QuadratureRule, differences: Differences) -> _Walk:
     def below(rate: float, _: Array) -> Array:
         return np.minimum(rate * noise, 1)  # exp(−g r²) curves by at most 2g
 
-    return _walk(rule, lambda g: gaussian_drift(differences, g, squares), below, above, signed=True)
+    return _walk(rule, lambda g: gaussian_drift(differences, g), below, above, signed=True)
 
 
 def _varying_nodes(rule: QuadratureRule, differences: Differences) -> QuadratureRule:
@@ -157,7 +164,6 @@ class ScaleMixtureExpectations(RadialExpectations):
     """k = E exp(−g r²) over rates g. The square of such a kernel is another."""
 
     tolerance = PROMISED_ACCURACY
-    is_gaussian_mixture = True
 
     @abstractmethod
     def rule(self) -> QuadratureRule:
@@ -167,70 +173,55 @@ class ScaleMixtureExpectations(RadialExpectations):
     def squared_rule(self) -> QuadratureRule:
         """The quadrature rule for its square, whose rate is the sum of two independent rates."""
 
-    @property
-    def factors(self) -> Factors:
+    @cached_property
+    def factors(self) -> Factors:  # type: ignore[override]
         return Factors(mixtures=(MixtureFactor(self.rule, self.squared_rule),))
 
     def method(self, a: NoisyRows, b: NoisyRows) -> str:
         return "quadrature"
 
-    def moments(self, differences: Differences) -> Moments:
-        if not differences.variances.any():
-            return Moments.constant(self.profile(differences.squares()))
-        return Moments.of(
-            mean=lambda: mixture_mean(self.rule(), differences),
-            variance=lambda: self._variance(differences),
-            drift=lambda: _drift(self.rule(), differences).total,
-        )
+    def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
+        differences, held = tiled_differences(a, b)
 
-    def _covariance(self, shared: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
+        def tile(i: slice, j: slice) -> Moments:
+            found = differences(i, j)
+            if not found.variances.any():
+                return Moments.constant(self.profile(found.squares()))
+            return Moments.of(
+                mean=lambda: mixture_mean(self.rule(), found),
+                variance=lambda: self._variance(found, a[i], b[j]),
+                drift=lambda: _drift(self.rule(), found).total,
+            )
+
+        return Moments.tiled(tile, a, b, held)
+
+    def _covariance(self, x: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
         assert a is not None
-        first, second = (
-            _varying_nodes(self.rule(), all_differences(shared, row)) for row in (a, b)
-        )
-        covariances = shared_covariances(shared, a, b, first.rates, second.rates)
+        first, second = (_varying_nodes(self.rule(), all_differences(x, row)) for row in (a, b))
+        covariances = shared_covariances(x, a, b, first.rates, second.rates)
         return float(first.weights @ covariances @ second.weights)
 
-    def _variance(self, differences: Differences) -> Array:
+    def _variance(self, differences: Differences, a: NoisyRows, b: NoisyRows) -> Array:
         """Three forms, each dearer than the last, and tried only where the last one cancels."""
         second = mixture_mean(self.squared_rule(), differences)
         variance = second - mixture_mean(self.rule(), differences) ** 2
         cancelled = variance < _MIN_SHARE * second
-        if cancelled.mean() > 0.25:
-            better, cancelled_again = self._variance_from_drifts(differences)
-            variance[cancelled] = better[cancelled]
-            cancelled &= cancelled_again
-        else:
-            for index, some in _selections(differences, cancelled, 1):
-                variance[index], cancelled[index] = self._variance_from_drifts(some)
-        for index, some in _selections(differences, cancelled, 16):
-            variance[index] = self._variance_from_covariances(some)
+        if cancelled.sum() > max(variance.shape):  # more than a diagonal, so the noise is small
+            drift, of_square = (_drift(r, differences) for r in (self.rule(), self.squared_rule()))
+            both = 2 * self.profile(differences.squares()) + drift.total
+            variance[cancelled] = (of_square.total - drift.total * both)[cancelled]
+            cancelled &= variance < _MIN_SHARE * of_square.size
+        left, step = np.argwhere(cancelled), tile_entries(16 * a.X.shape[1])
+        for i, j in (left[start : start + step].T for start in range(0, len(left), step)):
+            variance[i, j] = self._variance_by_pairs(RowPairs(a[i], b[j]).difference)
         return variance
 
-    def _variance_from_drifts(self, differences: Differences) -> tuple[Array, Array]:
-        """drift(k²) − 2k drift(k) − drift(k)², and where it cancels. It suits small noise."""
-        first = _drift(self.rule(), differences).total
-        second = _drift(self.squared_rule(), differences)
-        variance = second.total - first * (2 * self.profile(differences.squares()) + first)
-        return variance, variance < _MIN_SHARE * second.size
-
-    def _variance_from_covariances(self, differences: Differences) -> Array:
-        """A double sum of terms that are all positive, for rows that all but coincide."""
+    def _variance_by_pairs(self, rows: NoisyRows) -> Array:
+        """A double sum of covariances, which are all positive, for a list of differences."""
+        differences = ExplicitDifferences.between(rows, NoisyRows.clean(0 * rows.X[:1]))
         rates, weights = _varying_nodes(self.rule(), differences)
-        variance = np.zeros(())
+        variance = np.zeros(len(rows))
         for i, rate in enumerate(rates):
-            partners = np.r_[weights[i], 2 * weights[i + 1 :]]
-            covariances = gaussian_covariance(differences, rate, rates[i:, None, None])
-            variance = variance + weights[i] * (partners @ covariances)
+            covariances = gaussian_covariance(differences, rate, rates[i:, None, None, None])
+            variance += weights[i] * np.r_[weights[i], 2 * weights[i + 1 :]] @ covariances[..., 0]
         return variance
-
-
-def _selections(
-    differences: Differences, chosen: Array, held: int
-) -> Iterator[tuple[tuple[Array, Array], Differences]]:
-    """The chosen entries in flat lists, each with its index."""
-    rows, columns = np.nonzero(chosen)
-    step = tile_entries(held * differences.select((rows[:0], columns[:0])).components.shape[-1])
-    for start in range(0, len(rows), step):
-        index = rows[start : start + step], columns[start : start + step]
-        yield index, differences.select(index)

@@ -1,23 +1,25 @@
-"""Sums of products of kernels.
+"""Sums of products of kernels, and any kernel at rows that share a batch.
 
 The rules in `products` take standard factors. A sum with any other is left to the per-feature
 engine, and what that does not reach is sampled.
 """
 
 from collections.abc import Sequence
+from itertools import combinations_with_replacement
 
 import numpy as np
 
 from perturb._checks import Array
 from perturb.expectations.base import Expectations, Term
+from perturb.expectations.inner_products import InnerProducts
 from perturb.expectations.joint_forms import JointForms, Statistic, rows_and_entries
 from perturb.expectations.moments import Moments
 from perturb.expectations.per_feature.engine import PerFeatureExpectations
 from perturb.expectations.polynomial import polynomial_of
-from perturb.expectations.products import ProductTile, products_in_variance
-from perturb.expectations.radial import MixtureExpectations
-from perturb.expectations.rescaled import RescaledExpectations
+from perturb.expectations.products import ProductTile
+from perturb.expectations.radial import MixtureExpectations, RescaledExpectations
 from perturb.noise import NoisyRows
+from perturb.noise.pairs import RowPairs
 
 _MAX_TERMS = 64  # a variance takes every pair of them
 _MIN_SHARE = 1e-8  # of its terms, for a covariance between entries to be found by subtraction
@@ -38,7 +40,7 @@ def sum_of(terms: Sequence[Term]) -> Expectations:
         return kernels[0]
     # A sum of RBF kernels has exact Ψ statistics, if one rescaling of the features serves them all.
     factors = [kernel.factors for kernel in kernels]
-    rates = [f.gaussian for f in factors if f and f.keeps_noise_gaussian and not f.polynomials]
+    rates = [f.gaussian for f in factors if f and f.keeps_noise_gaussian and not f.degree]
     if len(rates) == len(kernels) and not any(map(np.ndim, rates)):
         return MixtureExpectations(weights, np.array([term.factors.gaussian for term in terms]))
     if len(rates) == len(kernels) == 1:
@@ -52,88 +54,95 @@ class SumExpectations(PerFeatureExpectations):
 
     def __init__(self, terms: list[Term]) -> None:
         self.terms = terms
-        self.between_rows = [term for term in terms if not term.is_white] or [Term(0.0)]
-        self.has_white = any(term.is_white for term in terms)
-        self._kernels = [kernel for term in terms for kernel in term.kernels]
+        self._between_rows = [term for term in terms if not term.is_white] or [Term(0.0)]
+        self._kernels = kernels = [kernel for term in terms for kernel in term.kernels]
         self._is_standard = all(term.is_standard for term in terms)
-        self.is_gaussian_mixture = all(kernel.is_gaussian_mixture for kernel in self._kernels)
-        self.is_per_feature = any(kernel.is_per_feature for kernel in self._kernels)
-
-    @property
-    def is_stationary(self) -> bool:
-        return all(kernel.is_stationary for kernel in self._kernels)
-
-    def has_fixed_diagonal(self, rows: NoisyRows) -> bool:
-        return all(kernel.has_fixed_diagonal(rows) for kernel in self._kernels)
+        self.has_white = any(term.is_white for term in terms)
+        self.is_stationary = all(kernel.is_stationary for kernel in kernels)
+        self.is_gaussian_mixture = all(kernel.is_gaussian_mixture for kernel in kernels)
+        self.is_per_feature = any(kernel.is_per_feature for kernel in kernels)
+        self.tolerance = max((kernel.tolerance for kernel in kernels), default=0.0)
 
     def summands(self) -> list[Term]:
         return self.terms
 
-    def _reaches(self, *sides: NoisyRows) -> bool:
-        return not self._is_standard and super()._reaches(*sides)
-
-    def has_means(self, *rows: NoisyRows) -> bool:
-        if not self._is_standard:
-            return self._reaches(*rows)
-        correlated = any(side.is_correlated for side in rows)
-        reached = (t.factors.is_within_reach(correlated=correlated) for t in self.between_rows)
-        return all(reached)
-
-    def method(self, a: NoisyRows, b: NoisyRows) -> str:
-        methods = {kernel.method(a, b) for kernel in self._kernels}
-        if not self._is_standard:
-            return super().method(a, b)
-        correlated = a.is_correlated or b.is_correlated
-        products = products_in_variance(self.between_rows)
-        if self.has_means(a, b) and all(p.is_within_reach(correlated=correlated) for p in products):
-            return "quadrature" if "quadrature" in methods else "exact"
-        return "monte-carlo"
-
     def value(self, X: Array, Y: Array) -> Array:
-        total = self.between_rows[0].value(X, Y)
-        for term in self.between_rows[1:]:
+        total = self._between_rows[0].value(X, Y)
+        for term in self._between_rows[1:]:
             total += term.value(X, Y)
         for term in self.terms if X is Y else ():
             if term.is_white:
                 total.flat[:: len(X) + 1] += term.value(X, X).diagonal()
         return total
 
+    def _takes_engine(self, *sides: NoisyRows) -> bool:
+        return not self._is_standard and self._reaches(*sides)
+
+    def has_means(self, a: NoisyRows, b: NoisyRows) -> bool:
+        correlated = a.is_correlated or b.is_correlated
+        return self._takes_engine(a, b) or all(
+            term.factors.is_within_reach(correlated=correlated)
+            if term.is_standard
+            else len(term.kernels) == 1 and term.kernels[0].has_means(a, b)
+            for term in self.terms
+        )
+
+    def method(self, a: NoisyRows, b: NoisyRows) -> str:
+        methods = {kernel.method(a, b) for kernel in self._kernels}
+        if not self._is_standard:
+            return super().method(a, b)
+        correlated = a.is_correlated or b.is_correlated
+        pairs = combinations_with_replacement([t for t in self._between_rows if t.kernels], 2)
+        # A lone kernel gives its own variance.
+        products = (s * t for s, t in pairs if s is not t or len(s.kernels) > 1)
+        is_reached = all(term.factors.is_within_reach(correlated=correlated) for term in products)
+        if not (is_reached and self.has_means(a, b)):
+            return "monte-carlo"
+        return "quadrature" if "quadrature" in methods else "exact"
+
     def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
-        if not (self._is_standard and self.has_means(a, b)):
+        if self._takes_engine(a, b) or not self.has_means(a, b):
             return super().pairs(a, b)
-        terms, held = self.between_rows, self._held_by_product(a, b)
-        exact = Moments.tiled(lambda i, j: ProductTile(a[i], b[j]).moments(terms), a, b, held)
-        of_variance = super().pairs(a, b) if self.method(a, b) == "monte-carlo" else exact
-        return Moments(lambda name: (of_variance if "variance" in name else exact)[name])
+        terms, held = self._between_rows, self._held_by_product(a, b)
+        found = Moments.tiled(lambda i, j: ProductTile(a[i], b[j]).moments(terms), a, b, held)
+        if self.method(a, b) != "monte-carlo":
+            return found
+        sampled = Expectations.pairs(self, a, b)
+        return Moments(lambda name: (sampled if "variance" in name else found)[name])
 
     def _held_by_product(self, a: NoisyRows, b: NoisyRows) -> float:
         """The numbers that a working array holds for each entry."""
-        factors = [term.factors for term in self.between_rows]
+        factors = [term.factors for term in self._between_rows]
         if any(f.has_laplacian for f in factors):
             return a.X.shape[1]
         rates = [rate for f in factors for rate in (f.gaussian, *(m.rates for m in f.mixtures))]
-        is_isotropic = a.is_isotropic and b.is_isotropic and not any(map(np.ndim, rates))
-        if is_isotropic or a.is_common or b.is_common:
+        if b.is_common or (a.is_isotropic and b.is_isotropic and not any(map(np.ndim, rates))):
             return 1
         return a.X.shape[1] ** (2 if a.is_correlated or b.is_correlated else 1)
 
     def diagonal(self, a: NoisyRows) -> Moments:
-        if not self._is_standard:
-            return super().diagonal(a)
-        return polynomial_of(self.terms).diagonal(a)
+        standard = polynomial_of([term for term in self.terms if term.is_standard]).diagonal(a)
+        if self._is_standard:
+            return standard
+        general = super().diagonal(a)
+        if self._takes_engine(a) or not self.has_means(a, a):
+            return general
+        others = [(t.weight, t.kernels[0].diagonal(a)) for t in self.terms if not t.is_standard]
+        found = Moments(lambda name: standard[name] + sum(w * own[name] for w, own in others))
+        return Moments(lambda name: (general if "variance" in name else found)[name])
 
-    def _covariance(self, shared: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
-        if not self._is_standard:
-            return super()._covariance(shared, a, b)
-        varying = [term for term in self.between_rows if term.kernels]
+    def _covariance(self, x: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float | None:
+        varying = [term for term in self._between_rows if term.kernels]
         if a is not None and [len(term.kernels) for term in varying] == [1]:
-            return varying[0].weight ** 2 * varying[0].kernels[0].shared_covariance(shared, a, b)
-        rows, entries = rows_and_entries(shared, a, b)
-        if self.has_means(*rows) and (found := covariance_of_sum(self.terms, rows, entries)):
-            covariance, size = found
-            if abs(covariance) >= _MIN_SHARE * size:
-                return covariance
-        return super()._covariance(shared, a, b)
+            own = varying[0].kernels[0]._covariance(x, a, b)
+            return own and varying[0].weight ** 2 * own
+        found = covariance_of_sum(self.terms, *rows_and_entries(x, a, b))
+        if found and abs(found[0]) >= _MIN_SHARE * found[1]:
+            return found[0]
+        return super()._covariance(x, a, b)
+
+    def psi2(self, rows: NoisyRows, Z: Array) -> Array | None:
+        return super().psi2(rows, Z) if self._takes_engine(rows) else None
 
 
 def covariance_of_sum(
@@ -152,5 +161,27 @@ def covariance_of_sum(
     for (i, j), side in zip(entries, sides, strict=True):
         statistics += [(i, j, term.factors.gaussian) for term in side]
     rates = iter(-np.eye(len(statistics))[2:])  # each term decays in a distance of its own
-    parts = ([(next(rates), (t.weight * t.factors.in_dot()).coef) for t in side] for side in sides)
+    parts = (
+        [(next(rates), t.weight * t.factors.polynomial.in_terms_of()) for t in s] for s in sides
+    )
     return JointForms.of(rows, statistics).covariance(*parts)
+
+
+def batch_moments(kernel: Expectations, pairs: RowPairs) -> Moments | None:
+    """The moments at pairs of rows in one batch, if a rule reaches them.
+
+    A stationary kernel sees only x' − y', which is one Gaussian row against the origin. The drift
+    is from the biased rows.
+    """
+    origin = NoisyRows.clean(np.zeros((1, pairs.a.X.shape[1])))
+    if kernel.is_stationary:
+        return kernel.pairs(pairs.difference, origin)
+    inner = InnerProducts.in_batches(pairs)
+    if moments := kernel.of_dots(inner.forms()):
+        return moments
+    terms = [term for term in kernel.summands() if not term.is_white]
+    products = [s.factors * t.factors for s, t in combinations_with_replacement(terms, 2)]
+    is_standard = all(term.is_standard for term in terms)
+    if not (is_standard and all(p.is_within_reach(correlated=p.degree > 0) for p in products)):
+        return None
+    return ProductTile(pairs.difference, origin, inner).moments(terms)

@@ -1,7 +1,7 @@
 """The inner product."""
 
 from perturb.expectations.base import Expectations
-from perturb.expectations.linear import LinearExpectations
+from perturb.expectations.polynomial import LinearExpectations
 from perturb.kernels.base import Kernel
 
 

@@ -8,8 +8,11 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array
 from perturb.expectations.base import Expectations
-from perturb.expectations.radial import MixtureExpectations, RadialExpectations
-from perturb.expectations.rescaled import RescaledExpectations
+from perturb.expectations.radial import (
+    MixtureExpectations,
+    RadialExpectations,
+    RescaledExpectations,
+)
 from perturb.kernels.base import Kernel, as_widths
 
 

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
+from itertools import starmap
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,7 @@ from perturb._parallel import stream
 from perturb.expectations.base import Expectations
 from perturb.expectations.memory import TILE, tiles, within_floats
 from perturb.kernels.base import Kernel, expectations_of
-from perturb.moments.entries import Entries, SampledEntries, entries_of
+from perturb.moments.entries import Entries
 from perturb.moments.gram import as_sides
 from perturb.noise import NoiseLike, NoisyRows
 
@@ -63,9 +64,8 @@ def gram_drift(kernel: Kernel, X: ArrayLike, noise: NoiseLike) -> GramDrift:
     GramDrift
     """
     expectations, (rows, _) = expectations_of(kernel), as_sides(X, noise)
-    entries = entries_of(expectations, rows, rows)
-    if not (isinstance(entries, SampledEntries) and rows.has_random_terms):
-        return _summarise(entries.method, _blocks(entries))
+    if Entries(expectations, rows, rows).rules or not rows.has_random_terms:
+        return drift_of(expectations, rows, rows)
     # A function may tie rows of different blocks together, so all blocks read one set of draws.
     count = min(max(MAX_DRAWN_VALUES // rows.X.size, MIN_DRAWS), MAX_DRAWS)
     draws = rows.sample(stream(0, 0), count)
@@ -74,8 +74,18 @@ def gram_drift(kernel: Kernel, X: ArrayLike, noise: NoiseLike) -> GramDrift:
 
 def drift_of(expectations: Expectations, a: NoisyRows, b: NoisyRows) -> GramDrift:
     """The drift of the matrix of checked rows `a` against `b`, which may be `a`."""
-    entries = entries_of(expectations, a, b)
-    return _summarise(entries.method, _blocks(entries))
+
+    def norms(i: slice, j: slice) -> Array:
+        x = a[i]
+        block = Entries(expectations, x, x if a is b and i == j else b[j])
+        matrices = expectations.value(x.X, block.b.X), block.matrix("drift")
+        # On a vector SciPy calls BLAS, which scales the squares to keep them within the floats.
+        found = [norm(matrix.ravel(), check_finite=False) for matrix in matrices]
+        copies = 2 if a is b and i != j else 1  # for its mirror image
+        return copies**0.5 * np.array([*found, block.matrix("variance").sum() ** 0.5])
+
+    blocks = starmap(norms, tiles(len(a), len(b), _BLOCK, upper=a is b))
+    return _summarise(Entries(expectations, a, b).method, blocks)
 
 
 def sampled_drift_of(
@@ -94,25 +104,9 @@ def sampled_drift_of(
     return _summarise("monte-carlo", iter([np.sqrt(squares.clip(0))]))
 
 
-def _blocks(entries: Entries) -> Iterator[Array]:
-    """Each block's clean norm, bias and fluctuation."""
-    is_own = entries.a is entries.b
-    for i, j in tiles(len(entries.a), len(entries.b), _BLOCK, upper=is_own):
-        a = entries.a[i]
-        block = replace(entries, a=a, b=a if is_own and i == j else entries.b[j])
-        clean = _frobenius(block.kernel.value(block.a.X, block.b.X))
-        norms = clean, _frobenius(block.matrix("drift")), block.matrix("variance").sum() ** 0.5
-        yield np.array(norms) * (math.sqrt(2) if is_own and i != j else 1)  # for its mirror image
-
-
 def _summarise(method: str, blocks: Iterator[Array]) -> GramDrift:
     norms = within_floats(lambda: reduce(np.hypot, blocks), "the Gram matrix's drift")
     clean, bias, fluctuation = norms.tolist()
     change = math.hypot(bias, fluctuation)
     relative = change / clean if clean else math.inf if change else 0.0
     return GramDrift(bias, fluctuation, relative, method)
-
-
-def _frobenius(matrix: Array) -> float:
-    # On a vector SciPy calls BLAS, which scales the squares so that they stay within the floats.
-    return float(norm(matrix.ravel(), check_finite=False))

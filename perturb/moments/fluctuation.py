@@ -54,10 +54,8 @@ def fluctuation_of(moments: GramMoments, vectors: Array, p: int, weights: Array)
 
 def _coefficients(moments: GramMoments) -> Iterator[Array]:
     """Matrices G such that F holds Σ_i ξ_i (e_i G_iᵀ + G_i e_iᵀ), the ξ uncorrelated and unit."""
-    expectations, rows, mean = moments._entries.kernel, moments._entries.a, moments.mean
-    if not expectations.has_means(rows):  # a difference of sampled means needs the same draws
-        mean = expectations.pairs(rows, rows).mean
-        np.fill_diagonal(mean, expectations.diagonal(rows).mean)
+    expectations, rows = moments._entries.kernel, moments._entries.a
+    mean = expectations.matrix(rows, rows, "mean")  # if it is sampled, on the same draws as below
     for axis in np.eye(rows.X.shape[1]):
         step = _STEP * rows.colour(np.broadcast_to(axis, rows.X.shape))
         if not step.any():

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from perturb._checks import Array, as_count, as_index, as_rows, columns_of
 from perturb._parallel import Seed, root_seed
 from perturb.expectations.memory import require_room, within_floats
-from perturb.expectations.sampler import DRAWS, REPLICATES
+from perturb.expectations.sampler import DRAWS
 from perturb.kernels.base import Kernel, as_other_rows, expectations_of
-from perturb.moments.entries import Entries, entries_of
+from perturb.moments.entries import Entries
 from perturb.moments.hoeffding import column_covariances
 from perturb.moments.statistics import Statistics
 from perturb.noise import NoiseLike, NoisyRows, noisy_rows
@@ -73,10 +73,9 @@ class GramMoments(Statistics):
         return self._dense(lambda: self._entries.matrix(moment), moment)
 
     def _error(self, moment: str) -> Array:
-        tolerance = 0.0 if self.method == "exact" else self._entries.tolerance
-        if tolerance is None:
-            return self._matrix(f"{moment}_error")
-        return self._dense(lambda: tolerance * np.abs(getattr(self, moment)), "error")
+        if self.method == "exact":
+            return self._dense(lambda: np.zeros(self._shape), "error")
+        return self._matrix(f"{moment}_error")
 
     def cross_product(self) -> Array:
         """Return E[K'ᵀK'] = Σ_i E[k(Y, x_i') k(x_i', Y)], shape (m, m), for a clean `Y`.
@@ -94,21 +93,16 @@ class GramMoments(Statistics):
 
     def _cross_product(self) -> tuple[Array, Array]:
         """Its value and its standard errors. It is meanᵀ mean, plus each row's covariances."""
-        entries = self._entries
-        if (total := entries.cross_product()) is not None:
+        entries, (a, b) = self._entries, self._entries.marginals
+        if entries.rules and (total := entries.rules.psi2(a, b.X)) is not None:
             return total, np.zeros_like(total)
-        if self.method == "exact" and not entries.a.customs:
-            found = column_covariances(entries.kernel, entries.a.marginal(), entries.b.X)
-            if found is not None:
-                return self.mean.T @ self.mean + found, np.zeros_like(found)
-        total, squares = np.zeros((2, len(entries.b), len(entries.b)))
-        for number in range(REPLICATES):
-            deviations = (K - self.mean for K in entries.sampler.replicate(number))
-            part = sum(np.tensordot(F, F, ((0, 1), (0, 1))) for F in deviations)
-            total += part / entries.sampler.count
-            squares += (part / entries.sampler.count) ** 2
-        error = np.sqrt((REPLICATES * squares - total**2).clip(0) / (REPLICATES - 1))
-        return self.mean.T @ self.mean + total, error
+        if (
+            self.method == "exact"
+            and (found := column_covariances(entries.kernel, a, b.X)) is not None
+        ):
+            return self.mean.T @ self.mean + found, np.zeros_like(found)
+        sampled = entries.sampler.moments_of(lambda K: (K - self.mean).mT @ (K - self.mean))
+        return self.mean.T @ self.mean + sampled.mean, sampled["mean_error"]
 
     def _warn_if_sampled(self, what: str, measure: str, error: float) -> None:
         if error and self.method != "monte-carlo":
@@ -200,5 +194,5 @@ def gram_moments(
     expectations = expectations_of(kernel)
     rows, others = as_sides(X, noise, Y, Y_noise)
     require_room(len(rows), len(others))
-    entries = entries_of(expectations, rows, others, as_count(draws, "draws"), root_seed(rng))
+    entries = Entries(expectations, rows, others, as_count(draws, "draws"), root_seed(rng))
     return GramMoments(entries.method, entries)

@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_floats, as_labels
 from perturb.expectations.memory import require_room, within_floats
-from perturb.expectations.sampler import REPLICATES
 from perturb.moments.entries import Entries
-from perturb.moments.hoeffding import shared_covariances
+from perturb.moments.hoeffding import covariance_sums
 
 Evaluate: TypeAlias = Callable[[Array], Array]  # from matrices (draws, n, m) to their statistics
 
@@ -175,15 +174,13 @@ class Statistics:
         return len(self._entries.a)
 
     def _shared(self, V: Array, *, transposed: bool = False, calls: int = 1) -> Array | None:
-        """`shared_covariances` of the rows, or of the columns. None where they must be sampled."""
-        sides = self._entries.a, self._entries.b
-        if self._entries.method != "exact" or any(side.has_random_terms for side in sides):
+        """`covariance_sums` of the rows, or of the columns. None where they must be sampled."""
+        entries, (a, b) = self._entries, self._entries.marginals
+        if entries.method != "exact" or entries.a.has_batches or entries.b.has_batches:
             return None
         require_room(*V.shape, matrices=16)
-        a = sides[0].shifted()
-        b = a if sides[1] is sides[0] else sides[1].shifted()
         arguments = (b, a, V.T) if transposed else (a, b, V)
-        return shared_covariances(self._entries.kernel, *arguments, calls=calls)
+        return covariance_sums(entries.kernel, *arguments, calls=calls)
 
     def _variance(self, W: Array) -> float | None:
         """Each distinct entry's variance, plus the covariances of entries that share a row."""
@@ -207,16 +204,10 @@ class Statistics:
         return GramStatistic(name, value, mean, std, method, 0.0, 0.0, evaluate, clean.shape, draws)
 
     def _sampled(self, name: str, evaluate: Evaluate) -> GramStatistic:
-        def draw() -> Array:
-            replicates = map(self._entries.sampler.replicate, range(REPLICATES))
-            return np.array([np.concatenate([*map(evaluate, stacks)]) for stacks in replicates])
-
-        values = within_floats(draw, f"the {name}")
-        squares = (values - values.mean()) ** 2
-        found = self._computed(name, evaluate, values.mean(), squares.mean(), "monte-carlo")
-        mean_error, variance_error = (
-            float(part.mean(axis=1).std(ddof=1)) / REPLICATES**0.5 for part in (values, squares)
-        )
+        with np.errstate(over="ignore", invalid="ignore"):
+            sampled = self._entries.sampler.moments_of(evaluate)
+        found = self._computed(name, evaluate, sampled.mean, sampled.variance, "monte-carlo")
+        mean_error, variance_error = float(sampled["mean_error"]), float(sampled["variance_error"])
         std_error = variance_error / (2 * found.std) if found.std else 0.0
         return replace(found, mean_error=mean_error, std_error=std_error)
 

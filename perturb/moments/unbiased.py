@@ -5,26 +5,24 @@ with −Σ in place of Σ. That is finite for any polynomial, and for an RBF ker
 wider than the noise.
 """
 
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
-from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike
 
 from perturb._checks import Array
-from perturb.expectations.cumulants import moments_of
+from perturb.expectations.base import Expectations
+from perturb.expectations.differences import ExplicitDifferences, held_by_pair, tiled_differences
+from perturb.expectations.factors import Rates
+from perturb.expectations.gaussian import gaussian_mean
+from perturb.expectations.inner_products import InnerProducts
 from perturb.expectations.memory import fill, require_room, within_floats
+from perturb.expectations.polynomial import PolynomialExpectations
+from perturb.expectations.quadratic_forms import length_form
+from perturb.expectations.radial import rescaled
 from perturb.kernels.base import Kernel, expectations_of
-from perturb.moments.bilinear import (
-    in_blocks,
-    log_mgf_series,
-    product,
-    rbf_scale,
-    resolvent,
-    squared_distances,
-)
 from perturb.moments.gram import as_sides
-from perturb.moments.terms import MAX_DEGREE, SimpleTerms, simple_terms
+from perturb.moments.hoeffding import MAX_DEGREE, simple_terms
 from perturb.noise import GaussianNoise, NoiseLike, NoisyRows
 
 
@@ -79,14 +77,21 @@ def unbiased_gram(
                 "is exactly unbiased: to accept a small bias, give the error bars "
                 "relative * abs(recorded values) as a standard deviation"
             )
-    expectations.value(a.X[:1], b.X[:1])  # which checks that the widths fit the features
+    expectations.method(a, b)  # which checks that the widths fit the features
     require_room(len(a), len(b), matrices=3)
-    for _, rates in sorted(terms.gaussians, key=lambda term: -np.max(term[1])):
-        _check_width(rates, float(_noise_over_width(rates, a, b).max()))
-    return within_floats(lambda: unbiased_matrix(terms, a, b), "the unbiased matrix")
+    matrix = unbiased_matrix(expectations, a, b)
+    if np.isnan(matrix).any():
+        for _, rates in sorted(terms.gaussians, key=lambda term: -np.max(term[1])):
+            _check_width(rates, *rescaled(rates, a, b))
+    return within_floats(lambda: matrix, "the unbiased matrix")
 
 
-def _check_width(rates: float | Array, ratio: float) -> None:
+def _check_width(rates: Rates, a: NoisyRows, b: NoisyRows) -> None:
+    """Every eigenvalue of 2γ(Σ_i + Σ_j), for two different rows, must be below 1."""
+    ratio, others = 0.0, np.arange(len(b))
+    for i in range(1 if a.is_common else len(a)):
+        pairs = ExplicitDifferences.between(a[[i]], b[(others != i) | (a is not b)])
+        ratio = max(ratio, 2 * pairs.variances.max())
     if ratio < 1:
         return
     gamma = np.max(rates)
@@ -100,81 +105,37 @@ def _check_width(rates: float | Array, ratio: float) -> None:
     )
 
 
-def unbiased_matrix(terms: SimpleTerms, a: NoisyRows, b: NoisyRows) -> Array:
-    """`unbiased_gram` of checked rows, with NaN where it does not exist. `b` may be `a`."""
-    matrix = _polynomial(terms.polynomial, a, b)
+@np.errstate(over="ignore", invalid="ignore")
+def unbiased_matrix(kernel: Expectations, a: NoisyRows, b: NoisyRows) -> Array:
+    """`unbiased_gram` of checked rows, with NaN where there is none. `b` may be `a`."""
+    if (terms := simple_terms(kernel)) is None:
+        return np.full((len(a), len(b)), np.nan)
+    polynomial = PolynomialExpectations(terms.polynomial.in_terms_of())
+
+    def tile(i: slice, j: slice) -> Array:
+        x, y = (NoisyRows(s.X, -s.var, None if s.cov is None else -s.cov) for s in (a[i], b[j]))
+        inner = InnerProducts.between(x, y)
+        return polynomial.of_series(inner.clean, inner.series).mean
+
+    matrix = fill(tile, a, b, 1 if a.is_common and b.is_common else held_by_pair(a, b))
     for weight, rates in terms.gaussians:
-        matrix += weight * _rbf(rates, a, b)
+        matrix += weight * _rbf(*rescaled(rates, a, b))
     if a is b:  # the diagonal holds one draw twice
+        form = length_form(a)
+        form = replace(form, eigenvalues=-form.eigenvalues, b_squared=-form.b_squared)
         constant = terms.white + sum(weight for weight, _ in terms.gaussians)
-        np.fill_diagonal(matrix, constant + _polynomial_diagonal(terms.polynomial, a))
+        np.fill_diagonal(matrix, constant + polynomial.of_dots(form).mean)
     return matrix
 
 
-def _by_tile(tile: Callable[..., Array], a: NoisyRows, b: NoisyRows) -> Array:
-    """The matrix of tile(x, Σ, y, Σ'), whose arguments are in blocks and broadcast to pairs."""
-    correlated = a.is_correlated or b.is_correlated
+def _rbf(a: NoisyRows, b: NoisyRows) -> Array:
+    """det(I − 2Σ)^(−1/2) exp(−δᵀ(I − 2Σ)⁻¹δ), where Σ is the sum of the two rows'."""
+    differences, held = tiled_differences(a, b)
 
-    def block(i: slice, j: slice) -> Array:
-        left, right = (in_blocks(rows, correlated=correlated) for rows in (a[i], b[j]))
-        values = tile(*(part[:, None] for part in left), *(part[None] for part in right))
-        return np.broadcast_to(values, (len(left[0]), len(right[0])))
+    def tile(i: slice, j: slice) -> Array:
+        found = differences(i, j)
+        is_wide = 2 * found.variances >= 1
+        mean = gaussian_mean(replace(found, variances=-found.variances * ~is_wide), 1.0)
+        return np.where(found.total(1.0 * is_wide), np.nan, mean)
 
-    size = 1 if a.is_common and b.is_common else a.X.shape[1] ** (2 if correlated else 1)
-    return fill(block, a, b, size / 4)
-
-
-def _noise_over_width(rates: float | Array, a: NoisyRows, b: NoisyRows) -> Array:
-    """The largest eigenvalue of 2γ(Σ_i + Σ_j) for two different rows, which must be below 1."""
-
-    def tile(x: Array, A: Array, y: Array, B: Array) -> Array:
-        return _largest_eigenvalue(rbf_scale(rates, A) * (A + B))
-
-    ratios = _by_tile(tile, a, b)
-    if a is b:
-        np.fill_diagonal(ratios, 0)
-    return ratios
-
-
-def _largest_eigenvalue(matrices: Array) -> Array:
-    values = matrices[..., 0] if matrices.shape[-1] == 1 else np.linalg.eigvalsh(matrices)
-    return values.max(axis=(-2, -1))
-
-
-def _rbf(rates: float | Array, a: NoisyRows, b: NoisyRows) -> Array:
-    """det(I − 2γΣ)^(−1/2) exp(−γ δᵀ(I − 2γΣ)⁻¹δ), where Σ is the sum of the two rows'."""
-
-    def tile(x: Array, A: Array, y: Array, B: Array) -> Array:
-        scale = rbf_scale(rates, A)
-        ratio = scale * (A + B)
-        exists = _largest_eigenvalue(ratio) < 1
-        inverse, logarithm = resolvent(ratio * exists[..., None, None, None])
-        squares = squared_distances(x, y, scale * inverse)
-        return np.where(exists, np.exp((logarithm - squares) / 2), np.nan)
-
-    return _by_tile(tile, a, b)
-
-
-def _polynomial(polynomial: Polynomial, a: NoisyRows, b: NoisyRows) -> Array:
-    def tile(x: Array, A: Array, y: Array, B: Array) -> Array:
-        # The cumulant generating function of x·y in θ, which multiplies the first row.
-        sides = {(1, 0): x}, {(2, 0): -A}, {(0, 0): y}, {(0, 0): -B}
-        series = log_mgf_series(*sides, polynomial.degree())
-        return _mean(polynomial, {r: term for (r, _), term in series.items()})
-
-    return _by_tile(tile, a, b)
-
-
-def _polynomial_diagonal(polynomial: Polynomial, rows: NoisyRows) -> Array:
-    """Term r of the cumulant generating function of |x|² is xᵀ(2Σ)ʳ⁻¹x + tr (2Σ)ʳ / 2r."""
-    x, A = in_blocks(rows, correlated=rows.is_correlated)
-    series, vector, power = {}, x, -2 * A
-    for r in range(1, polynomial.degree() + 1):
-        series[r] = (x * vector).sum(axis=(1, 2, 3)) + np.einsum("nbii->n", power) / (2 * r)
-        vector, power = product(-2 * A, vector), product(-2 * A, power)
-    return _mean(polynomial, series)
-
-
-def _mean(polynomial: Polynomial, series: dict[int, Array]) -> Array:
-    moments = moments_of(series, polynomial.degree())
-    return np.asarray(sum(map(np.multiply, polynomial.coef, moments)))
+    return fill(tile, a, b, held)

@@ -12,8 +12,8 @@ from scipy.special import gammaincinv, ndtri
 from perturb._checks import Array
 from perturb._parallel import stream
 
-_GRID_SIDES = {1: 1000, 2: 80, 3: 22}
-_SOBOL_POWER = 12
+_GRID_SIDES = {1: 1001, 2: 81, 3: 25}
+_SOBOL_POWER, _SOBOL_PARTS = 12, 8
 
 
 def antithetic(half: Array) -> Array:
@@ -52,18 +52,21 @@ def spherical_radial(count: int, n: int, d: int) -> Array:
 
 
 def cubature(d: int) -> tuple[Array, Array]:
-    """Thousands of points, shape (points, d), and their weights, for a precise mean over one row.
+    """Thousands of points, shape (points, d), and weights (rules, points) for a mean over one row.
 
-    They are a grid while that is affordable, and after that Sobol points adjusted to have exactly
-    the right covariance.
+    The rules share out the points, so their average is precise and their spread shows its error.
+    The points are a grid while that is affordable, and after that Sobol points adjusted to have
+    exactly the right covariance.
     """
     if d in _GRID_SIDES:
         grid = np.array(list(product(np.linspace(-7, 7, _GRID_SIDES[d]), repeat=d)))
-        grid = grid[np.linalg.norm(grid, axis=1) <= 7]
-        return grid, np.exp(-(grid**2).sum(axis=1) / 2)
+        (inside,) = np.nonzero(np.linalg.norm(grid, axis=1) <= 7)
+        weights = np.exp(-(grid[inside] ** 2).sum(axis=1) / 2) * np.eye(2)[:, inside % 2]
+        return grid[inside], weights / weights.sum(axis=1, keepdims=True)
     from scipy.stats import qmc  # slow to import, and rarely needed
 
     power = max(_SOBOL_POWER, d.bit_length() + 1)
     half = ndtri(qmc.Sobol(d, seed=0).random_base2(power) + 2.0**-31)
     half = np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T).T
-    return antithetic(half), np.ones(2 * len(half))
+    size = 2 * len(half) // _SOBOL_PARTS
+    return antithetic(half), np.eye(_SOBOL_PARTS).repeat(size, axis=1) / size

@@ -8,7 +8,7 @@ import pytest
 
 import perturb
 from perturb.cli import main
-from perturb.expectations.linear import LinearExpectations
+from perturb.expectations.polynomial import LinearExpectations
 
 
 def printed_json(capsys, *arguments):

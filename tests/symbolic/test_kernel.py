@@ -151,7 +151,8 @@ def test_covariance_in_many_dimensions():
     )
     scale = np.sqrt(exact.variance[0, 1] * exact.variance[0, 2])
     assert near.method == "quadrature"
-    assert abs(near.covariance(0, 1, 0, 2) - exact.covariance(0, 1, 0, 2)) < 1e-3 * scale
+    with pytest.warns(UserWarning, match="standard error"):
+        assert abs(near.covariance(0, 1, 0, 2) - exact.covariance(0, 1, 0, 2)) < 1e-3 * scale
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,12 @@ class Monomial(dict[Any, Any]):
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(frozenset(self.items()))
 
+    @property
+    def rows(self) -> list[int]:
+        """The places of the rows that a product of factors depends on."""
+        forms = (form for base in self for form in base.forms)
+        return sorted({row for form in forms for row, weight in enumerate(form.weights) if weight})
+
     def __mul__(self, other: "Monomial") -> "Monomial":
         if not (self and other):
             return self or other
@@ -69,6 +75,12 @@ class Expansion(dict[Monomial, Any]):
     @property
     def bases(self) -> list[Any]:
         return list({base: None for monomial in self for base in monomial})
+
+    @property
+    def factors(self) -> list[tuple["Factor", Any]]:
+        """Every factor in a kernel's functions, with its exponent."""
+        functions = (function for base in self.bases for function in base.functions)
+        return [item for f in functions for monomial in f for item in monomial.items()]
 
     def moved(self, places: tuple[int, int]) -> "Expansion":
         """The same kernel or function of x and y, as one of the rows at these places."""
@@ -126,11 +138,6 @@ class Factor(NamedTuple):
     def form(self) -> Form:
         return self.forms[0]
 
-    @property
-    def rows(self) -> set[int]:
-        """The places of the rows that it depends on."""
-        return {row for form in self.forms for row, weight in enumerate(form.weights) if weight}
-
     def moved(self, places: tuple[int, int]) -> "Factor":
         forms, kinks = (tuple(f.moved(places) for f in part) for part in (self.forms, self.kinks))
         return self._replace(forms=forms, kinks=kinks)
@@ -178,9 +185,3 @@ class Product:
 
     def moved(self, places: tuple[int, int]) -> "Product":
         return Product(tuple(function.moved(places) for function in self.functions))
-
-
-def factors_in(kernel: Expansion) -> list[tuple[Factor, Any]]:
-    """Every factor in the kernel's functions, with its exponent."""
-    functions = (function for base in kernel.bases for function in base.functions)
-    return [item for function in functions for monomial in function for item in monomial.items()]

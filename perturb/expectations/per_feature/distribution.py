@@ -17,7 +17,7 @@ from scipy.linalg import hankel, toeplitz
 from scipy.special import rgamma
 
 from perturb._checks import Array
-from perturb.expectations.base import Expectations
+from perturb.expectations.base import PROMISED_ACCURACY, Expectations, Term
 from perturb.expectations.cumulants import Series, series_of
 from perturb.expectations.moments import Moments
 from perturb.expectations.per_feature.algebra import (
@@ -27,7 +27,6 @@ from perturb.expectations.per_feature.algebra import (
     Form,
     Monomial,
     evaluate,
-    factors_in,
     product_of,
 )
 from perturb.expectations.per_feature.engine import PerFeatureExpectations, along_axes, degree_of
@@ -39,52 +38,58 @@ from perturb.noise.distributions import NoisyColumn, noisy_columns
 _MAX_DEGREE = 20
 _STEP = 0.25  # in widths of the kernel: the trapezoid rule is then right to rounding
 _MAX_POINTS, _MAX_WORK = 3000, 2e9  # of a lattice, and of its table for each distinct noise
-ROUNDING = 4e-15  # of a feature's factor
+_ROUNDING = 4e-15  # of a feature's factor
 
 
 class DistributionExpectations(PerFeatureExpectations):
-    """Another kernel's moments, for rows that `takes` accepts.
+    """Another kernel's moments, for rows with no bias or batches that `takes` accepts."""
 
-    A polynomial's drift is from the rows' centres. Callers find any other's by subtraction.
-    """
+    tolerance = PROMISED_ACCURACY
 
     def __init__(self, kernel: Expectations) -> None:
-        self._kernel = kernel
-        self._kinds = {base.kind for base, _ in factors_in(self._between)}
-        self.is_polynomial = self._kinds <= {"power"}
+        self._kernel, self.is_stationary = kernel, kernel.is_stationary
+        self._kinds = {base.kind for base, _ in self._between.factors + self._own.factors}
+        self._is_polynomial = self._kinds <= {"power"}
 
     @property
     def _held(self) -> float:
-        return 1 / 4 if self.is_polynomial else 1 / 16  # each tile tabulates its noise
+        return 1 / 4 if self._is_polynomial else 1 / 16  # each tile tabulates its noise
 
     def value(self, X: Array, Y: Array) -> Array:
         return self._kernel.value(X, Y)
 
-    @property
-    def is_stationary(self) -> bool:
-        return self._kernel.is_stationary
+    def summands(self) -> list[Term]:
+        return self._kernel.summands()
 
-    def separable(self, *, with_white: bool = False) -> Expansion | None:
-        return self._kernel.separable(with_white=with_white)
+    def method(self, a: NoisyRows, b: NoisyRows) -> str:
+        return "quadrature"
 
     def takes(self, *sides: NoisyRows) -> bool:
         """Whether one of the three rules reaches every moment of these rows."""
-        factors = factors_in(self._between) + factors_in(self._own)
-        if not self._between or len({base.kind for base, _ in factors}) > 1:
+        factors = self._between.factors
+        if not (self._between and all(columns := list(map(noisy_columns, sides)))):
             return False
-        columns = list(map(noisy_columns, sides))
-        if not all(columns):
-            return False
-        if self.is_polynomial:
+        if self._is_polynomial:
             return degree_of(self._between) <= _MAX_DEGREE
         if self._kinds == {"exp"}:
             return not any(rate.real for _, rate in factors)
         is_rbf = self._kinds == {"exp_square"} and all(
-            base.form == DIFFERENCE and not rate.imag and rate.real < 0
-            for base, rate in factors_in(self._between)
+            base.form == DIFFERENCE and not rate.imag and rate.real < 0 for base, rate in factors
         )
         by_feature = enumerate(zip(*columns, strict=True))
         return is_rbf and all(_is_affordable(each, 2 * self._rate(k)) for k, each in by_feature)
+
+    def matrix(self, a: NoisyRows, b: NoisyRows, moment: str) -> Array:
+        if moment == "drift" and not self._is_polynomial:
+            return self.matrix(a, b, "mean") - self.value(a.X, b.X)
+        matrix = super().matrix(a, b, moment)
+        if moment == "drift":  # so far it is from the values' means
+            matrix += self._kernel.bias_drift(
+                a.X, b.X, *(_centres(s.around(0 * s.X)) for s in (a, b))
+            )
+        if moment == "variance_error" and not self._is_polynomial:  # it is a difference
+            matrix += _ROUNDING * a.X.shape[1] * self.matrix(a, b, "mean") ** 2
+        return matrix
 
     def _rate(self, k: int) -> float:
         """That of the narrowest RBF factor in feature k."""
@@ -99,17 +104,14 @@ class DistributionExpectations(PerFeatureExpectations):
 
     def _in_dot(self, *, on_diagonal: bool) -> PolynomialExpectations | None:
         """The kernel, if it is a polynomial in x·y. Its cumulants are five times as fast."""
-        terms = [term for term in self._kernel.summands() if on_diagonal or not term.is_white]
-        if isinstance(self._kernel, PolynomialExpectations):
-            return self._kernel
-        if not (self.is_polynomial and all(term.is_standard for term in terms)):
-            return None
-        return polynomial_of(terms)
+        terms = [term for term in self.summands() if on_diagonal or not term.is_white]
+        is_in_dot = self._is_polynomial and all(term.is_standard for term in terms)
+        return polynomial_of(terms) if is_in_dot else None
 
     def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
         if not (kernel := self._in_dot(on_diagonal=False)):
             return super().pairs(a, b)
-        x, y, X, Y = noisy_columns(a), noisy_columns(b), centres_of(a), centres_of(b)
+        x, y, X, Y = noisy_columns(a), noisy_columns(b), _centres(a), _centres(b)
         table = cache(_table)
 
         def tile(i: slice, j: slice) -> Moments:
@@ -123,7 +125,7 @@ class DistributionExpectations(PerFeatureExpectations):
     def diagonal(self, a: NoisyRows) -> Moments:
         if not (kernel := self._in_dot(on_diagonal=True)):
             return super().diagonal(a)
-        x, X = noisy_columns(a), centres_of(a)
+        x, X = noisy_columns(a), _centres(a)
 
         def moment(k: int, p: int) -> Array:  # of 2xε + ε², by the binomial theorem
             shares = kernel.scale**p * 2.0 ** np.arange(p + 1) * _multinomial(p)[0]
@@ -135,14 +137,13 @@ class DistributionExpectations(PerFeatureExpectations):
         if not self._kernel.is_linear:
             return super().psi2(rows, Z)
         variances = np.column_stack([column.moment(2) for column in noisy_columns(rows)])
-        return self._kernel.psi2(NoisyRows(centres_of(rows), variances), Z)
+        return self._kernel.psi2(NoisyRows(_centres(rows), variances), Z)
 
     def _features(self, *sides: NoisyRows) -> Iterator[Feature]:
         return map(_DistributionFeature, zip(*map(cache(noisy_columns), sides), strict=True))
 
 
-def centres_of(rows: NoisyRows) -> Array:
-    """The values from which `DistributionExpectations` takes its drifts, shape (n, d)."""
+def _centres(rows: NoisyRows) -> Array:
     return np.column_stack([column.centres for column in noisy_columns(rows)])
 
 
@@ -186,13 +187,15 @@ class _DistributionFeature(Feature):
         kind = next(iter(monomial)).kind
         if kind == "power":
             return self._polynomial(monomial)
-        rows = sorted(set().union(*(base.rows for base in monomial)))
+        rows = monomial.rows
         if kind == "exp":
             rates = np.imag(list(monomial.values())) @ [base.form.weights for base in monomial]
             parts = (self._along(r, self._columns[r].characteristic(rates[r])) for r in rows)
             mean = reduce(mul, parts, clean := evaluate(monomial, self.at))
-            return Estimate(clean, mean, mean - clean, ROUNDING * np.abs(mean))
-        widths = {max(base.rows): (-2 * rate.real) ** -0.5 for base, rate in monomial.items()}
+            return Estimate(clean, mean, mean - clean, _ROUNDING * np.abs(mean))
+        widths = {
+            base.form.weights.index(-1): (-2 * rate.real) ** -0.5 for base, rate in monomial.items()
+        }
         others = [(self._columns[row], widths[row]) for row in rows[1:]]
         mean = (_rbf_mean if len(others) == 1 else _rbf_product_mean)(self._columns[0], *others)
         return Estimate.centred(mean.reshape(np.broadcast(*(self.centres[r] for r in rows)).shape))

@@ -21,16 +21,11 @@ import numpy as np
 
 from perturb._checks import Array
 from perturb.expectations.base import Expectations
+from perturb.expectations.factors import Factors
 from perturb.expectations.memory import fill
 from perturb.expectations.moments import Moments
-from perturb.expectations.per_feature.algebra import (
-    Expansion,
-    Monomial,
-    Product,
-    Sum,
-    factors_in,
-    product_of,
-)
+from perturb.expectations.per_feature import algebra
+from perturb.expectations.per_feature.algebra import Expansion, Monomial, Product, Sum, product_of
 from perturb.expectations.per_feature.feature import Estimate, Feature
 from perturb.expectations.per_feature.gaussian import (
     GaussianFeature,
@@ -53,11 +48,25 @@ class PerFeatureExpectations(Expectations):
 
     is_per_feature = True
 
+    def separable(self, *, with_white: bool = False) -> Expansion | None:
+        """The kernel as a polynomial in sums and products over the features, if it is one."""
+        total = Expansion()
+        for term in self.summands():
+            others = (kernel for kernel in term.kernels if not kernel.factors)
+            parts = [
+                k.separable() if isinstance(k, PerFeatureExpectations) else None for k in others
+            ]
+            if None in parts or term.factors.mixtures:
+                return None
+            if with_white or not term.is_white:
+                total += product_of(filter(None, parts)) * _separated(term.factors) * term.weight
+        return total
+
     @cached_property
     def _between(self) -> Expansion:
         """The kernel between two rows, or nothing if it is out of reach."""
         kernel = self.separable()
-        if not kernel or len(kernel) > _MAX_TERMS:
+        if not kernel or len(kernel) > _MAX_TERMS or degree_of(kernel) >= _MAX_PLAIN_SERIES:
             return Expansion()
         size = max(len(group.indices) for group in _groups(kernel))
         if _is_plain(kernel):
@@ -71,7 +80,7 @@ class PerFeatureExpectations(Expectations):
 
     @cached_property
     def _is_exact(self) -> bool:
-        factors = factors_in(self._between)
+        factors = self._between.factors
         return is_exponential_polynomial(factors) or is_laplacian(factors)
 
     @property
@@ -112,35 +121,28 @@ class PerFeatureExpectations(Expectations):
         def own() -> Estimate:
             return _estimates([kernel], self._features(*sides))[0]
 
-        @cache
-        def square() -> tuple[Array, Array]:
-            variance, error = _covariance(kernel, kernel, self._features(*sides))
-            return np.maximum(variance, 0), error
-
+        square = cache(lambda: _covariance(kernel, kernel, self._features(*sides)))
         moments = Moments.of(
             mean=lambda: own().mean,
             drift=lambda: own().drift,
-            variance=lambda: square()[0],
+            variance=lambda: square()[0].clip(0),
             mean_error=lambda: own().error,
             variance_error=lambda: square()[1],
         )
         shape = [len(side) for side in sides]
-        padded = (*shape, 1, 1)[:3]
-        return Moments(lambda name: (moments[name] + np.zeros(padded)).reshape(shape))
+        return Moments(lambda name: (moments[name] + np.zeros((*shape, 1, 1)[:3])).reshape(shape))
 
-    def _covariance(self, shared: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
-        sides = [shared, b] if a is None else [shared, b, a]
-        kernel, is_gaussian = self._between, not any(side.customs for side in sides)
-        is_mixed = not _is_plain(kernel) and any(b.kind == "power" for b, _ in factors_in(kernel))
-        is_long = is_mixed and degree_of(kernel) > _MAX_COVARIANCE_DEGREE
-        if not self._reaches(*sides) or (is_long and is_gaussian):
-            return super()._covariance(shared, a, b)
-        other = self._own if a is None else self._between.moved((0, 2))
-        return np.asarray(_covariance(self._between, other, self._features(*sides))[0]).item()
+    def _covariance(self, x: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float | None:
+        sides, kernel = [x, b] if a is None else [x, b, a], self._between
+        is_mixed = not _is_plain(kernel) and any(base.kind == "power" for base, _ in kernel.factors)
+        if not self._reaches(*sides) or (is_mixed and degree_of(kernel) > _MAX_COVARIANCE_DEGREE):
+            return None
+        other = self._own if a is None else kernel.moved((0, 2))
+        return _covariance(kernel, other, self._features(*sides))[0].item()
 
     def psi2(self, rows: NoisyRows, Z: Array) -> Array | None:
         # Quadrature for each row and each pair of points would cost more than sampling.
-        if self._reaches(rows) and is_exponential_polynomial(factors_in(self._between)):
+        if self._reaches(rows) and is_exponential_polynomial(self._between.factors):
             both, points = self._between * self._between.moved((0, 2)), NoisyRows.clean(Z)
 
             def tile(i: slice, j: slice) -> Array:
@@ -148,7 +150,22 @@ class PerFeatureExpectations(Expectations):
                 return (found.mean + np.zeros((len(rows), 1, 1))).sum(axis=0)
 
             return fill(tile, Z, Z, len(rows) * self._held)
-        return super().psi2(rows, Z)
+        return None
+
+
+def _separated(factors: Factors) -> Expansion:
+    """Standard factors with no mixture, as sums and products over the features."""
+    polynomial = factors.polynomial
+    share = algebra.factor("power", algebra.X) * algebra.factor("power", algebra.Y)
+    s = Sum(share * polynomial.scale, polynomial.offset)
+    terms = (Expansion.of(s, p) * c for p, c in enumerate(polynomial.coefficients.tolist()))
+    total = sum(terms, start=Expansion())
+    kinds: tuple[algebra.Kind, ...] = "exp_square", "exp_abs"
+    for kind, rates in zip(kinds, (factors.gaussian, factors.laplacian), strict=True):
+        if np.any(rates):
+            each = (algebra.factor(kind, algebra.DIFFERENCE, -g) for g in np.ravel(rates).tolist())
+            total *= Expansion.of(Product(tuple(each)))
+    return total
 
 
 def degree_of(kernel: Expansion) -> int:
@@ -158,7 +175,9 @@ def degree_of(kernel: Expansion) -> int:
 
 
 def _is_plain(kernel: Expansion) -> bool:
-    return all(base.kind == "power" and len(base.rows) == 1 for base, _ in factors_in(kernel))
+    return all(
+        b.kind == "power" and np.count_nonzero(b.form.weights) == 1 for b, _ in kernel.factors
+    )
 
 
 def along_axes(columns: Iterable[Array]) -> list[Array]:

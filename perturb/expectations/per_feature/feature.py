@@ -115,7 +115,7 @@ class Feature(ABC):
     def _part(self, monomial: Monomial) -> Estimate:
         if monomial not in self._estimates:
             mirror = Monomial({base: number.conjugate() for base, number in monomial.items()})
-            if not any(base.rows for base in monomial):
+            if not monomial.rows:
                 found = Estimate.constant(evaluate(monomial, self.at))
             elif mirror in self._estimates and not any(base.function for base in monomial):
                 found = self._estimates[mirror].conjugate()  # the other half of a sine or cosine
@@ -145,11 +145,9 @@ class Feature(ABC):
 
 def _independent_parts(monomial: Monomial) -> list[Monomial]:
     """Group the factors so that no two groups share a row."""
-    groups: list[tuple[set[int], Monomial]] = []
+    groups: list[Monomial] = []
     for base, number in monomial.items():
-        rows, part = base.rows, Monomial({base: number})
-        for linked in [group for group in groups if group[0] & rows]:
-            groups.remove(linked)
-            rows, part = rows | linked[0], linked[1] * part
-        groups.append((rows, part))
-    return [part for _, part in sorted(groups, key=lambda group: sorted(group[0]))] or [ONE]
+        part = Monomial({base: number})
+        linked = [group for group in groups if set(group.rows) & set(part.rows)]
+        groups = [group for group in groups if group not in linked] + [reduce(mul, linked, part)]
+    return groups or [ONE]

@@ -21,11 +21,9 @@ from perturb.expectations.per_feature.algebra import (
     Form,
     Monomial,
     X,
-    evaluate,
 )
 from perturb.expectations.per_feature.feature import Estimate, Feature
-from perturb.expectations.per_feature.lattice import integrate_on_lattice
-from perturb.expectations.per_feature.quadrature import integrate
+from perturb.expectations.per_feature.quadrature import integrate, integrate_on_lattice
 
 
 def is_exponential_polynomial(factors: list[tuple[Factor, Any]]) -> bool:
@@ -56,11 +54,9 @@ class GaussianFeature(Feature):
             variance = self._covariance(base.form, base.form)
             found = AbsoluteDifferences(self.at(base.form), variance, -rate.real)
             return _exponential(found.log_clean, found.log_clean + found.log_shift, found.log_shift)
-        if len(set().union(*(base.rows for base in monomial))) == 3:
+        if len(monomial.rows) == 3:
             return self._given_shared_row(monomial)
-        with np.errstate(all="ignore"):  # what is not finite is left to `integrate` to refuse
-            clean = evaluate(monomial, self.at)
-            shared = integrate_on_lattice(monomial, clean, self.centres, self.variances)
+        shared = integrate_on_lattice(monomial, self.at, self.centres, self.variances)
         return shared or integrate(monomial, self.at, self.variances)
 
     def _closed_form(self, monomial: Monomial) -> Estimate:
@@ -126,9 +122,8 @@ class GaussianFeature(Feature):
 
         parts = [ONE, ONE]
         for base, number in monomial.items():
-            parts[2 in base.rows] *= Monomial(
-                {base._replace(forms=tuple(map(plain, base.forms))): number}
-            )
+            part = Monomial({base._replace(forms=tuple(map(plain, base.forms))): number})
+            parts[2 in part.rows] *= part
         first, second = (partial(conditional, part) for part in parts)
         forms = (form for part in parts for base in part for form in base.forms + base.kinks)
         kinks = tuple(Form((f.weights[0], 0.0, 0.0), f.at([0.0, *centres[1:]])) for f in forms)

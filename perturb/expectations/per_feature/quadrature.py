@@ -3,27 +3,37 @@
 The integral runs along the noise in the rows' difference, by Gauss–Legendre panels that meet at
 every kink. A function that is not of the difference alone also needs the rest of the noise, which
 a Gauss–Hermite rule averages. Rules grow until two agree, and their difference is the error.
+
+A smooth function at many pairs of rows is integrated a hundred times as fast on nodes that they
+share. If each side's rows are averaged by weights W, the means are W H Wᵀ, with H the function at
+each pair of nodes. W is the trapezoid rule, which converges geometrically under a Gaussian.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import roots_hermitenorm, roots_legendre
 
 from perturb._checks import Array
 from perturb.expectations.memory import tile_entries
 from perturb.expectations.per_feature.algebra import Form, Monomial, evaluate
 from perturb.expectations.per_feature.feature import Estimate
-from perturb.expectations.per_feature.lattice import MIN_DRIFT, ROUNDING, TOLERANCE
 
 _PANEL_NODES = (20, 30, 45, 68, 100, 160, 256, 512, 1024, 2048)
 _CROSS_NODES = (5, 10, 18, 32, 56, 100, 180)
 _REACH = 7  # standard deviations, and one more with each rule, so that a heavy tail shows
 _MAX_ERROR = 0.01  # as a share of the function's size
 _STRETCHES = 3
+_MIN_DRIFT = 4e-9  # of a function's size: less leaves under seven digits
+_ROUNDING, _TOLERANCE = 8 * np.finfo(float).eps, 1e-7
+# The lattice's, in standard deviations. None is a multiple of the next, so two share no alias.
+_STEPS = (0.71, 0.53, 0.37, 0.23, 0.13, 0.07)
+_MAX_SPAN = 200  # standard deviations: a row with less noise has nodes of its own
+_MIN_ENTRIES, _MAX_NODES_AN_ENTRY, _MAX_NODES = 256, 1000, 1 << 23
 
 
 @dataclass(frozen=True)
@@ -88,9 +98,10 @@ class _Integrand:
 _legendre, _hermite = cache(roots_legendre), cache(roots_hermitenorm)
 
 
+@np.errstate(all="ignore")
 def integrate(monomial: Monomial, at: Callable[[Form], Any], variances: list[Array]) -> Estimate:
     """Of a product of factors, given their forms' clean values and the rows' variances."""
-    first, *rest = sorted(set().union(*(base.rows for base in monomial)))
+    first, *rest = monomial.rows
     A, B = variances[first], variances[rest[0]] if rest else 0.0
     unit = np.sqrt(np.where(A + B > 0, A + B, 1))
 
@@ -104,31 +115,28 @@ def integrate(monomial: Monomial, at: Callable[[Form], Any], variances: list[Arr
     shape, table = table.shape[1:], table.reshape(len(forms), 3, -1)
     integrand = _Integrand(monomial, forms, table, list(range(len(rough))))
 
-    with np.errstate(all="ignore"):
-        clean = integrand(0.0, 0.0).ravel()
-        drift, error = np.zeros_like(clean), np.zeros(len(clean))
-        noisy = np.flatnonzero(table[:, 1:].any(axis=(0, 1)))
-        drift[noisy], error[noisy], spread = _refine(integrand[noisy], clean[noisy])
-        if not (np.isfinite(clean).all() and np.isfinite(drift).all()):
-            raise ValueError(
-                "the kernel overflows or is undefined at values that the rows or their noise "
-                "reach: lower the noise, or use a kernel that is real and finite everywhere"
-            )
-        size = integrand[noisy].size(clean[noisy], spread)
-        if (error[noisy] > _MAX_ERROR * size.max(initial=0)).any():
-            raise ValueError(
-                f"a moment of the kernel cannot be found to {_MAX_ERROR:.0%}: it has a pole, or "
-                "oscillates or grows too fast, within the noise's reach. Lower the noise"
-            )
-        # A function that is flat at these rows has no drift to recover.
-        is_flat = (spread == 0) & table[:, 0, noisy].any(axis=0)
-        small = noisy[(_drift_share(drift[noisy], spread, size) < MIN_DRIFT) & ~is_flat]
-        if small.size:
-            better = _small_noise_drift(integrand[small], clean[small])
-            # Within the direct value's error, it can do no harm.
-            drift[small] = np.where(
-                abs(better - drift[small]) <= error[small], better, drift[small]
-            )
+    clean = integrand(0.0, 0.0).ravel()
+    drift, error = np.zeros_like(clean), np.zeros(len(clean))
+    noisy = np.flatnonzero(table[:, 1:].any(axis=(0, 1)))
+    drift[noisy], error[noisy], spread = _refine(integrand[noisy], clean[noisy])
+    if not (np.isfinite(clean).all() and np.isfinite(drift).all()):
+        raise ValueError(
+            "the kernel overflows or is undefined at values that the rows or their noise "
+            "reach: lower the noise, or use a kernel that is real and finite everywhere"
+        )
+    size = integrand[noisy].size(clean[noisy], spread)
+    if (error[noisy] > _MAX_ERROR * size.max(initial=0)).any():
+        raise ValueError(
+            f"a moment of the kernel cannot be found to {_MAX_ERROR:.0%}: it has a pole, or "
+            "oscillates or grows too fast, within the noise's reach. Lower the noise"
+        )
+    # A function that is flat at these rows has no drift to recover.
+    is_flat = (spread == 0) & table[:, 0, noisy].any(axis=0)
+    small = noisy[(_drift_share(drift[noisy], spread, size) < _MIN_DRIFT) & ~is_flat]
+    if small.size:
+        better = _small_noise_drift(integrand[small], clean[small])
+        # Within the direct value's error, it can do no harm.
+        drift[small] = np.where(abs(better - drift[small]) <= error[small], better, drift[small])
     return Estimate(*(part.reshape(shape) for part in (clean, clean + drift, drift, error)))
 
 
@@ -147,12 +155,12 @@ def _refine(integrand: _Integrand, clean: Array) -> tuple[Array, Array, Array]:
             )
         size = integrand[active].size(clean[active], spread[active])
         change = np.abs(drift[active] - previous) + missed[active]
-        error[active] = change + ROUNDING * size
+        error[active] = change + _ROUNDING * size
         # A variance takes this drift times the function's value, so the tolerance is a variance's.
         scale = spread[active] ** 2 / (np.abs(clean[active]) + spread[active])
         # The tolerance is eased as rules grow, which bounds the cost of a rough function.
-        tolerance = TOLERANCE * (nodes / _PANEL_NODES[1]) ** 1.5 * np.nan_to_num(scale)
-        active = active[change > tolerance + ROUNDING * size]
+        tolerance = _TOLERANCE * (nodes / _PANEL_NODES[1]) ** 1.5 * np.nan_to_num(scale)
+        active = active[change > tolerance + _ROUNDING * size]
     return drift, error, spread
 
 
@@ -169,5 +177,56 @@ def _small_noise_drift(integrand: _Integrand, clean: Array) -> Array:
         changes = (stretched(probes, probes[:, None]) - clean[:, None, None]).reshape(-1, 4)
         spread = np.abs(changes).mean(axis=1)
         share = _drift_share(changes.mean(axis=1), spread, stretched.size(clean, spread))
-        factors *= np.sqrt(np.fmax(MIN_DRIFT / np.maximum(share, ROUNDING), 1))
+        factors *= np.sqrt(np.fmax(_MIN_DRIFT / np.maximum(share, _ROUNDING), 1))
     return _refine(integrand.stretched(factors), clean)[0] / factors**2
+
+
+@np.errstate(all="ignore")  # what is not finite is left to `integrate` to refuse
+def integrate_on_lattice(
+    monomial: Monomial, at: Callable[[Form], Any], centres: list[Array], variances: list[Array]
+) -> Estimate | None:
+    """Of a product of factors in two rows, or None unless two rules agree at every pair."""
+    rows, clean = monomial.rows, evaluate(monomial, at)
+    is_smooth = not any(b.kinks or b.kind in ("abs", "exp_abs") for b in monomial)
+    # Nodes are sure to meet a peak only at x = y, and know nothing of a row's clean value.
+    is_shifted = any(f.is_centred or f.offset for base in monomial for f in base.forms)
+    if len(rows) != 2 or not is_smooth or is_shifted or np.size(clean) < _MIN_ENTRIES:
+        return None
+    sides = [np.broadcast_arrays(np.ravel(centres[r]), np.sqrt(variances[r]).ravel()) for r in rows]
+    origin = sides[1][0][0]  # a node on a row of the other side shows a peak that is too narrow
+    previous = np.inf
+    for level in range(len(_STEPS)):
+        (x, left), (y, right) = (_lattice(values, std, origin, level) for values, std in sides)
+        if len(x) * len(y) > min(_MAX_NODES_AN_ENTRY * clean.size, _MAX_NODES):
+            return None
+        values = evaluate(monomial, partial(Form.at, values=[x[:, None], y, y]))
+        mean, square = (
+            (left @ part @ right.T).reshape(clean.shape) for part in (values, np.abs(values) ** 2)
+        )
+        change, previous, size = np.abs(mean - previous), mean, np.sqrt(square)
+        variance = square - np.abs(mean) ** 2
+        if not (np.isfinite(square).all() and variance.max() > _MIN_DRIFT * square.max()):
+            return None
+        rounding = 4 * _ROUNDING * size.max()
+        if (change * size <= _TOLERANCE * variance.clip(0) + rounding * size).all():
+            is_noisy = (variances[rows[0]] + variances[rows[1]]) > 0
+            mean = np.where(is_noisy, mean, clean)
+            return Estimate(clean, mean, mean - clean, is_noisy * (change + rounding))
+    return None
+
+
+def _lattice(values: Array, std: Array, origin: float, level: int) -> tuple[Array, Array]:
+    """Nodes, and each row's weights on them."""
+    is_wide = std * _MAX_SPAN > max(np.ptp(values), std.max())
+    weights, nodes = [], []
+    if is_wide.any():
+        means, stds = values[is_wide, None], std[is_wide, None]
+        step, reach = _STEPS[level] * stds.min(), (_REACH + 1 + level) * stds
+        ends = (np.array([(means - reach).min(), (means + reach).max()]) - origin) / step
+        nodes.append(origin + step * np.arange(np.floor(ends[0]), ends[1] + 1))
+        weights.append(np.exp(-(((nodes[0] - means) / stds) ** 2) / 2))
+    z, shares = _hermite(4 + 2 * level if std[~is_wide].any() else 1)
+    nodes.append((values[~is_wide, None] + std[~is_wide, None] * z).ravel())
+    weights.append(np.kron(np.eye((~is_wide).sum()), shares))
+    by_row = block_diag(*weights)[np.argsort(np.argsort(~is_wide, kind="stable"))]
+    return np.concatenate(nodes), by_row / by_row.sum(axis=1, keepdims=True)
