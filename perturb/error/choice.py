@@ -1,7 +1,8 @@
 """Predict or refit: the one place where that is chosen.
 
 The cavity method answers where it is reliable and not much dearer than refits. Otherwise seeded
-refits do, unless the problem is too large for them.
+refits do, unless the problem is too large for them. Costs are judged from the problem's shape
+alone, so that answers repeat.
 """
 
 import math
@@ -9,25 +10,31 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 from sklearn.base import clone
 
-from perturb.error.cavity.diagnostics import MAX_VALIDATED_ROWS, UNVALIDATED_SIZE
-from perturb.error.cavity.response import PredictedResponse, describe_predictable
-from perturb.error.cost import Costs, estimate_costs
+from perturb.error.cavity.binary import posterior_samples
+from perturb.error.cavity.diagnostics import diagnose_size
+from perturb.error.cavity.fold import TEST_COPIES
+from perturb.error.cavity.response import PredictedResponse
+from perturb.error.cavity.solve import MAX_LINEAR_FEATURES
 from perturb.error.metrics import POINT, Unit
 from perturb.error.problem import Problem
-from perturb.error.response import Outcome, RefittedResponse, Response
-from perturb.models.discrepancy import UnsupportedModel
+from perturb.error.response import Outcome, RefittedResponse
+from perturb.error.trial import warn_of_unconverged
+from perturb.kernels.rbf import is_plain_rbf
+from perturb.models.description import KernelInputs, KernelModel
+from perturb.models.fitting import UnsupportedModel
 
 DRAWS = 100
 MAX_COST_RATIO = 3  # of a prediction to that many refits
 MAX_STDERR = 0.4 * POINT  # of the refits' mean, so that a miss of 2 points is five of them
 MIN_DRAWS, MAX_DRAWS = 20, 10_000
 MAX_SHORTFALL = 6  # with a sixth of the draws that it needs, two standard errors are 2 points
-# For a round of refits, and for a longer one that only sharpens it, as `estimate_costs` reckons.
-MAX_SECONDS, MAX_EXTRA_SECONDS = 120, 20
+MAX_SECONDS, MAX_EXTRA_SECONDS = 120, 20  # for a round of refits, and for one that only sharpens it
+TYPICAL_BASIS = 128
 
 _RANDOM_TERMS = "The cavity method takes no BatchNoise or CustomNoise."
 _DEARER = "The cavity method would take several times as long as refitting."
@@ -36,22 +43,14 @@ _UNSETTLED = (
     "uncertain: use measure_error with more draws."
 )
 
-
-class Judged(Protocol):
-    """An answer that says why it is unreliable, if it is."""
-
-    @property
-    def reasons(self) -> tuple[str, ...]: ...
-
-
-Answer = TypeVar("Answer", bound=Judged)
+Answer = TypeVar("Answer", bound=Any)  # its `reasons` say why it is unreliable, if it is
 
 
 class Choice:
     """The predicted and the refitted response of a problem, each made when it is first needed.
 
-    `method` is "auto", or "cavity" or "refit" to force one. For a model that cannot be predicted
-    "auto" becomes "refit", and the predicted response raises `UnsupportedModel`.
+    `method` is "auto", or any other to force it. For a model that cannot be predicted "auto"
+    becomes "refit", and the predicted response raises `UnsupportedModel`.
     """
 
     def __init__(
@@ -65,80 +64,84 @@ class Choice:
         n_jobs: int | None = None,
     ) -> None:
         self.model, self.problem, self.method = clone(model), problem, method
-        self._draws, self._seed, self.n_jobs = draws, seed, n_jobs
-        self._refusal = None
+        self._draws, self._seed, self.n_jobs, self.refusal = draws, seed, n_jobs, None
         if method == "auto":
             try:
                 self.predicted = PredictedResponse(self.model, problem)
             except UnsupportedModel as error:
-                self.method, self._refusal = "refit", str(error.args[0])
+                self.method, self.refusal = "refit", str(error.args[0])
 
-    def answer(self, question: Callable[[Response], Answer]) -> tuple[Answer, str | None]:
-        """What `question` makes of the chosen response, and why that is not the predicted one.
+    @cached_property
+    def predicted(self) -> PredictedResponse:
+        return PredictedResponse(self.model, self.problem)
 
-        One response gives the whole answer, since a difference between two would hold their errors.
-        """
-        found, why_not = self.predict(question)
-        return question(self.refitted) if found is None else found, why_not
-
-    def stated(self) -> tuple[Outcome, str | None]:
-        """The answer for the noise as stated. Refits too are unreliable if their mean is loose."""
-        outcome, why_not = self.answer(attrgetter("stated"))
-        if outcome.refits is not None:
-            margin = self.refitted.critical_value * outcome.spread / math.sqrt(self.refitted.draws)
-            if margin > self.problem.metric.tolerance(outcome.error):
-                outcome = outcome.unreliable_for(_UNSETTLED)
-        return outcome, why_not
-
-    def predict(self, question: Callable[[Response], Answer]) -> tuple[Answer | None, str | None]:
-        """As `answer`, but without refitting: it is None where refits have to give it."""
+    def predict(
+        self, question: Callable[[PredictedResponse], Answer]
+    ) -> tuple[Answer | None, str | None]:
+        """What `question` makes of the predicted response; or None, and why refits must answer."""
         if self.method == "refit":
-            return None, self._refusal
+            return None, self.refusal
         if self.problem.has_random_terms:
             return None, _RANDOM_TERMS
-        if self.method == "cavity" or self._affordable_draws < MIN_DRAWS:
+        if not self.may_refit:
             return question(self.predicted), None
         # The cheapest grounds come first.
-        reasons = self.obstacles() or self.predicted.discrepancies or self.predicted.stated.reasons
+        reasons = self._obstacles() or self.predicted.discrepancies or self.predicted.stated.reasons
         if not reasons:
             found = question(self.predicted)
             if not (reasons := found.reasons):
                 return found, None
         return None, " ".join(reasons)
 
+    def predict_stated(self) -> tuple[Outcome | None, str | None]:
+        """The same for the outcome of the noise as stated."""
+        return self.predict(attrgetter("by_mean_gram" if self.method == "mean-gram" else "stated"))
+
+    @property
+    def may_refit(self) -> bool:
+        """Whether refits can stand in for a prediction that fails."""
+        return self.method == "auto" and self._draws_within(MAX_SECONDS) >= MIN_DRAWS
+
     @cached_property
-    def predicted(self) -> PredictedResponse:
-        return PredictedResponse(self.model, self.problem)
+    def first_refits(self) -> RefittedResponse:
+        """On the draws that were asked for, or as many as the problem's size allows."""
+        model, draws = self.model, self._draws
+        if self.method != "refit":
+            model = _seeded(model)
+            draws = min(draws, max(self._draws_within(MAX_SECONDS), MIN_DRAWS))
+        return RefittedResponse.of(model, self.problem, draws, self._seed, self.n_jobs)
 
     @cached_property
     def refitted(self) -> RefittedResponse:
         """Refits that stand in for a prediction take enough draws to be as accurate as one."""
-        arguments = self.problem, self._draws, self._seed, self.n_jobs
-        if self.method == "refit":
-            return RefittedResponse.of(self.model, *arguments)
-        response = RefittedResponse.of(_seeded(self.model), *arguments)
-        response = replace(response, draws=min(self._draws, max(self._affordable_draws, MIN_DRAWS)))
-        limit = min(int(MAX_EXTRA_SECONDS / self._costs.refit), MAX_DRAWS)
-        while response.draws < (wanted := _draws_needed(response, limit)):
-            response = replace(response, draws=min(math.ceil(1.2 * wanted), limit))
+        response = self.first_refits
+        if self.method != "refit":
+            limit = min(self._draws_within(MAX_EXTRA_SECONDS), MAX_DRAWS)
+            while response.draws < (wanted := _draws_needed(response, limit)):
+                response = replace(response, draws=min(math.ceil(1.2 * wanted), limit))
         return response
 
+    def refitted_outcome(self) -> Outcome:
+        """That of the noise as stated. Refits too are unreliable if their mean is loose."""
+        refits, outcome = self.refitted, self.refitted.stated
+        warn_of_unconverged(refits.unconverged(outcome))
+        margin = refits.critical_value * outcome.spread / math.sqrt(refits.draws)
+        is_loose = margin > self.problem.metric.tolerance(outcome.error)
+        return outcome.unreliable_for(_UNSETTLED) if is_loose else outcome
+
+    def _obstacles(self) -> Sequence[str]:
+        """What rules a prediction out before any fit."""
+        prediction, refit = self._seconds
+        is_random = self.problem.train.var.any() or self.problem.test.var.any()
+        is_dear = is_random and prediction > MAX_COST_RATIO * DRAWS * refit
+        return list(diagnose_size(self.problem)) or ([_DEARER] if is_dear else [])
+
     @cached_property
-    def _costs(self) -> Costs:
-        return estimate_costs(self.predicted.model, self.problem)
+    def _seconds(self) -> tuple[float, float]:
+        return estimate_seconds(self.predicted.model, self.problem)
 
-    @property
-    def _affordable_draws(self) -> int:
-        return int(MAX_SECONDS / self._costs.refit)
-
-    def obstacles(self) -> tuple[str, ...]:
-        """What rules a prediction out before it is made."""
-        problem = self.problem
-        if problem.train.var.any() and len(problem.folds[0][0]) > MAX_VALIDATED_ROWS:
-            return (UNVALIDATED_SIZE,)
-        is_random = problem.train.var.any() or problem.test.var.any()
-        is_dear = self._costs.prediction > MAX_COST_RATIO * DRAWS * self._costs.refit
-        return (_DEARER,) if is_random and is_dear else ()
+    def _draws_within(self, seconds: float) -> int:
+        return int(seconds / self._seconds[1])
 
 
 def check_method(method: object, problem: Problem, allowed: Sequence[str]) -> str:
@@ -153,11 +156,7 @@ def check_method(method: object, problem: Problem, allowed: Sequence[str]) -> st
 
 def why_not_predicted(model: Any, problem: Problem) -> str | None:
     """What keeps the model's error from being predicted, if anything does."""
-    try:
-        describe_predictable(model, problem)
-    except UnsupportedModel as error:
-        return str(error.args[0])
-    return None
+    return Choice(model, problem).refusal
 
 
 def _draws_needed(response: RefittedResponse, limit: int) -> float:
@@ -181,3 +180,55 @@ def _seeded(model: Any) -> Any:
     return clone(model).set_params(
         **{name: 0 for name in unseeded if name.rpartition("__")[2] == "random_state"}
     )
+
+
+def estimate_seconds(model: KernelModel, problem: Problem) -> tuple[float, float]:
+    """The times of a prediction and of one draw's refits, taking every fold to be like the first.
+
+    The coefficients are microseconds on one core of the benchmarks' machine, and are good to a
+    factor of about 2: experiments/benchmarks/prediction_stress.py times the choices.
+    """
+    (train, test), folds = problem.folds[0], len(problem.folds)
+    inputs = model.inputs(problem.train.gaussian[train])
+    (n, d), scored, is_fixed = inputs.rows.X.shape, len(test), inputs.rows.is_clean
+    classes = len(np.unique(problem.y)) if problem.metric.has_classes else 2
+    is_linear = inputs.expectations.is_linear
+    # One row's kernel values against all the training rows. RBF's come from compiled loops.
+    kernel_row = 0.0013 * n * (1 + d / 50) * (1 if is_plain_rbf(model.kernel) else 2)
+    kernel_row = 0.0 if is_linear else kernel_row
+
+    drawing = 0.033 * d / folds  # a noisy row, which the folds share
+    steps = 0.37 + (0.05 * min(d, 50) if is_linear else 0)  # for a row, in each of its pairs
+    fit = n * (drawing + kernel_row + (classes - 1) * steps)
+    if not (model.is_dual and model.loss.saturates):  # all but SVMs go through scikit-learn
+        fit += 860
+    refit = 180 + scored * (drawing + kernel_row) + (0 if problem.train.is_clean else fit)
+
+    samples = posterior_samples(problem, classes)
+    points = scored  # at which the scores are read
+    if problem.test.var.any() and not (is_linear and classes == 2):
+        copies = TEST_COPIES * (8 if is_linear or is_fixed else 1) // folds
+        points = min(max(copies, 16 * scored), samples * scored)
+    reading = points * (0.03 * d + (0.4 * kernel_row if is_fixed else 0))
+    pair = 0.013 * samples * scored + (0 if is_fixed else _solving(inputs, 2 * n / classes, points))
+    prediction = 2900 + fit + reading + math.comb(classes, 2) * pair
+    return 1e-6 * folds * prediction, 1e-6 * folds * refit
+
+
+def _solving(inputs: KernelInputs, n: float, points: int) -> float:
+    """Microseconds to solve one pair of classes with `n` of the rows, and to read its scores."""
+    rows, expectations, d = inputs.rows, inputs.expectations, inputs.rows.X.shape[1]
+    if expectations.is_linear and d <= MAX_LINEAR_FEATURES:
+        iterating = 40_000 if n < d else 5000  # with fewer rows than features it converges slowly
+        return iterating + 0.001 * (n + d) * d**2 + 0.005 * points * d
+    entry, method = 0.02, expectations.method(rows, rows)  # the mean of one noisy kernel value
+    if method == "monte-carlo":
+        entry = 20.0 + d
+    elif expectations.is_per_feature:
+        entry = 1.0 * d
+    elif method == "quadrature":
+        entry = (0.6 + d / 10) * (3 if rows.is_correlated and not rows.is_common else 1)
+    basis = min(2 * n, TYPICAL_BASIS)
+    features = n * (1.3 * basis + (0 if rows.is_common else 200))
+    reading = points * (0.008 * basis + 0.005 * d)
+    return 3300 + features + reading + n * (n + basis + min(points, 512)) * entry

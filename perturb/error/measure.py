@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,12 +10,11 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array
 from perturb._parallel import Seed, root_seed
-from perturb._plotting import draw
+from perturb._plotting import BLUE, GREY, draw, percent
 from perturb._results import Tabular
-from perturb.error.metrics import Metric
-from perturb.error.plots import plot_draws
+from perturb.error.metrics import ErrorMetric
 from perturb.error.problem import Problem, make_problem
-from perturb.error.response import RefittedResponse, mean_and_spread, read_draws
+from perturb.error.response import Outcome, RefittedResponse, Response, mean_and_spread, read_draws
 from perturb.error.trial import warn_of_unconverged
 from perturb.noise import NoiseLike
 
@@ -24,7 +23,46 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class MeasuredError(Tabular):
+class ErrorEstimate(Tabular):
+    """What a measured and a predicted error both hold."""
+
+    error: float
+    spread: float
+    clean_error: float
+    score: float
+    clean_score: float
+    gamma: float | None
+    clean_gamma: float | None
+    per_sample: Array = field(repr=False)
+    clean_per_sample: Array = field(repr=False)
+    labels: Array = field(repr=False)
+    _metric: ErrorMetric = field(repr=False)
+
+    @classmethod
+    def _of(cls, response: Response, noisy: Outcome, **others: Any) -> Self:
+        return cls(
+            error=noisy.error,
+            spread=noisy.spread,
+            clean_error=response.clean.error,
+            score=noisy.score,
+            clean_score=response.clean.score,
+            gamma=noisy.gamma,
+            clean_gamma=response.clean.gamma,
+            per_sample=noisy.per_sample,
+            clean_per_sample=response.clean.per_sample,
+            labels=response.problem.y_test.copy(),
+            _metric=response.problem.metric,
+            **others,
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return one line for each scored row: row (its position), label, error and clean_error."""
+        rows = {"row": np.arange(len(self.labels)), "label": self.labels}
+        return pd.DataFrame(rows).assign(error=self.per_sample, clean_error=self.clean_per_sample)
+
+
+@dataclass(frozen=True, eq=False)
+class MeasuredError(ErrorEstimate):
     """What `measure_error` found. Errors are shares of wrong labels, or a regressor's RMSE.
 
     Attributes
@@ -52,7 +90,8 @@ class MeasuredError(Tabular):
         kernel), "libsvm", or "plain" for the model's own `fit`. libsvm redoes any fit that the
         first two cannot finish, or whose intercept is not unique.
     unconverged : int
-        The fits that stopped before converging. They are scored as they stood.
+        The fits that stopped before converging, and are scored as they stood. Where a trial fit
+        stops short of the optimum and reports success, all fits to such rows are counted.
     draw_errors, draw_scores : arrays of shape (draws,)
         The error and the score of each draw.
     per_sample, clean_per_sample, labels : arrays of shape (scored rows,)
@@ -60,40 +99,27 @@ class MeasuredError(Tabular):
         For a regressor, the row's root-mean-square error and its target.
     """
 
-    error: float
     stderr: float
-    spread: float
-    clean_error: float
-    score: float
-    clean_score: float
     score_stderr: float
     flip_rate: float
     angle: float
-    gamma: float | None
-    clean_gamma: float | None
     solver: str
     unconverged: int
     draw_errors: Array = field(repr=False)
     draw_scores: Array = field(repr=False)
-    per_sample: Array = field(repr=False)
-    clean_per_sample: Array = field(repr=False)
-    labels: Array = field(repr=False)
-    _metric: Metric = field(repr=False)
-
-    def to_frame(self) -> pd.DataFrame:
-        """Return one line for each scored row: row (its position), label, error and clean_error."""
-        return pd.DataFrame(
-            {
-                "row": np.arange(len(self.labels)),
-                "label": self.labels,
-                "error": self.per_sample,
-                "clean_error": self.clean_per_sample,
-            }
-        )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the errors of the draws beside the clean error."""
-        return draw(plot_draws, ax, self.draw_errors, self.clean_error, self._metric)
+        """Draw the share of the draws with at most each error, beside the clean error."""
+        return draw(self._plot, ax)
+
+    def _plot(self, ax: "Axes") -> None:
+        ax.ecdf(self.draw_errors, color=BLUE, label="noisy draws")
+        ax.axvline(self.clean_error, color=GREY, linestyle="--", label="clean error")
+        ax.set(xlabel=self._metric.heading, ylabel="Share of draws with at most this error")
+        if self._metric.is_share:
+            ax.xaxis.set_major_formatter(percent())
+        ax.yaxis.set_major_formatter(percent())
+        ax.legend(frameon=False)
 
 
 def measure_error(
@@ -146,16 +172,7 @@ def measure_error(
         The mean error over the draws, with its standard error, and each row's share in it.
     """
     problem = make_problem(
-        X,
-        y,
-        model=model,
-        train_noise=train_noise,
-        test_noise=test_noise,
-        X_test=X_test,
-        y_test=y_test,
-        cv=cv,
-        groups=groups,
-        scoring=scoring,
+        X, y, model, train_noise, test_noise, X_test, y_test, cv, groups, scoring
     )
     return measure_problem(model, problem, draws=draws, rng=rng, n_jobs=n_jobs)
 
@@ -165,28 +182,18 @@ def measure_problem(
 ) -> MeasuredError:
     """`measure_error` for arguments that have been checked."""
     response = RefittedResponse.of(model, problem, read_draws(draws), root_seed(rng), n_jobs)
-    clean, noisy = response.clean, response.stated
+    noisy, root = response.stated, math.sqrt(draws)
     assert noisy.refits is not None
-    unconverged = response.unconverged(noisy)
-    warn_of_unconverged(unconverged)
-    return MeasuredError(
-        error=noisy.error,
-        stderr=noisy.spread / math.sqrt(draws),
-        spread=noisy.spread,
-        clean_error=clean.error,
-        score=noisy.score,
-        clean_score=clean.score,
-        score_stderr=mean_and_spread(noisy.scores.scores)[1] / math.sqrt(draws),
+    warn_of_unconverged(response.unconverged(noisy))
+    return MeasuredError._of(
+        response,
+        noisy,
+        stderr=noisy.spread / root,
+        score_stderr=mean_and_spread(noisy.scores.scores)[1] / root,
         flip_rate=response.flip_rate(noisy) if problem.metric.has_classes else math.nan,
         angle=float(noisy.scores.angles.mean()),
-        gamma=noisy.gamma,
-        clean_gamma=clean.gamma,
-        solver=noisy.refits.solver,
-        unconverged=unconverged,
+        solver=str(noisy.refits.refitter.solver or "plain"),
+        unconverged=response.unconverged(noisy),
         draw_errors=noisy.scores.totals,
         draw_scores=noisy.scores.scores,
-        per_sample=noisy.per_sample,
-        clean_per_sample=clean.per_sample,
-        labels=problem.y_test.copy(),
-        _metric=problem.metric,
     )

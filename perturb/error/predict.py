@@ -3,31 +3,29 @@
 import math
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from perturb._checks import Array, as_count
-from perturb._plotting import draw
-from perturb._results import Tabular
+from perturb._checks import as_count
+from perturb._plotting import GREY, VERMILION, draw, percent
 from perturb.error.cavity.response import PredictedResponse
 from perturb.error.choice import Choice, check_method
-from perturb.error.plots import plot_chances, plot_row_errors
+from perturb.error.measure import ErrorEstimate
 from perturb.error.problem import make_problem
-from perturb.error.trial import warn_of_unconverged
 from perturb.noise import NoiseLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 METHODS = ("auto", "cavity", "mean-gram")
+_MIN_PLOTTED_CHANCE, _MIN_PLOTTED_ROWS = 0.005, 20
 
 
 @dataclass(frozen=True, eq=False)
-class PredictedError(Tabular):
+class PredictedError(ErrorEstimate):
     """What `predict_error` expects. Errors are shares of wrong labels, or a regressor's RMSE.
 
     Attributes
@@ -40,7 +38,7 @@ class PredictedError(Tabular):
         What `scoring` gives with noise and without, as a mean over the folds. More is better.
     reliable : bool
         Whether `error` should be within 2 points of the measured error, or 4% of the RMSE. By
-        default it is false only for a problem that is too large to refit.
+        default it is false only where refits too cannot give that.
     reasons : tuple of str
         Why not, in sentences.
     method : str
@@ -57,24 +55,14 @@ class PredictedError(Tabular):
         target.
     """
 
-    error: float
-    spread: float
-    clean_error: float
-    score: float
-    clean_score: float
     reliable: bool
     reasons: tuple[str, ...]
     method: str
     draws: int | None
     why_not_predicted: str | None
-    gamma: float | None
-    clean_gamma: float | None
-    per_sample: Array = field(repr=False)
-    clean_per_sample: Array = field(repr=False)
-    labels: Array = field(repr=False)
     _predicted: PredictedResponse = field(repr=False)
 
-    @cached_property
+    @property
     def drift_part(self) -> float:
         """The change in error that the Gram matrix's mean drift would cause alone.
 
@@ -84,8 +72,7 @@ class PredictedError(Tabular):
         """
         if not self._predicted.has_mean_gram:
             return math.nan
-        drifted = self if self.method == "mean-gram" else self._predicted.by_mean_gram()
-        return drifted.error - self.clean_error
+        return self._predicted.by_mean_gram.error - self.clean_error
 
     @property
     def fluctuation_part(self) -> float:
@@ -94,15 +81,7 @@ class PredictedError(Tabular):
 
     def to_frame(self) -> pd.DataFrame:
         """Return one line for each scored row: row (its position), label, error and clean_error."""
-        table = pd.DataFrame(
-            {
-                "row": np.arange(len(self.labels)),
-                "label": self.labels,
-                "error": self.per_sample,
-                "clean_error": self.clean_per_sample,
-            }
-        )
-        return table.dropna(subset="error")
+        return super().to_frame().dropna(subset="error")
 
     def fragile(self, count: int = 10, *, include_wrong: bool = False) -> pd.DataFrame:
         """The `count` rows most likely to be wrong under noise, the likeliest first.
@@ -111,7 +90,7 @@ class PredictedError(Tabular):
         regressor they are the rows whose error rises most.
         """
         table = self.to_frame()
-        if not self._predicted.problem.metric.has_classes:
+        if not self._metric.has_classes:
             rises = (table["error"] - table["clean_error"]).nlargest(as_count(count, "count"))
             return table.loc[rises.index].reset_index(drop=True)
         kept = (table["error"] > 0) & (include_wrong | (table["clean_error"] < 1))
@@ -119,7 +98,7 @@ class PredictedError(Tabular):
 
     def by_class(self) -> pd.DataFrame:
         """Each class's number of scored rows, and its error with noise and without."""
-        if not self._predicted.problem.metric.has_classes:
+        if not self._metric.has_classes:
             raise ValueError("a regressor has no classes: to_frame() gives each row's error")
         return (
             self.to_frame()
@@ -129,8 +108,34 @@ class PredictedError(Tabular):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the rows' chances of being wrong, the likeliest first, or a regressor's errors."""
-        plot = plot_chances if self._predicted.problem.metric.has_classes else plot_row_errors
+        plot = _plot_chances if self._metric.has_classes else plot_row_errors
         return draw(plot, ax, self.to_frame())
+
+
+def _plot_chances(ax: "Axes", frame: pd.DataFrame) -> None:
+    ranked = frame.sort_values("error", ascending=False, kind="stable")
+    notable = (ranked["error"] >= _MIN_PLOTTED_CHANCE) | (ranked["clean_error"] > 0)
+    shown = ranked.head(max(int(np.flatnonzero(notable).max(initial=0)) + 1, _MIN_PLOTTED_ROWS))
+    ranks, was_wrong = np.arange(1, len(shown) + 1), shown["clean_error"].to_numpy() > 0.5
+    for chosen, colour, marker, label in (
+        (~was_wrong, VERMILION, "o", "right with no added noise"),
+        (was_wrong, GREY, "x", "wrong with no added noise"),
+    ):
+        ax.plot(ranks[chosen], shown["error"][chosen], marker, color=colour, ms=4, label=label)
+    ax.set_xlabel(f"the {len(shown):,} most fragile of {len(frame):,} rows")
+    ax.set(ylabel="predicted chance of being wrong", ylim=(-0.03, 1.03))
+    ax.yaxis.set_major_formatter(percent())
+    ax.locator_params(axis="x", integer=True)
+    ax.legend(frameon=False)
+
+
+def plot_row_errors(ax: "Axes", frame: pd.DataFrame) -> None:
+    """A regressor's error on each row against its target, from `PredictedError.to_frame()`."""
+    ax.vlines(frame["label"], frame["clean_error"], frame["error"], color=GREY, linewidth=0.5)
+    ax.plot(frame["label"], frame["clean_error"], "x", color=GREY, ms=3, label="without noise")
+    ax.plot(frame["label"], frame["error"], "o", color=VERMILION, ms=3, label="with noise")
+    ax.set(xlabel="the row's target", ylabel="its root-mean-square error", ylim=(0, None))
+    ax.legend(frameon=False)
 
 
 def predict_error(
@@ -180,40 +185,20 @@ def predict_error(
         The expected error, how it was found, and each row's chance of being wrong.
     """
     problem = make_problem(
-        X,
-        y,
-        model=model,
-        train_noise=train_noise,
-        test_noise=test_noise,
-        X_test=X_test,
-        y_test=y_test,
-        cv=cv,
-        groups=groups,
-        scoring=scoring,
+        X, y, model, train_noise, test_noise, X_test, y_test, cv, groups, scoring
     )
     # `drift_part` is computed later, so it needs rows that the caller cannot change.
     choice = Choice(model, deepcopy(problem), check_method(method, problem, METHODS))
     predicted = choice.predicted  # which refuses a model that the theory does not take
-    noisy, why_not = (predicted.by_mean_gram(), None) if method == "mean-gram" else choice.stated()
-    response = choice.refitted if why_not else predicted
-    if why_not:
-        warn_of_unconverged(choice.refitted.unconverged(noisy))
-    clean = response.clean
-    return PredictedError(
-        error=noisy.error,
-        spread=noisy.spread,
-        clean_error=clean.error,
-        score=noisy.score,
-        clean_score=clean.score,
+    found, why_not = choice.predict_stated()
+    response, noisy = (predicted, found) if found else (choice.refitted, choice.refitted_outcome())
+    return PredictedError._of(
+        response,
+        noisy,
         reliable=not noisy.reasons,
         reasons=noisy.reasons,
         method=response.method if method == "auto" else method,
         draws=response.draws,
         why_not_predicted=why_not,
-        gamma=noisy.gamma,
-        clean_gamma=clean.gamma,
-        per_sample=noisy.per_sample,
-        clean_per_sample=clean.per_sample,
-        labels=problem.y_test.copy(),
         _predicted=predicted,
     )

@@ -10,8 +10,15 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array
 from perturb._parallel import stream
-from perturb.error.metrics import ERROR_RATE, RMSE, ErrorMetric, Metric
-from perturb.error.scorers import ACCURACY, Scorer, read_scoring
+from perturb.error.metrics import (
+    ACCURACY,
+    ERROR_RATE,
+    RMSE,
+    ErrorMetric,
+    Metric,
+    Scorer,
+    read_scoring,
+)
 from perturb.models.frames import FrameLayout, read_rows, with_noise
 from perturb.models.inspection import (
     check_dtype_selectors,
@@ -147,7 +154,6 @@ class Problem:
 def make_problem(
     X: ArrayLike,
     y: ArrayLike,
-    *,
     model: Any = None,
     train_noise: NoiseLike = None,
     test_noise: NoiseLike = None,

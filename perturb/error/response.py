@@ -28,7 +28,8 @@ from perturb.error.trial import (
     fit_clean,
     mean_gamma,
 )
-from perturb.models.refit import Fit, Refitter
+from perturb.models.refit import UNFINISHED, Fit, Refitter
+from perturb.models.solvers.own_fit import Verdict
 from perturb.noise import NoisyRows
 
 MAX_DRAWS = 10_000_000
@@ -55,7 +56,7 @@ class Outcome:
         return self.refits.scores["error"]
 
     def unreliable_for(self, *reasons: str) -> "Outcome":
-        return replace(self, reasons=tuple(dict.fromkeys(map(str, reasons))))
+        return replace(self, reasons=tuple(dict.fromkeys([*self.reasons, *reasons])))
 
     def value(self, metric: Metric) -> float:
         """The score or the error, whichever `metric` is."""
@@ -133,7 +134,7 @@ class RefittedResponse(Response):
     @cached_property
     def clean(self) -> Outcome:
         scores = self._trial(noisy_fit=False).clean_scores()
-        outcome = self._outcome(Refits(scores, [], 0, self.refitter.name))
+        outcome = self._outcome(Refits(scores, [], 0, self.refitter))
         if self.problem.scorer.needs_values and math.isnan(outcome.score):
             raise ValueError(
                 "scoring ranks the rows, but the model has no decision_function or predict_proba"
@@ -189,6 +190,7 @@ class RefittedResponse(Response):
             score=mean_and_spread(scores.scores)[0],
             per_sample=self.problem.by_row(scores.summed_losses / len(scores.totals)),
             gamma=mean_gamma(refits.gammas or [fit.gamma for fit in self.clean_fits]),
+            reasons=(UNFINISHED,) if refits.refitter.verdict is Verdict.UNFINISHED else (),
             refits=refits,
         )
 

@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -51,12 +52,6 @@ class Scores(NamedTuple):
     angles: Array  # (draws,): in degrees, between the decision values and the clean ones
     summed_losses: Array  # (rows,): over the draws
 
-    @classmethod
-    def join(cls, parts: Iterable["Scores"]) -> "Scores":
-        *by_draw, losses = zip(*parts, strict=True)
-        totals, scores, flip_rates, angles = map(np.hstack, by_draw)
-        return cls(totals, scores, flip_rates, angles, np.sum(losses, axis=0))
-
 
 class Refits(NamedTuple):
     """What some draws gave."""
@@ -64,7 +59,7 @@ class Refits(NamedTuple):
     scores: dict[str, Scores]  # by the scoring set's name
     gammas: list[float | None]  # of every noisy fit
     unconverged: int  # noisy fits
-    solver: str
+    refitter: Refitter  # that made them
 
 
 class Predictions(NamedTuple):
@@ -98,29 +93,23 @@ class Trial:
     def run(self, sources: Sequence[DrawSource], draws: int, n_jobs: int | None) -> list[Refits]:
         """Refit and score so many draws from each source, in a way that `n_jobs` cannot change."""
         min_batches = 2 if len(sources) == 1 else 1  # so that two jobs have work
-        tasks = []
-        for source in sources:
-            refitter = self._tuned(source, math.ceil(draws / min_batches))
-            batches = self._batches(refitter, draws, min_batches)
-            tasks.append([(refitter, source, numbers) for numbers in batches])
-        flat = [task for batches in tasks for task in batches]
-        done = iter(run_tasks(self._run_batch, flat, n_jobs=n_jobs))
+        tasks = [self._batches(source, draws, min_batches) for source in sources]
+        done = iter(run_tasks(self._run_batch, list(chain(*tasks)), n_jobs=n_jobs))
         return [_join([next(done) for _ in batches]) for batches in tasks]
 
-    def _tuned(self, source: DrawSource, width: int) -> Refitter:
-        if not self._refits:
-            return self._refitter
-        rows = self._problem.folds[0][0]
-        pilot = source(range(1)).train[0, rows]
-        with one_blas_thread():
-            return self._refitter.tuned_to(pilot, self._problem.y[rows], width)
-
-    def _batches(self, refitter: Refitter, draws: int, min_batches: int) -> list[range]:
-        values = self._problem.train.X.size + self._problem.test.X.size
-        widest = _MAX_BATCH.get(refitter.solver, _PLAIN_BATCH) if self._refits else _SCORING_BATCH
+    def _batches(self, source: DrawSource, draws: int, min_batches: int) -> list[tuple[Any, ...]]:
+        """The arguments of `_run_batch`, with a refitter that is tuned to the first draw."""
+        problem, refitter, widest = self._problem, self._refitter, _SCORING_BATCH
+        if self._refits:
+            rows, copies = problem.folds[0][0], math.ceil(draws / min_batches)
+            pilot = source(range(1)).train[0, rows]
+            with one_blas_thread():
+                refitter = refitter.tuned_to(pilot, problem.y[rows], copies)
+            widest = _MAX_BATCH.get(refitter.solver, _PLAIN_BATCH)
+        values = problem.train.X.size + problem.test.X.size
         widest = min(widest, max(_MAX_BATCH_VALUES // values, 1))
         size = math.ceil(draws / max(math.ceil(draws / widest), min_batches))
-        return [range(start, min(start + size, draws)) for start in range(0, draws, size)]
+        return [(refitter, source, range(draws)[at : at + size]) for at in range(0, draws, size)]
 
     def _run_batch(self, refitter: Refitter, source: DrawSource, numbers: range) -> Refits:
         train, test, targets = source(numbers)
@@ -155,7 +144,7 @@ class Trial:
             for name, scoring in self._sets.items()
         }
         fits = [fit for fold in by_fold for fit in fold]
-        return Refits(scores, [fit.gamma for fit in fits], count_unconverged(fits), refitter.name)
+        return Refits(scores, [fit.gamma for fit in fits], count_unconverged(fits), refitter)
 
     def _predict(self, fits: Sequence[Fit], X: Array) -> Predictions:
         problem, found = self._problem, Predictions([], [], [])
@@ -199,7 +188,7 @@ def fit_clean(
     )
     folds = [(problem.train.X[rows], *problem.labels_of(rows)) for rows, _ in problem.folds]
     with one_blas_thread():
-        refitter = refitter.faithful_to(*folds[0][:2])
+        refitter = refitter.checked_on(*folds[0][:2])
     fits: list[Any] = run_tasks(refitter.fit, folds, n_jobs=n_jobs)
     scored = (problem.test.X[rows] for _, rows in problem.folds)
     if refitter.solver and any(map(MachineFit.has_ties, fits, scored)):
@@ -231,22 +220,19 @@ def mean_gamma(gammas: Sequence[float | None]) -> float | None:
 
 
 def _join(batches: list[Refits]) -> Refits:
-    return Refits(
-        {name: Scores.join(batch.scores[name] for batch in batches) for name in batches[0].scores},
-        [gamma for batch in batches for gamma in batch.gammas],
-        sum(batch.unconverged for batch in batches),
-        batches[0].solver,
+    def joined(name: str) -> Scores:
+        *by_draw, losses = zip(*(batch.scores[name] for batch in batches), strict=True)
+        return Scores._make([*map(np.hstack, by_draw), np.sum(losses, axis=0)])
+
+    return batches[0]._replace(
+        scores={name: joined(name) for name in batches[0].scores},
+        gammas=[gamma for batch in batches for gamma in batch.gammas],
+        unconverged=sum(batch.unconverged for batch in batches),
     )
 
 
 def _degrees_from(clean: Array, values: Array) -> Array:
-    """The angle between `clean` and each line of `values`, in Kahan's form.
-
-    It avoids the cancellation that arccos has at small angles.
-    """
-
-    def lengths(vectors: Array) -> Array:
-        return np.linalg.norm(vectors, axis=-1, keepdims=True)
-
+    """The angle between `clean` and each line of `values`, in Kahan's form: arccos would cancel."""
+    lengths = partial(np.linalg.norm, axis=-1, keepdims=True)
     a, b = clean * lengths(values), values * lengths(clean)
     return np.degrees(2 * np.arctan2(lengths(a - b), lengths(a + b)))[:, 0]

@@ -5,7 +5,7 @@ Only the very class is read, since a subclass may do anything in `fit`.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import Any
 
@@ -16,20 +16,19 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as gp
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics.pairwise import sigmoid_kernel
 from sklearn.svm import SVC, SVR, LinearSVC
 
-from perturb._checks import as_count, as_number
-from perturb.kernels.base import expectations_of
+from perturb.kernels.base import Kernel, expectations_of
 from perturb.kernels.conversion import as_kernel, svm_kernel
 from perturb.kernels.laplacian import Laplacian
 from perturb.kernels.linear import Linear
 from perturb.kernels.polynomial import Polynomial
 from perturb.kernels.rbf import RBF
 from perturb.models.description import NO_INTERCEPT, KernelModel
-from perturb.models.discrepancy import UnsupportedModel
-from perturb.models.fitting import split_pipeline
+from perturb.models.fitting import UnsupportedModel, split_pipeline
 from perturb.models.frames import FrameLayout
-from perturb.models.losses import EpsilonInsensitive, Hinge, Logistic, Squared, SquaredHinge
+from perturb.models.losses import EpsilonInsensitive, Hinge, Logistic, Loss, Squared, SquaredHinge
 from perturb.models.preprocessing import Preprocessing
 
 _FIRST_VIOLATION = 2.0  # of libsvm's optimality conditions, before its first step
@@ -37,25 +36,17 @@ _FIRST_VIOLATION = 2.0  # of libsvm's optimality conditions, before its first st
 
 def _describe_svc(svc: SVC) -> KernelModel:
     _refuse(svc.break_ties, "break_ties=True does not vote as libsvm does")
-    stopping = _libsvm_stopping(svc)
     _refuse(svc.tol >= _FIRST_VIOLATION, f"tol={svc.tol} stops libsvm before its first step")
-    return KernelModel(
-        **_named_kernel(svc, svc.gamma),
-        loss=Hinge(),
-        C=_cost(svc),
-        class_weight=_class_weight(svc),
-        reports_pairs=svc.decision_function_shape == "ovo",
-        **stopping,
-    )
+    return _libsvm_model(svc, Hinge())
 
 
 def _describe_svr(svr: SVR) -> KernelModel:
-    return KernelModel(
-        **_named_kernel(svr, svr.gamma),
-        loss=EpsilonInsensitive(as_number(svr.epsilon, "the model's epsilon", least=0)),
-        C=_cost(svr),
-        **_libsvm_stopping(svr),
-    )
+    return _libsvm_model(svr, EpsilonInsensitive(float(svr.epsilon)))
+
+
+def _libsvm_model(svm: SVC | SVR, loss: Loss) -> KernelModel:
+    _refuse(svm.max_iter == 0, "max_iter=0 stops libsvm before its first step")
+    return _dual_model(svm, loss=loss, C=svm.C, max_iter=None if svm.max_iter < 0 else svm.max_iter)
 
 
 def _describe_kernel_ridge(ridge: KernelRidge) -> KernelModel:
@@ -65,12 +56,42 @@ def _describe_kernel_ridge(ridge: KernelRidge) -> KernelModel:
         "KernelRidge calls this kernel on one pair of rows at a time: give it a kernel's name, or "
         "one of scikit-learn's Gaussian-process kernels",
     )
-    return KernelModel(
-        **_named_kernel(ridge, "auto" if ridge.gamma is None else ridge.gamma),
-        loss=Squared(),
-        C=_inverse_penalty(ridge.alpha),
-        intercept_penalty=NO_INTERCEPT,
+    C = _inverse_penalty(ridge.alpha)
+    return _dual_model(ridge, loss=Squared(), C=C, intercept_penalty=NO_INTERCEPT)
+
+
+def _dual_model(estimator: Any, **terms: Any) -> KernelModel:
+    """The model of an estimator that names its kernel, and may leave gamma to the rows."""
+    name, gamma = estimator.kernel, "auto" if estimator.gamma is None else estimator.gamma
+    if callable(name) or name == "linear":
+        return KernelModel(kernel=named_kernel(estimator, 1.0), **terms)
+    _refuse(
+        name not in ("poly", "polynomial", "rbf", "laplacian"),
+        f"the kernel must be 'linear', 'poly', 'rbf', 'laplacian' or a callable, not {name!r}",
     )
+    _refuse(gamma == 0, "gamma must be greater than 0")
+    _refuse(estimator.degree % 1, f"the degree must be a whole number, not {estimator.degree}")
+    rule = gamma if gamma in ("scale", "auto") else None
+    kernel = named_kernel(estimator, 1.0 if rule else float(gamma))
+    return KernelModel(kernel=kernel, gamma_rule=rule, **terms)
+
+
+def named_kernel(estimator: Any, gamma: float) -> Kernel:
+    """The kernel of an `SVC`, `SVR` or `KernelRidge`, at the `gamma` in force."""
+    match estimator.kernel:
+        case "linear":
+            return Linear()
+        case "rbf":
+            return RBF(gamma=gamma)
+        case "laplacian":
+            return Laplacian(gamma=gamma)
+        case "poly" | "polynomial":
+            return Polynomial(degree=int(estimator.degree), gamma=gamma, coef0=estimator.coef0)
+        case "sigmoid":
+            return svm_kernel(partial(sigmoid_kernel, gamma=gamma, coef0=estimator.coef0))
+        case str(name):
+            raise ValueError(f"the model's kernel must be a function of the rows, not {name!r}")
+    return svm_kernel(estimator.kernel)
 
 
 def _describe_gaussian_process(process: GaussianProcessRegressor) -> KernelModel:
@@ -84,19 +105,22 @@ def _describe_gaussian_process(process: GaussianProcessRegressor) -> KernelModel
         "kernel_ of a fit",
     )
     terms = _summands(kernel)
-    white = sum(map(_white_level, terms))
     rest = [as_kernel(term) for term in terms if type(term) is not gp.WhiteKernel]
     _refuse(not rest, "the kernel is white noise alone, which predicts nothing")
-    variances = np.ravel(process.alpha) + white
+    variances = np.ravel(process.alpha) + sum(map(_white_level, terms))
     _refuse(variances.min() <= 0, "alpha must be greater than 0")
     return KernelModel(
         kernel=svm_kernel(reduce(add, rest)),
         loss=Squared(),
-        C=_inverse_penalty(variances.mean()),
+        C=1 / variances.mean(),
         row_weights=variances.mean() / variances if len(variances) > 1 else None,
         intercept_penalty=NO_INTERCEPT,
         centres_targets=process.normalize_y,
     )
+
+
+def _summands(kernel: Any) -> list[Any]:
+    return _summands(kernel.k1) + _summands(kernel.k2) if type(kernel) is gp.Sum else [kernel]
 
 
 def _white_level(term: gp.Kernel) -> float:
@@ -110,12 +134,7 @@ def _white_level(term: gp.Kernel) -> float:
 
 def _describe_ridge(ridge: Ridge) -> KernelModel:
     _refuse(ridge.positive, "positive=True constrains the weights")
-    return KernelModel(
-        kernel=Linear(),
-        loss=Squared(),
-        C=_inverse_penalty(ridge.alpha),
-        intercept_penalty=0.0 if ridge.fit_intercept else NO_INTERCEPT,
-    )
+    return _linear_model(ridge, Squared(), _inverse_penalty(ridge.alpha), is_liblinear=False)
 
 
 def _describe_logistic(logistic: LogisticRegression) -> KernelModel:
@@ -125,30 +144,37 @@ def _describe_logistic(logistic: LogisticRegression) -> KernelModel:
     _refuse(has_l1, "an L1 penalty (penalty or l1_ratio) changes the problem")
     _refuse(penalty is None, "penalty=None may leave no optimum: give a finite C")
     # Before 1.8, "multinomial" gave two classes the scores ±f, so that the log-odds are 2f.
-    scores = 2 if getattr(logistic, "multi_class", None) == "multinomial" else 1
-    return KernelModel(
-        kernel=Linear(),
-        loss=Logistic(),
-        C=scores * _cost(logistic),
-        class_weight=_class_weight(logistic),
-        intercept_penalty=_linear_intercept(logistic, is_penalised=logistic.solver == "liblinear"),
-        takes_two_classes=True,
-        tol=logistic.tol,
-    )
+    C = logistic.C * (2 if getattr(logistic, "multi_class", None) == "multinomial" else 1)
+    return _linear_model(logistic, Logistic(), C, is_liblinear=logistic.solver == "liblinear")
 
 
 def _describe_linear_svc(svc: LinearSVC) -> KernelModel:
     _refuse(svc.penalty != "l2", "an L1 penalty (penalty='l1') changes the problem")
     _refuse(svc.multi_class != "ovr", f"multi_class={svc.multi_class!r} changes the loss")
+    loss = Hinge() if svc.loss == "hinge" else SquaredHinge()
+    return _linear_model(svc, loss, svc.C, is_liblinear=True)
+
+
+def _linear_model(estimator: Any, loss: Loss, C: float, *, is_liblinear: bool) -> KernelModel:
+    """liblinear fits its intercept as the weight of one more feature, so it is penalised."""
+    penalty = estimator.intercept_scaling**-2.0 if is_liblinear else 0.0
     return KernelModel(
         kernel=Linear(),
-        loss=Hinge() if svc.loss == "hinge" else SquaredHinge(),
-        C=_cost(svc),
-        class_weight=_class_weight(svc),
-        intercept_penalty=_linear_intercept(svc, is_penalised=True),
-        takes_two_classes=True,
-        tol=svc.tol,
+        loss=loss,
+        C=C,
+        intercept_penalty=penalty if estimator.fit_intercept else NO_INTERCEPT,
+        takes_two_classes=not loss.is_regression,
     )
+
+
+def _inverse_penalty(alpha: Any) -> float:
+    _refuse(np.size(alpha) != 1 or np.min(alpha) <= 0, "alpha must be one number greater than 0")
+    return float(1 / np.min(alpha))
+
+
+def _refuse(condition: bool, reason: str) -> None:
+    if condition:
+        raise UnsupportedModel(reason)
 
 
 ESTIMATORS: dict[type, Callable[[Any], KernelModel]] = {
@@ -164,18 +190,20 @@ ESTIMATORS: dict[type, Callable[[Any], KernelModel]] = {
 
 def describe_estimator(estimator: Any) -> KernelModel:
     """Describe a model's final estimator, or raise `UnsupportedModel`."""
-    if type(estimator) in ESTIMATORS:
-        own = clone(estimator)
-        described = replace(ESTIMATORS[type(own)](own), estimator=own)
-        own._validate_params()  # which its `fit` would do, and our solvers do not
-        return described
     name, known = type(estimator).__name__, ", ".join(kind.__name__ for kind in ESTIMATORS)
     _refuse(
         hasattr(estimator, "best_estimator_") or hasattr(estimator, "param_grid"),
         f"{name} would tune anew on each draw. For the settings that it chose, fit it and pass "
         "its .best_estimator_",
     )
-    raise UnsupportedModel(f"{name} cannot be predicted, only {known}")
+    _refuse(type(estimator) not in ESTIMATORS, f"{name} cannot be predicted, only {known}")
+    own = clone(estimator)
+    own._validate_params()  # which its `fit` would do, and our solvers do not
+    weights = getattr(own, "class_weight", None)
+    has_zero = isinstance(weights, dict) and any(weight <= 0 for weight in weights.values())
+    _refuse(has_zero, "every class_weight must be greater than 0")
+    described = ESTIMATORS[type(own)](own)
+    return replace(described, C=float(described.C), class_weight=weights, estimator=own)
 
 
 def describe(model: Any, layout: FrameLayout | None = None) -> KernelModel:
@@ -187,73 +215,3 @@ def describe(model: Any, layout: FrameLayout | None = None) -> KernelModel:
     is_mle = any(type(step) is PCA and step.n_components == "mle" for step in front)
     _refuse(is_mle, "PCA(n_components='mle') cannot be foreseen: give a number")
     return replace(described, preprocessing=Preprocessing(clone(front), layout) if front else None)
-
-
-# Reading settings
-
-
-def _refuse(condition: bool, reason: str) -> None:
-    if condition:
-        raise UnsupportedModel(reason)
-
-
-def _cost(estimator: Any) -> float:
-    return np.inf if np.inf == estimator.C else as_number(estimator.C, "the model's C", above=0)
-
-
-def _inverse_penalty(alpha: Any) -> float:
-    _refuse(np.size(alpha) != 1, "alpha must be one number")
-    alpha = np.asarray(alpha).item()
-    _refuse(alpha == 0, "alpha must be greater than 0")
-    return 1 / as_number(alpha, "the model's alpha", above=0)
-
-
-def _class_weight(estimator: Any) -> Any:
-    weights = estimator.class_weight
-    has_zero = isinstance(weights, dict) and any(weight <= 0 for weight in weights.values())
-    _refuse(has_zero, "every class_weight must be greater than 0")
-    return weights
-
-
-def _linear_intercept(estimator: Any, *, is_penalised: bool) -> float:
-    """liblinear fits its intercept as the weight of one more feature, which is a constant."""
-    if not estimator.fit_intercept:
-        return NO_INTERCEPT
-    return estimator.intercept_scaling**-2.0 if is_penalised else 0.0
-
-
-def _libsvm_stopping(estimator: SVC | SVR) -> dict[str, Any]:
-    max_iter = as_count(estimator.max_iter, "the model's max_iter", least=-1)
-    _refuse(max_iter == 0, "max_iter=0 stops libsvm before its first step")
-    return {
-        "tol": as_number(estimator.tol, "the model's tol", above=0),
-        "max_iter": None if max_iter == -1 else max_iter,
-    }
-
-
-def _named_kernel(estimator: Any, gamma: Any) -> dict[str, Any]:
-    """The kernel, and the rule for its gamma if the rows decide that."""
-    name = estimator.kernel
-    if callable(name):
-        return {"kernel": svm_kernel(name)}
-    if name == "linear":
-        return {"kernel": Linear()}
-    _refuse(
-        name not in ("poly", "polynomial", "rbf", "laplacian"),
-        f"the kernel must be 'linear', 'poly', 'rbf', 'laplacian' or a callable, not {name!r}",
-    )
-    rule = gamma if gamma in ("scale", "auto") else None
-    gamma = 1.0 if rule else as_number(gamma, "the model's gamma", least=0)
-    _refuse(gamma == 0, "gamma must be greater than 0")
-    if name == "rbf":
-        return {"kernel": RBF(gamma=gamma), "gamma_rule": rule}
-    if name == "laplacian":
-        return {"kernel": Laplacian(gamma=gamma), "gamma_rule": rule}
-    degree = as_number(estimator.degree, "the model's degree", least=0)
-    _refuse(not degree.is_integer(), f"the degree must be a whole number, not {degree}")
-    kernel = Polynomial(degree=int(degree), gamma=gamma, coef0=estimator.coef0)
-    return {"kernel": kernel, "gamma_rule": rule}
-
-
-def _summands(kernel: Any) -> list[Any]:
-    return _summands(kernel.k1) + _summands(kernel.k2) if type(kernel) is gp.Sum else [kernel]

@@ -118,11 +118,13 @@ class KernelModel:
     intercept_penalty: float = 0.0  # 0 leaves the intercept free
     centres_targets: bool = False  # whether a regressor takes the mean off y before it fits
     takes_two_classes: bool = False  # and solves another problem when it is given more
-    reports_pairs: bool = False  # whether its decision values are one for each pair of classes
     is_ranked: bool = False  # whether the order of its scores matters, beyond their signs
-    tol: float = 1e-3
-    max_iter: int | None = None
+    max_iter: int | None = None  # libsvm's
     estimator: Any = None  # the user's own, unfitted, which `describe_estimator` adds
+
+    @property
+    def tol(self) -> float:
+        return float(self.estimator.tol)
 
     @property
     def is_svm(self) -> bool:

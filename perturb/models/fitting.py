@@ -16,6 +16,13 @@ from perturb._checks import Array
 from perturb._parallel import caught_warnings
 
 
+class UnsupportedModel(TypeError, ValueError):
+    """The model's error cannot be predicted from a kernel's moments."""
+
+    def __str__(self) -> str:
+        return f"model: {self.args[0]}. Use measure_error, which refits any model"
+
+
 def split_pipeline(model: Any) -> tuple[list[Any], Any]:
     """A pipeline's transformers and its final estimator. Any other model has no transformers."""
     if type(model) is not Pipeline:

@@ -1,6 +1,6 @@
 """The steps before a kernel, as the affine map to expect when they are fitted on noisy rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,7 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
 from perturb._checks import Array
-from perturb.models.discrepancy import Discrepancy, UnsupportedModel
-from perturb.models.fitting import apply_steps, dense, fit_steps
+from perturb.models.fitting import UnsupportedModel, apply_steps, dense, fit_steps
 from perturb.models.frames import FrameLayout, as_given
 from perturb.noise import AffineMap, NoisyRows
 from perturb.noise.designs import antithetic
@@ -20,7 +19,6 @@ _FITTED_COPIES = 16
 _MAX_NONLINEARITY = 1e-5  # of an output's spread; single precision stays under it
 _MAX_LEAK = 0.25  # components' worth of the kept subspace that changes from draw to draw
 _ROWS_PER_LEAK = 1500  # a fit to few rows swings further with its subspace, so it is allowed less
-_MIN_AXIS_COSINE = 0.9  # between a principal axis in one draw and the expected one
 _STEP_FAILURES = (TypeError, ValueError, LookupError)
 
 
@@ -38,6 +36,8 @@ class Preprocessing:
 
     def expected_map(self, rows: NoisyRows) -> AffineMap:
         """The map to expect from a noisy copy of `rows`. For clean rows it is the exact one."""
+        if not self.steps:
+            return AffineMap()
         first, *rest = self.steps
         if type(first) is StandardScaler:
             affine = standardisation(rows, with_mean=first.with_mean, with_std=first.with_std)
@@ -59,23 +59,19 @@ class Preprocessing:
         except _STEP_FAILURES:
             return False
 
-    def instability(self, rows: NoisyRows, *, axes_matter: bool) -> Discrepancy | None:
-        """How noise keeps a PCA from learning the same map in each draw, if it does.
+    def has_unstable_components(self, rows: NoisyRows, *, axes_matter: bool) -> bool:
+        """Whether noise may keep a PCA from giving the same model in each draw.
 
-        `axes_matter` if a rotation or reflection of the steps' output could change the model.
+        `axes_matter` if a rotation or a reflection of the steps' output could change the model.
         """
         for place, step in enumerate(self.steps):
-            if type(step) is not PCA or rows.is_clean:
-                continue
-            before, after = self.steps[:place], Preprocessing(self.steps[place + 1 :])
-            met = rows
-            if before:
-                met = rows.mapped(Preprocessing(before, self.layout).expected_map(rows))
-            if _leak(step, met) > min(_MAX_LEAK, len(rows) / _ROWS_PER_LEAK):
-                return Discrepancy.UNSTABLE_COMPONENTS
-            if (axes_matter or not after.is_known) and _axes_turn(step, met):
-                return Discrepancy.UNSTABLE_AXES
-        return None
+            if type(step) is PCA:
+                if axes_matter or not Preprocessing(self.steps[place + 1 :]).is_known:
+                    return True
+                met = rows.mapped(Preprocessing(self.steps[:place], self.layout).expected_map(rows))
+                if _leak(step, met) > min(_MAX_LEAK, len(rows) / _ROWS_PER_LEAK):
+                    return True
+        return False
 
 
 def standardisation(rows: NoisyRows, *, with_mean: bool = True, with_std: bool = True) -> AffineMap:
@@ -131,12 +127,6 @@ def _leak(pca: PCA, rows: NoisyRows) -> float:
     return float(np.sum(swing[moves] / (len(rows) * eigengaps**2 + 4 * swing)[moves]))
 
 
-def _axes_turn(pca: PCA, rows: NoisyRows) -> bool:
-    _, axes, kept = _spectrum(pca, rows)
-    drawn = (_spectrum(pca, NoisyRows.clean(X))[1] for X in _fixed_copies(rows))
-    return any(np.vecdot(axes.T, one.T)[:kept].min() < _MIN_AXIS_COSINE for one in drawn)
-
-
 # Any other step
 
 
@@ -149,7 +139,8 @@ def _linear_step(step: Any, rows: NoisyRows, layout: FrameLayout | None) -> Affi
     if rows.is_clean:
         return clean
     maps: list[AffineMap] = []
-    for X in _fixed_copies(rows):
+    half = np.random.default_rng(0).standard_normal((_FITTED_COPIES // 2, *rows.X.shape))
+    for X in map(rows.copies, antithetic(half)):
         affine = _read_map(step, X, layout)
         if not maps and _is_near(affine(rows.X), clean(rows.X)):
             return clean
@@ -184,11 +175,6 @@ def _read_map(
 def _fitted(steps: list[Any], X: Array, layout: FrameLayout | None) -> Callable[[Array], Array]:
     fit_steps(steps := clone(steps), as_given(X, layout), None)
     return lambda rows: np.asarray(dense(apply_steps(steps, as_given(rows, layout))), dtype=float)
-
-
-def _fixed_copies(rows: NoisyRows) -> Iterator[Array]:
-    half = np.random.default_rng(0).standard_normal((_FITTED_COPIES // 2, *rows.X.shape))
-    return map(rows.copies, antithetic(half))
 
 
 def _is_near(found: Array, expected: Array) -> bool:

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from perturb.error.measure import measure_problem
 from perturb.error.metrics import Metric
 from perturb.error.predict import METHODS
 from perturb.error.problem import Problem, make_problem
-from perturb.error.response import Outcome, check_level, read_draws
+from perturb.error.response import check_level, read_draws
 from perturb.models.description import KernelModel
 from perturb.moments.drift import GramDrift, drift_of, sampled_drift_of
 from perturb.noise import NoiseLike, NoisyRows
@@ -89,12 +88,12 @@ class NoiseCurve(Tabular):
         clean_error, measured, stderr, spread, flip_rate, angle, gamma, unconverged
             From `measure_error`. 90% of the draws' errors lie between low and high.
         predicted, predicted_spread, reliable, reasons, method, why_not_predicted
-            From `predict_error`. gap is predicted minus measured. Where method is "refit" there is
-            no prediction to hold to the measurement, so gap is NaN and the plots show none.
+            From `predict_error`. gap is predicted minus measured. Where method is "refit" the
+            measurement is the answer, and the predicted figures and gap are NaN.
         mean_gram, from_mean_drift, from_fluctuation
             The error of one SVM on the expected Gram matrix. It splits the predicted change in
-            two: mean_gram minus clean_error, and predicted minus mean_gram. It needs a whole
-            matrix, so these are NaN past 12,000 noisy training rows, and for any model but an SVC.
+            two: mean_gram minus clean_error, and the rest. It needs a whole matrix, so these are
+            NaN past 12,000 noisy training rows, and for any model but an SVC.
         clean_score, measured_score, score_stderr, score_low, score_high, predicted_score
             The same for `scoring`, with scikit-learn's sign. By default it is accuracy, or R².
         """
@@ -163,16 +162,7 @@ def noise_curve(
     if train_noise is None and test_noise is None:
         raise ValueError("levels multiply the noise, so give train_noise, test_noise or both")
     problem = make_problem(
-        X,
-        y,
-        model=model,
-        train_noise=train_noise,
-        test_noise=test_noise,
-        X_test=X_test,
-        y_test=y_test,
-        cv=cv,
-        groups=groups,
-        scoring=scoring,
+        X, y, model, train_noise, test_noise, X_test, y_test, cv, groups, scoring
     )
     check_method(method, problem, METHODS)
     factors, draws = read_levels(levels, problem), read_draws(draws)
@@ -181,7 +171,7 @@ def noise_curve(
         warnings.warn(f"the curve is measured but not predicted: {obstacle}", stacklevel=2)
     seed = int(rng) if isinstance(rng, int | np.integer) else root_seed(rng)  # one for all levels
     run, asked = Run(seed, n_jobs), None if obstacle else method
-    table, _ = sweep_levels(model, problem, factors, run, draws=draws, method=asked, refits=True)
+    table, _ = sweep_levels(model, problem, factors, run, draws=draws, method=asked)
     return NoiseCurve(table, problem.leading.plain, obstacle)
 
 
@@ -204,14 +194,12 @@ def sweep_levels(
     *,
     draws: int,
     method: str | None = "auto",
-    refits: bool = False,
     title: str = "",
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The table of `NoiseCurve`, and each scored row's errors at level 1 if that is among them.
 
     The predictions are one part of `run`, and each level's refits another, named after `title`.
-    With no `method`, nothing is predicted. Where "auto" chooses refits the measurement is the
-    answer, so the predicted columns are NaN, unless `predict_error`'s own `refits` are wanted too.
+    With no `method`, nothing is predicted.
     """
     found: dict[float, dict[str, Any]] = {level: {"level": level} for level in levels}
     by_row: dict[str, Any] = {}
@@ -222,7 +210,7 @@ def sweep_levels(
             line.update(part)
 
     if method is not None:
-        tasks = [(model, problem, level, method, refits) for level in found]
+        tasks = [(model, problem, level, method) for level in found]
         predict = partial(run_tasks, _predict_level, tasks, n_jobs=run.n_jobs)
         collect(run.part(f"{title}: predicting {len(found)} levels", predict, _PREDICTING))
     measurements = {
@@ -241,7 +229,7 @@ def sweep_levels(
         collect([run.part(name, partial(measure, run.n_jobs), each) for name, measure in parts])
 
     table = pd.DataFrame([found[level] for level in levels], columns=_COLUMNS)
-    table["gap"] = (table.predicted - table.measured).where(table.method != "refit")
+    table["gap"] = table.predicted - table.measured
     table["from_mean_drift"] = table.mean_gram - table.clean_error
     table["from_fluctuation"] = table.predicted.fillna(table.measured) - table.mean_gram
     return table, by_row
@@ -269,21 +257,14 @@ def _measure_level(
     }
 
 
-def _predict_level(
-    model: Any, problem: Problem, level: float, method: str, refits: bool
-) -> dict[str, Any]:
+def _predict_level(model: Any, problem: Problem, level: float, method: str) -> dict[str, Any]:
     """A level's columns that come from the kernel's moments."""
     choice = Choice(model, problem.scale_noise(level), method)
-    theory = choice.predicted
-    outcome: Outcome | None = None
-    why_not, mean_gram = None, np.nan
-    if method == "mean-gram" or (theory.has_mean_gram and theory.can_hold_mean_gram):
-        outcome = theory.by_mean_gram()
-        mean_gram = outcome.error
-    if method != "mean-gram":
-        outcome, why_not = choice.stated() if refits else choice.predict(attrgetter("stated"))
-        method = "refit" if why_not else "cavity"
-    line = {"mean_gram": mean_gram, "method": method, "why_not_predicted": why_not}
+    theory, (outcome, why_not) = choice.predicted, choice.predict_stated()
+    method = "refit" if why_not else "cavity" if method == "auto" else method
+    line: dict[str, Any] = {"method": method, "why_not_predicted": why_not}
+    if theory.has_mean_gram and theory.can_hold_mean_gram:
+        line["mean_gram"] = theory.by_mean_gram.error
     if theory.has_gram_matrix:
         drift = _gram_drift(theory.model, choice.problem)
         line |= {"drift": drift.relative, "bias": drift.bias, "fluctuation": drift.fluctuation}

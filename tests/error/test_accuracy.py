@@ -19,7 +19,7 @@ from perturb import (
     SymbolicKernel,
     measure_error,
 )
-from perturb.error.cavity.options import CavityOptions
+from perturb.error.cavity import solve
 from perturb.error.cavity.response import PredictedResponse
 from perturb.error.problem import make_problem
 
@@ -29,16 +29,14 @@ ALLOWANCE = 0.005
 COV = 0.5 * 0.7 ** np.abs(np.subtract.outer(np.arange(4), np.arange(4)))
 
 
-def assert_agrees(model, draws=120, options=None, **arguments):
-    problem = make_problem(**arguments)
-    response = PredictedResponse(model, problem, options)
-    predicted, clean = response.stated, response.clean
+def assert_agrees(model, draws=120, **arguments):
+    predicted = predict_error(model, **arguments)
     measured = measure_error(model, **arguments, draws=draws, rng=0)
     # The limit on the spread errs on the safe side, so accuracy is held past it too.
     assert all("swings widely" in reason for reason in predicted.reasons)
     assert abs(predicted.error - measured.error) <= ALLOWANCE + 3 * measured.stderr
     assert predicted.spread == pytest.approx(measured.spread, rel=1 / 3)
-    assert clean.error == measured.clean_error
+    assert predicted.clean_error == measured.clean_error
     assert (predicted.gamma or 0) == pytest.approx(measured.gamma or 0, rel=0.03)
 
     def miss(chances):
@@ -46,7 +44,7 @@ def assert_agrees(model, draws=120, options=None, **arguments):
 
     sampling = np.sqrt(np.mean(measured.per_sample * (1 - measured.per_sample)) / draws)
     # The control: a predictor that ignored the noise must fail this test.
-    assert miss(predicted.per_sample) < 0.015 + 2 * sampling < miss(clean.per_sample)
+    assert miss(predicted.per_sample) < 0.015 + 2 * sampling < miss(predicted.clean_per_sample)
     return measured
 
 
@@ -126,23 +124,24 @@ def test_every_dual_at_its_bound_leaves_the_intercept_midway(blobs, model):
     assert_agrees(model, **blobs(n=40), train_noise=1.0)
 
 
-def test_a_small_basis_does_not_spoil_an_intricate_boundary():
+def test_a_small_basis_does_not_spoil_an_intricate_boundary(monkeypatch):
+    monkeypatch.setattr(solve, "MIN_FIRST_BASIS", 24)
+    monkeypatch.setattr(solve, "MAX_FIRST_BASIS", 24)
     X, y = make_classification(
         700, 6, n_informative=6, n_redundant=0, n_clusters_per_class=8, random_state=0
     )
     data = {"X": X[:400], "y": y[:400], "X_test": X[400:], "y_test": y[400:]}
-    assert_agrees(SVC(), 60, CavityOptions(first_basis=(24, 24)), **data, train_noise=0.4)
+    assert_agrees(SVC(), 60, **data, train_noise=0.4)
 
 
-def test_heavy_training_noise_does_not_flatter_an_rbf_model():
+def test_heavy_training_noise_does_not_flatter_an_rbf_model(monkeypatch):
     X, y = load_breast_cancer(return_X_y=True)
     X = StandardScaler().fit_transform(X)
     data = {"X": X[::4], "y": y[::4], "X_test": X[1::2], "y_test": y[1::2], "train_noise": 2.0}
-    problem, measured = make_problem(**data), measure_error(SVC(), **data, draws=600, rng=0)
-    corrected, gaussian = (
-        PredictedResponse(SVC(), problem, options).stated.error
-        for options in (CavityOptions(), CavityOptions(gaussian_displacement=np.inf))
-    )
+    measured = measure_error(SVC(), **data, draws=600, rng=0)
+    corrected = predict_error(SVC(), **data).error
+    monkeypatch.setattr(solve, "MAX_GAUSSIAN_DISPLACEMENT", np.inf)
+    gaussian = predict_error(SVC(), **data).error
     assert abs(corrected - measured.error) < 0.0025 + 2 * measured.stderr
     assert abs(corrected - measured.error) < measured.error - gaussian
 

@@ -95,7 +95,7 @@ def test_an_unseeded_model_that_stops_early_repeats_and_warns(blobs):
 
 def choose(model, X, y, **noise):
     """Why the default would refit, judged without any fit."""
-    return Choice(model, make_problem(X, y, model=model, **noise)).obstacles()
+    return Choice(model, make_problem(X, y, model=model, **noise)).predict_stated()[1]
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
@@ -117,7 +117,7 @@ def test_wisconsin_is_predicted(kernel):
 )
 def test_some_shapes_are_refitted_without_trying_the_theory(model, rows, classes, words):
     X, y = make_blobs(rows, 10, centers=classes, random_state=0)
-    (reason,) = choose(model, X, y, train_noise=0.3, test_noise=0.3)
+    reason = choose(model, X, y, train_noise=0.3, test_noise=0.3)
     assert words in reason
 
 
@@ -133,8 +133,8 @@ def test_a_curve_chooses_at_each_level_and_shows_no_refits_as_predictions(blobs)
     table = curve.to_frame()
     assert table.method.tolist() == ["cavity", "refit"]
     assert table.gap.isna().tolist() == table.why_not_predicted.notna().tolist() == [False, True]
-    loud = predict_error(LINEAR, **data | {"train_noise": 8, "test_noise": 8})
-    assert curve.predicted[1] == loud.error
+    for column in ("predicted", "predicted_spread", "predicted_score"):
+        assert table[column].isna().tolist() == [False, True]
     assert "refit" in repr(curve)
     for against in ("level", "drift"):
         lines = curve.plot(Figure().subplots(), against=against).lines

@@ -13,9 +13,6 @@ from sklearn.svm import SVC
 
 import perturb
 from perturb import SymbolicKernel, measure_error
-from perturb.error.cavity.options import CavityOptions
-from perturb.error.cavity.response import PredictedResponse
-from perturb.error.problem import make_problem
 
 predict_error = partial(perturb.predict_error, method="cavity")
 MODELS = [SVC(kernel="linear"), make_pipeline(StandardScaler(), SVC(class_weight="balanced"))]
@@ -136,11 +133,11 @@ def test_bad_methods_are_refused(blobs):
 
 
 @pytest.mark.parametrize(
-    ("model", "options", "words"),
+    ("model", "limit", "words"),
     [
         (SVC(max_iter=3), None, "stopped short"),
-        (SVC(kernel="linear", C=100), CavityOptions(max_rounds=1), "did not converge"),
-        (SVC(C=100), CavityOptions(max_basis=3), "too intricate"),
+        (SVC(kernel="linear", C=100), ("equations.MAX_ROUNDS", 1), "did not converge"),
+        (SVC(C=100, gamma=1), ("solve.MAX_BASIS", 16), "too intricate"),
         (SVC(gamma=30), None, "hardly resemble"),
         (SVC(C=1e-3, class_weight={0: 2, 1: 3}), None, "rounding"),
         (SVC(kernel="poly", degree=9, C=100), None, "extreme noise values"),
@@ -148,9 +145,10 @@ def test_bad_methods_are_refused(blobs):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_reasons_are_given_in_words(blobs, model, options, words):
-    problem = make_problem(**blobs(shares=(0.6, 0.4)), train_noise=0.5)
-    predicted = PredictedResponse(model, problem, options).stated
+def test_reasons_are_given_in_words(blobs, monkeypatch, model, limit, words):
+    if limit:  # only a far larger problem would reach it
+        monkeypatch.setattr(f"perturb.error.cavity.{limit[0]}", limit[1])
+    predicted = predict_error(model, **blobs(shares=(0.6, 0.4)), train_noise=0.5)
     assert any(words in reason for reason in predicted.reasons)
 
 

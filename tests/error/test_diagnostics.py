@@ -9,9 +9,6 @@ from sklearn.svm import SVC
 
 import perturb
 from perturb import measure_error
-from perturb.error.cavity.options import CavityOptions
-from perturb.error.cavity.response import PredictedResponse
-from perturb.error.problem import make_problem
 
 predict_error = partial(perturb.predict_error, method="cavity")
 y = np.arange(320) % 2
@@ -61,11 +58,11 @@ def scaled(model):
 
 
 HARD_CASES = {
-    "huge error bars": (scaled(SVC()), lambda: rings_with_huge_bars(0.3), "swings widely"),
+    "huge error bars": (scaled(SVC()), lambda: rings_with_huge_bars(0.3), "huge error"),
     "huge error bars, cubic": (
         scaled(SVC(kernel="poly", coef0=1)),
         lambda: rings_with_huge_bars(0.2),
-        "swings widely",
+        "huge error",
     ),
     "few digits": (
         SVC(),
@@ -90,20 +87,14 @@ def test_a_hard_case_is_flagged_and_the_default_is_within_two_points(name):
 
 
 @pytest.mark.parametrize("model", [scaled(SVC()), SVC()], ids=["scaler", "gamma"])
-def test_averaging_over_high_variance_rows_finds_the_swings_that_they_cause(model):
+@pytest.mark.parametrize("others", [0, 1], ids=["among clean rows", "among noisy rows"])
+def test_the_swings_that_high_variance_rows_cause_are_found_by_refits(model, others):
     arguments = rings_with_huge_bars(0.3)
-    problem, measured = make_problem(**arguments), measure_error(model, **arguments, rng=0)
-    averaged = PredictedResponse(model, problem).stated
-    control = PredictedResponse(model, problem, CavityOptions(high_variance_share=1e9)).stated
-    assert abs(averaged.error - measured.error) < 0.01 + 3 * measured.stderr
-    assert abs(averaged.spread - measured.spread) < abs(control.spread - measured.spread)
-
-
-def test_high_variance_rows_among_clean_ones_are_not_taken_for_no_noise():
-    arguments = rings_with_huge_bars(0.3)
-    arguments["train_noise"][3:] = 0
-    predicted = predict_error(scaled(SVC()), **arguments)
-    assert predicted.error > predicted.clean_error + 0.02
+    arguments["train_noise"][3:] *= others
+    found = perturb.predict_error(model, **arguments)
+    measured = measure_error(model, **arguments, rng=1)
+    assert "huge error bars" in found.why_not_predicted
+    assert abs(found.error - measured.error) < 0.01 + 3 * measured.stderr
 
 
 def test_a_size_that_was_never_tested_is_unreliable(blobs):

@@ -201,7 +201,7 @@ X, y = classes_of(2, n=30)
         ({"model": SVC}, r"model must be an instance, SVC\(\)"),
         ({"model": LinearRegression()}, "the regressor's target, must be real numbers"),
         ({"model": SVC(kernel="precomputed")}, "noise falls on rows"),
-        ({"model": SVC(C=-1)}, "C must be greater than 0"),
+        ({"model": SVC(C=-1)}, "'C' parameter"),
         ({"model": SVC(shrinking="no")}, "'shrinking' parameter"),
     ],
 )

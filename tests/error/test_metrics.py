@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score, make_scorer, max_error
 
-from perturb.error.metrics import ERROR_RATE, RMSE, Unit
-from perturb.error.scorers import read_scoring
+from perturb.error.metrics import ERROR_RATE, RMSE, Unit, read_scoring
 
 LABELS, TARGETS = np.array([0, 1, 1, 0]), np.array([0.5, 1.0, 2.0, 4.0])
 

@@ -23,11 +23,6 @@ from sklearn.preprocessing import FunctionTransformer, MaxAbsScaler, MinMaxScale
 from sklearn.svm import SVC, SVR, LinearSVC
 
 from perturb import Bias, load_dataset, measure_error, predict_error, run_study
-from perturb.error.cavity.diagnostics import find_discrepancies
-from perturb.error.folds import fit_clean_fold
-from perturb.error.problem import make_problem
-from perturb.models.adapters import describe
-from perturb.models.discrepancy import Discrepancy
 
 WISCONSIN = load_dataset("wisconsin")
 FIRST = np.arange(9) == 0
@@ -53,10 +48,8 @@ def own_error(model, X, y, X_test, y_test):
     return np.mean(predicted != y_test)
 
 
-def discrepancies(model, **question):
-    problem = make_problem(**question, model=model)
-    folds = [fit_clean_fold(describe(model), problem, *fold) for fold in problem.folds]
-    return find_discrepancies(problem, folds)
+def reasons(model, **question):
+    return " ".join(predict_error(model, **question, method="cavity").reasons)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +74,7 @@ def test_an_estimator_that_stops_short_is_measured_as_it_stops(model, X):
         result = measure_error(model, **split, train_noise=Bias(shift=1.0), draws=12)
     assert result.clean_error == pytest.approx(own_error(model, **split))
     assert result.error == pytest.approx(own_error(model, **split | {"X": split["X"] + 1}))
-    assert discrepancies(model, **split, train_noise=0.1) == [Discrepancy.STOPS_SHORT]
+    assert "stopped short" in reasons(model, **split, train_noise=0.1)
 
 
 @pytest.mark.parametrize("model", [LinearSVC(), LogisticRegression()], ids=repr)
@@ -95,11 +88,15 @@ def test_stopping_short_is_warned_of_with_several_classes_too(model):
 
 
 @pytest.mark.slow
-def test_an_estimator_that_never_ends_gets_the_optimum_and_a_warning():
+def test_an_estimator_that_never_ends_has_no_reliable_error():
     X = WISCONSIN.X + 1e5 * FIRST * (np.arange(683)[:, None] % 3 == 0)
     with pytest.warns(ConvergenceWarning, match="did not converge in 20,000,000 steps"):
         result = measure_error(SVC(kernel="linear"), **halves(X, WISCONSIN.y), draws=1)
     assert result.clean_error < 0.05
+    with pytest.warns(ConvergenceWarning):
+        predicted = predict_error(SVC(kernel="linear"), **halves(X, WISCONSIN.y))
+    assert not predicted.reliable
+    assert "may never reach" in predicted.reasons[0]
 
 
 @pytest.mark.filterwarnings("ignore::perturb.error.problem.UnitsWarning")
@@ -111,13 +108,13 @@ def test_it_may_be_the_noise_that_makes_it_stop_short(model, offset):
     with pytest.warns(ConvergenceWarning):
         result = measure_error(model, **split, **noise, draws=2)
     assert result.error == own_error(model, **halves(X + shift, y))
-    assert discrepancies(model, **split, **noise) == [Discrepancy.STOPS_SHORT]
+    assert "stopped short" in reasons(model, **split, **noise)
 
 
 def test_a_limit_on_the_steps_may_bind_only_under_noise():
     model, split = SVC(kernel="linear", max_iter=2000), halves(ROWS, LABELS)
-    assert discrepancies(model, **split, train_noise=0.1) == []
-    assert discrepancies(model, **split, train_noise=5.0) == [Discrepancy.STOPS_SHORT]
+    assert "stopped short" not in reasons(model, **split, train_noise=0.1)
+    assert "stopped short" in reasons(model, **split, train_noise=5.0)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +123,7 @@ def test_a_limit_on_the_steps_may_bind_only_under_noise():
 def test_an_estimator_that_reaches_the_optimum_raises_no_alarm(model):
     wide = np.hstack([ROWS, np.random.default_rng(1).normal(size=(160, 100))])
     for X in (ROWS, ROWS + 20, wide):
-        assert discrepancies(model, **halves(X, LABELS), train_noise=0.3) == []
+        assert "stopped short" not in reasons(model, **halves(X, LABELS), train_noise=0.3)
 
 
 @pytest.mark.parametrize("side", ["train_noise", "test_noise"])
@@ -137,22 +134,23 @@ def test_an_estimator_that_reaches_the_optimum_raises_no_alarm(model):
 )
 def test_a_step_that_is_linear_only_on_clean_rows_is_found(step, side):
     model, split = make_pipeline(step, MaxAbsScaler(), SVC()), halves(ROWS + 7, LABELS)
-    assert discrepancies(model, **split, **{side: 3.0}) == [Discrepancy.NONLINEAR_STEP]
-    assert discrepancies(model, **split, **{side: 0.01}) == []
+    assert "not on others" in reasons(model, **split, **{side: 3.0})
+    assert not reasons(model, **split, **{side: 0.01})
 
 
 def test_a_scaler_that_clips_the_scored_rows_is_found():
     model = make_pipeline(MinMaxScaler(clip=True), SVC())
-    assert discrepancies(model, X=ROWS, y=LABELS) == [Discrepancy.NONLINEAR_STEP]
+    assert "not on others" in reasons(model, X=ROWS, y=LABELS)
 
 
 @pytest.mark.parametrize("signs", [(1, 1, 1), (1, -1, 1), (-1, -1, 1)])
 def test_principal_axes_have_scikit_learns_signs(signs):
     model = make_pipeline(PCA(), MinMaxScaler(), Ridge(alpha=0.01, fit_intercept=False))
     split = halves(ROWS * signs, TARGETS)
-    predicted = predict_error(model, **split, train_noise=1e-3, method="cavity")
+    for method in ("cavity", "auto"):
+        predicted = predict_error(model, **split, train_noise=1e-3, method=method)
+        assert predicted.error == pytest.approx(own_error(model, **split), rel=0.01)
     assert predicted.reliable
-    assert predicted.error == pytest.approx(own_error(model, **split), rel=0.01)
 
 
 def test_axes_that_noise_can_flip_matter_only_to_what_depends_on_them():
@@ -160,8 +158,8 @@ def test_axes_that_noise_can_flip_matter_only_to_what_depends_on_them():
     split = halves(np.column_stack([a + b, b - a]), TARGETS)  # the loadings are equal but for sign
     split["X"] = np.vstack([split["X"][:40], -split["X"][:40, ::-1]])
     blind, bound = make_pipeline(PCA(), Ridge()), make_pipeline(PCA(), MinMaxScaler(), Ridge())
-    assert discrepancies(blind, **split, train_noise=0.1) == []
-    assert discrepancies(bound, **split, train_noise=0.1) == [Discrepancy.UNSTABLE_AXES]
+    assert not reasons(blind, **split, train_noise=0.1)
+    assert "principal components" in reasons(bound, **split, train_noise=0.1)
 
 
 @pytest.mark.parametrize("kind", [LinearSVC, LogisticRegression])
@@ -170,7 +168,7 @@ def test_a_score_of_zero_is_the_first_class(kind):
     model, split = kind(fit_intercept=False), halves(X, LABELS)
     predicted = predict_error(model, **split, train_noise=1e-3, method="cavity")
     assert predicted.clean_error == own_error(model, **split)
-    assert discrepancies(model, **split) == [Discrepancy.TIED_SCORES]
+    assert "exactly 0" in reasons(model, **split)
 
 
 def test_an_svms_ties_are_broken_as_it_breaks_them():

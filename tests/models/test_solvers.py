@@ -91,7 +91,7 @@ def test_interior_points_do_not_depend_on_units(scale):
     signs, costs = 2.0 * y - 1, np.ones(len(y))
     unit = solve_linear_svms(copies, signs, costs)
     scaled = solve_linear_svms((copies + 1e4) * scale, signs, costs / scale**2)
-    assert scaled.weights * scale == pytest.approx(unit.weights, abs=1e-3)
+    assert scaled[0] * scale == pytest.approx(unit[0], abs=1e-3)
 
 
 def test_many_rows_go_to_libsvm_without_a_gram_matrix(monkeypatch):

@@ -13,7 +13,6 @@ from scipy.special import ndtri
 
 from perturb._checks import Array
 from perturb._parallel import stream
-from perturb.error.cavity.options import CavityOptions
 from perturb.error.problem import Problem
 from perturb.expectations.base import Expectations
 from perturb.models.description import KernelModel
@@ -37,9 +36,7 @@ class CommonRandomNumbers:
         self.is_shared = n_classes > 2 or len(problem.folds) > 1
         self.draws = posterior_samples(problem, n_classes)
         self._n_train, self.n_test = len(problem.train), len(problem.test)
-        self._d = problem.train.X.shape[1]
-        # After preprocessing. At a draw of high-variance rows, PCA may keep more components.
-        self._width = width if problem.train.is_common else max(width, self._d)
+        self._d, self._width = problem.train.X.shape[1], width  # before preprocessing, and after
         self.train_copies = int(np.clip(1200 // self._n_train, 2, 8))
 
     @cached_property
@@ -63,19 +60,6 @@ class CommonRandomNumbers:
     def train_ranks(self) -> Array:
         """Uniform values, shape (training rows,): a subsample takes the rows with the least."""
         return stream(_ROOT, 6).random(self._n_train)
-
-    def stratified_noise(self, index: Array, count: int) -> Array:
-        """Standard normal values for the training rows `index`, shape (count, rows, d).
-
-        Their sizes form a Latin hypercube, since it is the size that swings a scaler.
-        """
-        strata = np.tile(np.arange(count)[:, None], self._d)
-        white = np.empty((count, len(index), self._d))
-        for place, row in enumerate(index):
-            rng = stream(_ROOT, 9, int(row))
-            uniform = (rng.permuted(strata, axis=0) + rng.random(strata.shape)) / count
-            white[:, place] = ndtri((1 + uniform) / 2) * rng.permuted((-1) ** strata, axis=0)
-        return white
 
     def weight_normals(self, size: int) -> Array:
         """Standard normal values for a model that shares no noise, shape (size, draws)."""
@@ -119,11 +103,10 @@ class BinaryProblem:
     signs: Array  # (n,): y, which is +1 for the pair's first class
     costs: Array  # (n,): C times the row's weight, times `stretch`
     common: CommonRandomNumbers
-    options: CavityOptions
     stretch: float = 1.0
-    aims: float | Array = 1.0  # a row's shortfall is its aim less its margin
-    unit: float = 1.0  # the size of a typical margin
-    offset: float = 0.0  # taken off a regressor's y before the fit, and added to its scores
+    aims: Array  # a row's shortfall is its aim less its margin
+    unit: float  # the size of a typical margin
+    offset: float  # taken off a regressor's y before the fit, and added to its scores
 
     @cached_property
     def copies(self) -> Array:

@@ -12,6 +12,7 @@ Taking row i's site away gives its cavity field: the Gaussian margin that the ro
 were left out. The loss turns that into the moments of α_i, and those give a better site.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from perturb.error.cavity.binary import BinaryProblem
 from perturb.expectations.nystrom import FeatureMoments
 from perturb.models.losses import DualMoments, Loss
 
-MAX_BALANCING_STEPS = 60
+MAX_ROUNDS, MAX_BALANCING_STEPS = 150, 60
 BALANCE_TOLERANCE = 3e-3  # of the intercept, in standard deviations of a score
 # As noise vanishes a row on the margin becomes a hard constraint, and the equations stop being
 # smooth. A cap on the gain, which leaves the mean's fixed point alone, and a least sd avoid that.
@@ -78,7 +79,7 @@ class CavitySolution:
 
 def first_sites(problem: BinaryProblem, margins: Array, alpha: Array) -> Sites:
     """Sites that hold the rows near their `margins` in a clean fit with dual variables `alpha`."""
-    typical = np.abs(alpha[alpha != 0]).mean() if alpha.any() else 1e-30
+    typical = np.abs(alpha[alpha != 0]).mean() if alpha.any() else problem.costs.mean()
     shortfall = (problem.aims - margins) / problem.unit
     precision = typical / problem.unit * (np.exp(-2 * shortfall**2) + 1e-3)
     shift = alpha + precision * margins
@@ -92,7 +93,7 @@ def solve_cavity(
     equations, mixer = _Equations(problem, features), AndersonMixer()
     best = latest = equations.update(sites)
     state = np.array(sites)
-    for _ in range(problem.options.max_rounds - 1):
+    for _ in range(MAX_ROUNDS - 1):
         if latest.mismatch <= tolerance:
             break
         extrapolated, damped = mixer.propose(state, np.array(latest.sites))
@@ -154,8 +155,8 @@ class _Equations:
 
         mismatch = max(
             np.abs(cavity_margins + alpha * cavity_leverage - margins).max() / scale,
-            _relative_change(sites.slope, slope) / 3,
-            _relative_change(sites.dual_square, square) / 3,
+            _share(np.abs(slope - sites.slope).sum(), slope.sum()) / 3,
+            _share(np.abs(square - sites.dual_square).sum(), square.sum()) / 3,
         )
         return CavitySolution(
             centre=self._centre,
@@ -204,21 +205,21 @@ def ratio(numerator: Array | float, denominator: Array | float) -> Array:
     return np.asarray(numerator / np.where(denominator == 0, np.inf, denominator))
 
 
-def _relative_change(old: Array, new: Array) -> float:
-    change, total = float(np.abs(new - old).sum()), float(new.sum())
-    return change / total if total else float(change > 0)
+def _share(change: float, total: float) -> float:
+    """Any change counts as the whole of a total of 0."""
+    return float(change / total if total else change > 0)
 
 
 def relative_size(change: Array, scores: Array) -> float:
     """The root mean square of a change in the scores, as a share of their spread."""
-    return float(np.sqrt(np.mean(change**2) / (scores.var() + 1e-18)))
+    return math.sqrt(_share(np.mean(change**2), scores.var()))
 
 
 def inverse_hessian(problem: BinaryProblem, matrix: Array, dual_square: Array) -> Array:
     """H⁻¹, given the rows' part of H in `matrix`, to which the regulariser is added in place."""
     diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
     diagonal[:-1] += 1
-    all_but_free = 1e-6 * dual_square.max() ** 0.5 / problem.unit + 1e-100
+    all_but_free = 1e-6 * dual_square.max() ** 0.5 / problem.unit
     diagonal[-1] += problem.model.intercept_penalty or all_but_free
     factor, failed = lapack.dpotrf(matrix)
     if failed:  # rounding has swamped the regulariser
@@ -246,7 +247,7 @@ class AndersonMixer:
             self._targets, self._steps = np.empty((2, self.memory, *step.shape))
         else:
             held = min(self._count, self.memory)
-            weights = 1 / (np.abs(damped).sum(axis=1, keepdims=True) + 1e-100)
+            weights = ratio(1, np.abs(damped).sum(axis=1, keepdims=True))
             past, now = (self._steps[:held] * weights).reshape(held, -1), (step * weights).ravel()
             last = past[(self._count - 1) % self.memory]
             if now @ now > self.setback**2 * (last @ last):

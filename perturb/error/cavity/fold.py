@@ -1,23 +1,15 @@
 """One fold by the cavity method: solve each pair of classes, score the test rows, and vote."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr
 
 from perturb._checks import Array
 from perturb.error.cavity.binary import MAX_COPY_VALUES, BinaryProblem, CommonRandomNumbers
-from perturb.error.cavity.diagnostics import PairDiagnostics
+from perturb.error.cavity.diagnostics import diagnose_solution
 from perturb.error.cavity.equations import Sites, first_sites, ratio
-from perturb.error.cavity.high_variance import average_draws, conditioned_rows
-from perturb.error.cavity.options import CavityOptions
-from perturb.error.cavity.scores import (
-    RandomDecisionFunction,
-    ScoreDistribution,
-    ScoredPoints,
-    clean_model_scores,
-)
+from perturb.error.cavity.scores import RandomDecisionFunction, ScoreDistribution, ScoredPoints
 from perturb.error.cavity.solve import MAX_LINEAR_FEATURES, SolvedPair, solve_pair
 from perturb.error.folds import CleanFold, FoldPrediction
 from perturb.models.description import KernelInputs
@@ -28,16 +20,9 @@ TEST_COPIES = 8192  # of all scored rows together
 # Noise under this share of every feature's spread moves the scores less than the solver's own
 # tolerance does, so from there down the answer fades into the clean fit's.
 FAINT_NOISE = 1e-3
+_MIN_DIAGNOSED_WEIGHT = 0.1  # of the solution in such an answer
 _BLOCK_POINTS = 4096
 _SURE = 4.0  # a score this many standard deviations from 0 keeps its sign in every draw
-
-
-class CavityOutcome(NamedTuple):
-    """A fold's prediction. With noisy training rows, each pair has sites and diagnostics too."""
-
-    prediction: FoldPrediction
-    sites: list[Sites]
-    diagnostics: list[PairDiagnostics]
 
 
 @dataclass(frozen=True)
@@ -46,82 +31,65 @@ class CavityFold:
 
     clean: CleanFold
     inputs: KernelInputs  # the fold's noisy training rows
-    train: NoisyRows  # all of X, in the user's units
     test: NoisyRows  # the fold's, in the user's units
     common: CommonRandomNumbers
-    options: CavityOptions
-    keeps_values: bool = False  # whether a classifier's sampled decision values are wanted
 
-    def predict(self, start: list[Sites]) -> CavityOutcome:
-        """Predict the fold, starting from an earlier outcome's sites if there are any."""
-        share = self.options.high_variance_share
-        draws = conditioned_rows(self.clean, self.train, self.common, share)
-        folds = (replace(self, inputs=self.clean.inputs(rows)) for rows in draws)
-        outcomes = [fold._predict_gaussian(start) for fold in folds]
-        if not outcomes:
-            return self._predict_gaussian(start)
-        average = average_draws([outcome.prediction for outcome in outcomes])
-        return CavityOutcome(average, [], [pair for each in outcomes for pair in each.diagnostics])
-
-    def _predict_gaussian(self, start: list[Sites]) -> CavityOutcome:
-        """The prediction with the scaler and gamma at their expected values."""
+    def predict(
+        self, starts: list[Sites], *, keeps_values: bool
+    ) -> tuple[FoldPrediction, list[Sites], list[str]]:
+        """The prediction, each pair's sites, from which another can start, and any diagnostics."""
         clean, points = self.clean, self._scored_points()
         step = _BLOCK_POINTS // min(len(points.copies), 64)
         blocks = [slice(first, first + step) for first in range(0, len(self.test), step)]
-        votes = self._collector()
+        tally, sites, reasons = _Tally(clean, self.common, keeps_values), [], []
 
         def clean_scores(block: slice) -> list[ScoreDistribution]:
-            return clean_model_scores(clean.machine, points[block].mapped(clean.affine))
+            return points[block].mapped(clean.affine).scored_by(clean.machine)
 
         if self.inputs.rows.is_clean:
             for block in blocks:
                 for pair, scores in enumerate(clean_scores(block)):
-                    votes.add(pair, block, scores)
-            return CavityOutcome(votes.result(), [], [])
+                    tally.add(pair, block, scores)
+            return tally.result(self.inputs.gamma), [], []
 
-        weight, sites, diagnostics = self._noise_weight(), [], []
+        weight = self._noise_weight()
         for pair in range(len(clean.machine.intercepts)):
-            solved = self.solve(pair, start[pair] if start else None)
+            solved = self.solve(pair, starts[pair] if starts else None)
             function = RandomDecisionFunction(solved)
             for block in blocks:
                 scores = function.scores(points[block].mapped(self.inputs.affine))
                 if weight < 1:
                     scores = clean_scores(block)[pair].towards(scores, weight)
-                votes.add(pair, block, scores)
+                tally.add(pair, block, scores)
             sites.append(solved.solution.sites)
-            diagnostics.append(PairDiagnostics.of(solved, weight))
+            if weight > _MIN_DIAGNOSED_WEIGHT:
+                reasons += diagnose_solution(solved, clean)
             del solved, function  # or two pairs' features would be held at once
-        return CavityOutcome(votes.result(), sites, diagnostics)
+        return tally.result(self.inputs.gamma), sites, reasons
 
     def solve(self, pair: int, start: Sites | None = None) -> SolvedPair:
         """Solve one pair of classes, from `start` or else from the clean fit."""
-        clean = self.clean
+        clean, model = self.clean, self.clean.model
         members, signs, aims = clean.targets.subproblem(pair)
-        offset = clean.machine.intercepts.item() if clean.model.centres_targets else 0.0
+        offset = clean.machine.intercepts.item() if model.centres_targets else 0.0
         problem = BinaryProblem(
-            model=clean.model,
+            model=model,
             expectations=self.inputs.expectations,
             rows=self.inputs.rows[members],
             index=clean.train[members],
             signs=signs,
-            costs=clean.model.C * clean.targets.weights[members],
+            costs=model.C * clean.targets.weights[members],
             common=self.common,
-            options=self.options,
             aims=aims - offset,
-            unit=clean.model.unit(aims),
+            unit=model.unit(aims),
             offset=offset,
         )
         if start is None:
             margins = signs * clean.train_scores[members, pair] - offset
-            loss = clean.model.loss
-            alpha = loss.fitted_duals(clean.machine, pair, problem.aims - margins, problem.costs)
+            shortfall = problem.aims - margins
+            alpha = model.loss.fitted_duals(clean.machine, pair, shortfall, problem.costs)
             start = first_sites(problem, margins, alpha)
         return solve_pair(problem, start)
-
-    def _collector(self) -> "_VoteCounter | _ValueCollector":
-        if self.clean.model.loss.is_regression or self.keeps_values:
-            return _ValueCollector(self.clean, self.common)
-        return _VoteCounter(self.clean, self.common)
 
     def _scored_points(self) -> ScoredPoints:
         """Where to read the scores. Only one linear score is Gaussian in a test row's noise."""
@@ -147,94 +115,70 @@ class CavityFold:
         return float(ratio(rows.var, np.maximum(faint**2, rows.var)).max())
 
 
-class _VoteCounter:
-    """The one-against-one votes of the posterior samples on a fold's test rows.
+class _Tally:
+    """What the posterior samples say of a fold's test rows: votes, scores, or both.
 
     Counting votes has a sampling error. Most of it is the error in how often a row loses to its
     strongest rival, whose exact chance is known and serves as a control variate. With two
-    classes nothing is left of it.
+    classes nothing is left of it. A regressor's expected loss is (mean − y)² + variance.
     """
 
-    def __init__(self, fold: CleanFold, common: CommonRandomNumbers) -> None:
+    def __init__(self, fold: CleanFold, common: CommonRandomNumbers, keeps_values: bool) -> None:
         self._truth, self._index, self._common = fold.test_codes, fold.test, common
+        n, n_classes = len(fold.test), len(fold.targets.classes)
+        self._pairs = class_pairs(n_classes)  # none for a regressor
         # A class's first row names it, so that the spelling of the labels changes no draw.
         self._names = np.unique(fold.targets.codes, return_index=True)[1]
-        n_classes, n = len(self._names), len(fold.test)
-        self._pairs = class_pairs(n_classes)
         self._votes = np.zeros((n_classes, n, common.draws), dtype=np.min_scalar_type(n_classes))
-        self._worst_chance, self._correction = np.full(n, -1.0), np.zeros(n)
+        self._values = np.empty((n, common.draws if keeps_values or not n_classes else 0))
+        self._worst_chance, self._exact_part = np.full(n, -1.0), np.zeros(n)  # of the losses
 
     def add(self, pair: int, block: slice, scores: ScoreDistribution) -> None:
-        """Count the votes of one pair of classes on a block of the rows."""
+        """Take in one pair of classes' scores on a block of the rows."""
+        index, truth = self._index[block], self._truth[block]
+        if self._values.size:
+            mean, sd = (self._by_draw(part, index) for part in (scores.mean, scores.variance**0.5))
+            private = self._common.test_normals(index, 0)
+            self._values[block] = mean + sd * scores.standard_draws(np.arange(len(index)), private)
+        if not self._pairs:
+            self._exact_part[block] = ((scores.mean - truth) ** 2 + scores.variance).mean(axis=0)
+            return
         first, second = self._pairs[pair]
         certain = np.where(scores.mean > 0, np.inf, -np.inf)
         z = np.divide(scores.mean, np.sqrt(scores.variance), out=certain, where=scores.variance > 0)
-        wins = np.repeat(z[0, :, None] > 0, self._common.draws, axis=1)
         unsure = np.flatnonzero((z.min(axis=0) < _SURE) & (z.max(axis=0) > -_SURE))
-        names = self._names[[first, second]]
-        wins[unsure] = self._draws(z, scores, unsure, self._index[block][unsure], names) > 0
+        drawn = self._by_draw(z[:, unsure], index[unsure])
+        if scores.variance.any():
+            one, other = self._names[[first, second]]
+            private = self._common.test_normals(index[unsure], (one + 1) * (other + 1))
+            drawn = drawn + scores.standard_draws(unsure, private if one < other else -private)
+        wins = np.repeat(z[0, :, None] > 0, self._common.draws, axis=1)
+        wins[unsure] = drawn > 0
         self._votes[first, block] += wins
         self._votes[second, block] += ~wins
 
         exact = ndtr(z).mean(axis=0)
-        error, truth = exact - _shares(wins), self._truth[block]
+        error = exact - _shares(wins)
         losing = np.where(truth == first, 1 - exact, np.where(truth == second, exact, -1))
         worst = losing > self._worst_chance[block]
         self._worst_chance[block][worst] = losing[worst]
-        self._correction[block][worst] = np.where(truth == first, -error, error)[worst]
+        self._exact_part[block][worst] = np.where(truth == first, -error, error)[worst]
 
-    def result(self) -> FoldPrediction:
+    def result(self, gamma: float | None) -> FoldPrediction:
+        if not self._pairs:
+            return FoldPrediction(self._exact_part, self._values, self._values, gamma)
         winner, most = np.zeros_like(self._votes[0]), self._votes[0].copy()
         for code, votes in enumerate(self._votes[1:], 1):
             winner[votes > most] = code  # a tie stays with the earlier class, as in libsvm
             np.maximum(most, votes, out=most)
-        wrong = winner != self._truth[:, None]
-        return FoldPrediction((_shares(wrong) + self._correction).clip(0, 1), winner)
+        chances = _shares(winner != self._truth[:, None]) + self._exact_part
+        return FoldPrediction(chances.clip(0, 1), winner, -self._values, gamma)
 
-    def _draws(
-        self, z: Array, scores: ScoreDistribution, rows: Array, index: Array, names: Array
-    ) -> Array:
-        """Some rows' standardised scores in each posterior sample, shape (rows, draws)."""
-        z = z.T[rows]
-        if z.shape[1] > 1:
-            z = np.take_along_axis(z, self._common.test_orders[index] % z.shape[1], axis=1)
-        if not scores.variance.any():
-            return z
-        private = self._common.test_normals(index, (names[0] + 1) * (names[1] + 1))
-        private *= 1 if names[0] < names[1] else -1
-        return z + scores.standard_draws(rows, private)
-
-
-class _ValueCollector:
-    """The scores of one function in the posterior samples: a regressor's, or that of two classes.
-
-    A regressor's expected loss on a row is (mean − y)² + variance.
-    """
-
-    def __init__(self, fold: CleanFold, common: CommonRandomNumbers) -> None:
-        self._fold, self._common = fold, common
-        self._votes = None if fold.model.loss.is_regression else _VoteCounter(fold, common)
-        self._values = np.empty((len(fold.test), common.draws))
-        self._squares = np.empty(len(fold.test))
-
-    def add(self, pair: int, block: slice, scores: ScoreDistribution) -> None:
-        """Take in the scores of a block of the rows."""
-        index, mean, sd = self._fold.test[block], scores.mean.T, np.sqrt(scores.variance.T)
-        if len(scores.mean) > 1:
-            copies = self._common.test_orders[index] % len(scores.mean)
-            mean, sd = (np.take_along_axis(part, copies, axis=1) for part in (mean, sd))
-        private = self._common.test_normals(index, 0)
-        self._values[block] = mean + sd * scores.standard_draws(np.arange(len(index)), private)
-        if self._votes is None:
-            misses = scores.mean - self._fold.test_codes[block]
-            self._squares[block] = (misses**2 + scores.variance).mean(axis=0)
-        else:
-            self._votes.add(pair, block, scores)
-
-    def result(self) -> FoldPrediction:
-        if self._votes is None:
-            return FoldPrediction(self._squares, self._values)
-        return replace(self._votes.result(), values=-self._values)
+    def _by_draw(self, by_copy: Array, index: Array) -> Array:
+        """Deal out the rows' copies among the posterior samples: (copies, n) → (n, draws or 1)."""
+        if len(by_copy) == 1:
+            return by_copy.T
+        return np.take_along_axis(by_copy.T, self._common.test_orders[index] % len(by_copy), axis=1)
 
 
 def _shares(flags: Array) -> Array:

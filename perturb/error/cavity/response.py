@@ -1,8 +1,10 @@
 """The predicted response: one clean fit a fold, and the rest from the kernel's moments."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,25 +12,18 @@ from scipy.special import ndtr
 
 from perturb._checks import Array
 from perturb._parallel import one_blas_thread, stream
+from perturb.error.cavity import diagnostics
 from perturb.error.cavity.binary import CommonRandomNumbers
-from perturb.error.cavity.diagnostics import failed_diagnostics, find_discrepancies
 from perturb.error.cavity.equations import Sites
 from perturb.error.cavity.fold import CavityFold
-from perturb.error.cavity.options import CavityOptions
-from perturb.error.folds import (
-    MAX_MEAN_GRAM_ROWS,
-    CleanFold,
-    expected_outcome,
-    fit_clean_fold,
-    predict_by_mean_gram,
-)
+from perturb.error.folds import CleanFold, expected_outcome, predict_by_mean_gram
 from perturb.error.problem import Problem
 from perturb.error.response import Outcome, Response
 from perturb.models.adapters import describe
-from perturb.models.description import KernelModel
-from perturb.models.discrepancy import Discrepancy, UnsupportedModel
+from perturb.models.fitting import UnsupportedModel
 from perturb.models.machine import vote
 
+MAX_MEAN_GRAM_ROWS = 12_000  # their Gram matrix takes 1.2 GB
 # A predicted cost misses by these shares of itself, and of its rows' changes added in quadrature.
 # experiments/benchmarks/prediction_budget.py holds them to refits.
 MISS_OF_COST, MISS_OF_ROWS = 0.05, 0.5
@@ -47,19 +42,25 @@ class PredictedResponse(Response):
 
     method, draws = "cavity", None
 
-    def __init__(self, model: Any, problem: Problem, options: CavityOptions | None = None) -> None:
-        self.problem, self.model = problem, describe_predictable(model, problem)
-        self._options = options or CavityOptions()
+    def __init__(self, model: Any, problem: Problem) -> None:
+        self.problem, self.model = problem, describe(model, problem.layout)
+        if self.model.takes_two_classes and len(np.unique(problem.y)) > 2:
+            raise UnsupportedModel(
+                f"{type(self.model.estimator).__name__} is predicted for two classes only, as with "
+                "more it does not fit them a pair at a time. SVC(kernel='linear') does"
+            )
+        if problem.scorer.needs_estimator:
+            raise UnsupportedModel("scoring needs probabilities or a fitted estimator")
+        if self.model.preprocessing and not self.model.preprocessing.is_known:
+            self.model.expected_map(problem.train.gaussian[problem.folds[0][0]])  # may refuse one
 
     @cached_property
     def clean(self) -> Outcome:
-        gammas = [fold.machine.gamma for fold in self._folds]
-        predictions = [fold.as_prediction() for fold in self._folds]
-        return expected_outcome(self.problem, self._folds, predictions, gammas)
+        return expected_outcome(self.problem, self._folds, [f.prediction for f in self._folds])
 
     @property
     def stated(self) -> Outcome:
-        return self._first[0]
+        return self._first[0].unreliable_for(*self.discrepancies)
 
     @cached_property
     def reference(self) -> Outcome:
@@ -70,11 +71,9 @@ class PredictedResponse(Response):
         return self.stated if self.problem.train.is_clean else self.at(1.0)
 
     def at(self, factors: float | Array) -> Outcome:
-        # A fit that reaches the optimum with no noise and with all of it does so in between.
-        is_louder, scaled = bool(np.max(factors) > 1), self.problem.scale_noise(factors)
-        with one_blas_thread():
-            found = find_discrepancies(scaled, self._folds, tries_fit=is_louder)
-        return self._predict(factors, self._first[1], [*self.discrepancies, *found])[0]
+        # An estimator that is the model described with all of the noise is so with less of it.
+        found = self._discrepancies(factors, tries_estimator=bool(np.max(factors) > 1))
+        return self._predict(factors, self._first[1])[0].unreliable_for(*self.discrepancies, *found)
 
     def uncertainty(self, first: Outcome, second: Outcome) -> float:
         of_rows = self.row_changes(first, second) * self._metric_per_error
@@ -92,16 +91,14 @@ class PredictedResponse(Response):
         return float(np.sqrt(np.nansum(changes**2)) / np.isfinite(changes).sum())
 
     @cached_property
-    def discrepancies(self) -> list[Discrepancy]:
-        """The ways in which the user's estimator is not the model that is described."""
-        folds = self._folds
-        with one_blas_thread():
-            return find_discrepancies(self.problem, folds)
+    def discrepancies(self) -> list[str]:
+        """What makes the stated outcome unreliable, as far as is known before it is predicted."""
+        return self._discrepancies(1.0, tries_estimator=True)
 
-    @property
+    @cached_property
     def has_gram_matrix(self) -> bool:
         """Whether the noisy rows reach the kernel by the affine map that is described."""
-        return not self.model.preprocessing or Discrepancy.NONLINEAR_STEP not in self.discrepancies
+        return diagnostics.has_linear_steps(self.problem, self.model)
 
     @property
     def has_mean_gram(self) -> bool:
@@ -113,6 +110,8 @@ class PredictedResponse(Response):
         rows = max(len(train) for train, _ in self.problem.folds)
         return rows <= MAX_MEAN_GRAM_ROWS or not self.problem.train.var.any()
 
+    @cached_property
+    @one_blas_thread()
     def by_mean_gram(self) -> Outcome:
         """The outcome of one SVM a fold on the expected Gram matrix of the stated noise."""
         if not self.has_mean_gram:
@@ -126,20 +125,18 @@ class PredictedResponse(Response):
                 "error of method='auto' alone"
             )
         problem, folds = self._with_noise(1.0)
-        with one_blas_thread():
-            predictions = [predict_by_mean_gram(f.clean, f.inputs, f.test) for f in folds]
-        clean, gammas = [fold.clean for fold in folds], [fold.inputs.gamma for fold in folds]
+        predictions = [predict_by_mean_gram(f.clean, f.inputs, f.test) for f in folds]
+        outcome = expected_outcome(problem, [fold.clean for fold in folds], predictions)
         reasons = [] if problem.train.is_clean and problem.test.is_clean else [_NO_FLUCTUATION]
-        outcome = expected_outcome(problem, clean, predictions, gammas)
         return outcome.unreliable_for(*reasons, *self.discrepancies)
 
+    @one_blas_thread()
     def fitted_error(self) -> float:
         """The error on the very noisy rows that an SVM is fitted on, for one two-class fold."""
         (fold,), (start,) = self._with_noise(1.0)[1], self._first[1]
         if self.problem.train.is_clean:
             return float(np.mean(vote(fold.clean.train_scores, 2) != fold.clean.targets.codes))
-        with one_blas_thread():
-            solved = fold.solve(0, *start)
+        solved = fold.solve(0, *start)
         # A fitted row is wrong if it falls short of 0 even with its dual at the bound.
         cavity = solved.solution.field
         beyond_help = cavity.shortfall - 1 - solved.problem.costs * cavity.susceptibility
@@ -151,55 +148,43 @@ class PredictedResponse(Response):
 
     @cached_property
     def _first(self) -> tuple[Outcome, list[list[Sites]]]:
-        return self._predict(1.0, [[] for _ in self.problem.folds], self.discrepancies)
+        return self._predict(1.0, [[] for _ in self.problem.folds])
 
+    @one_blas_thread()
     def _fit(self, problem: Problem) -> list[CleanFold]:
-        with one_blas_thread():
-            return [fit_clean_fold(self.model, problem, *fold) for fold in problem.folds]
+        return [CleanFold(self.model, problem, *fold) for fold in problem.folds]
 
+    @one_blas_thread()
+    def _discrepancies(self, factors: float | Array, *, tries_estimator: bool) -> list[str]:
+        problem = self.problem.scale_noise(factors)
+        found = [why for fold in self._folds for why in diagnostics.diagnose_rows(problem, fold)]
+        if tries_estimator:
+            found += diagnostics.diagnose_estimator(problem, self._folds)
+        return list(dict.fromkeys([*diagnostics.diagnose_size(problem), *found]))
+
+    @one_blas_thread()
     def _predict(
-        self, factors: float | Array, starts: list[list[Sites]], discrepancies: list[Discrepancy]
-    ) -> tuple[Outcome, list[list[Sites]]]:
+        self, factors: float | Array, starts: Sequence[list[Sites]]
+    ) -> tuple[Outcome, Sequence[list[Sites]]]:
         """The outcome, and each fold's sites, from which another prediction can start."""
         problem, folds = self._with_noise(factors)
-        with one_blas_thread():
-            predictions, sites, diagnostics = zip(
-                *map(CavityFold.predict, folds, starts), strict=True
-            )
-        clean, metric = [fold.clean for fold in folds], problem.metric
-        noisy = expected_outcome(problem, clean, predictions, [f.inputs.gamma for f in folds])
-        spread = metric.relative(noisy.spread, noisy.error)
-        rise = noisy.error - self.clean.error if metric.is_share else 0.0
-        pairs = [pair for of_fold in diagnostics for pair in of_fold]
-        reasons = failed_diagnostics(pairs, clean, folds[0].inputs, spread, rise)
-        return noisy.unreliable_for(*reasons, *discrepancies), list(sites)
+        predict = partial(CavityFold.predict, keeps_values=problem.scorer.needs_values)
+        predictions, sites, reasons = zip(*map(predict, folds, starts), strict=True)
+        noisy = expected_outcome(problem, [fold.clean for fold in folds], predictions)
+        of_outcome = diagnostics.diagnose_outcome(problem, noisy, self.clean)
+        return noisy.unreliable_for(*chain(*reasons), *of_outcome), sites
 
     def _with_noise(self, factors: float | Array) -> tuple[Problem, list[CavityFold]]:
         """The problem and its folds at a scaling. Rows that a bias moves are fitted anew."""
-        problem = self.problem.scale_noise(factors)
-        if problem.is_gaussian:
-            folds = self._folds
-        else:
+        problem, folds = self.problem.scale_noise(factors), self._folds
+        if not problem.is_gaussian:
             problem = replace(problem, train=problem.train.shifted(), test=problem.test.shifted())
             folds = self._fit(problem)
-        by_fold = [fold.inputs(problem.train) for fold in folds]
-        common = CommonRandomNumbers(
-            problem,
-            n_classes=max(fold.machine.n_classes for fold in folds),
-            width=max(inputs.rows.X.shape[1] for inputs in by_fold),
-        )
-        return problem, [
-            CavityFold(
-                clean=fold,
-                inputs=inputs,
-                train=problem.train,
-                test=problem.test[fold.test],
-                common=common,
-                options=self._options,
-                keeps_values=problem.scorer.needs_values,
-            )
-            for fold, inputs in zip(folds, by_fold, strict=True)
-        ]
+        inputs = [fold.model.inputs(problem.train[fold.train]) for fold in folds]
+        n_classes = max(fold.machine.n_classes for fold in folds)
+        common = CommonRandomNumbers(problem, n_classes, max(i.rows.X.shape[1] for i in inputs))
+        pairs = zip(folds, inputs, strict=True)
+        return problem, [CavityFold(f, each, problem.test[f.test], common) for f, each in pairs]
 
     @cached_property
     def _metric_per_error(self) -> float:
@@ -222,18 +207,3 @@ class PredictedResponse(Response):
         losses = problem.metric.losses(y[rows], predicted[:, rows], values[:, rows])
         error_spread = problem.metric.total(losses).std()
         return float(np.mean(by_fold, axis=0).std() / (error_spread or 1.0))
-
-
-def describe_predictable(model: Any, problem: Problem) -> KernelModel:
-    """Describe a model whose error on `problem` can be predicted, or raise `UnsupportedModel`."""
-    described = describe(model, problem.layout)
-    if described.takes_two_classes and len(np.unique(problem.y)) > 2:
-        raise UnsupportedModel(
-            f"{type(described.estimator).__name__} is predicted for two classes only, as with more "
-            "it does not fit them a pair at a time. SVC(kernel='linear') does"
-        )
-    if problem.scorer.needs_estimator:
-        raise UnsupportedModel("scoring needs probabilities or a fitted estimator")
-    if described.preprocessing and not described.preprocessing.is_known:
-        described.expected_map(problem.train.gaussian[problem.folds[0][0]])  # refuses the nonlinear
-    return described

@@ -41,6 +41,14 @@ class ScoredPoints:
         noise = None if self.noise is None else self.noise.mapped(affine)
         return ScoredPoints(affine(self.copies), noise)
 
+    def scored_by(self, machine: KernelMachine) -> list["ScoreDistribution"]:
+        """The scores of a model that noise has not touched, for each pair of classes."""
+        scores = machine.scores(self.flat).T.reshape(-1, *self.copies.shape[:2])
+        variance = np.zeros(scores.shape[1:])
+        if self.noise is not None:
+            variance += self.noise.quadratic_forms(machine.coefficients.T).T
+        return [ScoreDistribution(mean, variance) for mean in scores]
+
 
 @dataclass(frozen=True)
 class SharedFactors:
@@ -82,15 +90,6 @@ class ScoreDistribution:
         share = ratio(weight * other.variance.mean(axis=0), variance.mean(axis=0))
         shared = replace(other.shared, share=other.shared.share * share)
         return ScoreDistribution(mean, variance, shared)
-
-
-def clean_model_scores(machine: KernelMachine, points: ScoredPoints) -> list[ScoreDistribution]:
-    """The scores of a model that noise has not touched, for each pair of classes."""
-    scores = machine.scores(points.flat).T.reshape(-1, *points.copies.shape[:2])
-    variance = np.zeros(scores.shape[1:])
-    if points.noise is not None:
-        variance += points.noise.quadratic_forms(machine.coefficients.T).T
-    return [ScoreDistribution(mean, variance) for mean in scores]
 
 
 class RandomDecisionFunction:

@@ -19,7 +19,9 @@ from perturb.expectations.nystrom import (
 MAX_LINEAR_FEATURES = 600  # past this, a linear kernel too is cheaper in a basis
 LINEAR_TOLERANCE = 0.01
 NYSTROM_TOLERANCE = 0.03  # a basis converges faster, and errs more itself
+MAX_GAUSSIAN_DISPLACEMENT = 0.12  # features that noise moves less need no tail correction
 
+MIN_FIRST_BASIS, MAX_FIRST_BASIS, MAX_BASIS = 96, 192, 1024
 POINTS_FOR_SUPPORT = 14.0  # in the basis, times the root of the number of support vectors
 POINTS_FOR_NOISE = 160  # if noise displaces the rows' features all the way
 MAX_FEATURE_VALUES = 12_000_000  # rows times basis points
@@ -56,8 +58,8 @@ def solve_pair(problem: BinaryProblem, sites: Sites) -> SolvedPair:
 
 def _solve_in_basis(problem: BinaryProblem, sites: Sites) -> SolvedPair:
     """Double the basis until the directions outside it are flat enough, then correct for them."""
-    n, options = len(problem.rows), problem.options
-    largest = int(np.clip(MAX_FEATURE_VALUES // n, 16, options.max_basis))
+    n = len(problem.rows)
+    largest = int(np.clip(MAX_FEATURE_VALUES // n, 16, MAX_BASIS))
     allowed = np.clip(n / ROWS_PER_CURVATURE, *ALLOWED_CURVATURE)
     moved = _displacement(problem, sites)
     size = min(_first_size(problem, sites, moved), largest)
@@ -73,7 +75,7 @@ def _solve_in_basis(problem: BinaryProblem, sites: Sites) -> SolvedPair:
 
     tails = TailCorrection(solution, problem.rows, size=0.0)
     can_skew = not problem.expectations.is_linear
-    if has_heavy_tails(problem, solution) or (can_skew and moved > options.gaussian_displacement):
+    if has_heavy_tails(problem, solution) or (can_skew and moved > MAX_GAUSSIAN_DISPLACEMENT):
         tails = correct_tails(problem, features, solution)
     residual = NystromResidual(problem, features, tails.solution, curvature, tails.rows)
     return SolvedPair(problem, features, residual.solution, residual, tails.size, moved)
@@ -92,9 +94,8 @@ def _first_size(problem: BinaryProblem, sites: Sites, moved: float) -> int:
     alpha = np.sqrt(sites.dual_square)
     support = alpha.sum() ** 2 / (alpha @ alpha)
     wanted = POINTS_FOR_SUPPORT * np.sqrt(support) + POINTS_FOR_NOISE * moved
-    least, most = problem.options.first_basis
-    wanted = min(wanted, most) * (1 - SAVING_BY_SHIFT * _mean_shift(problem))
-    return int(max(wanted, least)) // 16 * 16
+    wanted = min(wanted, MAX_FIRST_BASIS) * (1 - SAVING_BY_SHIFT * _mean_shift(problem))
+    return int(max(wanted, MIN_FIRST_BASIS)) // 16 * 16
 
 
 def _mean_shift(problem: BinaryProblem) -> float:
@@ -132,12 +133,7 @@ def _unsaturated(problem: BinaryProblem, features: FeatureMoments) -> BinaryProb
     that interval closes on its middle, so they change no prediction and make the optimum unique.
     """
     signs, costs = problem.signs, problem.costs
-    can_saturate = problem.model.loss.saturates and problem.model.intercept_penalty == 0
-    if (
-        not can_saturate
-        or problem.model.loss.is_regression
-        or abs(signs @ costs) > 1e-9 * costs.sum()
-    ):
+    if not problem.model.is_svm or abs(signs @ costs) > 1e-9 * costs.sum():
         return problem
     w: Array = (signs * costs) @ features.mean
     own = costs * (features.traces(np.eye(len(w))) + features.missed)

@@ -31,14 +31,14 @@ class Solver(StrEnum):
 def solvers_for(model: KernelModel) -> list[Solver]:
     """Those that reach the fit that the model's own estimator would, the reference first."""
     found = [Solver.LIBSVM if model.is_svm else Solver.PLAIN]
+    if not (model.is_svm or isinstance(model.loss, EpsilonInsensitive)):
+        return found
     # Only libsvm gives the model of one who stops it early.
     if model.max_iter is not None or model.tol > libsvm.TOLERANCE or np.isinf(model.C):
         return found
     if model.is_svm and expectations_of(model.kernel).is_linear:
         found.append(Solver.INTERIOR_POINT)
-    if model.is_svm or isinstance(model.loss, EpsilonInsensitive):
-        found.append(Solver.SMO)
-    return found
+    return [*found, Solver.SMO]
 
 
 def quickest_solver(model: KernelModel, pilot: Array, targets: Targets, copies: int) -> Solver:
@@ -58,19 +58,17 @@ def solve(
     found: Sequence[KernelMachine | None] = [None] * len(copies)
     if solver is Solver.SMO:
         found = smo.fit_copies(model, copies, targets)
-    # A feature selector in front can leave copies of different widths, which cannot be stacked.
-    elif solver is Solver.INTERIOR_POINT and len({X.shape for X in copies}) > 1:
-        found = [interior_point.fit_copies(model, [X], targets)[0] for X in copies]
     elif solver is Solver.INTERIOR_POINT:
         found = interior_point.fit_copies(model, copies, targets)
-    reference = libsvm.fit_rows if model.is_svm else fit_own
-    return [one or reference(model, X, targets) for one, X in zip(found, copies, strict=True)]
+    return [one or solve_once(model, X, targets) for one, X in zip(found, copies, strict=True)]
 
 
 def solve_once(model: KernelModel, X: Array, targets: Targets) -> KernelMachine:
-    """Fit one set of rows as the model's own estimator would, unless that cannot converge."""
-    reference, *batched = solvers_for(model)
-    (machine,) = solve(reference, model, [X], targets)
-    if not machine.converged and Solver.INTERIOR_POINT in batched:
-        (machine,) = solve(Solver.INTERIOR_POINT, model, [X], targets)
-    return machine
+    """The reference's fit or, if libsvm is too slow to finish, the optimum that it heads for."""
+    if not model.is_svm:
+        machine = fit_own(model, X, targets)
+        return model.on_rows(machine, X) if model.is_dual else machine
+    machine = libsvm.fit_rows(model, X, targets)
+    if machine.converged or Solver.INTERIOR_POINT not in solvers_for(model):
+        return machine
+    return interior_point.fit_copies(model, [X], targets)[0] or machine

@@ -9,17 +9,16 @@ of s and ξ.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from perturb._checks import Array
 from perturb.models.description import KernelModel, Targets
 from perturb.models.machine import KernelMachine
-from perturb.models.solvers import libsvm
+from perturb.models.solvers.libsvm import TOLERANCE
 
 _MAX_STEPS = 100
-_TOLERANCE = 1e-6  # duality gap, relative to the objective
+_MAX_GAP = 1e-6  # duality gap, relative to the objective
 _TO_BOUNDARY = 0.995
 
 
@@ -27,36 +26,27 @@ def fit_copies(
     model: KernelModel, copies: Sequence[Array], targets: Targets
 ) -> list[KernelMachine | None]:
     """Solve each one-against-one problem for all copies at once. None leaves a copy to libsvm."""
+    if len({X.shape for X in copies}) > 1:  # as a feature selector in front can leave them
+        return [fit_copies(model, [X], targets)[0] for X in copies]
     stack, costs = np.stack(copies), model.C * targets.weights
     pairs = [
-        solve_linear_svms(stack[:, members], signs, costs[members])
+        solve_linear_svms(stack[:, members], signs, costs[members], is_ranked=model.is_ranked)
         for members, signs, _ in targets.subproblems()
     ]
-    weights, intercepts, converged, unique, degenerate = (
-        np.stack(field, axis=-1) for field in zip(*pairs, strict=True)
-    )
-    if model.is_ranked:  # the order of tied scores is libsvm's own, as its tolerance leaves it
-        unique &= ~degenerate
+    by_copy = zip(*(np.stack(field, axis=-1) for field in zip(*pairs, strict=True)), strict=True)
     return [
-        KernelMachine(weights[copy], intercepts[copy], bool(converged[copy].all()))
-        if unique[copy].all()
-        else None
-        for copy in range(len(copies))
+        KernelMachine(weights, intercepts, bool(converged.all())) if unique.all() else None
+        for weights, intercepts, converged, unique in by_copy
     ]
 
 
-class Hyperplanes(NamedTuple):
-    """One solution for each copy of the rows."""
+def solve_linear_svms(
+    copies: Array, signs: Array, costs: Array, *, is_ranked: bool = False
+) -> tuple[Array, Array, Array, Array]:
+    """Fit one SVM to each of `copies`, shape (copies, n, d), with labels ±1 and costs C_i > 0.
 
-    weights: Array  # (copies, d)
-    intercepts: Array  # (copies,)
-    converged: Array  # (copies,)
-    unique: Array  # (copies,), false where a range of intercepts is equally good
-    degenerate: Array  # (copies,), true where over d + 1 rows tie on the margin, as when w = 0
-
-
-def solve_linear_svms(copies: Array, signs: Array, costs: Array) -> Hyperplanes:
-    """Fit one SVM to each of `copies`, shape (copies, n, d), with labels ±1 and costs C_i > 0."""
+    Returns each one's weights and intercept, whether it converged, and whether it is unique.
+    """
     n, d = copies.shape[1:]
     centre = copies.mean(axis=1)
     columns = np.ascontiguousarray(copies.mT) - centre[:, :, None]
@@ -68,9 +58,9 @@ def solve_linear_svms(copies: Array, signs: Array, costs: Array) -> Hyperplanes:
         weights, converged = _iterate(columns, signs, costs)
     scores = (weights[:, None, :] @ columns)[:, 0]
     intercepts, unique = _best_intercepts(scores, signs, costs)
-    on_margin = np.abs(scores + intercepts[:, None] - signs) < libsvm.TOLERANCE
-    intercepts = intercepts - np.vecdot(weights, centre)
-    return Hyperplanes(weights, intercepts, converged, unique, on_margin.sum(axis=1) > d + 1)
+    if is_ranked:  # if over d + 1 rows tie on the margin, as when w = 0, libsvm's steps order them
+        unique &= (np.abs(scores + intercepts[:, None] - signs) < TOLERANCE).sum(axis=1) <= d + 1
+    return weights, intercepts - np.vecdot(weights, centre), converged, unique
 
 
 def _iterate(columns: Array, signs: Array, costs: Array) -> tuple[Array, Array]:
@@ -92,7 +82,7 @@ def _iterate(columns: Array, signs: Array, costs: Array) -> tuple[Array, Array]:
     for _ in range(_MAX_STEPS):
         gap = np.vecdot(slacks, duals).sum(axis=1)
         objective = np.vecdot(theta[:, :d], theta[:, :d]) / 2 + np.vecdot(slacks[:, 1], costs)
-        done = (gap <= _TOLERANCE * objective) & (infeasible <= _TOLERANCE)
+        done = (gap <= _MAX_GAP * objective) & (infeasible <= _MAX_GAP)
         weights[active] = theta[:, :d]
         converged[active] = done
         if done.all():

@@ -1,11 +1,12 @@
 """`noise_budget`: its arguments, and the cost of each feature or group of features."""
 
-import math
 import numbers
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,11 @@ from perturb._checks import Array, as_count, as_number
 from perturb._parallel import Seed, root_seed, run_tasks
 from perturb.error.choice import Choice, check_method
 from perturb.error.metrics import Metric
-from perturb.error.problem import Problem, make_problem
+from perturb.error.problem import make_problem
 from perturb.error.response import RefittedResponse, Response, clear_winner, read_draws
 from perturb.error.trial import warn_of_unconverged
 from perturb.noise import NoiseLike
-from perturb.studies.budget.levels import largest_level, noise_std
+from perturb.studies.budget.levels import find_limit, noise_std
 from perturb.studies.budget.lines import alone_and_without, line_costs, make_pools
 from perturb.studies.budget.result import NoiseBudget
 
@@ -67,8 +68,9 @@ def noise_budget(
         position, slice or mask, or each feature's group. A feature in no group keeps its noise,
         and gets no line.
     method : {"auto", "cavity", "refit"}
-        "auto" chooses as `predict_error` does, and refits the whole budget if any prediction in it
-        is unreliable or the model cannot be predicted. The others force one way.
+        "auto" chooses as `predict_error` does, and refits all the costs if any is unreliable. It
+        holds a predicted limit to refits, which find the limit if they disagree. The others force
+        one way.
     solved_features : int, optional
         How many noisy features or groups get figures of their own: those whose noise moves the
         model's scores most. The other costs are estimates, shared out from two pools. By default
@@ -86,18 +88,10 @@ def noise_budget(
         Each feature's cost with its uncertainty, and the largest level within the tolerance.
     """
     problem = make_problem(
-        X,
-        y,
-        model=model,
-        train_noise=train_noise,
-        test_noise=test_noise,
-        X_test=X_test,
-        y_test=y_test,
-        cv=cv,
-        groups=groups,
-        scoring=scoring,
+        X, y, model, train_noise, test_noise, X_test, y_test, cv, groups, scoring
     ).require_gaussian()
-    names, members = _read_groups(feature_groups, problem.feature_names(feature_names), problem)
+    features = problem.feature_names(feature_names)
+    names, members = _read_groups(feature_groups, features, problem.columns or [])
     tolerance = None if tolerance is None else read_tolerance(tolerance, problem.leading)
     check_method(method, problem, ("auto", "cavity", "refit"))
     solved = None if solved_features is None else as_count(solved_features, "solved_features")
@@ -117,32 +111,31 @@ def budget_of(
     solved_features: int | None = None,
 ) -> NoiseBudget:
     """`noise_budget` for checked arguments. `members`, shape (k, d), has each line's features."""
-    if choice.method == "refit":
-        solved_features = len(names)
-    budget, why_not = choice.answer(
-        lambda response: _budget(choice, response, names, members, tolerance, solved_features)
-    )
-    return replace(budget, why_not_predicted=why_not)
+    solved = len(names) if choice.method == "refit" else solved_features
+    question = partial(_budget, choice, names, members, tolerance, solved)
+    # One response gives all the costs, since a difference between two would hold their errors.
+    budget, why_not = choice.predict(question)
+    return budget or replace(question(choice.refitted), why_not_predicted=why_not)
 
 
 def _budget(
     choice: Choice,
-    response: Response,
     names: tuple[str, ...],
     members: Array,
     tolerance: float | None,
     solved_features: int | None,
+    response: Response,
 ) -> NoiseBudget:
     """The budget that one of the choice's responses gives."""
     problem, clean, whole = response.problem, response.clean, response.reference
     pools = make_pools(choice.model, response, members, solved_features)
-    tasks: list[tuple[Any, ...]] = [
+    tasks: list[Any] = [
         (alone_and_without, response, members[pool.lines].any(axis=0)) for pool in pools
     ]
     if tolerance is not None:  # the longest task goes first, so that no job waits for it
-        tasks.insert(0, (largest_level, response, tolerance, np.ones(members.shape[1], bool)))
+        tasks.insert(0, (find_limit, choice, response, tolerance, np.ones(members.shape[1], bool)))
     found = run_tasks(operator.call, tasks, n_jobs=choice.n_jobs)
-    level, there, uncertainty = (None, None, None) if tolerance is None else found.pop(0)
+    limit = None if tolerance is None else found.pop(0)
 
     k = len(names)
     costs, uncertainties = line_costs(response, pools, [(whole, rest) for _, rest in found], k)
@@ -152,11 +145,10 @@ def _budget(
         reliable[lines] = not (whole.reasons or own.reasons or rest.reasons)
         solved[lines] = len(lines) == 1
     winner = clear_winner(costs, response.critical_value * uncertainties)
-    outcomes = [whole, *(outcome for pair in found for outcome in pair), there or whole]
+    outcomes = [whole, *chain(*found), limit.outcome if limit else whole]
     reasons = tuple(dict.fromkeys(reason for outcome in outcomes for reason in outcome.reasons))
     if isinstance(response, RefittedResponse):
         warn_of_unconverged(response.unconverged(whole))
-    flip_rate = response.flip_rate(there or whole) if problem.metric.has_classes else math.nan
     return NoiseBudget(
         method=response.method,
         draws=response.draws,
@@ -168,11 +160,12 @@ def _budget(
         clean_score=clean.score,
         costliest=names[winner] if winner is not None and (reliable & solved)[winner] else None,
         tolerance=tolerance,
-        largest_level=level,
-        level_error=None if there is None else there.error,
-        level_score=None if there is None else there.score,
-        level_uncertainty=uncertainty,
-        level_flip_rate=None if there is None else flip_rate,
+        largest_level=limit and limit.level,
+        level_method=limit and limit.method,
+        level_error=limit and limit.outcome.error,
+        level_score=limit and limit.outcome.score,
+        level_uncertainty=limit and limit.uncertainty,
+        level_flip_rate=limit and limit.flip_rate,
         reliable=not reasons,
         reasons=reasons,
         feature_names=names,
@@ -185,7 +178,7 @@ def _budget(
         _choice=choice,
         _response=response,
         _members=members,
-        _at_level=there,
+        _at_level=limit and limit.outcome,
     )
 
 
@@ -198,14 +191,14 @@ def read_tolerance(tolerance: Any, metric: Metric) -> float:
 
 
 def _read_groups(
-    groups: Any, names: tuple[str, ...], problem: Problem
+    groups: Any, names: tuple[str, ...], columns: list[Any]
 ) -> tuple[tuple[str, ...], Array]:
     """The names of the budget's k lines, and the features in each as a mask of shape (k, d)."""
     d = len(names)
     if groups is None:
         return names, np.eye(d, dtype=bool)
     if isinstance(groups, Mapping) and groups:
-        masks = [_read_group(name, group, names, problem) for name, group in groups.items()]
+        masks = [_read_group(name, group, names, columns) for name, group in groups.items()]
         return tuple(map(str, groups)), np.array(masks)
     labels = np.asarray(groups, dtype=object)
     if labels.shape != (d,) or not all(map(pd.api.types.is_scalar, labels)):
@@ -221,37 +214,27 @@ def _read_groups(
     return tuple(map(str, found)), codes == np.arange(len(found))[:, None]
 
 
-def _read_group(name: Any, group: Any, names: tuple[str, ...], problem: Problem) -> Array:
-    d = len(names)
+def _read_group(name: Any, group: Any, names: tuple[str, ...], columns: list[Any]) -> Array:
+    """A whole number is a position, unless numbers name the frame's columns."""
+    d, is_numbered = len(names), any(isinstance(column, numbers.Real) for column in columns)
+    places, mask = np.arange(d), np.zeros(d, dtype=bool)
+    features = list(group) if pd.api.types.is_list_like(group) else [group]
     if isinstance(group, slice):
-        group = np.isin(np.arange(d), np.arange(d)[group])
-    features = (
-        list(group) if isinstance(group, Iterable) and not isinstance(group, str) else [group]
-    )
-    if len(features) == d and all(isinstance(flag, bool | np.bool_) for flag in features):
-        mask = np.array(features)
-    else:
-        mask = np.zeros(d, dtype=bool)
-        for feature in features:
-            mask |= _find_feature(feature, name, names, problem.columns or [])
+        mask[group], features = True, []
+    elif len(features) == d and all(map(pd.api.types.is_bool, features)):
+        mask, features = np.array(features), []
+    for feature in features:
+        found = np.equal(names, str(feature))
+        if pd.api.types.is_integer(feature) and not is_numbered:
+            found = places == feature
+        elif columns and not found.any():
+            found = np.array([np.array_equal(feature, column) for column in columns])
+        if not found.any():
+            raise ValueError(
+                f"feature_groups[{name!r}] holds {feature!r}, which is no feature of X: use names "
+                f"such as {names[0]!r}{'' if is_numbered else f', or positions from 0 to {d - 1}'}"
+            )
+        mask |= found
     if not mask.any():
         raise ValueError(f"feature_groups[{name!r}] holds no feature: fill it, or leave it out")
     return mask
-
-
-def _find_feature(feature: Any, group: Any, names: tuple[str, ...], columns: list[Any]) -> Array:
-    """A whole number is a position, unless numbers name the frame's columns."""
-    is_numbered = any(isinstance(column, numbers.Real) for column in columns)
-    if isinstance(feature, numbers.Integral) and not (is_numbered or isinstance(feature, bool)):
-        found = np.arange(len(names)) == feature
-    else:
-        found = np.array([str(feature) == name for name in names])
-        if not found.any() and columns:
-            found = np.array([np.array_equal(feature, column) for column in columns])
-    if not found.any():
-        positions = "" if is_numbered else f", or positions from 0 to {len(names) - 1}"
-        raise ValueError(
-            f"feature_groups[{group!r}] holds {feature!r}, which is no feature of X: use names "
-            f"such as {names[0]!r}{positions}"
-        )
-    return found

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +13,7 @@ from perturb._plotting import draw
 from perturb._results import Tabular
 from perturb.error.choice import Choice
 from perturb.error.response import Outcome, Response, check_level
-from perturb.studies.budget.levels import Limit, largest_level, noise_std
+from perturb.studies.budget.levels import find_limit, noise_std
 from perturb.studies.budget.plots import plot_budget
 
 if TYPE_CHECKING:
@@ -43,14 +42,16 @@ class NoiseBudget(Tabular):
     tolerance, largest_level : float or None
         `largest_level` times the noise's standard deviation is the most that keeps the metric
         within `tolerance` of its clean value. The level is infinite if noise of 16 times each
-        noisy feature's spread stays within. None without a tolerance, as are the next four.
+        noisy feature's spread stays within. None without a tolerance, as are the next five.
+    level_method : str or None
+        How that level was found. It is "refit" too where refits did not bear out a predicted one.
     level_error, level_score, level_uncertainty : float or None
         The error and the score at that level, and the standard error of the metric there.
     level_flip_rate : float or None
         The share of calls that differ from the clean ones at that level; NaN for a regressor.
         A prediction does not count a move from one wrong class to another.
     reliable, reasons : bool, tuple of str
-        Whether every prediction behind these figures is reliable, and why not. Refits are.
+        Whether everything behind these figures is reliable, and why not.
     feature_names : tuple of str
         The k features, or the k `feature_groups`.
     costs, uncertainties : arrays of shape (k,)
@@ -76,6 +77,7 @@ class NoiseBudget(Tabular):
     costliest: str | None
     tolerance: float | None
     largest_level: float | None
+    level_method: str | None
     level_error: float | None
     level_score: float | None
     level_uncertainty: float | None
@@ -97,7 +99,7 @@ class NoiseBudget(Tabular):
     def to_frame(self) -> pd.DataFrame:
         """One line for each feature, in the order of X's columns, or for each group of them.
 
-        The columns are feature, cost, uncertainty, alone, alone_uncertainty and reliable.
+        The columns are feature, cost, uncertainty, alone, alone_uncertainty, reliable and solved.
         """
         return pd.DataFrame(
             {
@@ -147,16 +149,15 @@ class NoiseBudget(Tabular):
             the spread stays within, and NaN if the line has no noise to multiply or the others'
             noise alone passes the tolerance. `error`, `score`, the metric's `uncertainty` and
             `reliable` are those at that level. `method` says how the line was found: by default
-            one whose prediction is unreliable is refitted.
+            a predicted one that refits do not bear out is refitted.
         """
         if self.tolerance is None:
             raise ValueError("a specification needs a tolerance: give noise_budget tolerance=")
         response, held = self._response, as_number(others, "others", least=0)
         check_level(response.problem, held, "others=")
         std = noise_std(response.problem)
-        found = run_tasks(
-            self._limit, [(held, members) for members in self._members], n_jobs=n_jobs
-        )
+        tasks = [(self._choice, response, self.tolerance, mask, held) for mask in self._members]
+        found = run_tasks(find_limit, tasks, n_jobs=n_jobs)
         lines = [
             {
                 "feature": name,
@@ -165,8 +166,8 @@ class NoiseBudget(Tabular):
                 "error": limit.outcome.error,
                 "score": limit.outcome.score,
                 "uncertainty": limit.uncertainty,
-                "reliable": not limit.reasons,
-                "method": "cavity" if limit.outcome.refits is None else "refit",
+                "reliable": not limit.outcome.reasons,
+                "method": limit.method,
             }
             for name, members, limit in zip(self.feature_names, self._members, found, strict=True)
         ]
@@ -180,10 +181,3 @@ class NoiseBudget(Tabular):
         """
         metric = self._response.problem.leading
         return draw(plot_budget, ax, self.to_frame(), metric, self.draws is None, ranked)
-
-    def _limit(self, others: float, members: Array) -> Limit:
-        assert self.tolerance is not None
-        question = partial(largest_level, tolerance=self.tolerance, members=members, others=others)
-        if self.method == "refit":
-            return question(self._response)
-        return self._choice.answer(question)[0]
