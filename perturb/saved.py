@@ -19,9 +19,7 @@ from perturb._records import decode, encode
 from perturb.output import RESULTS, OutputFolder, input_files
 from perturb.paper.page import paper_page
 from perturb.paper.records import PaperRecord
-from perturb.report.check import check_page
-from perturb.report.classify import classify_page
-from perturb.report.edits import edits_page, pooled_page
+from perturb.report import pages
 from perturb.report.migration import migrate
 from perturb.report.render import Page
 from perturb.report.study import study_page
@@ -34,11 +32,11 @@ FORMAT = 1
 # For each kind of results, its record and what makes the page of that.
 _KINDS: dict[str, tuple[Any, Callable[[Any, records.Header], Page]]] = {
     "study": (records.StudyRecord, study_page),
-    "check": (records.CheckRecord, check_page),
-    "edits": (records.EditsRecord, edits_page),
-    "pooled": (records.PooledRecord, pooled_page),
+    "check": (records.CheckRecord, pages.check_page),
+    "edits": (records.EditsRecord, pages.edits_page),
+    "pooled": (records.PooledRecord, pages.pooled_page),
     "paper": (PaperRecord, paper_page),
-    "classify": (records.ClassifyRecord, classify_page),
+    "classify": (records.ClassifyRecord, pages.classify_page),
 }
 
 
@@ -85,7 +83,7 @@ class SavedResults:
         if name not in self.plots:
             raise ValueError(f"name must be one of {', '.join(self.plots)}, not {name!r}")
         with _blaming(self._file):
-            return draw(self._page.plots[name].draw, ax)
+            return draw(self._page.plots[name], ax)
 
     def save(self, out: str | os.PathLike[str]) -> None:
         """Write report.html, results.json, the tables and the figures to the folder `out`.
@@ -102,7 +100,7 @@ class SavedResults:
         return SavedResults, (self.data, self._file)  # the page is made anew
 
     def __repr__(self) -> str:
-        return "\n".join([self._page.title, *self.findings])
+        return "\n".join([self._page.titles[0], *self.findings])
 
 
 def versions() -> dict[str, str]:

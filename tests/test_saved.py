@@ -151,4 +151,6 @@ def test_a_caption_says_if_the_font_lacks_a_character(name, is_lacking, tmp_path
         next(arm for arm in data["edits"]["table"] if arm["edit"] == "Power")["edit"] = name
 
     load_results(altered("edits", tmp_path, rename)).save(tmp_path / "out")
-    assert ("font lacks" in (tmp_path / "out" / "report.html").read_text("utf-8")) == is_lacking
+    assert (
+        "could not be drawn in full" in (tmp_path / "out" / "report.html").read_text("utf-8")
+    ) == is_lacking

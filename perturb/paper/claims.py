@@ -8,22 +8,13 @@ from collections.abc import Callable, Iterable
 from importlib.resources import files
 from itertools import pairwise
 from math import hypot
-from statistics import median
+from typing import Any
+
+import pandas as pd
 
 from perturb.paper import protocol
-from perturb.paper.protocol import (
-    GAUSSIAN,
-    LINEAR,
-    LINEAR_C,
-    READINGS,
-    RETUNED,
-    SIGMA,
-    STATED_DIPS,
-    STATED_PEAK,
-    STATED_ROWS,
-    STATED_WRONG,
-)
-from perturb.paper.records import Claim, Evidence, Expansion, Measurements, Point, Verdict, select
+from perturb.paper.protocol import GAUSSIAN, LINEAR, READINGS, RETUNED, STATED_PEAK, STATED_WRONG
+from perturb.paper.records import Claim, Evidence, Expansion, Measurements, Verdict, select
 from perturb.report.render import sentence
 from perturb.studies.comparison.arms import NOISE_AWARE, TUNED
 from perturb.studies.comparison.result import edge_caution
@@ -34,11 +25,19 @@ MAX_EFFECT_OF_C = 0.01  # if it "matters little"
 MAX_FALL = 0.005  # of one step in a curve that "rises"
 MAX_CHANGE = 0.02  # of an error that "barely changes"
 
-# For the templates.
-CONSTANTS = {name: value for name, value in (vars(protocol) | vars()).items() if name.isupper()}
-
 # The evidence under each reading, and other figures for the claim's texts.
 Outcome = tuple[list[Evidence], dict[str, object]]
+Point = Any  # a line of a table of points
+
+
+def with_stderr(point: Point) -> str:
+    """A point's error in words."""
+    return f"{100 * point.error:.2f} ± {100 * point.stderr:.2f}%"
+
+
+# What the templates of the claims and of the page may use.
+NAMES = {name: value for name, value in (vars(protocol) | vars()).items() if name.isupper()}
+NAMES |= {"with_stderr": with_stderr, "select": select, "Verdict": Verdict}
 
 
 def judge_claims(run: Measurements) -> list[Claim]:
@@ -47,15 +46,12 @@ def judge_claims(run: Measurements) -> list[Claim]:
     claims = []
     for number, (name, texts) in enumerate(table.items(), start=1):
         evidence, figures = _TESTS[name](run)
-        context = CONSTANTS | figures | {"run": run, "evidence": evidence}
+        context = NAMES | figures | {"run": run, "evidence": evidence}
+        words = {key: sentence(text, **context) for key, text in texts.items()}
+        verdict = _verdict([item.holds for item in evidence])
+        readings = [item.reading for item in evidence if item.holds]
         claims.append(
-            Claim(
-                number=number,
-                verdict=_verdict([item.holds for item in evidence]),
-                readings=[item.reading for item in evidence if item.holds],
-                evidence=evidence,
-                **{key: sentence(text, **context) for key, text in texts.items()},
-            )
+            Claim(number=number, verdict=verdict, readings=readings, evidence=evidence, **words)
         )
     return claims
 
@@ -82,7 +78,7 @@ def _any(tests: Iterable[bool | None]) -> bool | None:
 def _is_positive(value: float, *stderrs: float) -> bool | None:
     """Whether a sum of independent terms with these standard errors is above zero."""
     stderr = hypot(*stderrs)
-    return None if stderr and abs(value) <= STANDARD_ERRORS * stderr else value > 0
+    return None if stderr and abs(value) <= STANDARD_ERRORS * stderr else bool(value > 0)
 
 
 def _exceeds(a: Point, b: Point, by: float = 0.0) -> bool | None:
@@ -92,7 +88,7 @@ def _exceeds(a: Point, b: Point, by: float = 0.0) -> bool | None:
 def most_helpful_noise(run: Measurements, kernel: str) -> Point | None:
     """The level at which training noise most lowers the held-out error, if it clearly does."""
     curve = run.curve(kernel, "held_noisy_train")
-    better = [point for point in curve.values() if _exceeds(curve[0], point)]
+    better = [point for point in curve.itertuples() if _exceeds(curve.loc[0], point)]
     return min(better, key=lambda point: point.error, default=None)
 
 
@@ -106,44 +102,38 @@ def _expansion(form: Expansion) -> Outcome:
 
 
 def _gaussian_drifts_less(run: Measurements) -> Outcome:
-    noisy = [row for row in run.drift if row.s]
+    noisy = run.drift[run.drift.s > 0]
+    offsets = run.shared_offset.pivot(index="s", columns="kernel", values="drift")
     # The linear matrix's size depends on the origin, though the SVM does not, so it is centred.
-    centred = [row.gaussian / row.linear_centred for row in noisy]
-    raw = [row.gaussian / row.linear for row in noisy]
-    gaussian, linear = (select(run.shared_offset, kernel=name) for name in (GAUSSIAN, LINEAR))
-    shared = [a.drift / b.drift for a, b in zip(gaussian, linear, strict=True)]
-    quantity = "Gaussian drift over linear drift, as a median over the levels"
-    evidence = [
-        Evidence(reading, run.algebra.only_difference_enters and ratio < 1, quantity, None, ratio)
-        for reading, ratio in [
-            ("independent noise on each row", median(centred)),
-            ("one offset shared by all rows", median(shared)),
-        ]
-    ]
-    return evidence, {"centred": centred, "raw": raw, "shared": shared}
+    centred, shared = noisy.gaussian / noisy.linear_centred, offsets[GAUSSIAN] / offsets[LINEAR]
+    medians = {"independent noise on each row": centred, "one offset shared by all rows": shared}
+    quantity, evidence = "Gaussian drift over linear drift, as a median over the levels", []
+    for reading, ratios in medians.items():
+        holds = run.algebra.only_difference_enters and bool(ratios.median() < 1)
+        evidence.append(Evidence(reading, holds, quantity, None, ratios.median()))
+    return evidence, {"centred": centred, "raw": noisy.gaussian / noisy.linear, "shared": shared}
 
 
 def _linear_error(run: Measurements) -> Outcome:
-    (stated,) = select(run.linear_costs, C=LINEAR_C)
-    evidence, spans = [], []
+    (stated,) = select(run.linear_costs, C=protocol.LINEAR_C).itertuples()
+    evidence, spans = [], run.linear_costs.max() - run.linear_costs.min()
     for reading, key, sd in [
         ("scored on the fitted rows", "wrong", 0.0),
         ("scored on held-out rows", "held_out_wrong", stated.held_out_sd),
     ]:
-        count, by_cost = getattr(stated, key), [getattr(row, key) for row in run.linear_costs]
-        spans.append(max(by_cost) - min(by_cost))
+        count = getattr(stated, key)
         agrees = abs(count - STATED_WRONG) <= MAX_ROWS_OFF + STANDARD_ERRORS * sd
-        holds = agrees and spans[-1] <= MAX_EFFECT_OF_C * STATED_ROWS
+        holds = bool(agrees and spans[key] <= MAX_EFFECT_OF_C * protocol.STATED_ROWS)
         evidence.append(Evidence(reading, holds, "rows wrong", STATED_WRONG, count, sd))
-    return evidence, {"stated": stated, "span": max(spans)}
+    return evidence, {"stated": stated, "span": max(spans.wrong, spans.held_out_wrong)}
 
 
 def _gaussian_is_perfect(run: Measurements) -> Outcome:
-    rows = select(run.sigma_search, sigma=SIGMA)
-    perfect = " or ".join(f"{row.C:g}" for row in select(rows, wrong=0))
-    costs, fewest = f", with C = {perfect}" if perfect else "", min(row.wrong for row in rows)
-    best = min(rows, key=lambda row: row.held_out_wrong)
-    held_out = best.held_out_wrong, best.held_out_sd
+    rows = select(run.sigma_search, sigma=protocol.SIGMA)
+    perfect = " or ".join(f"{C:g}" for C in rows.C[rows.wrong == 0])
+    costs, fewest = f", with C = {perfect}" if perfect else "", int(rows.wrong.min())
+    best = rows.loc[rows.held_out_wrong.idxmin()]
+    held_out = float(best.held_out_wrong), best.held_out_sd
     evidence = [
         Evidence(f"scored on the fitted rows{costs}", fewest == 0, "rows wrong", 0, fewest),
         Evidence("scored on held-out rows", held_out[0] == 0, "rows wrong", 0, *held_out),
@@ -152,40 +142,35 @@ def _gaussian_is_perfect(run: Measurements) -> Outcome:
 
 
 def _linear_rises(run: Measurements) -> Outcome:
-    evidence, clean = [], []
+    evidence, quantity = [], f"error at s = {STATED_PEAK:g}"
     for reading, name in READINGS.items():
-        curve = run.curve(LINEAR, reading)
-        steps = pairwise(curve[s] for s in sorted(curve) if s <= STATED_PEAK)
-        falls = any(_exceeds(before, after, MAX_FALL) for before, after in steps)
-        peak, quantity = curve[STATED_PEAK], f"error at s = {STATED_PEAK:g}"
-        holds = _all([_exceeds(peak, curve[0]), not falls])
+        clean, *_, peak = points = list(run.curve(LINEAR, reading).loc[:STATED_PEAK].itertuples())
+        falls = any(_exceeds(before, after, MAX_FALL) for before, after in pairwise(points))
+        holds = _all([_exceeds(peak, clean), not falls])
         evidence.append(Evidence(name, holds, quantity, None, peak.error, peak.stderr))
-        clean.append(curve[0].error)
-    return evidence, {"clean": clean, "peaks": [item.ours for item in evidence]}
+    clean, peaks = (run.points("curves", kernel=LINEAR, s=s).error for s in (0, STATED_PEAK))
+    return evidence, {"clean": clean, "peaks": peaks}
 
 
 def _linear_falls(run: Measurements) -> Outcome:
-    evidence, dips = [], []
+    evidence, dips, quantity = [], [], "the lower of the two errors, minus the clean one"
     for reading, name in READINGS.items():
         curve = run.curve(LINEAR, reading)
-        dips.append([curve[s] for s in STATED_DIPS])
-        holds = _all(_exceeds(curve[s], dip) for dip in dips[-1] for s in (0, STATED_PEAK))
+        dips.append([curve.loc[s] for s in protocol.STATED_DIPS])
+        holds = _all(_exceeds(curve.loc[s], dip) for dip in dips[-1] for s in (0, STATED_PEAK))
         lower = min(dips[-1], key=lambda dip: dip.error)
-        quantity = "the lower of the two errors, minus the clean one"
         evidence.append(Evidence(name, holds, quantity, None, lower.change, lower.stderr))
     return evidence, {"dips": min(dips, key=lambda pair: min(dip.change for dip in pair))}
 
 
-def _furthest(points: Iterable[Point]) -> Point:
-    return max(points, key=lambda point: abs(point.change))
+def _furthest(points: pd.DataFrame) -> Point:
+    return points.loc[points.change.abs().idxmax()]
 
 
-def _are_flat(run: Measurements, points: list[Point]) -> Iterable[bool | None]:
+def _are_flat(run: Measurements, points: pd.DataFrame) -> Iterable[bool | None]:
     """For each model of `points`, whether its error barely changes, and less than the linear."""
-    linear = run.curve(LINEAR, points[0].reading)
-    for kernel, C in {(point.kernel, point.C) for point in points}:
-        curve = select(points, kernel=kernel, C=C)
-        far, rival = _furthest(curve), _furthest(linear[point.s] for point in curve)
+    for (_, _, reading), curve in points.groupby(["kernel", "C", "reading"]):
+        far, rival = _furthest(curve), _furthest(run.curve(LINEAR, reading).loc[curve.s])
         barely = _is_positive(MAX_CHANGE - abs(far.change), far.stderr)
         less = _is_positive(abs(rival.change) - abs(far.change), far.stderr, rival.stderr)
         yield _all([barely, less])
@@ -198,25 +183,18 @@ def _change_evidence(holds: bool | None, far: Point) -> Evidence:
 
 def _gaussian_is_flat(run: Measurements) -> Outcome:
     """The paper gives no C, so any that was tried will do."""
-    evidence = []
+    evidence, far = [], {reading: _furthest(run.curve(GAUSSIAN, reading)) for reading in READINGS}
     for reading in READINGS:
-        tried = select(run.curves + run.cost_sweep, kernel=GAUSSIAN, reading=reading)
-        far = _furthest(run.curve(GAUSSIAN, reading).values())
-        evidence.append(_change_evidence(_any(_are_flat(run, tried)), far))
-    gaussian, linear, retuned = (
-        run.curve(kernel, "held_both")[STATED_PEAK] for kernel in (GAUSSIAN, LINEAR, RETUNED)
-    )
-    return evidence, {
-        "fitted": _furthest(run.curve(GAUSSIAN, "fitted").values()),
-        "gaussian": gaussian,
-        "linear": linear,
-        "retuned": retuned,
-        "is_retuned_worse": _exceeds(retuned, linear),
-    }
+        tried = run.points("curves", "cost_sweep", kernel=GAUSSIAN, reading=reading)
+        evidence.append(_change_evidence(_any(_are_flat(run, tried)), far[reading]))
+    kernels = {"gaussian": GAUSSIAN, "linear": LINEAR, "retuned": RETUNED}
+    peaks = {key: run.curve(name, "held_both").loc[STATED_PEAK] for key, name in kernels.items()}
+    is_worse = _exceeds(peaks["retuned"], peaks["linear"])
+    return evidence, {"fitted": far["fitted"], "is_retuned_worse": is_worse, **peaks}
 
 
 def _others_are_flat(run: Measurements) -> Outcome:
-    tried = {reading: select(run.other_kernels, reading=reading) for reading in READINGS}
+    tried = {reading: run.points("other_kernels", reading=reading) for reading in READINGS}
     worst = {reading: _furthest(points) for reading, points in tried.items()}
     evidence = [_change_evidence(_all(_are_flat(run, tried[r])), worst[r]) for r in READINGS]
     return evidence, {"worst": worst}
@@ -230,10 +208,8 @@ def _edits_help(run: Measurements) -> Outcome:
         edits = arms[(arms.kind == "edit") & (arms.edit != NOISE_AWARE)]  # that edits no matrix
         winners = edits[edits.verdict == "better"]
         best = (edits if winners.empty else winners).iloc[0]
-        margin = (best.ci_high - best.ci_low) / 2
-        evidence.append(
-            Evidence(case, len(winners) > 0, quantity, None, best.diff_vs_tuned, margin)
-        )
+        change, margin = best.diff_vs_tuned, (best.ci_high - best.ci_low) / 2
+        evidence.append(Evidence(case, len(winners) > 0, quantity, None, change, margin))
         if len(winners):
             control = arms[(arms.kind == "control") & (arms.edit != TUNED)].iloc[0]
             caution = edge_caution(choices[choices.edit == TUNED], comparison.protocol)

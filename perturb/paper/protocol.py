@@ -4,9 +4,11 @@
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product, starmap
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -19,11 +21,11 @@ from perturb.error.metrics import ErrorMetric
 from perturb.error.problem import Draws, Problem
 from perturb.error.trial import ScoringSet, Trial, count_unconverged
 from perturb.models.adapters import describe
-from perturb.models.refit import Fit, Refitter
+from perturb.models.refit import Refitter
 from perturb.models.solvers.choice import quickest_solver
 from perturb.models.splitting import Fold, make_folds
 from perturb.noise import NoisyRows
-from perturb.paper.records import Plan, Point, Sweep
+from perturb.paper.records import Plan, Sweep
 
 LINEAR_C = 10.0
 SIGMA = 7.5  # of the Gaussian kernel exp(-r²/σ²)
@@ -170,27 +172,25 @@ class RetunedSVM(ClassifierMixin, BaseEstimator):
     It is `GridSearchCV` with the compiled solver.
     """
 
-    def __init__(self, *, sigma: Sequence[float], costs: Sequence[float]) -> None:
-        self.sigma = sigma
-        self.costs = costs
+    def __init__(self, grid: Mapping[str, Sequence[float]]) -> None:
+        self.grid = grid
 
     def fit(self, X: Array, y: Array) -> "RetunedSVM":
         folds = list(StratifiedKFold(INNER_FOLDS, shuffle=True, random_state=0).split(X, y))
-        models = [gaussian_svm(C, sigma) for C in self.costs for sigma in self.sigma]
-        refitters = [quickest_refitter(model, X, y) for model in models]
 
-        def error(refitter: Refitter) -> float:
-            fits = ((fit_one(refitter, X[train], y[train]), test) for train, test in folds)
-            return float(np.mean([np.mean(margins(fit, X[at], y[at]) < 0) for fit, at in fits]))
+        def error(model: SVC) -> float:
+            margins = margins_of(model, X, y)
+            return float(np.mean([np.mean(margins(*fold) < 0) for fold in folds]))
 
-        self.fit_ = fit_one(min(refitters, key=error), X, y)
+        best = min(starmap(gaussian_svm, product(self.grid["C"], self.grid["sigma"])), key=error)
+        (self.fit_,) = _quickest_refitter(best, X, y).fit_copies(X[None], y)
         return self
 
     def predict(self, X: Array) -> Array:
         return self.fit_.predict(X)[0]
 
 
-def quickest_refitter(model: BaseEstimator, X: Array, y: Array) -> Refitter:
+def _quickest_refitter(model: BaseEstimator, X: Array, y: Array) -> Refitter:
     """The refitter for rows like `X`, in a run that makes thousands of fits."""
     if isinstance(model, RetunedSVM):  # which chooses its own solver in each fit
         return Refitter(model)
@@ -199,25 +199,25 @@ def quickest_refitter(model: BaseEstimator, X: Array, y: Array) -> Refitter:
     return Refitter(model, model=described, solver=solver)
 
 
-def fit_one(refitter: Refitter, X: Array, y: Array) -> Fit:
-    """Fit one set of rows with the refitter's own solver."""
-    return refitter.fit_copies(X[None], y)[0]
+def margins_of(model: SVC, X: Array, y: Array) -> Callable[[Array, Array], Array]:
+    """From a fold to its scored rows' decision values, made negative where a row is wrong."""
+    refitter = _quickest_refitter(model, X, y)
 
+    def margins(train: Array, test: Array) -> Array:
+        labels, scores = refitter.fit_copies(X[None, train], y[train])[0].predict(X[test])
+        return np.where(labels == y[test], 1, -1) * np.abs(scores[:, 0])
 
-def margins(fit: Fit, X: Array, y: Array) -> Array:
-    """Each row's decision value, made negative where the row is wrong. Shape (n,)."""
-    labels, scores = fit.predict(X)
-    return np.where(labels == y, 1, -1) * np.abs(scores[:, 0])
+    return margins
 
 
 def error_curves(
     experiment: Experiment, name: str, model: BaseEstimator, sweep: Sweep, *, held_out: bool
-) -> list[Point]:
+) -> list[dict[str, Any]]:
     """A point for each level and each reading that does, or does not, hold rows out."""
     X, y, folds = experiment.X, experiment.y, experiment.folds(held_out)
     with one_blas_thread():
-        refitter = quickest_refitter(model, X, y)
-        clean_fits = [fit_one(refitter, X[train], y[train]) for train, _ in folds]
+        refitter = _quickest_refitter(model, X, y)
+        clean_fits = [refitter.fit_copies(X[None, train], y[train])[0] for train, _ in folds]
     readings = dict(zip(HELD_OUT if held_out else SAME_ROWS, _SCORING_SETS, strict=True))
     sets = readings | ({} if held_out else {"support": ScoringSet(metric=SupportShare())})
     problem = Problem(NoisyRows.clean(X), y, NoisyRows.clean(X), y, folds)
@@ -232,22 +232,18 @@ def error_curves(
     for s, (scores, unconverged) in by_level.items():
         for reading in readings:
             errors, clean_error = scores[reading].totals, clean[reading].totals.item()
-            low, high = np.quantile(errors, [0.05, 0.95])
-            point = Point(
-                kernel=name,
-                reading=reading,
-                s=s,
-                C=getattr(model, "C", None),
-                draws=len(errors),
-                error=errors.mean(),
-                stderr=errors.std(ddof=1) / math.sqrt(len(errors)) if s else 0.0,
-                low=low,
-                high=high,
-                clean_error=clean_error,
-                beat_clean=(errors < clean_error).mean(),
-                beat_stated=(errors < STATED_ERROR).mean(),
-                support_share=scores["support"].totals.mean() if reading == "fitted" else None,
-                unconverged=unconverged,
-            )
+            point = {"kernel": name, "reading": reading, "s": s, "C": getattr(model, "C", None)}
+            point |= {
+                "draws": len(errors),
+                "error": errors.mean(),
+                "stderr": errors.std(ddof=1) / math.sqrt(len(errors)) if s else 0.0,
+                "low": np.quantile(errors, 0.05),
+                "high": np.quantile(errors, 0.95),
+                "clean_error": clean_error,
+                "beat_clean": (errors < clean_error).mean(),
+                "beat_stated": (errors < STATED_ERROR).mean(),
+                "support_share": scores["support"].totals.mean() if reading == "fitted" else None,
+                "unconverged": unconverged,
+            }
             points.append(point)
     return points

@@ -1,26 +1,16 @@
 """What a rerun of the paper's experiment finds, as results.json holds it."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TypeVar
 
 import pandas as pd
 
-from perturb._records import Unbounded, encode
 from perturb.studies.records import Comparison
 
-Row = TypeVar("Row")
 
-
-def select(rows: Iterable[Row], **values: object) -> list[Row]:
-    """The rows whose fields have these values."""
-    return [row for row in rows if all(getattr(row, key) == values[key] for key in values)]
-
-
-def to_frame(rows: Iterable[object]) -> pd.DataFrame:
-    """The rows as a table."""
-    return pd.DataFrame(encode(list(rows)))
+def select(frame: pd.DataFrame, **values: object) -> pd.DataFrame:
+    """The lines whose columns have these values."""
+    return frame[frame[list(values)].eq(list(values.values())).all(axis=1)]
 
 
 @dataclass(frozen=True)
@@ -75,118 +65,40 @@ class Algebra:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mistakes:
-    """Counts of rows for one model, with no noise. The linear kernel has no σ."""
-
-    sigma: float | None = None
-    C: float
-    wrong: int
-    violations: int  # of the margin
-    held_out_wrong: float  # the mean and standard deviation over shuffles of the folds
-    held_out_sd: float
-
-
-@dataclass(frozen=True)
-class Drift:
-    """Each Gram matrix's relative drift, and how near the Gaussian one is to the identity."""
-
-    s: float
-    gaussian: float
-    linear: float
-    linear_centred: float
-    mean_entry: float
-    nearest_entry: float
-
-
-@dataclass(frozen=True)
-class Offset:
-    """What one ε, added to every row, does to a Gram matrix and to the count of mistakes."""
-
-    kernel: str
-    s: float
-    drift: float
-    wrong: float
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """A point of a curve by the cavity method."""
-
-    kernel: str
-    reading: str
-    s: float
-    predicted: float
-    reliable: bool
-
-
-@dataclass(frozen=True)
-class Radius:
-    """Bounds on the least change that makes a held-out row wrong, in its largest coordinate."""
-
-    kernel: str
-    row: int
-    lower: float  # both are 0 for a row that is wrong already
-    upper: Unbounded
-
-
-@dataclass(frozen=True, kw_only=True)
-class Point:
-    """A model's error at one level under one reading, over the draws."""
-
-    kernel: str
-    reading: str
-    s: float
-    C: float | None  # None if it is chosen in each fit
-    draws: int
-    error: float
-    stderr: float
-    low: float  # the 5% and 95% quantiles
-    high: float
-    clean_error: float
-    beat_clean: float  # the shares of draws below the clean error, and below the paper's
-    beat_stated: float
-    support_share: float | None
-    unconverged: int
-
-    @property
-    def change(self) -> float:
-        return self.error - self.clean_error
-
-    @property
-    def width(self) -> float:
-        return self.high - self.low
-
-    def __str__(self) -> str:
-        return f"{100 * self.error:.2f} ± {100 * self.stderr:.2f}%"
-
-
-@dataclass(frozen=True, kw_only=True)
 class Measurements:
-    """Every number of a run."""
+    """Every number of a run. The function that fills each table names its columns."""
 
     size: str
     plan: Plan
     credit: str
     gaussian_C: float
     algebra: Algebra
-    sigma_search: list[Mistakes]
-    linear_costs: list[Mistakes]
-    drift: list[Drift]
-    shared_offset: list[Offset]
-    predictions: list[Prediction]
-    curves: list[Point]
-    retuned: list[Point]
-    cost_sweep: list[Point]
-    other_kernels: list[Point]
-    shuffled: list[Point]
-    stopped_early: list[Point]
-    worst_case: list[Radius]
+    sigma_search: pd.DataFrame  # this and the next: counts of mistakes with no noise
+    linear_costs: pd.DataFrame
+    drift: pd.DataFrame
+    shared_offset: pd.DataFrame
+    predictions: pd.DataFrame
+    curves: pd.DataFrame  # this and the next five: the points of `error_curves`
+    retuned: pd.DataFrame
+    cost_sweep: pd.DataFrame
+    other_kernels: pd.DataFrame
+    shuffled: pd.DataFrame
+    stopped_early: pd.DataFrame
+    worst_case: pd.DataFrame
     edits: dict[str, Comparison]  # by the case, in words
 
-    def curve(self, kernel: str, reading: str) -> dict[float, Point]:
-        """One of the paper's two curves, or the retuned one, by level."""
-        points = select(self.curves + self.retuned, kernel=kernel, reading=reading)
-        return {point.s: point for point in points}
+    def points(self, *tables: str, **values: object) -> pd.DataFrame:
+        """Those points of these `tables` that have these `values`, with the error's change."""
+        found = (getattr(self, name) for name in tables)
+        frame = select(
+            pd.concat([each for each in found if len(each)], ignore_index=True), **values
+        )
+        return frame.assign(change=frame.error - frame.clean_error)
+
+    def curve(self, kernel: str, reading: str) -> pd.DataFrame:
+        """One of the paper's two curves, or the retuned one, indexed by the level."""
+        points = self.points("curves", "retuned", kernel=kernel, reading=reading)
+        return points.set_axis(points.s.to_numpy())
 
 
 class Verdict(StrEnum):

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
@@ -49,16 +49,12 @@ def rounded(found: Estimate, metric: Metric, is_change: bool) -> list[str]:
     return [value + name, low, high]
 
 
-class Cell(NamedTuple):
-    text: str
-    is_number: bool
-
-
 def cells(
     frame: pd.DataFrame, columns: Mapping[str, str | tuple[str, str]], rows: int
-) -> list[list[Cell]]:
+) -> list[list[tuple[str, bool]]]:
     """The headings and the first `rows` of a table. Columns with nothing in them are left out.
 
+    A cell is its text, and whether that is a number.
     `columns` gives each one's heading, or its heading and format, as in ``("Error", "{:.1%}")``.
     """
     shown = []
@@ -66,16 +62,17 @@ def cells(
         if name in frame and frame[name].notna().any():
             heading, form = (column, "{}") if isinstance(column, str) else column
             body = [_cell(value, form) for value in frame[name].head(rows).tolist()]
-            shown.append([Cell(heading, any(cell.is_number for cell in body)), *body])
+            shown.append([(heading, any(is_number for _, is_number in body)), *body])
     return [list(row) for row in zip(*shown, strict=True)]
 
 
-def _cell(value: Any, form: str) -> Cell:
-    if isinstance(value, bool):
-        return Cell("yes" if value else "no", False)
-    if isinstance(value, str):
-        return Cell(value, False)
+def _cell(value: Any, form: str) -> tuple[str, bool]:
+    if isinstance(value, bool | str):
+        return {True: "yes", False: "no"}.get(value, value), False
     if pd.isna(value):
-        return Cell("–", True)
+        return "–", True
     text = form.format(value).replace("% pt", " pt")
-    return Cell(text.replace("-", "−") if re.search("[1-9]", text) else text.lstrip("+-"), True)
+    return text.replace("-", "−") if re.search("[1-9]", text) else text.lstrip("+-"), True
+
+
+FILTERS = [two_digits, points, amount, change_form, rounded, cells]

@@ -5,14 +5,14 @@ fitted models are taken as fixed, so it is approximate.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
-from perturb.error.metrics import ERROR_RATE, ErrorMetric, Metric, Unit
-from perturb.studies.records import ScoreErrors
+from perturb.error.metrics import ERROR_RATE, ErrorMetric, Unit
+from perturb.studies.records import ScoreErrors, StudyRecord
 
 _CONFIDENCE = 0.95
 
@@ -76,30 +76,23 @@ def _error_interval(
     stderr = _clustered_stderr(metric.influence(errors), rows)
     if not metric.is_share:
         return Estimate.within(error, _t_quantile(rows) * stderr).clipped(0, math.inf)
-    if "group" not in rows:
-        return share_interval(error, len(rows))
-    return share_interval(error, _effective_rows(error, stderr, rows, _independent(rows)))
+    size = _effective_rows(error, stderr, rows, _independent(rows))
+    return share_interval(error, size if "group" in rows else len(rows))
 
 
 def effect_on_score(
-    line: pd.Series,
-    rows: pd.DataFrame,
-    errors: ScoreErrors,
-    metric: Metric,
-    draws: int,
-    *,
-    has_classes: bool,
+    line: pd.Series, rows: pd.DataFrame, errors: ScoreErrors, study: StudyRecord
 ) -> Effect:
     """From a line of a curve, and the score's standard errors over other rows.
 
     A classifier's score in [0, 1] gets Wilson's interval at its effective sample size. If the rows
     do not show that, it is taken as the size of the rarest class.
     """
-    of_draws, t = detectable_change(line.score_stderr, draws), _t_quantile(rows)
+    metric, of_draws = study.leading, detectable_change(line.score_stderr, study.draws)
     values = (line.clean_score, errors.clean), (line.measured_score, errors.noisy)
     lowest, highest = -math.inf, math.inf if metric.best is None else metric.best
-    size: float = len(rows)
-    if has_classes and metric.unit == Unit.FRACTION and min(values)[0] >= 0:
+    size, t = float(len(rows)), _t_quantile(rows)
+    if study.error.has_classes and metric.unit == Unit.FRACTION and min(values)[0] >= 0:
         rarest = min(_independent(members) for _, members in rows.groupby("label"))
         sizes = [_effective_rows(value, stderr, rows, rarest) for value, stderr in values]
         clean, noisy = map(share_interval, (line.clean_score, line.measured_score), sizes)
@@ -114,12 +107,12 @@ def effect_on_score(
     )
 
 
-def share_interval(share: float, rows: float, confidence: float = _CONFIDENCE) -> Estimate:
-    """Wilson's interval for a share of so many independent rows."""
+def share_interval(share: Any, rows: Any, confidence: float = _CONFIDENCE) -> Estimate:
+    """Wilson's interval for a share of so many independent rows, or for each of several."""
     weight = float(ndtri((1 + confidence) / 2)) ** 2 / rows
     centre = (share + weight / 2) / (1 + weight)
-    margin = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
-    return Estimate(share, max(centre - margin, 0.0), min(centre + margin, 1.0))
+    margin = np.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
+    return Estimate(share, np.maximum(centre - margin, 0), np.minimum(centre + margin, 1))
 
 
 def detectable_change(stderr: float, draws: int) -> float:
@@ -137,9 +130,8 @@ def sampling_error(error: float, rows: pd.DataFrame, metric: ErrorMetric) -> flo
     if not metric.is_share:
         return clustered
     share = (error * len(rows) + 2) / (len(rows) + 4)
-    return max(
-        math.sqrt(share * (1 - share) / (len(rows) + 4)), clustered if "group" in rows else 0
-    )
+    least = math.sqrt(share * (1 - share) / (len(rows) + 4))
+    return max(least, clustered) if "group" in rows else least
 
 
 def _clustered_stderr(terms: pd.Series, rows: pd.DataFrame) -> float:
@@ -177,7 +169,7 @@ def _paired_margin(
 
 def errors_by_class(rows: pd.DataFrame) -> pd.DataFrame:
     """Each class's rows, and the mean of their errors."""
-    groups = rows.astype({"label": str}).groupby("label")
+    groups = rows.groupby("label")
     errors = groups[rows.columns.intersection(["clean_error", "predicted", "measured"])].mean()
     return pd.concat([groups.size().rename("rows"), errors], axis=1).reset_index()
 
@@ -187,7 +179,7 @@ def class_hurt_beyond(rows: pd.DataFrame, tolerance: float) -> str | None:
 
     Clearly means at 95% over other rows, with Bonferroni's allowance for the number of classes.
     """
-    classes = rows.astype({"label": str}).groupby("label")
+    classes = rows.groupby("label")
     confidence = 1 - (1 - _CONFIDENCE) / len(classes)
     margins = [_paired_margin(members, ERROR_RATE, confidence) for _, members in classes]
     rises = classes.measured.mean() - classes.clean_error.mean()
@@ -211,7 +203,7 @@ def tolerated_levels(
 def expected_count(chances: pd.Series) -> Estimate:
     """How many of some independent events will happen, with a normal 95% range."""
     mean, margin = chances.sum(), ndtri(0.975) * math.sqrt((chances * (1 - chances)).sum())
-    return Estimate(mean, max(mean - margin, 0.0), min(mean + margin, len(chances)))
+    return Estimate.within(mean, margin).clipped(0, len(chances))
 
 
 def against_guessing(error: float, class_sizes: pd.Series) -> tuple[float, bool]:

@@ -1,9 +1,5 @@
 """The numbers of study.html, and of upgrade.html for a study of recorded noise."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal, NamedTuple
-
 import pandas as pd
 
 from perturb._plotting import MAX_FEATURES
@@ -12,230 +8,131 @@ from perturb.error.plots import plot_row_errors
 from perturb.output import file_word
 from perturb.report import statistics
 from perturb.report.render import Page
-from perturb.report.statistics import Effect, Estimate
-from perturb.studies import plots
+from perturb.report.statistics import Estimate
+from perturb.studies import plots, records
 from perturb.studies.budget.plots import MAX_RANKED, plot_budget
-from perturb.studies.records import (
-    BudgetRecord,
-    Header,
-    ModelRecord,
-    Skipped,
-    StudyRecord,
-    UpgradeRecord,
-)
+from perturb.studies.records import BudgetRecord, Skipped, StudyRecord, UpgradeRecord
 from perturb.studies.upgrade import plots as upgrade_plots
 
 _ROUNDING = 1e-9
+_FOR_PLOTS = {"plots": plots, "upgrade_plots": upgrade_plots, "plot_budget": plot_budget}
+_FOR_PLOTS |= {
+    "plot_row_errors": plot_row_errors,
+    "MAX_FEATURES": MAX_FEATURES,
+    "MAX_RANKED": MAX_RANKED,
+}
 
 
-def study_page(record: StudyRecord, header: Header) -> Page:
+def study_page(record: StudyRecord, header: records.Header) -> Page:
     """The page of `perturb study` and `run_study`."""
     outcomes = [Outcome(model, record) for model in record.models]
-    main, metric = outcomes[0], record.leading
     parts = {"upgrade": record.upgrade, "budget": record.budget, "edits": record.edits}
-    context = {name: None if isinstance(part, Skipped) else part for name, part in parts.items()}
-    missed = [
+    left_out = [
         part.skipped
         for name, part in [*parts.items(), *(("check", model.check) for model in record.models)]
         if isinstance(part, Skipped) and name not in record.skip
     ]
-    upgrade, budget = record.upgrade, record.budget
+    context = {
+        name: None if isinstance(part, Skipped) else part for name, part in parts.items()
+    } | {
+        "study": record,
+        "data": record.data,
+        "metric": record.leading,
+        "error": record.error,
+        "outcomes": outcomes,
+        "main": outcomes[0],
+        "left_out": list(dict.fromkeys(left_out)),
+        "limit": _limit(outcomes[0], record),
+        **_FOR_PLOTS,
+    }
+    if isinstance(record.upgrade, UpgradeRecord):
+        context["gains"] = _gains(record.upgrade, record.leading)
     return Page(
-        "report/upgrade.html" if isinstance(upgrade, UpgradeRecord) else "report/study.html",
-        header,
-        **context,
-        study=record,
-        data=record.data,
-        metric=metric,
-        error=record.error,
-        outcomes=outcomes,
-        main=main,
-        gains=_gains(upgrade, metric) if isinstance(upgrade, UpgradeRecord) else None,
-        limit=_limit(main, budget) if isinstance(budget, BudgetRecord) else None,
-        left_out=list(dict.fromkeys(missed)),
-        is_weighted=header.settings["class_weight"] != "none",
-        plots=plots,
-        upgrade_plots=upgrade_plots,
-        plot_budget=plot_budget,
-        plot_row_errors=plot_row_errors,
-        MAX_FEATURES=MAX_FEATURES,
-        MAX_RANKED=MAX_RANKED,
+        "report/upgrade.html" if "gains" in context else "report/study.html", header, context
     )
 
 
-@dataclass(frozen=True)
 class Outcome:
     """What the added noise does to one of a study's models."""
 
-    model: ModelRecord
-    study: StudyRecord
+    def __init__(self, model: records.ModelRecord, study: StudyRecord) -> None:
+        self.model, self.is_checked = model, not isinstance(model.check, Skipped)
+        self.word = file_word(model.name, [each.name for each in study.models])
+        self.rows = model.rows.dropna(subset="measured")  # those that some fold scores
+        self.source = "measured" if model.why_not_predicted else "predicted"  # of the rows' errors
+        self._over_levels(study)
+        self._at_stated_noise(study)
+        (self._by_class if study.error.has_classes else self._by_target)(study)
 
-    @property
-    def word(self) -> str:
-        """Its part in the names of files."""
-        return file_word(self.model.name, [each.name for each in self.study.models])
-
-    @property
-    def is_checked(self) -> bool:
-        return not isinstance(self.model.check, Skipped)
-
-    @property
-    def has_drift(self) -> bool:
-        return bool(self.model.curve.drift.notna().any())
-
-    # Over the levels of noise
-
-    @cached_property
-    def curve(self) -> pd.DataFrame:
-        """The model's curve, in which a regressor's miss of mere rounding is 0."""
+    def _over_levels(self, study: StudyRecord) -> None:
         curve = self.model.curve
-        if self.study.error.has_classes:
-            return curve
-        return curve.assign(gap=curve.gap.mask(curve.gap.abs() < _ROUNDING * curve.measured, 0))
+        if not study.error.has_classes:  # a regressor's miss can be mere rounding
+            curve = curve.assign(
+                gap=curve.gap.mask(curve.gap.abs() < _ROUNDING * curve.measured, 0)
+            )
+        self.curve, self.has_drift = curve, bool(curve.drift.notna().any())
+        # The same, with the figures of the study's metric under the error's names.
+        self.leading_curve = plots.in_metric(curve, study.leading)
+        self.line = self.leading_curve[curve.level == 1].iloc[0]
+        self.predicted = self.leading_curve[curve.level > 0].dropna(subset="predicted")
+        # The levels that were only measured, and those whose prediction is unreliable, by reason.
+        self.unpredicted = _levels_by(curve[curve.method == "refit"], "why_not_predicted")
+        self.unreliable = _levels_by(self.predicted[self.predicted.reliable.eq(False)], "reasons")
 
-    @cached_property
-    def leading_curve(self) -> pd.DataFrame:
-        """The same, with the figures of the study's metric under the error's names."""
-        return plots.in_metric(self.curve, self.study.leading)
-
-    @property
-    def line(self) -> pd.Series:
-        """The line of that for the noise as stated."""
-        return self.leading_curve[self.leading_curve.level == 1].iloc[0]
-
-    @property
-    def predicted(self) -> pd.DataFrame:
-        """Its noisy lines that have a prediction."""
-        return self.leading_curve[self.curve.level > 0].dropna(subset="predicted")
-
-    @property
-    def unpredicted(self) -> dict[str, list[float]]:
-        """The levels that were only measured, by the reason."""
-        return _levels_by(self.curve[self.curve.method == "refit"], "why_not_predicted")
-
-    @property
-    def unreliable(self) -> dict[str, list[float]]:
-        """The levels whose predictions fail their own checks, by the reason."""
-        return _levels_by(self.predicted[self.predicted.reliable.eq(False)], "reasons")
-
-    # At the stated noise
-
-    @cached_property
-    def on_error(self) -> Effect:
-        model, study = self.model, self.study
-        found = statistics.effect_on_error(
-            model.stated, model.scored_rows, study.error, study.draws
-        )
-        return self._exact_without_noise(found)
-
-    @cached_property
-    def effect(self) -> Effect:
-        """On the study's metric."""
-        model, study = self.model, self.study
-        if model.score_errors is None:
-            return self.on_error
-        found = statistics.effect_on_score(
-            model.stated,
-            model.scored_rows,
-            model.score_errors,
-            study.leading,
-            study.draws,
-            has_classes=study.error.has_classes,
-        )
-        return self._exact_without_noise(found)
-
-    def _exact_without_noise(self, effect: Effect) -> Effect:
-        return effect if self.study.data.noise_on else effect._replace(cost=Estimate(0, 0, 0))
-
-    @property
-    def verdict(self) -> Literal["within", "beyond", "cannot tell"]:
-        """Where the cost's whole interval lies against the tolerance."""
-        cost, tolerance = self.effect.cost, self.study.tolerance
+    def _at_stated_noise(self, study: StudyRecord) -> None:
+        stated, errors = self.model.stated, self.model.score_errors
+        self.on_error = statistics.effect_on_error(stated, self.rows, study.error, study.draws)
+        self.sampling_error = statistics.sampling_error(stated.measured, self.rows, study.error)
+        self.effect = self.on_error  # on the study's metric
+        if errors is not None:
+            self.effect = statistics.effect_on_score(stated, self.rows, errors, study)
+        if not study.data.noise_on:
+            self.effect = self.effect._replace(cost=Estimate(0, 0, 0))
+        cost, tolerance = self.effect.cost, study.tolerance
+        self.verdict = "beyond" if cost.low > tolerance else "cannot tell"
         if cost.high <= tolerance:
-            return "within"
-        return "beyond" if cost.low > tolerance else "cannot tell"
+            self.verdict = "within"
+        # Whether the draws, and not the rows, give the cost most of its uncertainty.
+        of_draws = statistics.detectable_change(self.line.stderr, study.draws)
+        self.needs_more_draws = of_draws**2 > (cost.high - cost.value) ** 2 / 2
 
-    @property
-    def needs_more_draws(self) -> bool:
-        """Whether the draws, and not the rows, give the cost most of its uncertainty."""
-        of_draws = statistics.detectable_change(self.line.stderr, self.study.draws)
-        return of_draws**2 > (self.effect.cost.high - self.effect.cost.value) ** 2 / 2
-
-    @property
-    def sampling_error(self) -> float:
-        model = self.model
-        return statistics.sampling_error(model.stated.measured, model.scored_rows, self.study.error)
-
-    @cached_property
-    def classes(self) -> pd.DataFrame:
-        return statistics.errors_by_class(self.model.scored_rows)
-
-    @property
-    def hurt_class(self) -> str | None:
-        """A class whose own error clearly rises by over the tolerance, or by a point."""
-        tolerance = self.study.tolerance if self.study.leading.is_share else POINT
-        return statistics.class_hurt_beyond(self.model.scored_rows, tolerance)
-
-    @cached_property
-    def guess(self) -> "Guess":
-        error, target = self.model.stated.clean_error, self.study.data.target
-        if target is not None:
-            return Guess(target.spread, error < target.spread)
-        return Guess(*statistics.against_guessing(error, self.classes.rows))
-
-    @cached_property
-    def fragile_rows(self) -> pd.DataFrame:
-        """The rows likeliest to go wrong first, or a regressor's whose error rises most."""
-        rows, source = self.model.scored_rows, self.model.source
-        if not self.study.error.has_classes:
-            rows = rows.assign(rise=rows[source] - rows.clean_error)
-            return rows.sort_values("rise", ascending=False, kind="stable")
-        rows = rows.astype({"label": str})
+    def _by_class(self, study: StudyRecord) -> None:
+        rows, clean = self.rows.astype({"label": str}), self.model.stated.clean_error
+        self.classes = statistics.errors_by_class(rows)
+        self.guess, self.beats_guess = statistics.against_guessing(clean, self.classes.rows)
+        tolerance = study.tolerance if study.leading.is_share else POINT
+        self.hurt_class = statistics.class_hurt_beyond(rows, tolerance)
         rows["wrong_without_noise"] = rows.pop("clean_error") > 0.5
-        return rows.sort_values(["wrong_without_noise", source], ascending=[True, False])
+        order = ["wrong_without_noise", self.source]
+        self.fragile_rows = rows.sort_values(order, ascending=[True, False])
+
+    def _by_target(self, study: StudyRecord) -> None:
+        assert study.data.target is not None
+        self.guess = study.data.target.spread  # the error of always giving the mean
+        self.beats_guess = self.model.stated.clean_error < self.guess
+        rows = self.rows.assign(rise=self.rows[self.source] - self.rows.clean_error)
+        self.fragile_rows = rows.sort_values("rise", ascending=False, kind="stable")
 
 
 def _levels_by(lines: pd.DataFrame, column: str) -> dict[str, list[float]]:
     return {str(why): each.level.tolist() for why, each in lines.groupby(column, sort=False)}
 
 
-class Guess(NamedTuple):
-    """The error of always giving the mean or the largest class, and whether the model beats it."""
-
-    error: float
-    is_beaten: bool
-
-
-class Limit(NamedTuple):
+def _limit(main: Outcome, study: StudyRecord) -> dict[str, float] | None:
     """The budget's multiple of the noise that costs the tolerance, and the measured bracket."""
-
-    level: float
-    low: float
-    high: float
-    is_reliable: bool
-
-
-def _limit(main: Outcome, budget: BudgetRecord) -> Limit:
-    curve, study = main.leading_curve[main.curve.level > 0].sort_values("level"), main.study
-    costs = study.leading.cost(curve.clean_error, curve.measured)
+    if not isinstance(study.budget, BudgetRecord):
+        return None
+    curve = main.leading_curve[main.curve.level > 0].sort_values("level")
+    costs, level = study.leading.cost(curve.clean_error, curve.measured), study.budget.largest_level
     low, high = statistics.tolerated_levels(
         curve.level, costs, curve.stderr, study.tolerance, study.draws
     )
-    level = budget.largest_level
-    return Limit(level, low, high, budget.reliable and low <= level <= high)
+    is_reliable = study.budget.reliable and low <= level <= high
+    return {"level": level, "low": low, "high": high, "is_reliable": is_reliable}
 
 
-class Gains(NamedTuple):
-    """What an upgrade's simulation says of the study's metric, with its 90% intervals."""
-
-    curve: pd.DataFrame  # scale, value, low, high
-    now: float
-    perfect: Estimate  # the gain from no noise at all, which is what the noise costs
-    halved: Estimate
-    best: Estimate | None  # from halving only the best feature's
-
-
-def _gains(upgrade: UpgradeRecord, metric: Metric) -> Gains:
+def _gains(upgrade: UpgradeRecord, metric: Metric) -> dict[str, object]:
+    """The gains, with 90% intervals: from no noise, from half of it, and from the best feature."""
     columns = ["score", "score_low", "score_high"] if metric.is_score else ["error", "low", "high"]
     curve = upgrade.curve[["scale", *columns]].set_axis(["scale", "value", "low", "high"], axis=1)
     now = upgrade.score if metric.is_score else upgrade.error
@@ -243,5 +140,5 @@ def _gains(upgrade: UpgradeRecord, metric: Metric) -> Gains:
     best = None
     if upgrade.best_feature is not None:
         best = Estimate(*upgrade.features.nlargest(1, "gain").iloc[0][["gain", "low", "high"]])
-    halved = Estimate(upgrade.gain, *upgrade.interval)
-    return Gains(curve, now, Estimate(gain, *sorted(ends)), halved, best)
+    perfect, halved = Estimate(gain, *sorted(ends)), Estimate(upgrade.gain, *upgrade.interval)
+    return {"curve": curve, "now": now, "perfect": perfect, "halved": halved, "best": best}

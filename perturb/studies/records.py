@@ -222,16 +222,6 @@ class ModelRecord:
         """The line of the curve for the noise as stated."""
         return self.curve[self.curve.level == 1].iloc[0]
 
-    @property
-    def source(self) -> str:
-        """The column of the rows' errors to go by."""
-        return "measured" if self.why_not_predicted else "predicted"
-
-    @property
-    def scored_rows(self) -> pd.DataFrame:
-        """The rows that some fold scores."""
-        return self.rows.dropna(subset="measured")
-
 
 @dataclass(frozen=True, kw_only=True)
 class UpgradeRecord:

@@ -38,14 +38,14 @@ def test_each_reading_matches_a_plain_loop_on_the_same_draws(model, held_out):
     records = error_curves(experiment, "SVM", model, Sweep((0.0, 4.0), draws), held_out=held_out)[
         3:
     ]
-    assert [record.reading for record in records] == list(HELD_OUT if held_out else SAME_ROWS)
+    assert [record["reading"] for record in records] == list(HELD_OUT if held_out else SAME_ROWS)
     # Solvers that stop within their tolerance may differ on a row or two in all.
     slack = 2 / (draws * len(y))
-    assert [record.error for record in records] == pytest.approx(errors.mean(axis=0), abs=slack)
+    assert [record["error"] for record in records] == pytest.approx(errors.mean(axis=0), abs=slack)
     stderr = errors.std(axis=0, ddof=1) / draws**0.5
-    assert [record.stderr for record in records] == pytest.approx(stderr, abs=slack)
+    assert [record["stderr"] for record in records] == pytest.approx(stderr, abs=slack)
     if not held_out:
-        assert records[0].support_share == pytest.approx(np.mean(supports) / len(y), abs=0.005)
+        assert records[0]["support_share"] == pytest.approx(np.mean(supports) / len(y), abs=0.005)
 
 
 def test_noise_has_the_stated_size_and_is_independent_between_levels():
@@ -75,6 +75,6 @@ def test_retuning_chooses_as_a_grid_search_does():
     for s in (0, 3, 8):
         X, y = data.X[:300] + rng.normal(0, s, (300, 9)), data.y[:300]
         search = GridSearchCV(SVC(), {"gamma": sigma**-2, "C": costs}, cv=folds).fit(X, y)
-        ours = RetunedSVM(sigma=sigma, costs=costs).fit(X, y)
+        ours = RetunedSVM({"sigma": sigma, "C": costs}).fit(X, y)
         scores = ours.fit_.predict(data.X)[1][:, 0]
         np.testing.assert_allclose(scores, search.decision_function(data.X), atol=0.02)
