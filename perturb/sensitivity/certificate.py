@@ -1,12 +1,10 @@
-"""Proofs that one pair of classes' score keeps its sign over a whole ball.
+"""Proofs that a row keeps its label over a whole ball.
 
 derivations/flip_radius.md derives them. Each covers every point of its ball, so the search over
 radii only chooses which ball to prove.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -20,9 +18,10 @@ from perturb.kernels.polynomial import Polynomial
 from perturb.kernels.rational_quadratic import RationalQuadratic
 from perturb.kernels.rbf import RBF, is_plain_rbf
 from perturb.models.machine import KernelMachine
-from perturb.sensitivity.fitted import EPS
+from perturb.sensitivity.fitted import EPS, FittedClassifier, Neighbourhood
 
 Proof: TypeAlias = Callable[[float], bool]  # whether the ball of this radius is proved safe
+# A proof allows for a rounding of `blur` in the features, and of `slack` in the score.
 
 MAX_SQUARED_REACH = 100.0  # in kernel widths: no expansion holds so far, and exp would overflow
 MAX_HALVINGS = 40
@@ -33,29 +32,44 @@ KERNEL_ERROR = 1e-11
 _GRID = np.linspace(0, 1, 65)
 
 
-@dataclass(frozen=True, eq=False)
-class Ball:
-    """The features ``centre + u @ slopes`` for |u| ≤ r, give or take a rounding of `blur`."""
+class Prover:
+    """Proves a radius for each pair of classes that bears on the label, and takes the least."""
 
-    centre: Array  # (k,)
-    slopes: Array  # (d, k)
-    norm: float
-    blur: float
+    def __init__(self, model: FittedClassifier) -> None:
+        self.method = "none"
+        self._bounds: list[RBFExpansion | NormBound] = []
+        machine, kinds = model.machine, (RBFExpansion, NormBound)
+        if machine.support is None:
+            self.method = "hyperplanes" if model.has_votes else "exact"
+        elif kind := next((kind for kind in kinds if kind.takes(model.kernel)), None):
+            self.method = kind.method
+            for duals, b in zip(machine.coefficients.T, machine.intercepts, strict=True):
+                used = duals != 0
+                self._bounds.append(kind(model.kernel, machine.support[used], duals[used], b))
 
-    @cached_property
-    def metric(self) -> Array:
-        return self.slopes @ self.slopes.T
+    def radius(self, near: Neighbourhood, upper: float) -> float:
+        """A radius, up to `upper`, within which the label cannot change."""
+        model, pairs, margins = near.model, near.pairs, near.signs * near.scores[near.pairs]
+        # Where scores break a tied vote, the label can change though no score changes its sign.
+        if self.method == "none" or (model.breaks_ties and not near.is_unanimous):
+            return 0.0
+        if model.is_linear:
+            gradients = near.slopes @ model.machine.coefficients[:, pairs]
+            slopes = np.linalg.norm(gradients, 2 if near.norm == 2 else 1, axis=0)
+            pairs, margins, slopes = (each[slopes > 0] for each in (pairs, margins, slopes))
+            reach = np.abs(margins / slopes).min() if pairs.size else 0.0
+            slack = model.rounding(np.abs(near.row) + reach * near.scale)[1][pairs]
+            return float(((margins - 2 * slack) / slopes).clip(0, reach).min(initial=np.inf))
+        radius = min(upper, near.farthest)
+        blur, slack = model.rounding(np.abs(near.row) + radius * near.scale)
+        for place in np.argsort(margins):
+            pair, sign = pairs[place], near.signs[place]
+            proof = self._bounds[pair].proof(near, sign, 2 * blur, 2 * slack[pair])
+            radius = _largest_radius(proof, radius) if radius else 0.0
+        return radius
 
-    @cached_property
-    def stretch(self) -> float:
-        """A bound on how far the features move when |u| ≤ 1."""
-        largest = np.linalg.eigvalsh(self.metric)[-1]
-        if self.norm != 2:
-            largest = min(len(self.slopes) * largest, np.abs(self.metric).sum())
-        return float(np.sqrt(largest)) * (1 + 1e-12)
 
-
-def largest_radius(is_safe: Proof, limit: float) -> float:
+def _largest_radius(is_safe: Proof, limit: float) -> float:
     """The largest radius up to `limit` that bisection proves safe, or 0."""
     low = next((r for r in limit / 2.0 ** np.arange(MAX_HALVINGS) if is_safe(r)), 0.0)
     high = 2 * low
@@ -92,13 +106,13 @@ class NormBound:
         has_one_width = not any(np.ndim(value) for value in kernel.get_params().values())
         return type(kernel) in (RBF, Laplacian, Matern, RationalQuadratic) and has_one_width
 
-    def proof(self, ball: Ball, sign: float, slack: float) -> Proof:
+    def proof(self, ball: Neighbourhood, sign: float, blur: float, slack: float) -> Proof:
         z = ball.centre
         score = sign * (self.gram(z[None], self.support)[0] @ self.duals + self.intercept)
         # φ moves farthest along z for a polynomial, and along a diagonal for the Laplacian.
         direction = z if type(self.kernel) is Polynomial and z.any() else np.ones(len(z))
         direction = direction / np.linalg.norm(direction)
-        blur = ball.blur + EPS * np.linalg.norm(z)  # adding a step to z can round it down
+        blur += EPS * float(np.linalg.norm(z))  # adding a step to z can round it down
 
         def is_safe(radius: float) -> bool:
             ends = np.stack([z, z + (radius * ball.stretch + blur) * direction])
@@ -131,7 +145,7 @@ class RBFExpansion:
         weighted = duals[:, None] * _weighted_sums(kernel, support, columns)
         self.sums, self.first_moments = weighted[:, 0], weighted[:, 1:]
 
-    def proof(self, ball: Ball, sign: float, slack: float) -> Proof:
+    def proof(self, ball: Neighbourhood, sign: float, blur: float, slack: float) -> Proof:
         z = (ball.centre - self.origin) * self.unit
         V, a, total = self.points - z, sign * self.duals, np.abs(self.duals).sum()
         lengths = np.linalg.norm(V, axis=1)
@@ -143,7 +157,7 @@ class RBFExpansion:
         size = (total * (self.extent + np.linalg.norm(z) + 1)) ** 2
         M = (M + M.T) / 2 + error * size * np.eye(len(z))
         # A term's slope is under 1, which bounds what the features' rounding does.
-        b = sign * self.intercept - slack - total * (error + ball.blur * self.unit)
+        b = sign * self.intercept - slack - total * (error + blur * self.unit)
         B = ball.slopes * self.unit
         quadratic = _Quadratic(b, c.sum(), B @ c1, B @ C2 @ B.T, B @ M @ B.T, B @ B.T, ball.norm)
 

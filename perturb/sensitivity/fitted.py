@@ -1,46 +1,27 @@
-"""Reading a fitted classifier as an affine map and a kernel machine, with its rounding."""
+"""A fitted classifier as affine maps and a kernel machine, and as it acts round one row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self
+from dataclasses import replace
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics.pairwise import sigmoid_kernel
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.validation import check_is_fitted
 
 from perturb._checks import Array
-from perturb.kernels.base import Kernel, expectations_of, gamma_of
-from perturb.kernels.conversion import svm_kernel
+from perturb.kernels.base import Kernel, expectations_of
 from perturb.kernels.linear import Linear
-from perturb.kernels.polynomial import Polynomial
-from perturb.kernels.rbf import RBF
-from perturb.models.fitting import split_pipeline
-from perturb.models.machine import KernelMachine, pair_signs
+from perturb.models.adapters import named_kernel
+from perturb.models.fitting import dense, split_pipeline
+from perturb.models.machine import KernelMachine, class_scores, pair_signs, vote
 from perturb.models.solvers.libsvm import read_svc
 from perturb.noise import AffineMap
 
 EPS = float(np.finfo(float).eps)
-
-
-def svc_kernel(svc: SVC, gamma: float) -> Kernel:
-    """Any kernel that `SVC` takes, at the `gamma` in force."""
-    if callable(svc.kernel):
-        return svm_kernel(svc.kernel)
-    named = {
-        "linear": Linear(),
-        "rbf": RBF(gamma=gamma),
-        "poly": Polynomial(degree=svc.degree, gamma=gamma, coef0=svc.coef0),
-        "sigmoid": partial(sigmoid_kernel, gamma=gamma, coef0=svc.coef0),
-    }
-    if svc.kernel not in named:
-        raise ValueError(f"the SVC's kernel must be a function of the rows, not {svc.kernel!r}")
-    return svm_kernel(named[svc.kernel])
 
 
 def _or(attribute: Any, default: float) -> Any:
@@ -63,24 +44,13 @@ _STEPS: dict[type, Callable[[Any], AffineMap]] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
 class FittedClassifier:
-    """A model whose label is the `machine`'s vote on the rows that its `steps` give.
+    """A model whose label is the `machine`'s vote on the features that its `steps` give.
 
-    The largest of several linear scores wins every contest between two, so it is a vote too.
+    A linear model's own sums are steps too, so that one bound covers all their rounding.
     """
 
-    steps: list[AffineMap]
-    kernel: Kernel
-    machine: KernelMachine
-    classes: Array
-    breaks_ties: bool  # by the scores, where libsvm takes the earliest class
-    # A linear machine with every term of the model's own sums taken by its size.
-    sizes: KernelMachine | None = None
-    n_terms: int = 0  # the support vectors
-
-    @classmethod
-    def of(cls, model: Any) -> Self:
+    def __init__(self, model: Any) -> None:
         front, final = split_pipeline(model)
         for step in front:
             if type(step) not in _STEPS or getattr(step, "clip", False):
@@ -92,71 +62,105 @@ class FittedClassifier:
             raise TypeError(f"model must be SVC, LinearSVC or LogisticRegression, not {name}{fix}")
         for each in (*front, final):
             check_is_fitted(each)
-        steps = [_STEPS[type(step)](step) for step in front]
-        return cls._of_svc(steps, final) if type(final) is SVC else cls._of_weights(steps, final)
+        self.steps = [_STEPS[type(step)](step) for step in front]
+        self.classes = final.classes_
+        self.kernel: Kernel = Linear()
+        self.has_votes = type(final) is SVC and len(self.classes) > 2
+        self.breaks_ties = self.has_votes and final.break_ties  # where libsvm takes the first class
+        self.machine = self._read_svc(final) if type(final) is SVC else self._read_weights(final)
+        self.is_linear = self.machine.support is None
 
-    @classmethod
-    def _of_weights(cls, steps: list[AffineMap], linear: Any) -> Self:
-        weights = _dense(linear.coef_).T
-        intercepts = np.broadcast_to(linear.intercept_, weights.shape[1]).astype(float)
-        n_classes = len(linear.classes_)
-        signs = -np.ones((1, 1)) if n_classes == 2 else pair_signs(n_classes).T
-        machine = KernelMachine(weights @ signs, intercepts @ signs, converged=True)
-        sizes = KernelMachine(abs(weights) @ abs(signs), abs(intercepts) @ abs(signs), True)
-        return cls(steps, Linear(), machine, linear.classes_, False, sizes)
+    def _read_weights(self, linear: Any) -> KernelMachine:
+        """The largest of several scores wins every contest between two, so it is a vote too."""
+        self.steps.append(AffineMap(matrix=dense(linear.coef_).T, offset=linear.intercept_))
+        signs = -np.ones((1, 1)) if len(self.classes) == 2 else pair_signs(len(self.classes)).T
+        return KernelMachine(signs, np.zeros(signs.shape[1]), converged=True)
 
-    @classmethod
-    def _of_svc(cls, steps: list[AffineMap], svc: SVC) -> Self:
+    def _read_svc(self, svc: SVC) -> KernelMachine:
         # scikit-learn shows neither the gamma in force nor the rows that a callable kernel meets.
-        kernel = svc_kernel(svc, svc._gamma)
-        rows = svc._BaseLibSVM__Xfit if callable(svc.kernel) else None
-        support = _dense(svc.support_vectors_) if rows is None else _dense(rows)[svc.support_]
-        duals = read_svc(svc)
-        duals = replace(duals, coefficients=duals.coefficients[svc.support_])
-        machine = duals.on_rows(support, expectations_of(kernel), gamma_of(kernel))
-        sizes = KernelMachine(abs(support.T) @ abs(duals.coefficients), abs(svc.intercept_), True)
-        breaks_ties = svc.break_ties and len(svc.classes_) > 2
-        linear_sizes = sizes if machine.support is None else None
-        return cls(steps, kernel, machine, svc.classes_, breaks_ties, linear_sizes, len(support))
+        self.kernel = named_kernel(svc, svc._gamma)
+        support = dense(svc.support_vectors_)
+        if callable(svc.kernel):
+            support = np.asarray(dense(svc._BaseLibSVM__Xfit), dtype=float)[svc.support_]
+        machine, expectations = read_svc(svc), expectations_of(self.kernel)
+        duals = machine.coefficients[svc.support_]
+        if expectations.is_linear:
+            self.steps += [AffineMap(matrix=support.T), AffineMap(matrix=duals)]
+            return replace(machine, coefficients=np.eye(duals.shape[1]))
+        return replace(machine, coefficients=duals, support=support, gram=expectations.value)
 
-    def features(self, X: Array) -> Array:
-        """What the steps give for rows of shape (..., d)."""
-        for step in self.steps:
-            X = step(X)
-        return X
+    def labels(self, features: Array) -> Array:
+        """Each row's place among the classes."""
+        scores, count = self.machine.scores(features), len(self.classes)
+        return class_scores(scores, count).argmax(1) if self.breaks_ties else vote(scores, count)
+
+    @cached_property
+    def labels_of_support(self) -> Array:
+        return np.empty(0) if self.machine.support is None else self.labels(self.machine.support)
+
+    @cached_property
+    def jacobian(self) -> Array:
+        """The features' derivative in a row, shape (d, features)."""
+        machine = self.machine
+        slopes = np.eye(len(machine.coefficients if machine.support is None else machine.support.T))
+        for step in reversed(self.steps):
+            slopes = slopes if step.matrix is None else step.matrix @ slopes
+            slopes = slopes / np.reshape(step.scale, (-1, 1))
+        return slopes
 
     def rounding(self, row: Array) -> tuple[float, Array]:
-        """How far rounding can move the model's features, and then each pair's score.
+        """How far rounding can move the features, and then each pair's score.
 
         It holds for every row whose values are no larger in size than those of `row`.
         """
-        sizes, blur = np.abs(row), 0.0
+        sizes, error = np.abs(row), 0.0
         for step in self.steps:
             sizes = (sizes + np.abs(step.centre)) / np.abs(step.scale)
-            sizes = sizes if step.matrix is None else sizes @ np.abs(step.matrix)
+            sizes = (sizes if step.matrix is None else sizes @ abs(step.matrix)) + abs(step.offset)
             # A step that was fitted in single precision may work in it.
             precision = np.finfo(np.result_type(step.centre, step.scale)).eps
-            blur += float(precision) * (4 if step.matrix is None else len(step.matrix) + 4)
-        terms = EPS * (self.n_terms + len(sizes) + 8)
-        if self.sizes is not None:
-            return 0.0, (terms + blur) * self.sizes.scores(sizes)
-        duals, intercepts = np.abs(self.machine.coefficients), np.abs(self.machine.intercepts)
-        return blur * float(np.linalg.norm(sizes)), terms * (duals.sum(axis=0) + intercepts)
-
-    def push(self, moves: Array) -> Array:
-        """What changes in the rows, (..., d), do to the features."""
-        for step in self.steps:
-            moves = moves / step.scale if step.matrix is None else moves / step.scale @ step.matrix
-        return moves
-
-    def pull(self, gradients: Array) -> Array:
-        """Gradients in the features as gradients in the rows."""
-        for step in reversed(self.steps):
-            gradients = (
-                gradients if step.matrix is None else gradients @ step.matrix.T
-            ) / step.scale
-        return gradients
+            error += float(precision) * (4 if step.matrix is None else len(step.matrix) + 4)
+        weights, intercepts = np.abs(self.machine.coefficients), np.abs(self.machine.intercepts)
+        if self.is_linear:
+            return 0.0, error * (sizes @ weights + intercepts)
+        terms = EPS * (len(weights) + len(sizes) + 8)
+        return error * float(np.linalg.norm(sizes)), terms * (weights.sum(axis=0) + intercepts)
 
 
-def _dense(values: Any) -> Array:
-    return np.asarray(values.toarray() if issparse(values) else values, dtype=float)
+class Neighbourhood:
+    """The rows ``row + u * scale``, whose features are ``centre + u @ slopes``.
+
+    u has an entry only for each value that may move. The label stays for as long as the scores of
+    the `pairs` keep their `signs`.
+    """
+
+    def __init__(
+        self, model: FittedClassifier, row: Array, scale: Array, norm: float, label: int
+    ) -> None:
+        self.model, self.row, self.scale, self.norm, self.label = model, row, scale, norm, label
+        self.centre = reduce(lambda features, step: step(features), model.steps, row)
+        self.slopes = (scale[:, None] * model.jacobian)[scale > 0]
+        self.scores, self.slack = model.machine.scores(self.centre[None])[0], model.rounding(row)[1]
+        # A label that beats every other class stays until one of them beats it. Any other rests on
+        # the whole vote.
+        signs = pair_signs(len(model.classes))[:, label].astype(float)
+        self.is_unanimous = bool((signs * self.scores >= -2 * self.slack).all())
+        signs = signs if self.is_unanimous else np.where(self.scores > 0, 1.0, -1.0)
+        self.pairs, self.signs = np.flatnonzero(signs), signs[signs != 0]
+
+    @cached_property
+    def stretch(self) -> float:
+        """A bound on how far the features move when |u| ≤ 1."""
+        metric = self.slopes @ self.slopes.T
+        largest = np.linalg.eigvalsh(metric)[-1]
+        if self.norm != 2:
+            largest = min(len(metric) * largest, np.abs(metric).sum())
+        return float(np.sqrt(largest)) * (1 + 1e-12)
+
+    @cached_property
+    def farthest(self) -> float:
+        """A radius well past every support vector: on a plateau, Newton's step has no bound."""
+        if (support := self.model.machine.support) is None:
+            return np.inf
+        fastest = np.linalg.norm(self.slopes, axis=1).max()
+        return float(100 * np.linalg.norm(support - self.centre, axis=1).max() / fastest)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,11 +13,10 @@ from perturb._parallel import one_blas_thread
 from perturb._plotting import BLUE, VERMILION, draw, percent
 from perturb._progress import counted
 from perturb._results import Tabular
-from perturb.models.machine import pair_signs
 from perturb.noise.base import as_spread, check_feature_order, check_shape, feature_names
-from perturb.sensitivity.attack import Neighbourhood, labels_of
-from perturb.sensitivity.certificate import Ball, NormBound, RBFExpansion, largest_radius
-from perturb.sensitivity.fitted import FittedClassifier
+from perturb.sensitivity.attack import nearest_flip
+from perturb.sensitivity.certificate import Prover
+from perturb.sensitivity.fitted import FittedClassifier, Neighbourhood
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -70,34 +68,28 @@ class FlipRadius(Tabular):
     def plot(self, ax: "Axes | None" = None, *, y: ArrayLike | None = None) -> "Axes":
         """Draw certified accuracy against the radius. Without `y`, every label counts as right."""
         is_right = True if y is None else as_labels(y, len(self.labels)) == self.labels
-        lower, upper = (np.where(is_right, bound, -1.0) for bound in (self.lower, self.upper))
+        bounds = np.sort(np.where(is_right, [self.lower, self.upper], -1.0))
+        radii = np.linspace(0, 1.05 * bounds[np.isfinite(bounds)].max(initial=0) or 1.0, 400)
+        certified, not_flipped = (1 - np.searchsorted(each, radii) / len(each) for each in bounds)
         size = "Euclidean norm" if self.norm == 2 else "largest coordinate"
-        xlabel = (
-            f"Radius ({size}, in {'multiples of the scale' if self.is_scaled else 'units of X'})"
-        )
-        ylabel = "Rows that keep their label" if y is None else "Worst-case accuracy"
-        return draw(plot_certified, ax, lower, upper, xlabel, ylabel)
+        unit = "multiples of the scale" if self.is_scaled else "units of X"
+
+        def lines(ax: "Axes") -> None:
+            ax.fill_between(radii, certified, not_flipped, color=BLUE, alpha=0.12, linewidth=0)
+            ax.plot(radii, not_flipped, "--", color=VERMILION, label="At most: no flip found")
+            ax.plot(radii, certified, color=BLUE, label="At least: certified")
+            ax.set(xlabel=f"Radius ({size}, in {unit})", xlim=(0, radii[-1]), ylim=(0, 1.02))
+            ax.set_ylabel("Rows that keep their label" if y is None else "Worst-case accuracy")
+            ax.yaxis.set_major_formatter(percent())
+            ax.legend(frameon=False)
+
+        return draw(lines, ax)
 
     def __repr__(self) -> str:
         return (
             f"FlipRadius({len(self.lower)} rows, median between {np.median(self.lower):.3g} and "
             f"{np.median(self.upper):.3g}, norm={self.norm:g}, method={self.method!r})"
         )
-
-
-def plot_certified(ax: "Axes", lower: Array, upper: Array, xlabel: str, ylabel: str) -> None:
-    """The share of rows whose bound exceeds each radius. The truth lies between the two lines."""
-    bounds = np.concatenate([lower, upper])
-    radii = np.linspace(0, 1.05 * bounds[np.isfinite(bounds)].max(initial=0) or 1.0, 400)
-    certified, not_flipped = (
-        1 - np.searchsorted(np.sort(bound), radii) / len(bound) for bound in (lower, upper)
-    )
-    ax.fill_between(radii, certified, not_flipped, color=BLUE, alpha=0.12, linewidth=0)
-    ax.plot(radii, not_flipped, "--", color=VERMILION, label="At most: no flip found")
-    ax.plot(radii, certified, color=BLUE, label="At least: certified")
-    ax.set(xlabel=xlabel, ylabel=ylabel, xlim=(0, radii[-1]), ylim=(0, 1.02))
-    ax.yaxis.set_major_formatter(percent())
-    ax.legend(frameon=False)
 
 
 def flip_radius(
@@ -122,13 +114,15 @@ def flip_radius(
     -------
     FlipRadius
     """
-    fitted, rows = FittedClassifier.of(model), as_rows(X)
+    fitted, rows, columns = FittedClassifier(model), as_rows(X), columns_of(X)
     if isinstance(norm, str) or norm not in (2, np.inf):
         raise ValueError(f"norm must be 2 or np.inf, not {norm!r}")
-    scales, columns = _read_scale(scale, rows, columns_of(X)), columns_of(X)
-    support = fitted.machine.support
-    if support is not None and rows.shape[1] > MAX_FEATURES:
+    if not fitted.is_linear and rows.shape[1] > MAX_FEATURES:
         raise ValueError(f"X may have up to {MAX_FEATURES:,} features, unless the kernel is linear")
+    scales = as_spread(1.0 if scale is None else scale, "scale")
+    check_shape(scales, "size", rows, "scale")
+    check_feature_order(feature_names(scale), columns, "scale")
+    scales = np.broadcast_to(scales, rows.shape)
 
     def as_given(values: Array) -> Any:
         return values if columns is None else pd.DataFrame(values, columns=columns)
@@ -137,19 +131,16 @@ def flip_radius(
         blocks = np.array_split(values, -(-len(values) // _BLOCK))  # a step may write to its input
         return np.concatenate([model.predict(as_given(block.copy())) for block in blocks])
 
-    labels, prover = predict(rows), _Prover(fitted)
+    labels, prover = predict(rows), Prover(fitted)
     codes = np.searchsorted(fitted.classes, labels)
-    targets = None if support is None else labels_of(fitted, fitted.machine.scores(support))
-    lower, moves = np.full(len(rows), np.inf), np.full(rows.shape, np.nan)
+    lower, moves = np.full(len(rows), np.inf), np.zeros(rows.shape)
     with one_blas_thread():
         for i in counted(range(len(rows)), len(rows)):
             near = Neighbourhood(fitted, rows[i], scales[i], norm, codes[i])
-            if near.is_fixed:
-                continue
-            move = near.nearest_flip(targets)
-            moves[i] = np.nan if move is None else move
-            found = np.inf if move is None else float(np.linalg.norm(move, norm))
-            lower[i] = prover.radius(near, found)
+            if near.slopes.any():  # or no change reaches the model
+                if (move := nearest_flip(near)) is not None:
+                    moves[i, scales[i] > 0] = move
+                lower[i] = prover.radius(near, float(np.linalg.norm(moves[i], norm)) or np.inf)
     examples, new_labels = _confirmed(predict, rows, moves * scales, labels)
     moves = np.divide(examples - rows, scales, out=np.zeros(rows.shape), where=scales > 0)
     upper = np.where(new_labels == labels, np.inf, np.linalg.norm(moves, norm, axis=1))
@@ -159,19 +150,12 @@ def flip_radius(
     )
 
 
-def _read_scale(scale: Any, rows: Array, columns: list[Any] | None) -> Array:
-    values = as_spread(1.0 if scale is None else scale, "scale")
-    check_shape(values, "size", rows, "scale")
-    check_feature_order(feature_names(scale), columns, "scale")
-    return np.broadcast_to(values, rows.shape)
-
-
 def _confirmed(
     predict: Callable[[Array], Array], rows: Array, changes: Array, labels: Array
 ) -> tuple[Array, Array]:
     """The changed rows that the model itself relabels, with NaN for the rest; and their labels."""
     examples, new_labels = np.full(rows.shape, np.nan), labels.copy()
-    pending = np.flatnonzero(np.isfinite(changes).all(axis=1))
+    pending = np.flatnonzero(changes.any(axis=1))
     for push in _PUSHES:
         if not pending.size:
             break
@@ -180,67 +164,3 @@ def _confirmed(
         is_flipped = new_labels[pending] != labels[pending]
         examples[pending[is_flipped]], pending = tried[is_flipped], pending[~is_flipped]
     return examples, new_labels
-
-
-class _Prover:
-    """Proves a radius for each pair of classes, and from those one for the vote."""
-
-    def __init__(self, model: FittedClassifier) -> None:
-        self.model = model
-        self.kind = next((k for k in (RBFExpansion, NormBound) if k.takes(model.kernel)), None)
-        self.method = self.kind.method if self.kind else "none"
-        if model.machine.support is None:
-            self.method = "hyperplanes" if model.n_terms and len(model.classes) > 2 else "exact"
-        self._bound = cache(self._make_bound)
-
-    def radius(self, near: Neighbourhood, upper: float) -> float:
-        pairs, signs = near.contests
-        if self.model.machine.support is None:
-            radii = self._to_hyperplanes(near, pairs, signs)
-        else:
-            radii = self._under_bounds(near, pairs, signs, min(upper, near.farthest))
-        return float(radii.min()) if near.is_unanimous else self._of_vote(near.label, radii, signs)
-
-    def _to_hyperplanes(self, near: Neighbourhood, pairs: Array, signs: Array) -> Array:
-        gradients = self.model.pull(self.model.machine.coefficients[:, pairs].T) * near.scale
-        slopes = np.linalg.norm(gradients, 2 if near.norm == 2 else 1, axis=1)
-        radii = np.full(len(pairs), np.inf)
-        for place in np.flatnonzero(slopes):
-            margin = signs[place] * near.scores[pairs[place]]
-            reach = np.abs(near.row) + near.scale * abs(margin) / slopes[place]
-            slack = self.model.rounding(reach)[1][pairs[place]]
-            radii[place] = (margin - 2 * slack) / slopes[place]
-        return radii.clip(0)
-
-    def _under_bounds(self, near: Neighbourhood, pairs: Array, signs: Array, limit: float) -> Array:
-        radii = np.zeros(len(pairs))
-        blur, slack = self.model.rounding(np.abs(near.row) + limit * near.scale)
-        ball = Ball(near.centre, near.slopes[near.scale > 0], near.norm, 2 * blur)
-        for place in np.argsort(signs * near.scores[pairs]) if self.kind else ():
-            proof = self._bound(pairs[place]).proof(ball, signs[place], 2 * slack[pairs[place]])
-            radii[place] = largest_radius(proof, limit)
-            limit = radii[place] if near.is_unanimous else limit  # only the least then matters
-            if not limit:
-                break
-        return radii
-
-    def _make_bound(self, pair: int) -> RBFExpansion | NormBound:
-        machine = self.model.machine
-        assert self.kind and machine.support is not None
-        duals = machine.coefficients[:, pair]
-        used = duals != 0
-        return self.kind(
-            self.model.kernel, machine.support[used], duals[used], machine.intercepts[pair]
-        )
-
-    def _of_vote(self, label: int, radii: Array, signs: Array) -> float:
-        """The least radius at which the pairs that are not proved could elect another class."""
-        sides = pair_signs(len(self.model.classes)) * signs[:, None]
-        wins_ties = (np.arange(sides.shape[1]) < label) | self.model.breaks_ties
-        for radius in np.unique(np.append(radii, 0.0)):
-            is_open = (radii <= radius)[:, None]
-            least = ((sides > 0) & ~is_open)[:, label].sum()
-            most = ((sides > 0) | (is_open & (sides != 0))).sum(axis=0)
-            if np.delete(most + 0.5 * wins_ties, label).max() > least:
-                return float(radius)
-        return float(radii.max())

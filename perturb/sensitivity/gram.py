@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from math import isqrt
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,31 +12,22 @@ from scipy.special import expit
 from sklearn.base import clone
 from sklearn.svm import SVC
 
-from perturb._checks import (
-    Array,
-    as_count,
-    as_index,
-    as_labels,
-    as_number,
-    as_rows,
-    columns_of,
-    is_reordered,
-)
+from perturb._checks import Array, as_count, as_index, as_labels, as_number, as_rows, columns_of
 from perturb._plotting import draw, literal
 from perturb._results import Tabular
 from perturb.expectations.memory import require_room
+from perturb.models.adapters import named_kernel
 from perturb.models.description import Targets, default_gamma, read_targets
 from perturb.models.fitting import apply_steps, fit_steps, split_pipeline
 from perturb.models.gram import as_entries, as_gram, as_new_gram, check_gram
 from perturb.models.machine import class_scores, pair_signs, vote
 from perturb.noise import NoisyRows
+from perturb.noise.base import check_feature_order
 from perturb.sensitivity.active_set import ExactFit
-from perturb.sensitivity.fitted import svc_kernel
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MAX_SECOND_ORDER = 0.1  # over the first-order term, in norm
 DESCENT_STEPS = 40
 # The exact gradient leans on K_FF's least eigenvalues, and holds only for steps far smaller.
 DESCENT_RIDGE = 0.03
@@ -62,50 +54,34 @@ class GramSensitivity(Tabular):
         one and any support vector have a derivative, unless none is free.
     """
 
+    scores: Array
+    gram: Array
+    test_gram: Array
+    support: Array
+    free: Array
     _fit: ExactFit
     _test_codes: Array | None
-    _reports_pairs: bool
-
-    @property
-    def scores(self) -> Array:
-        return self._as_reported(self._fit.scores)
-
-    @property
-    def gram(self) -> Array:
-        return self._fit.K
-
-    @property
-    def test_gram(self) -> Array:
-        return self._fit.K_test
-
-    @property
-    def support(self) -> Array:
-        return np.flatnonzero(self._fit.duals.any(axis=1))
-
-    @property
-    def free(self) -> Array:
-        return np.unique(np.concatenate([rows[optimum.free] for rows, optimum in self._fit.pairs]))
+    _has_votes: bool  # whether `scores` are the classes' votes, and not one for each pair
 
     def gradient(self, row: int | None = None, *, column: int | None = None) -> Array:
         """Return the derivative of one test row's score or, with no `row`, of the loss.
 
         It is a symmetric (n, n) array G, and a symmetric change moves the score by
         ``(G * change).sum()``. With more than two classes, `column` picks among the row's
-        `scores`. By default it is the predicted class's, or that class's closest pair's.
+        `scores`, and by default is the largest. It warns if distinct rows tie on a margin, as
+        whole numbers can: the scores then have a kink.
         """
+        fit = self._fit
+        if fit.has_kink:
+            message = "rows tie on a margin, so there is a kink and no gradient: use response"
+            warnings.warn(message, stacklevel=2)
         if row is None:
-            return self._fit.gradient(self._loss(self._fit)[1])
-        scores = self._fit.scores
-        row = as_index(row, "row", len(scores))
-        slopes = np.atleast_2d(self._slopes(np.eye(scores.shape[1]), scores[row]).T)
-        if column is None:
-            column = int(vote(scores[row], self._n_classes)) if len(slopes) > 1 else 0
-            if self._reports_pairs:
-                is_own = pair_signs(self._n_classes)[:, column] != 0
-                column = int(np.where(is_own, np.abs(scores[row]), np.inf).argmin())
-        weights = np.zeros_like(scores)
+            return fit.gradient(_loss_slopes(self._test_signs(), fit.scores))
+        row, weights = as_index(row, "row", len(fit.scores)), np.zeros_like(fit.scores)
+        slopes = np.atleast_2d(self._slopes(np.eye(len(fit.pairs)), fit.scores[row]).T)
+        column = self.scores[row].argmax() if column is None else column
         weights[row] = slopes[as_index(column, "column", len(slopes))]
-        return self._fit.gradient(weights)
+        return fit.gradient(weights)
 
     def entries(self, count: int, row: int | None = None) -> pd.DataFrame:
         """Return the `count` entries with the largest `gradient` in size, the largest first.
@@ -123,21 +99,20 @@ class GramSensitivity(Tabular):
 
         `change` is symmetric, of shape (n, n), and `test_change` is added to `test_gram`. It warns
         if they are too large for the first order: if a row would enter or leave the support
-        vectors or the margin, or the second-order term is not small.
+        vectors or the margin, or the second-order term is not small. At a kink, it gives the
+        one-sided derivative in the direction of this change, and says so.
         """
-        first, second, leaving = self._fit.response(*self._read_changes(change, test_change))
-        is_curved = np.linalg.norm(second) > MAX_SECOND_ORDER * np.linalg.norm(first) + 1e-12
-        if leaving or is_curved:
-            cause = "its second-order term is not small"
-            cause = f"it alters the active set at {leaving} of the rows" if leaving else cause
-            message = f"this change is too large for the first order, as {cause}: use refit"
-            warnings.warn(message, stacklevel=2)
+        first = self._fit.response(*self._read_changes(change, test_change))
         return self._slopes(first, self._fit.scores)
 
     def refit(self, change: ArrayLike, test_change: ArrayLike | None = None) -> Array:
-        """Return the exact change in `scores`, by fitting again. It takes what `response` does."""
-        changed = self._fit.changed(*self._read_changes(change, test_change))
-        return self._as_reported(changed.scores) - self.scores
+        """Return the exact change in `scores`, by fitting again. It takes what `response` does.
+
+        An indefinite matrix can have several local optima. This follows the present one, and warns
+        if a fresh `SVC` would find another.
+        """
+        scores = self._fit.refit(*self._read_changes(change, test_change))
+        return _as_reported(scores, self._has_votes) - self.scores
 
     def descend(self, size: float, entries: int | None = None) -> Array:
         """Return a symmetric (n, n) change that lowers the loss, with as few errors as it can.
@@ -153,11 +128,11 @@ class GramSensitivity(Tabular):
 
     def to_frame(self) -> pd.DataFrame:
         """Return the 20 `entries` that matter most to the loss, or without labels to row 0."""
-        return self.entries(20, self._default_row)
+        return self.entries(20, 0 if self._test_codes is None else None)
 
     def plot(self, ax: "Axes | None" = None, *, row: int | None = None) -> "Axes":
         """Draw the `gradient` among the training rows that matter most."""
-        row = self._default_row if row is None else row
+        row = 0 if row is None and self._test_codes is None else row
         subject = "the test rows' loss" if row is None else f"test row {row}'s score"
         return draw(_plot_gradient, ax, self.gradient(row), self._fit.targets, subject)
 
@@ -167,43 +142,31 @@ class GramSensitivity(Tabular):
             f"{len(self.free)} free; {len(self.test_gram)} test rows)"
         )
 
-    @property
-    def _n_classes(self) -> int:
-        return len(self._fit.targets.classes)
-
-    @property
-    def _default_row(self) -> int | None:
-        return 0 if self._test_codes is None else None
-
-    def _as_reported(self, scores: Array) -> Array:
-        if self._reports_pairs:
-            return scores.copy()
-        reported = class_scores(scores, self._n_classes)
-        return reported[:, 0] if self._n_classes == 2 else reported
-
     def _slopes(self, changes: Array, scores: Array) -> Array:
-        """The first-order changes in `_as_reported` at `scores`."""
-        if self._reports_pairs or self._n_classes == 2:
-            return self._as_reported(changes)
-        signs = pair_signs(self._n_classes)
+        """The first-order changes in the reported scores, for `changes` in the pairs' `scores`."""
+        if not self._has_votes:
+            return _as_reported(changes, has_votes=False)
+        signs = pair_signs(self.scores.shape[1])
         return changes @ signs / (3 * (np.abs(scores @ signs) + 1) ** 2)
 
-    def _loss(self, fit: ExactFit, sharpness: float = 1.0) -> tuple[float, Array]:
-        """The loss of the pairs' scores times `sharpness`, and its derivative in those."""
+    def _test_signs(self) -> Array:
+        """Each test row's side in each pair of classes, or 0 if it is in neither."""
         if self._test_codes is None:
             raise ValueError("the test rows' loss needs their labels: pass y_test, or name a row")
-        signs = pair_signs(self._n_classes).T[self._test_codes].astype(float)
-        margins = sharpness * signs * fit.scores
-        loss = np.logaddexp(0, -margins)[signs != 0].sum() / len(signs)
-        return float(loss), -signs * expit(-margins) / len(signs)
+        return pair_signs(len(self._fit.targets.classes)).T[self._test_codes].astype(float)
 
     def _descent(self, radius: float, count: int | None, sharpness: float) -> Array:
         """The step down the sharpened loss that errs least, among those that lower the loss."""
-        fit, change = self._fit, np.zeros_like(self.gram)
-        best, least = change, self._errors_and_loss(fit)
+        fit, change, signs = self._fit, np.zeros_like(self.gram), self._test_signs()
+
+        def errors_and_loss(scores: Array) -> tuple[int, float]:
+            errors = vote(scores, len(fit.targets.classes)) != self._test_codes
+            return errors.sum(), np.logaddexp(0, -signs * scores)[signs != 0].sum()
+
+        best, least = change, errors_and_loss(fit.scores)
         first_loss = least[1]
         for _ in range(DESCENT_STEPS if radius else 0):
-            weights = self._loss(fit, sharpness)[1]
+            weights = _loss_slopes(signs, sharpness * fit.scores)
             gradient = _keep_largest(fit.gradient(weights, DESCENT_RIDGE), count)
             if not gradient.any():
                 break
@@ -211,24 +174,16 @@ class GramSensitivity(Tabular):
             step = 2 * radius / DESCENT_STEPS / np.linalg.norm(gradient)
             change = _keep_largest(change - step * gradient, count)
             change *= radius / max(float(np.linalg.norm(change)), radius)
-            fit = self._fit.changed(change)
-            if (found := self._errors_and_loss(fit)) < least and found[1] < first_loss:
+            fit = self._fit.changed(change, 0.0, afresh=True)
+            if (found := errors_and_loss(fit.scores)) < least and found[1] < first_loss:
                 best, least = change, found
         return best
 
-    def _errors_and_loss(self, fit: ExactFit) -> tuple[int, float]:
-        loss = self._loss(fit)[0]
-        return int((vote(fit.scores, self._n_classes) != self._test_codes).sum()), loss
-
     def _read_changes(self, change: Any, test_change: Any) -> tuple[Array, Array]:
-        given = np.zeros(self.test_gram.shape) if test_change is None else test_change
-        changes = as_entries(change, "change"), as_entries(given, "test_change")
-        shapes = {"change": self.gram.shape, "test_change": self.test_gram.shape}
-        for (name, shape), found in zip(shapes.items(), changes, strict=True):
-            if found.shape != shape:
-                raise ValueError(f"{name} must have shape {shape}, not {found.shape}")
-        check_gram(changes[0], "change")
-        return changes
+        test_change = np.zeros_like(self.test_gram) if test_change is None else test_change
+        change = _shaped_like(self.gram, change, "change")
+        check_gram(change, "change")
+        return change, _shaped_like(self.test_gram, test_change, "test_change")
 
 
 def gram_sensitivity(
@@ -255,11 +210,8 @@ def gram_sensitivity(
     front, svc = split_pipeline(model)
     if type(svc) is not SVC:
         raise TypeError(f"model must be an SVC, or a pipeline to one, not {type(svc).__name__}")
-    if front:
-        steps = [clone(step) for step in front]
-        X = fit_steps(steps, X, np.asarray(y))
-        X_test = apply_steps(steps, X_test)
-    K, K_test = _matrices(svc, X, X_test)
+    steps = clone(front)
+    K, K_test = _matrices(svc, fit_steps(steps, X, np.asarray(y)), apply_steps(steps, X_test))
     targets = read_targets(as_labels(y, len(K)), svc.class_weight)
     if len(targets.classes) < 2 or not targets.weights.all():
         raise ValueError("y must hold at least two classes, each with a class_weight over 0")
@@ -270,9 +222,10 @@ def gram_sensitivity(
         if (codes < 0).any():
             raise ValueError(f"y_test holds {labels[codes.argmin()].item()!r}, which y does not")
     fit = ExactFit(K, K_test, targets, as_number(svc.C, "the model's C", above=0))
-    fit.scores  # noqa: B018  fits now, so that a failure is this call's
-    reports_pairs = svc.decision_function_shape == "ovo" and len(targets.classes) > 2
-    return GramSensitivity(fit, codes, reports_pairs)
+    has_votes = svc.decision_function_shape == "ovr" and len(targets.classes) > 2
+    scores, support = _as_reported(fit.scores, has_votes), np.flatnonzero(fit.duals.any(axis=1))
+    free = np.unique(np.concatenate([pair.free for pair in fit.pairs]))
+    return GramSensitivity(scores, K, K_test, support, free, fit, codes, has_votes)
 
 
 def _matrices(svc: SVC, X: Any, X_test: Any) -> tuple[Array, Array]:
@@ -281,12 +234,29 @@ def _matrices(svc: SVC, X: Any, X_test: Any) -> tuple[Array, Array]:
         return K, as_new_gram(X_test, "X_test", len(K), "the model").copy()
     rows = as_rows(X)
     others = as_rows(X_test, "X_test", n_features=rows.shape[1])
-    if is_reordered(columns_of(X_test), columns_of(X)):
-        raise ValueError("X_test has the columns of X in another order: pass X_test[X.columns]")
+    check_feature_order(columns_of(X_test), columns_of(X), "X_test")
     require_room(len(rows), len(rows) + len(others))
     rules = {"scale": default_gamma(NoisyRows.clean(rows)), "auto": 1 / rows.shape[1]}
-    kernel = svc_kernel(svc, rules.get(svc.gamma, svc.gamma))
+    kernel = named_kernel(svc, rules.get(svc.gamma, svc.gamma))
     return kernel(rows, rows), kernel(others, rows)
+
+
+def _shaped_like(matrix: Array, change: Any, name: str) -> Array:
+    entries = as_entries(change, name)
+    if entries.shape != matrix.shape:
+        raise ValueError(f"{name} must have shape {matrix.shape}, not {entries.shape}")
+    return entries
+
+
+def _as_reported(scores: Array, has_votes: bool) -> Array:
+    """The pairs' scores as ``decision_function`` gives them."""
+    if has_votes:
+        return class_scores(scores, isqrt(2 * scores.shape[1]) + 1)
+    return -scores[:, 0] if scores.shape[1] == 1 else scores.copy()
+
+
+def _loss_slopes(signs: Array, scores: Array) -> Array:
+    return -signs * expit(-signs * scores) / len(signs)
 
 
 def _largest_entries(matrix: Array, count: int) -> tuple[Array, Array]:

@@ -43,6 +43,12 @@ def symmetric(n, rng):
     return noise + noise.T
 
 
+def with_warnings(method, *arguments):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        return method(*arguments), " ".join(str(warning.message) for warning in caught)
+
+
 @pytest.fixture(params=MODELS)
 def case(request):
     model, classes = MODELS[request.param]
@@ -158,12 +164,56 @@ def test_repeated_integer_rows_take_a_change_that_makes_the_matrix_indefinite(n,
     found = gram_sensitivity(SVC(kernel="linear", C=C), X, y, X_test=data.X[600:, :d])
     kinds = np.unique(X, axis=0, return_inverse=True)[1].ravel()
     noise = symmetric(n, np.random.default_rng(0))[kinds][:, kinds]
-    for change in (1e-6 / C * noise, -1e-6 / C * noise):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            response = found.response(change)
-        exact = found.refit(change)
-        assert caught or np.linalg.norm(response - exact) < 0.01 * np.linalg.norm(exact)
+    change = 1e-6 / C * noise
+    (forward, _), (backward, _) = (with_warnings(found.refit, each) for each in (change, -change))
+    for sign, exact in ((1, forward), (-1, backward)):
+        response, _ = with_warnings(found.response, sign * change)
+        assert np.linalg.norm(response - exact) < 0.01 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("d", [1, 2, 3, 9])
+@pytest.mark.parametrize("C", [0.001, 0.01, 1, 30])
+def test_on_integer_rows_a_derivative_is_two_sided_or_says_that_it_is_not(d, C):
+    data = load_dataset("wisconsin")
+    X, y = data.X[:150, :d], data.y[:150]
+    found = gram_sensitivity(SVC(kernel="linear", C=C), X, y, X_test=data.X[600:, :d])
+    kinds = np.unique(X, axis=0, return_inverse=True)[1].ravel()
+    noise = 1e-6 / C * symmetric(150, np.random.default_rng(0))
+    for change in (noise, noise[kinds][:, kinds]):  # the last treats repeated rows alike
+        forward, backward = (with_warnings(found.refit, each)[0] for each in (change, -change))
+        response, said = with_warnings(found.response, change)
+        is_smooth = np.linalg.norm(forward + backward) < 0.01 * np.linalg.norm(forward)
+        assert np.linalg.norm(response - forward) < 0.01 * np.linalg.norm(forward)
+        assert is_smooth or "one-sided" in said
+    gradient, said = with_warnings(found.gradient, 0)
+    assert "kink" in said or (gradient * change).sum() == pytest.approx(-backward[0], rel=0.01)
+
+
+def test_a_row_on_its_margin_with_no_weight_gives_the_one_sided_derivative():
+    X, y = np.array([[-1.0, 0], [1, 0], [1, 1]]), [0, 1, 1]
+    found = gram_sensitivity(SVC(kernel="linear", C=10), X, y, X_test=[[0, 1]])
+    with pytest.warns(UserWarning, match="kink"):
+        found.gradient(0)
+    # Moving the last row inwards by t tilts the boundary by t, and moving it outwards does nothing.
+    moved = np.outer([0, 0, -1e-6], X[:, 0])
+    for sign, expected in ((1, 1e-6), (-1, 0)):
+        with pytest.warns(UserWarning, match="one-sided"):
+            response = found.response(sign * (moved + moved.T))
+        assert response == pytest.approx([expected], abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_refit_of_an_indefinite_matrix_stays_on_its_optimum_and_tells_of_another(seed):
+    rng, y = np.random.default_rng(seed), np.arange(60) % 2
+    K = symmetric(60, rng)
+    found = gram_sensitivity(SVC(kernel="precomputed", C=10), K, y, X_test=K[:20])
+    for size in (1e-8, 1e-4):
+        change = size * symmetric(60, rng)
+        exact, said = with_warnings(found.refit, change)
+        assert np.linalg.norm(exact) < 1e4 * size
+        fresh = SVC(kernel="precomputed", C=10, tol=1e-5).fit(K + change, y)
+        is_other = np.abs(fresh.decision_function(K[:20]) - found.scores - exact).max() > 0.01
+        assert ("several optima" in said) == is_other
 
 
 def test_negated_squared_distances_give_the_linear_kernels_scores():
