@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -10,16 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 
-from perturb._checks import Array, as_floats, as_labels, as_rows, columns_of, is_reordered
+from perturb._checks import Array, as_floats, as_labels, as_rows, columns_of
 from perturb._parallel import Seed, generator
 from perturb._stored import Stored
 from perturb.kernels.base import Kernel
 from perturb.kernels.conversion import svm_kernel
 from perturb.models.gram import as_gram, as_new_gram, check_gram
 from perturb.noise import GaussianNoise, NoisyRows, noise_of
-
-_PROBE_ROWS = 5
-_BATCH_TOLERANCE = 1e-5  # of the largest entry: above rounding, even in single precision
+from perturb.noise.base import check_feature_order
 
 # Edits are pickled, so they hold these tuples in place of private objects.
 RowArrays: TypeAlias = tuple[Array, Array, Array | None]  # the X, var and cov of `NoisyRows`
@@ -27,8 +24,8 @@ RowArrays: TypeAlias = tuple[Array, Array, Array | None]  # the X, var and cov o
 Scaling: TypeAlias = tuple[float | Array, float | Array, list[Any] | None]
 
 
-def row_arrays(rows: NoisyRows | None) -> RowArrays | None:
-    return None if rows is None else (rows.X, rows.var, rows.cov)
+def row_arrays(rows: NoisyRows) -> RowArrays:
+    return rows.X, rows.var, rows.cov
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -60,6 +57,9 @@ class TrainingRows(Stored):
     _units: Scaling = (0.0, 1.0, None)
     _spectra: list[tuple[Array, Array, Array]] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        vars(self).update({name: _read_only(vars(self)[name]) for name in ("X", "y", "weights")})
+
     @property
     def noise(self) -> GaussianNoise | None:
         """The noise given to `fit` or `compare_edits`, in the units of `X`; None without any."""
@@ -73,8 +73,7 @@ class TrainingRows(Stored):
         for known, values, vectors in self._spectra:
             if np.array_equal(known[0], K[0]) and np.array_equal(known, K):
                 return values, vectors
-        values, vectors = np.linalg.eigh(K)
-        values.flags.writeable = vectors.flags.writeable = False
+        values, vectors = map(_read_only, np.linalg.eigh(K))
         self._spectra.append((K.copy(), values, vectors))
         return values, vectors
 
@@ -161,33 +160,33 @@ class Edit(Stored, BaseEstimator, ABC):
         """
         gram = as_gram(K, "K", is_repaired=has_repair(self))
         n, chain = len(gram), Chain([self])
-        new = None if K_new is None else as_new_gram(K_new, "K_new", n, type(self).__name__)
         if (X is None) != (kernel is None):
             raise ValueError("X and kernel go together: give the rows and the kernel that made K")
-        if (X_new is not None) != (X is not None and new is not None):
+        if (X_new is not None) != (X is not None and K_new is not None):
             raise ValueError("X_new is the rows behind K_new: give it when you give K_new and X")
-        rows, new_rows = _rows_behind(gram, X, "X"), _rows_behind(new, X_new, "X_new", like=X)
+        check_feature_order(columns_of(X_new), columns_of(X), "X_new")
+        rows = None if X is None else _rows_behind(gram, X, "X")
         train = TrainingRows(
             X=rows,
-            y=read_only(np.zeros(n) if y is None else as_labels(y, n)),
-            weights=read_only(np.ones(n)),
+            y=np.zeros(n) if y is None else as_labels(y, n),
+            weights=np.ones(n),
             kernel=None if kernel is None else svm_kernel(kernel),
             rng=generator(rng),
             _units=(0.0, 1.0, columns_of(X)),
         )
         edited = chain.edit_train(gram, train).copy()
-        return edited if new is None else (edited, chain.edit_new(new, new_rows).copy())
+        if K_new is None:
+            return edited
+        new = as_new_gram(K_new, "K_new", n, type(self).__name__)
+        new_rows = None if rows is None else _rows_behind(new, X_new, "X_new", rows.shape[1])
+        return edited, chain.edit_new(new, new_rows).copy()
 
 
-def _rows_behind(K: Array | None, X: Any, name: str, *, like: Any = None) -> Array | None:
-    if K is None or X is None:
-        return None
-    rows = as_rows(X, name, n_features=None if like is None else np.shape(like)[1])
+def _rows_behind(K: Array, X: Any, name: str, n_features: int | None = None) -> Array:
+    rows = as_rows(X, name, n_features=n_features)
     if len(rows) != len(K):
         raise ValueError(f"{name} has {len(rows)} rows, but its Gram matrix has {len(K)}")
-    if is_reordered(columns_of(X), columns_of(like)):
-        raise ValueError(f"{name} has the columns of X in another order: pass {name}[X.columns]")
-    return read_only(rows)
+    return rows
 
 
 EditLike: TypeAlias = Edit | Sequence[Edit] | None
@@ -209,9 +208,9 @@ class Chain(Edit):
         self.steps = steps
 
     def edit_train(self, K: Array, train: TrainingRows) -> Array:
-        self.steps_ = [clone(as_edit(step)) for step in self._listed()]
+        self.steps_ = [clone(step) for step in flattened(self._listed())]
         for step in self.steps_:
-            K = _checked(step.edit_train(read_only(K), train), K, step, "edit_train")
+            K = _checked(step.edit_train(_read_only(K), train), K, step, "edit_train")
             check_gram(K, f"what {type(step).__name__}.edit_train returns")
         # An edit that fits something of its own says whether that finished.
         self.converged_ = all(getattr(step, "converged_", True) for step in self.steps_)
@@ -259,64 +258,28 @@ def as_edit(edit: object, name: str = "edit") -> Edit:
     )
 
 
-def has_repair(edit: Edit) -> bool:
+def flattened(edit: EditLike) -> list[Edit]:
+    """The steps of an edit argument, with every chain opened out."""
+    edit = as_edit(edit)
+    if type(edit) is not Chain:
+        return [edit]
+    return [step for each in edit._listed() for step in flattened(each)]
+
+
+def has_repair(edit: EditLike) -> bool:
     """Whether some step makes any symmetric matrix positive semidefinite."""
-    if isinstance(edit, Chain):
-        return any(has_repair(as_edit(step)) for step in edit._listed())
-    return edit._is_repair
-
-
-def check_row_wise(edit: Edit, K: Array, X: Array | None) -> None:
-    """Refuse a user's fitted edit if a new row's result depends on the rest of this batch."""
-    if isinstance(edit, Chain):
-        for step in edit.steps_:
-            check_row_wise(step, K, X)
-            K = edit_new_rows([step], K, X)
-    elif not edit.edit_new.__module__.startswith("perturb.") and _depends_on_batch(edit, K, X):
-        raise ValueError(
-            f"what {type(edit).__name__}.edit_new returns for a row depends on the other rows of "
-            "its batch, which leaks them into its score: learn any mean, scale or other statistic "
-            "in edit_train, and keep it on self"
-        )
-
-
-def _depends_on_batch(edit: Edit, K: Array, X: Array | None) -> bool:
-    def edited(rows: Any, by: Edit) -> Array:
-        return edit_new_rows([by], K[rows], None if X is None else X[rows])
-
-    def differ(first: Array, second: Array) -> bool:
-        return bool(np.abs(first - second).max() > _BATCH_TOLERANCE * np.abs(whole).max())
-
-    # Each probe takes a copy, so that an edit which draws starts from the same random state.
-    every, used = slice(None), deepcopy(edit)
-    whole = edited(every, used)
-    if differ(whole, edited(every, deepcopy(edit))):
-        return False  # its draws are unseeded, so no two calls can be compared
-    draws = differ(whole, edited(every, used))
-    for row in np.linspace(0, len(K) - 1, _PROBE_ROWS, dtype=int):
-        # The row among copies of itself, where it keeps its own draws, and then alone.
-        for batch, place in [([row] * len(K), row), *([] if draws else [([row], 0)])]:
-            try:
-                with np.errstate(all="ignore"):
-                    if differ(whole[row], edited(batch, deepcopy(edit))[place]):
-                        return True
-            except ValueError:  # such as a NaN, from dividing by the batch's spread
-                return True
-    return False
-
-
-def read_only(array: Array) -> Array:
-    """A view that an edit cannot write to, as other edits and the user hold the same array."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
+    return any(step._is_repair for step in flattened(edit))
 
 
 def edit_new_rows(steps: list[Edit], K: Array, X: Array | None) -> Array:
-    rows = None if X is None else read_only(X)
     for step in steps:
-        K = _checked(step.edit_new(read_only(K), rows), K, step, "edit_new")
+        K = _checked(step.edit_new(_read_only(K), _read_only(X)), K, step, "edit_new")
     return K
+
+
+def _read_only(array: Array | None) -> Any:
+    """A view that an edit cannot write to, as other edits and the user hold the same array."""
+    return None if array is None else np.broadcast_to(array, np.shape(array))
 
 
 def _checked(result: Any, given: Array, edit: Edit, method: str) -> Array:

@@ -1,8 +1,7 @@
 """An SVM trained on an edited Gram matrix."""
 
 import warnings
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,16 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from perturb._checks import Array, as_count, as_number
-from perturb.edits.base import (
-    Chain,
-    Edit,
-    EditLike,
-    TrainingRows,
-    as_edit,
-    has_repair,
-    read_only,
-    row_arrays,
-)
+from perturb.edits.base import Chain, EditLike, TrainingRows, as_edit, flattened, has_repair
 from perturb.edits.spectral import Clip, new_products
 from perturb.expectations.memory import require_room
 from perturb.kernels.base import Kernel, expectations_of
@@ -32,7 +22,7 @@ from perturb.models.classifier import (
     is_precomputed,
 )
 from perturb.models.gram import as_entries, as_gram, as_new_gram, has_cholesky, negativity
-from perturb.models.machine import class_pairs, pair_signs
+from perturb.models.machine import pair_signs
 from perturb.models.solvers.libsvm import MAX_LIBSVM_STEPS
 from perturb.noise import NoiseLike, gaussian_rows
 
@@ -137,26 +127,24 @@ class EditedSVC(KernelClassifier):
             raise ValueError(
                 f"indefinite must be 'repair', 'warn' or 'raise', not {self.indefinite!r}"
             )
-        edit = as_edit(self.edit)
         if is_precomputed(self.kernel):
             as_entries(X, "X")  # before scikit-learn reads it, and gives advice that is for rows
         K, train = self._gram(*self._read(X, y, sample_weight), noise_std)
-        edited = edit_gram(edit, K, train, repair=self.indefinite == "repair")
-        self.edit_, self.negativity_ = edited.chain, edited.negativity
-        self.repaired_ = edited.repaired
-        if edited.negativity and not edited.repaired:
+        edited = edit_gram(self.edit, K, train, repair=self.indefinite == "repair")
+        K, self.edit_, self.negativity_, self.repaired_ = edited
+        if self.negativity_ and not self.repaired_:
             message = (
-                f"the Gram matrix is indefinite, with an eigenvalue of -{edited.negativity:.2g} "
+                f"the Gram matrix is indefinite, with an eigenvalue of -{self.negativity_:.2g} "
                 "times the largest: end the edit with Clip(), Flip() or Shift()"
             )
             if self.indefinite == "raise":
                 raise ValueError(message)
             warnings.warn(message, stacklevel=2)
-        if not edited.chain.converged_:
+        if not self.edit_.converged_:
             message = "a fit inside the edit did not converge: scale the features or lower its C"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         codes = np.searchsorted(self.classes_, train.y)
-        self._keep(fit_to_gram(edited.K, codes, C, train.weights, tol=tol, max_iter=max_iter))
+        self._keep(fit_to_gram(K, codes, C, train.weights, tol=tol, max_iter=max_iter))
         return self
 
     @property
@@ -179,9 +167,8 @@ class EditedSVC(KernelClassifier):
         """Their rows and class indices, which the signs of their coefficients give."""
         check_is_fitted(self)
         rows = np.flatnonzero(self._coefficients.any(axis=1))
-        pairs = np.abs(self._coefficients[rows]).argmax(axis=1)
-        is_second = self._coefficients[rows, pairs] < 0
-        codes = np.array(class_pairs(len(self.classes_)))[pairs, is_second.astype(int)]
+        signs = np.sign(self._coefficients[rows])
+        codes = (signs @ pair_signs(len(self.classes_))).argmax(axis=1)
         order = np.argsort(codes, kind="stable")
         return rows[order], codes[order]
 
@@ -196,17 +183,18 @@ class EditedSVC(KernelClassifier):
         if is_precomputed(self.kernel):
             if noise_std is not None:
                 raise ValueError("noise_std needs input rows: pass them, with a kernel")
-            as_gram(X, "X", is_repaired=self.indefinite == "warn" or has_repair(as_edit(self.edit)))
+            as_gram(X, "X", is_repaired=self.indefinite == "warn" or has_repair(self.edit))
             K = X[np.ix_(kept, kept)]
         else:
-            self.kernel_, self._rows = self._kernel_for(X), read_only(X[kept])
+            self.kernel_, self._rows = self._kernel_for(X), X[kept]
             K = expectations_of(self.kernel_).value(self._rows, self._rows)
             if noise_std is not None:
-                noisy = row_arrays(gaussian_rows(X, noise_std, "noise_std", columns=names)[kept])
+                rows = gaussian_rows(X, noise_std, "noise_std", columns=names)[kept]
+                noisy = rows.X, rows.var, rows.cov
         return K, TrainingRows(
             X=self._rows,
-            y=read_only(y[kept]),
-            weights=read_only(weights[kept]),
+            y=y[kept],
+            weights=weights[kept],
             kernel=self.kernel_,
             rng=generator_of(self.random_state),
             _expected=noisy,
@@ -232,8 +220,7 @@ class EditedSVC(KernelClassifier):
         return tags
 
 
-@dataclass(frozen=True, eq=False)
-class EditedGram:
+class EditedGram(NamedTuple):
     """The matrix that the SVM trains on, and the fitted chain that treats new rows."""
 
     K: Array
@@ -242,14 +229,14 @@ class EditedGram:
     repaired: bool
 
 
-def edit_gram(edit: Edit, K: Array, train: TrainingRows, *, repair: bool) -> EditedGram:
+def edit_gram(edit: EditLike, K: Array, train: TrainingRows, *, repair: bool) -> EditedGram:
     """Apply a clone of `edit`. With `repair`, `Clip` joins the chain if it is needed.
 
     The empty chain is never repaired: no edit must mean the matrix as it is.
     """
     if not np.isfinite(K).all():
         raise NotApplicable(f"{train.kernel!r} overflows on these rows: scale the features")
-    chain = Chain(edit.steps if type(edit) is Chain else [edit])
+    chain = Chain(flattened(edit))
     K = chain.edit_train(K, train)
     found = 0.0 if has_cholesky(K) else negativity(train.eigh(K)[0])
     repaired = bool(repair and found and chain.steps_)

@@ -9,14 +9,12 @@ which is smooth and convex in θ = (w, b). The objective is |w|²/2 + Σ C_i tim
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from scipy.linalg import LinAlgError, block_diag, cho_factor, cho_solve
 from scipy.special import ndtr
 
 from perturb._checks import Array
-from perturb.expectations.base import Expectations
 from perturb.expectations.memory import require_room
 from perturb.expectations.nystrom import Basis, NystromFeatures, choose_basis
 from perturb.kernels.base import Kernel, expectations_of
@@ -24,7 +22,7 @@ from perturb.kernels.rbf import RBF, RBFExpectations
 from perturb.models.classifier import fit_to_gram, needing_moments
 from perturb.models.gram import is_indefinite
 from perturb.models.machine import KernelMachine, class_pairs
-from perturb.noise import AffineMap, NoisyRows
+from perturb.noise import NoisyRows
 
 BASIS_SIZE = 192
 TOLERANCE = 1e-4
@@ -39,142 +37,95 @@ _MIN_DENSITY = 0.02  # of the rows' mean, for a row to enter the Hessian. The gr
 _STEP_LENGTHS = np.append(0.5 ** np.arange(40), 0.0)
 
 
-@dataclass(frozen=True, eq=False)
-class Span:
-    """One function for each point z: k(z, ·), or for the RBF kernel its mean over noise on z.
+def blur_of(kernel: Kernel, rows: NoisyRows) -> Array:
+    """2γv for each feature's median variance v, which ignores a few huge error bars; 0 if not RBF.
 
-    The exact solution is a sum over noisy rows, so it lies nearer to those means. With variance v
-    on a feature, the mean is the kernel with that feature shrunk by √(1 + 2γv), and the inner
-    product of two means is the kernel with it shrunk by √(1 + 4γv), each times a constant.
+    The exact solution is a sum over noisy rows, so it lies nearer to the span of the means
+    E k(z + ε, ·) than to that of k(z, ·). For the RBF kernel such a mean is the kernel `widened` by
+    this blur, and the inner product of two is the kernel widened by twice it, up to constants.
     """
-
-    blur: Array  # (d,): 2γv, or 0 for other kernels
-
-    @classmethod
-    def around(cls, expectations: Expectations, rows: NoisyRows) -> "Span":
-        """The span for rows with this noise. The median is robust to a few huge error bars."""
-        return cls(2 * _rbf_gamma(expectations) * np.median(rows.var, axis=0))
-
-    def kernel(self, kernel: Kernel) -> Kernel:
-        """The kernel whose matrix is `values`."""
-        if not self.blur.any():
-            return kernel
-        return RBF(gamma=_rbf_gamma(expectations_of(kernel)) / (1 + self.blur))
-
-    def basis(self, expectations: Expectations, X: Array, size: int) -> Basis:
-        """Up to `size` points, whose whitening makes their `values` orthonormal features."""
-        if expectations.is_linear and X.shape[1] <= size:
-            return Basis(np.eye(X.shape[1]), np.eye(X.shape[1]))
-        shrink = np.sqrt(1 + 2 * self.blur)
-        chosen = choose_basis(expectations, X / shrink, size)
-        constant = np.exp(np.sum(np.log1p(2 * self.blur) / 4 - np.log1p(self.blur) / 2))
-        return Basis(chosen.points * shrink, chosen.whitening * constant)
-
-    def values(self, expectations: Expectations, X: Array, points: Array) -> Array:
-        """The functions of `points` at the clean rows `X`, shape (n, m)."""
-        shrink = np.sqrt(1 + self.blur)
-        return expectations.value(X / shrink, points / shrink)
-
-    def features(
-        self, expectations: Expectations, rows: NoisyRows, basis: Basis
-    ) -> NystromFeatures:
-        """The moments of the whitened `values` at noisy rows."""
-        shrink = AffineMap(scale=np.sqrt(1 + self.blur))
-        shrunk = Basis(shrink(basis.points), basis.whitening)
-        return NystromFeatures(expectations, rows.mapped(shrink), shrunk)
+    expectations = expectations_of(kernel)
+    gamma = expectations.gamma if isinstance(expectations, RBFExpectations) else 0.0
+    return 2 * gamma * np.median(rows.var, axis=0)
 
 
-def _rbf_gamma(expectations: Expectations) -> float:
-    return expectations.gamma if isinstance(expectations, RBFExpectations) else 0.0
+def widened(kernel: Kernel, blur: Array) -> Kernel:
+    """The RBF kernel with each feature's gamma divided by 1 + blur. Other kernels have no blur."""
+    expectations = expectations_of(kernel)
+    if isinstance(expectations, RBFExpectations) and blur.any():
+        return RBF(gamma=expectations.gamma / (1 + blur))
+    return kernel
 
 
-class NoiseAwareProblem:
-    """The one-against-one problems of some noisy rows, ready to be solved for any C.
+def fit_expected_hinge(
+    kernel: Kernel,
+    rows: NoisyRows,
+    codes: Array,
+    weights: Array,
+    Cs: Sequence[float],
+    basis_size: int,
+    tol: float = TOLERANCE,
+    max_iter: int = MAX_STEPS,
+) -> tuple[Array, Array, list[KernelMachine]]:
+    """The blur, some points, and for each C a machine on the widened kernel's values at them."""
+    value, blur = expectations_of(kernel).value, blur_of(kernel, rows)
+    with needing_moments("NoiseAwareSVC", kernel):
+        some = rows.X[:: -(-len(rows) // basis_size)]
+        if is_indefinite(sample := value(some, some)):
+            raise ValueError("it is indefinite, so has no feature space; EditedSVC can repair it")
+    if rows.is_clean:  # the loss is the plain hinge, which libsvm minimises exactly
+        require_room(len(rows), len(rows))
+        return blur, rows.X, [fit_to_gram(value(rows.X, rows.X), codes, C, weights) for C in Cs]
 
-    A solution has a coefficient for the function of `span` at each of `points`.
-    """
-
-    def __init__(self, kernel: Kernel, rows: NoisyRows, codes: Array, basis_size: int) -> None:
-        expectations = expectations_of(kernel)
-        self.span, self.points, self._codes = Span.around(expectations, rows), rows.X, codes
-        self._gram: Array | None = None
+    bases, paths = [], []
+    for classes in class_pairs(int(codes.max()) + 1):
+        members = np.flatnonzero(np.isin(codes, classes))
         with needing_moments("NoiseAwareSVC", kernel):
-            some = _even_sample(rows.X, basis_size)
-            if is_indefinite(expectations.value(some, some)):
-                raise ValueError(
-                    "it is indefinite, so has no feature space; EditedSVC can repair it"
-                )
-        if rows.is_clean:  # the loss is the plain hinge, which libsvm minimises exactly
-            require_room(len(rows), len(rows))
-            self._gram = expectations.value(rows.X, rows.X)
-            return
-        self._masks = [np.isin(codes, pair) for pair in class_pairs(int(codes.max()) + 1)]
-        with needing_moments("NoiseAwareSVC", kernel):
-            self._pairs = [
-                _Pair(expectations, self.span, rows[np.flatnonzero(mask)], codes[mask], basis_size)
-                for mask in self._masks
-            ]
-        points = [pair.basis.points for pair in self._pairs]
-        self.points, places = np.unique(np.concatenate(points), axis=0, return_inverse=True)
-        self._places = np.split(places.ravel(), np.cumsum([len(part) for part in points])[:-1])
-
-    def solve(
-        self,
-        Cs: Sequence[float],
-        weights: Array,
-        *,
-        tol: float = TOLERANCE,
-        max_iter: int = MAX_STEPS,
-    ) -> list[KernelMachine]:
-        """A machine for each C. Each starts from the solution for the C below it."""
-        if self._gram is not None:
-            return [fit_to_gram(self._gram, self._codes, C, weights) for C in Cs]
-        machines: dict[float, KernelMachine] = {}
-        thetas: list[Array | None] = [None] * len(self._pairs)
-        for C in sorted(Cs):
-            coefficients = np.zeros((len(self.points), len(self._pairs)))
-            intercepts, steps, converged = np.zeros(len(self._pairs)), 0, True
-            for at, pair in enumerate(self._pairs):
-                theta, taken, done = pair.solve(
-                    C * weights[self._masks[at]], tol, max_iter, thetas[at]
-                )
-                coefficients[self._places[at], at] = pair.basis.whitening @ theta[:-1]
-                intercepts[at] = theta[-1] - pair.centre @ theta[:-1]
-                steps, converged, thetas[at] = max(steps, taken), converged and done, theta
-            machines[C] = KernelMachine(coefficients, intercepts, converged, steps)
-        return [machines[C] for C in Cs]
+            basis = _basis(kernel, blur, rows.X[members], basis_size)
+            features = NystromFeatures(expectations_of(widened(kernel, blur)), rows[members], basis)
+        signs = np.where(codes[members] == classes[0], 1.0, -1.0)
+        pair = _Pair(features, basis.whitening, signs, float(sample.max()))
+        bases.append(basis.points)
+        paths.append({C: pair.solve(C * weights[members], tol, max_iter) for C in sorted(Cs)})
+    points, places = np.unique(np.concatenate(bases), axis=0, return_inverse=True)
+    machines = []
+    for C in Cs:
+        columns, intercepts, converged, steps = zip(*(path[C] for path in paths), strict=True)
+        coefficients = np.zeros((len(points), len(paths)))
+        np.add.at(coefficients, places.ravel(), block_diag(*columns).T)
+        machines.append(
+            KernelMachine(coefficients, np.array(intercepts), all(converged), max(steps))
+        )
+    return blur, points, machines
 
 
-def _even_sample(X: Array, max_rows: int) -> Array:
-    return X[:: -(-len(X) // max_rows)]
+def _basis(kernel: Kernel, blur: Array, X: Array, size: int) -> Basis:
+    """Up to `size` points, whose whitening makes the widened kernel's values orthonormal."""
+    if expectations_of(kernel).is_linear and X.shape[1] <= size:
+        return Basis(np.eye(X.shape[1]), np.eye(X.shape[1]))
+    chosen = choose_basis(expectations_of(widened(kernel, 2 * blur)), X, size)
+    constant = np.exp(np.sum(np.log1p(2 * blur) / 4 - np.log1p(blur) / 2))
+    return Basis(chosen.points, chosen.whitening * constant)
 
 
 class _Pair:
-    """Two classes, in the whitened features of a basis. The first class has y = +1."""
+    """Two classes, in the whitened features of a basis. Each solution starts from the last."""
 
     def __init__(
-        self, expectations: Expectations, span: Span, rows: NoisyRows, codes: Array, basis_size: int
+        self, features: NystromFeatures, whitening: Array, signs: Array, kernel_size: float
     ) -> None:
-        n = len(rows)
-        self.basis = span.basis(expectations, rows.X, basis_size)
-        self._features = span.features(expectations, rows, self.basis)
-        self._signs = np.where(codes == codes.min(), 1.0, -1.0)
-        means = self._features.mean
-        self.centre = means.mean(axis=0)
-        self._signed = self._signs[:, None] * np.column_stack([means - self.centre, np.ones(n)])
+        self._features, self._whitening = features, whitening
+        self._centre = features.mean.mean(axis=0)
+        self._signed = np.column_stack([signs[:, None] * (features.mean - self._centre), signs])
         # Damping that ignored a kernel of tiny values would stall the steps, and pass for the end.
-        some = _even_sample(rows.X, basis_size)
-        size = min(float(expectations.value(some, some).max()), 1.0)
-        self._damping = 1e-7 * np.append(np.full(means.shape[1], size), 1.0)
+        self._damping = 1e-7 * np.append(np.full(len(self._centre), min(kernel_size, 1.0)), 1.0)
+        self._theta, self._first_level = np.zeros(len(self._damping)), 0
 
-    def solve(
-        self, costs: Array, tol: float, max_iter: int, near: Array | None
-    ) -> tuple[Array, int, bool]:
-        """θ, the number of steps, and whether the last would gain under `tol` of the objective."""
-        theta = np.zeros(self._signed.shape[1]) if near is None else near
+    def solve(self, costs: Array, tol: float, max_iter: int) -> tuple[Array, float, bool, int]:
+        """Coefficients, intercept, whether a step would gain under `tol`, and the steps taken."""
+        theta, level, converged = self._theta, self._first_level, False
         cov_w = self._features.products(theta[:-1])  # S_i w, by row
-        level = 0 if near is None else _WARM_LEVEL
-        for steps in range(1, max_iter + 1):
+        for steps in range(1, max_iter + 1):  # noqa: B007
             w, floor = theta[:-1], SMOOTHING[level] ** 2
             slacks, variances = 1 - self._signed @ theta, (cov_w @ w).clip(0) + floor
             gradient, hessian = self._derivatives(w, slacks, np.sqrt(variances), cov_w, costs)
@@ -194,12 +145,12 @@ class _Pair:
                 if value <= start - 0.2 * length * gain:  # Armijo's condition
                     break
             theta, cov_w = theta + length * step, cov_w + length * cov_step
-            if level == len(SMOOTHING) - 1:
-                if gain <= tol * start:
-                    return theta, steps, True
-            elif gain <= _ROUGH_TOLERANCE * start:
-                level += 1
-        return theta, steps, False
+            if level < len(SMOOTHING) - 1:
+                level += int(gain <= _ROUGH_TOLERANCE * start)
+            elif converged := bool(gain <= tol * start):
+                break
+        self._theta, self._first_level = theta, _WARM_LEVEL
+        return self._whitening @ theta[:-1], theta[-1] - self._centre @ theta[:-1], converged, steps
 
     def _derivatives(
         self, w: Array, slacks: Array, stds: Array, cov_w: Array, costs: Array
@@ -220,10 +171,7 @@ class _Pair:
         hessian[:-1, :-1] += self._features.weighted_covariance(curvature * near)
         hessian[:-1, :-1] += np.eye(len(w)) - std_gradients.T @ std_gradients
         # Whitening magnifies rounding, and b has no curvature when no row is near the margin.
-        hessian.flat[:: len(hessian) + 1] += (
-            self._damping * costs.sum() + 1e-12 * hessian.diagonal()
-        )
-        return gradient, hessian
+        return gradient, hessian + np.diag(self._damping * costs.sum() + 1e-12 * hessian.diagonal())
 
 
 def _objective(w: Array, slacks: Array, variances: Array, costs: Array) -> float:

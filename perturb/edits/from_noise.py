@@ -8,19 +8,19 @@ from typing import ClassVar
 import numpy as np
 
 from perturb._checks import Array, as_number
-from perturb.edits.base import Edit, RowArrays, TrainingRows
+from perturb.edits.base import Edit, RowArrays, TrainingRows, row_arrays
 from perturb.kernels.base import expectations_of
 from perturb.models.classifier import NotApplicable, constructor_noise, needing_moments
-from perturb.moments.entries import GaussianEntries
-from perturb.moments.terms import simple_terms
 from perturb.moments.unbiased import unbiased_matrix
 from perturb.noise import NoiseLike, NoisyRows, noisy_rows
 
 
 class _NoiseEdit(Edit):
-    noise: NoiseLike
-    scale: float
     _source: ClassVar[str] = "train_noise or test_noise"
+
+    def __init__(self, *, noise: NoiseLike = None, scale: float = 1.0) -> None:
+        self.noise = noise
+        self.scale = scale
 
     def _learn(self, train: TrainingRows, given: RowArrays | None) -> NoisyRows:
         """Keep the kernel and the rows, with this edit's own noise or else the `given` one."""
@@ -42,7 +42,7 @@ class _NoiseEdit(Edit):
                 f"{name} needs to know the noise: give {name}(noise=...), or error bars in "
                 f"fit(X, y, noise_std=...), or {self._source} in compare_edits"
             )
-        self._rows = rows.X, rows.var, rows.cov
+        self._rows = row_arrays(rows)
         return rows
 
     def _with_own_noise(self, X: Array) -> NoisyRows:
@@ -53,14 +53,19 @@ class _NoiseEdit(Edit):
 
     def _moment(self, name: str, a: NoisyRows, b: NoisyRows) -> Array:
         with needing_moments(type(self).__name__, self.kernel_):
-            return GaussianEntries(expectations_of(self.kernel_), a, b).matrix(name)
+            return expectations_of(self.kernel_).matrix(a, b, name)
 
 
 class _DriftEdit(_NoiseEdit):
     """Adds or removes the drift E K' − K."""
 
-    new_rows: str
-    _sign: ClassVar[int]
+    _sign: ClassVar[int] = 1
+
+    def __init__(
+        self, *, noise: NoiseLike = None, scale: float = 1.0, new_rows: str = "two-sided"
+    ) -> None:
+        super().__init__(noise=noise, scale=scale)
+        self.new_rows = new_rows
 
     def edit_train(self, K: Array, train: TrainingRows) -> Array:
         rows = self._learn(train, train._expected if self._sign > 0 else train._carried)
@@ -105,15 +110,6 @@ class ExpectedGram(_DriftEdit):
         averages over the training row's noise only, and suits new rows that bring their own.
     """
 
-    _sign = 1
-
-    def __init__(
-        self, *, noise: NoiseLike = None, scale: float = 1.0, new_rows: str = "two-sided"
-    ) -> None:
-        self.noise = noise
-        self.scale = scale
-        self.new_rows = new_rows
-
 
 class Debias(_DriftEdit):
     """Undo the expected drift of training rows that are already noisy.
@@ -146,15 +142,11 @@ class Debias(_DriftEdit):
     def __init__(
         self, *, noise: NoiseLike = None, scale: float = 1.0, new_rows: str = "one-sided"
     ) -> None:
-        self.noise = noise
-        self.scale = scale
-        self.new_rows = new_rows
+        super().__init__(noise=noise, scale=scale, new_rows=new_rows)
 
     def _edited(self, K: Array, a: NoisyRows, b: NoisyRows) -> Array:
         expectations = expectations_of(self.kernel_)
-        terms = simple_terms(expectations)
-        with np.errstate(over="ignore", invalid="ignore"):
-            estimate = np.nan * K if terms is None else unbiased_matrix(terms, a, b)
+        estimate = unbiased_matrix(expectations, a, b)
         missing = np.flatnonzero(~np.isfinite(estimate).all(axis=1))
         if a is b:
             self.unbiased_ = not missing.size
@@ -176,10 +168,6 @@ class NoiseDraw(_NoiseEdit):
     scale : float
         Multiplies the noise's standard deviation.
     """
-
-    def __init__(self, *, noise: NoiseLike = None, scale: float = 1.0) -> None:
-        self.noise = noise
-        self.scale = scale
 
     def edit_train(self, K: Array, train: TrainingRows) -> Array:
         rows = self._learn(train, train._expected)
@@ -225,10 +213,8 @@ class EntryNoise(_NoiseEdit):
         self.scale = scale
 
     def edit_train(self, K: Array, train: TrainingRows) -> Array:
-        noise = train.rng.standard_normal(K.shape)
-        noise *= self._std(K, train)
-        np.copyto(noise, noise.T.copy(), where=np.tri(len(K), dtype=bool))
-        return np.add(noise, K, out=noise)
+        noise = np.triu(train.rng.standard_normal(K.shape) * self._std(K, train))
+        return K + noise + np.triu(noise, 1).T
 
     def edit_new(self, K: Array, X: Array | None) -> Array:
         return K
@@ -244,11 +230,6 @@ class EntryNoise(_NoiseEdit):
             raise ValueError(
                 "EntryNoise's relative=True describes std=: give one, or use "
                 "noise=GaussianNoise(relative=...) for noise in proportion to the values"
-            )
-        if train.X is None:
-            raise NotApplicable(
-                "with kernel='precomputed', EntryNoise needs std=: give it one, or pass the rows "
-                "and a kernel"
             )
         rows = self._learn(train, train._expected)
         return np.sqrt(self._moment("variance", rows, rows))

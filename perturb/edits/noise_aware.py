@@ -7,7 +7,13 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from perturb._checks import Array, as_count, as_number
-from perturb.edits.expected_hinge import BASIS_SIZE, MAX_STEPS, TOLERANCE, NoiseAwareProblem, Span
+from perturb.edits.expected_hinge import (
+    BASIS_SIZE,
+    MAX_STEPS,
+    TOLERANCE,
+    fit_expected_hinge,
+    widened,
+)
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.models.classifier import KernelClassifier, constructor_noise
 from perturb.noise import NoiseLike, gaussian_rows
@@ -113,9 +119,10 @@ class NoiseAwareSVC(KernelClassifier):
         rows = gaussian_rows(X, noise, name, columns=self._feature_names())
         self.kernel_, kept = self._kernel_for(X), np.flatnonzero(weights)
         codes = np.searchsorted(self.classes_, y[kept])
-        problem = NoiseAwareProblem(self.kernel_, rows[kept], codes, basis_size)
-        self._blur, self._points = problem.span.blur, problem.points
-        self._keep(problem.solve([C], weights[kept], tol=tol, max_iter=max_iter)[0])
+        self._blur, self._points, (machine,) = fit_expected_hinge(
+            self.kernel_, rows[kept], codes, weights[kept], [C], basis_size, tol, max_iter
+        )
+        self._keep(machine)
         return self
 
     @property
@@ -126,7 +133,7 @@ class NoiseAwareSVC(KernelClassifier):
     @property
     def basis_kernel_(self) -> Kernel:
         check_is_fitted(self)
-        return Span(self._blur).kernel(self.kernel_)
+        return widened(self.kernel_, self._blur)
 
     @property
     def dual_coef_(self) -> Array:
@@ -139,5 +146,4 @@ class NoiseAwareSVC(KernelClassifier):
         return self.dual_coef_ @ self._points
 
     def _products(self, X: Array) -> Array:
-        values = Span(self._blur).values(expectations_of(self.kernel_), X, self._points)
-        return values @ self._coefficients
+        return expectations_of(self.basis_kernel_).value(X, self._points) @ self._coefficients

@@ -11,23 +11,8 @@ from perturb.models.gram import feature_variance
 _RANK_TOLERANCE = 1e-12  # eigenvalues below this share of the largest are rounding
 
 
-class _DiagonalEdit(Edit):
-    """K + aI gives each training row a direction of its own, which no new row shares."""
-
-    @abstractmethod
-    def _amount(self, K: Array, train: TrainingRows) -> float: ...
-
-    def edit_train(self, K: Array, train: TrainingRows) -> Array:
-        edited = K.copy()
-        edited.flat[:: len(K) + 1] += self._amount(K, train)
-        return edited
-
-    def edit_new(self, K: Array, X: Array | None) -> Array:
-        return K
-
-
-class Ridge(_DiagonalEdit):
-    """K + alpha I. New rows are unchanged.
+class Ridge(Edit):
+    """K + alpha I. New rows are unchanged: none shares a training row's own new direction.
 
     Parameters
     ----------
@@ -42,18 +27,24 @@ class Ridge(_DiagonalEdit):
         self.alpha = alpha
         self.relative = relative
 
-    def _amount(self, K: Array, train: TrainingRows) -> float:
+    def edit_train(self, K: Array, train: TrainingRows) -> Array:
         alpha = as_number(self.alpha, "Ridge's alpha", least=0)
-        return alpha * feature_variance(K) if self.relative else alpha
+        return K + (alpha * feature_variance(K) if self.relative else alpha) * np.eye(len(K))
+
+    def edit_new(self, K: Array, X: Array | None) -> Array:
+        return K
 
 
-class Shift(_DiagonalEdit):
+class Shift(Edit):
     """K + |λ_min| I if the lowest eigenvalue is negative. New rows are unchanged."""
 
     _is_repair = True
 
-    def _amount(self, K: Array, train: TrainingRows) -> float:
-        return max(-float(train.eigh(K)[0][0]), 0.0)
+    def edit_train(self, K: Array, train: TrainingRows) -> Array:
+        return K - min(train.eigh(K)[0][0], 0.0) * np.eye(len(K))
+
+    def edit_new(self, K: Array, X: Array | None) -> Array:
+        return K
 
 
 class _SpectralFilter(Edit):
@@ -69,13 +60,7 @@ class _SpectralFilter(Edit):
         self.base_ = float(np.count_nonzero(gains == 1) > np.count_nonzero(gains == 0))
         changed = gains != self.base_
         self.vectors_, self.excess_ = vectors[:, changed], gains[changed] - self.base_
-        edited, changes = self.base_ * K, self.excess_ * values[changed]
-        for sign, add in ((1, np.add), (-1, np.subtract)):
-            if (side := sign * changes > 0).any():
-                # A matrix times its own transpose costs half a general product.
-                rooted = self.vectors_[:, side] * np.sqrt(sign * changes[side])
-                add(edited, rooted @ rooted.T, out=edited)
-        return edited
+        return self.base_ * K + (self.vectors_ * self.excess_ * values[changed]) @ self.vectors_.T
 
     def edit_new(self, K: Array, X: Array | None) -> Array:
         return self.base_ * K + (K @ self.vectors_ * self.excess_) @ self.vectors_.T
@@ -121,19 +106,12 @@ class Power(_SpectralFilter):
     def _gains(self, eigenvalues: Array) -> Array:
         exponent = as_number(self.exponent, "Power's exponent", above=0)
         sizes = np.abs(eigenvalues)
-        return np.power(
-            sizes,
-            exponent - 1,
-            out=np.zeros(len(sizes)),
-            where=sizes > _RANK_TOLERANCE * sizes.max(),
-        )
+        is_kept = sizes > _RANK_TOLERANCE * sizes.max()
+        return np.power(sizes, exponent - 1, out=np.zeros(len(sizes)), where=is_kept)
 
 
 class Clip(_SpectralFilter):
-    """λ → max(λ, 0): the nearest valid Gram matrix. New rows lose the same directions.
-
-    λ is each eigenvalue of the training rows' Gram matrix.
-    """
+    """Set negative eigenvalues to 0: the nearest valid matrix. New rows lose those directions."""
 
     _is_repair = True
 
@@ -142,10 +120,7 @@ class Clip(_SpectralFilter):
 
 
 class Flip(_SpectralFilter):
-    """λ → |λ|. New rows are reflected in the same directions.
-
-    λ is each eigenvalue of the training rows' Gram matrix.
-    """
+    """Make negative eigenvalues positive. New rows are reflected in the same directions."""
 
     _is_repair = True
 

@@ -14,7 +14,8 @@ from perturb import load_results
 from perturb.cli import main
 from perturb.saved import SavedResults
 from perturb.studies.comparison.arms import FIXED, TUNED
-from perturb.studies.comparison.result import Design, judge, summarise
+from perturb.studies.comparison.significance import Design, Judgement
+from perturb.studies.comparison.wording import winner_sentence
 
 SAMPLES = Path(__file__).parents[1] / "release" / "samples"
 
@@ -28,12 +29,11 @@ def comparison(edit, control, *, tuned_C=1.0):
     data, rng = sample("edits"), np.random.default_rng(0)
     changes = {FIXED: 0.05, TUNED: 0, "Fix": control, "Edit": edit}
     errors = pd.DataFrame({k: 0.2 + v + rng.normal(0, 0.005, 10) for k, v in changes.items()})
-    folds = Design.of_folds([(np.arange(90), np.arange(10))] * 10)
-    table = judge(errors, ["control"] * 3 + ["edit"], folds, 0.001)
+    found = Judgement(errors, ["control"] * 3 + ["edit"], Design(1 / 9, 10, 10), 0.001)
     data["edits"].update(
-        table=table.to_dict("records"),
-        summary=summarise(table, errors, folds),
-        winners=list(table.edit[(table.kind == "edit") & (table.verdict == "better")]),
+        table=found.table.to_dict("records"),
+        summary=winner_sentence(found),
+        winners=list(found.winners.edit),
         choices=[{"edit": TUNED, "error": 0.2, "C": tuned_C, "gamma_factor": 1.0}],
     )
     return data

@@ -10,20 +10,11 @@ import pandas as pd
 from perturb._messages import named
 from perturb._plotting import draw
 from perturb._results import Tabular, latex_text
+from perturb.studies.comparison import wording
 from perturb.studies.comparison.arms import TUNED
 from perturb.studies.comparison.plots import in_order, plot_pooled
-from perturb.studies.comparison.result import (
-    Design,
-    EditComparison,
-    as_margin,
-    beats_controls,
-    equivalence_sentence,
-    judge,
-    margin_in_points,
-    saved_comparison,
-    summarise,
-    winning_edits,
-)
+from perturb.studies.comparison.result import EditComparison, saved_comparison
+from perturb.studies.comparison.significance import Design, Judgement, as_margin
 from perturb.studies.records import Comparison, Pooled
 
 if TYPE_CHECKING:
@@ -132,45 +123,37 @@ def pool_records(records: Mapping[str, Comparison], margin: float | None = None)
             f"comparisons has {len(records)}, and pooling needs two tables or more: one has no "
             "spread to judge by"
         )
-    margins = {record.protocol.margin for record in records.values()}
-    if margin is None and len(margins) > 1:
+    protocols = [record.protocol for record in records.values()]
+    if margin is None and len({protocol.margin for protocol in protocols}) > 1:
         raise ValueError("the comparisons have different margins: give one as margin=")
-    margin = as_margin(margins.pop() if margin is None else margin)
+    margin = as_margin(protocols[0].margin if margin is None else margin)
 
-    kinds = {arm.edit: arm.kind for r in records.values() for arm in r.table.itertuples()}
-    every = errors_by_table(records)
-    errors = every.dropna(axis=1, thresh=2)
-    # The size of table that has these tables' mean variance of rounding to a whole row.
-    design = Design(0.0, np.mean([record.rows**-2.0 for record in records.values()]) ** -0.5)
-    table = judge(errors, [kinds[arm] for arm in errors], design, margin).assign(
-        tables=errors.count().to_numpy(),
-        tables_ahead=(errors.sub(errors[TUNED], axis=0).round(12) < 0).sum().to_numpy(),
-    )
-    # The rule of three: arms that agree on all of n rows may still differ on 3/n of other rows.
-    rows = errors.notna().T.to_numpy() @ [record.rows for record in records.values()]
-    table["least_margin"] = table.least_margin.clip(np.where(table.edit == TUNED, 0, 3 / rows))
-    table["equivalent"] = table.least_margin < margin
-    summary = f"Pooled over {len(errors)} tables. {summarise(table, errors, design)}"
-    return Pooled(
-        summary=summary + equivalence_sentence(table, margin),
-        winners=list(winning_edits(table).edit),
-        beats_controls=beats_controls(table, errors, design),
-        notes=_notes(every, records),
-        margin=margin,
-        table=table,
-    )
-
-
-def _notes(errors: pd.DataFrame, records: Mapping[str, Comparison]) -> list[str]:
+    errors = errors_by_table(records)
     counts, notes = errors.count(), []
     if lone := list(counts.index[counts < 2]):
         notes.append(f"Left out, as only one table has each: {named(lone)}.")
     if partial := list(counts.index[counts.between(2, len(errors) - 1)]):
         notes.append(f"Judged only on the tables that have them: {named(partial)}.")
-    protocols = [record.protocol for record in records.values()]
     if len({(p.noisy_train, p.noisy_test, p.recorded, p.noisy_entries) for p in protocols}) > 1:
         notes.append("The tables have noise of different kinds, and the verdicts are for that mix.")
-    return notes
+    errors = errors.drop(columns=lone)
+
+    kinds = {arm.edit: arm.kind for r in records.values() for arm in r.table.itertuples()}
+    # The size of table that has these tables' mean variance of rounding to a whole row.
+    size = np.mean([record.rows**-2.0 for record in records.values()]) ** -0.5
+    independent_rows = np.array([r.independent_rows or r.rows for r in records.values()])
+    design = Design(0.0, size, independent_rows)
+    found = Judgement(errors, [kinds[arm] for arm in errors], design, margin)
+    ahead = (errors.sub(errors[TUNED], axis=0).round(12) < 0).sum()
+    summary = wording.winner_sentence(found) + wording.equivalence_sentence(found)
+    return Pooled(
+        summary=f"Pooled over {len(errors)} tables. {summary}",
+        winners=list(found.winners.edit),
+        beats_controls=found.beats_controls,
+        notes=notes,
+        margin=margin,
+        table=found.table.assign(tables=errors.count().to_numpy(), tables_ahead=ahead.to_numpy()),
+    )
 
 
 def latex_table(table: pd.DataFrame, margin: float) -> str:
@@ -183,7 +166,7 @@ def latex_table(table: pd.DataFrame, margin: float) -> str:
         rf"\caption{{Error minus that of the tuned clean matrix ({100 * tuned.error:.1f}\% on "
         rf"average), in percentage points, as a mean over {tuned.tables} data sets. Intervals are "
         r"for one method alone, and $p$ has Holm's adjustment for all. Equivalent means "
-        rf"within {margin_in_points(margin)}, by two one-sided tests at 5\%.}}",
+        rf"within {wording.margin_in_points(margin)}, by two one-sided tests at 5\%.}}",
         r"\smallskip",
         r"\begin{tabular}{@{}lrcrrl@{}}",
         r"\hline",

@@ -3,7 +3,7 @@ import pytest
 
 from perturb import RBF, EditedSVC, compare_edits
 from perturb.edits import Clip, ExpectedGram, LabelMix, Ridge
-from perturb.studies.comparison.splits import read_entry_noise
+from perturb.studies.comparison.splits import entry_sampler
 
 y = np.arange(60) % 2
 X = np.random.default_rng(0).normal(size=(60, 2)) + 3 * y[:, None]
@@ -16,18 +16,25 @@ LIGHT = {"kernel": "precomputed", "cv": 3, "repeats": 1, "inner_folds": 2, "budg
     [(0.2, 0.04 + 0 * K), (0.1 + K, (0.1 + K) ** 2), ({"shots": 30}, K * (1 - K) / 30)],
     ids=["one size", "by entry", "shots"],
 )
-def test_entries_have_the_stated_moments_and_a_training_matrix_is_symmetric(entry_noise, variance):
-    entries, rng, train = (
-        read_entry_noise(entry_noise, K),
-        np.random.default_rng(0),
-        np.array([4, 0, 2]),
-    )
-    block = np.ix_(train, train)
-    drawn = np.array([entries.training_rows(train, rng)[:, train] for _ in range(3000)])
-    np.testing.assert_array_equal(drawn, drawn.mT)
+def test_entries_have_the_stated_moments(entry_noise, variance):
+    rows = np.array([4, 0, 2])
+    drawn = entry_sampler(entry_noise, K)(np.tile(rows, 3000), np.random.default_rng(0))
+    drawn, block = drawn.reshape(3000, 3, -1)[..., rows], np.ix_(rows, rows)
     for values, expected in ((drawn, K[block]), ((drawn - K[block]) ** 2, variance[block])):
         stderr = values.std(axis=0) / len(values) ** 0.5
         assert np.all(np.abs(values.mean(axis=0) - expected) <= 4.5 * stderr + 1e-12)
+
+
+def test_a_training_matrix_is_noisy_and_symmetric():
+    seen = []
+
+    class Spy(Ridge):
+        def edit_train(self, K, train):
+            seen.append(K)
+            return K
+
+    compare_edits(K, y, edits=Spy(), entry_noise=0.2, **LIGHT)
+    assert all((each == each.T).all() and each.max() > 1 for each in seen) and seen
 
 
 def test_noisy_entries_cost_accuracy_and_the_best_repair_is_named():

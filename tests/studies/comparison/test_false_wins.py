@@ -9,7 +9,7 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import SVC
 
 from perturb import RBF, GaussianNoise, Linear, compare_edits, edits, load_dataset
-from perturb.studies.comparison.result import Design, judge
+from perturb.studies.comparison.significance import Design, Judgement
 
 
 def test_memorising_shuffled_labels_earns_nothing(quick):
@@ -50,7 +50,7 @@ def test_a_difference_that_passes_a_plain_paired_t_test_is_inconclusive():
     differences = -0.01 + 0.02 * np.resize([1, -1], 50)
     errors = pd.DataFrame({"Clean, fixed": 0.3, "Clean, tuned": 0.2, "edit": 0.2 + differences})
     assert stats.ttest_1samp(differences, 0).pvalue < 0.002
-    table = judge(errors, ["control", "control", "edit"], Design(0.25, 20), 0.01)
+    table = Judgement(errors, ["control", "control", "edit"], Design(0.25, 20, 2), 0.01).table
     assert list(table.verdict) == ["worse", "inconclusive", "inconclusive"]
 
 

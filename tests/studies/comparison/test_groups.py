@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from perturb import compare_edits
+from perturb.edits import EntryNoise
 from perturb.studies.comparison.splits import Split
 
 PATIENTS = np.repeat(np.arange(30), 3)
@@ -17,7 +19,7 @@ def test_replicates_never_meet_across_an_outer_or_an_inner_fold(quick, monkeypat
     shared, inner = [], Split.inner
 
     def watched(split, fitted, held, seed):
-        patients = PATIENTS[split.train.index]
+        patients = PATIENTS[split.index]
         shared.append(np.intersect1d(patients[fitted], patients[held]).size)
         assert (np.bincount(patients) % 3 == 0).all()  # the outer fold holds whole patients
         return inner(split, fitted, held, seed)
@@ -41,3 +43,24 @@ def test_a_class_of_one_group_keeps_its_weight_where_no_fit_can_see_it(quick):
     result = compare_edits(X, y, groups=PATIENTS, class_weight={2: 9}, edits=[], **quick)
     # Its 3 rows are the only mistakes, in a fold with 27 others.
     assert sorted(result.fold_errors["Clean, tuned"]) == pytest.approx([0, 0, 0.5])
+
+
+def test_replicates_that_tie_are_one_row_of_evidence(quick):
+    patients = np.repeat(np.arange(40), 10)
+    X, y = np.random.default_rng(0).normal(10 * (patients % 2), 0.1)[:, None], patients % 2
+    alone, grouped = (
+        compare_edits(X, y, groups=groups, edits=[], **quick | {"cv": 5}).to_frame().iloc[0]
+        for groups in (None, patients)
+    )
+    assert [alone.least_margin, grouped.least_margin] == pytest.approx([3 / 400, 3 / 40])
+
+
+def test_reshuffling_the_same_few_groups_adds_no_certainty(quick):
+    sites, y = np.arange(100) // 20, np.arange(100) % 2
+    X = np.random.default_rng(0).normal(y[:, None], 1, (100, 2))
+    options = quick | {"cv": 5, "groups": sites, "edits": EntryNoise(std=9.0)}
+    result = compare_edits(X, y, **options | {"repeats": 4})
+    differences = result.fold_errors.iloc[:, -1] - result.fold_errors["Clean, tuned"]
+    half_width = stats.t.ppf(0.975, 4) * np.sqrt((1 / 5 + 1 / 4) * differences.var())
+    arm = result.to_frame().iloc[-1]
+    assert arm.ci_high - arm.diff_vs_tuned == pytest.approx(half_width)

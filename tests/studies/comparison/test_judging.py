@@ -6,28 +6,25 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from perturb import compare_edits
 from perturb.noise import GaussianNoise, noisy_rows
-from perturb.studies.comparison.arms import Arm, best_threshold, candidates
-from perturb.studies.comparison.result import (
-    Design,
-    corrected_t_test,
-    edge_caution,
-    equivalence_sentence,
-    holm,
-    judge,
-    summarise,
-)
-from perturb.studies.comparison.splits import measure_sample
+from perturb.studies.comparison.methods import best_threshold
+from perturb.studies.comparison.result import edge_caution
+from perturb.studies.comparison.search import search_grid
+from perturb.studies.comparison.significance import Design, Judgement, corrected_t_test, holm
+from perturb.studies.comparison.splits import Split
+from perturb.studies.comparison.wording import equivalence_sentence, winner_sentence
 
-FOLDS = Design.of_folds([(range(80), range(20))] * 20)
+FOLDS = Design(overlap=0.25, scored_rows=20, independent_rows=50)
+
+
+def t_test(differences, design):
+    return corrected_t_test(pd.DataFrame(differences.T), design)
 
 
 def test_with_no_overlap_to_correct_it_is_the_paired_t_test():
     differences = np.random.default_rng(0).normal(0.3, size=(3, 12))
-    found, plain = (
-        corrected_t_test(differences, Design(0, 1)),
-        stats.ttest_1samp(differences.T, 0),
-    )
+    found, plain = t_test(differences, Design(0, 1, 1)), stats.ttest_1samp(differences.T, 0)
     assert_allclose(found.p, plain.pvalue)
     assert_allclose([found.low, found.high], plain.confidence_interval())
 
@@ -35,19 +32,19 @@ def test_with_no_overlap_to_correct_it_is_the_paired_t_test():
 def test_the_correction_holds_its_level_when_folds_are_correlated_as_it_assumes():
     rng, tables = np.random.default_rng(0), 20_000
     differences = 0.2**0.5 * rng.normal(size=(tables, 1)) + 0.8**0.5 * rng.normal(size=(tables, 20))
-    rate = np.mean(corrected_t_test(differences, FOLDS).p < 0.05)
+    rate = np.mean(t_test(differences, FOLDS).p < 0.05)
     assert abs(rate - 0.05) < 4 * np.sqrt(0.05 * 0.95 / tables)
 
 
 def test_folds_that_agree_by_luck_are_not_certainty():
-    found = corrected_t_test(np.array([[0.0, 0.0], [-0.05, -0.05]]), FOLDS)
+    found = t_test(np.array([[0.0, 0.0], [-0.05, -0.05]]), FOLDS)
     assert found.p[0] == 1
     assert 0.05 < found.p[1] < 1
 
 
 def test_the_least_margin_is_where_two_one_sided_tests_begin_to_reject():
     differences = np.random.default_rng(0).normal([[0.3], [-0.2], [0]], size=(3, 12))
-    found = corrected_t_test(differences, Design(0, 100))
+    found = t_test(differences, Design(0, 100, 100))
     for row, margin in zip(differences, found.least_margin, strict=True):
         above = stats.ttest_1samp(row, -margin, alternative="greater").pvalue
         below = stats.ttest_1samp(row, margin, alternative="less").pvalue
@@ -57,23 +54,29 @@ def test_the_least_margin_is_where_two_one_sided_tests_begin_to_reject():
 def test_an_arm_at_the_margin_is_seldom_called_equivalent():
     rng, tables = np.random.default_rng(1), 20_000
     differences = 0.2**0.5 * rng.normal(size=(tables, 1)) + 0.8**0.5 * rng.normal(size=(tables, 20))
-    rate = np.mean(corrected_t_test(3 + differences, FOLDS).least_margin < 3)
+    rate = np.mean(t_test(3 + differences, FOLDS).least_margin < 3)
     assert abs(rate - 0.05) < 4 * np.sqrt(0.05 * 0.95 / tables)
 
 
-@pytest.mark.parametrize(("scored", "shown"), [(10, False), (200, True)])
-def test_equal_errors_show_equivalence_only_on_enough_rows(scored, shown):
-    errors = pd.DataFrame({"Clean, tuned": [0.2] * 20, "Clean, fixed": 0.2})
-    folds = Design(0.25, scored)
-    assert list(judge(errors, ["control"] * 2, folds, 0.01).equivalent) == [True, shown]
+@pytest.mark.parametrize(
+    ("n", "class_weight", "evidence"), [(160, None, 160), (400, None, 400), (400, "balanced", 76)]
+)
+def test_arms_that_tie_are_equivalent_only_on_enough_rows(n, class_weight, evidence):
+    y = np.arange(n) % 20 == 0
+    X = np.random.default_rng(0).normal(10 * y, 0.1)[:, None]
+    options = {"edits": [], "budget": 2, "inner_folds": 2, "class_weight": class_weight}
+    fixed = compare_edits(X, y, **options).to_frame().iloc[0]
+    assert fixed.error == 0
+    assert fixed.least_margin == pytest.approx(stats.beta.ppf(0.95, 1, evidence), rel=0.03)
+    assert fixed.equivalent == (evidence > 300)
 
 
 def test_the_summary_counts_equivalent_and_undecided_edits():
     zigzag = np.resize([1, -1], 20)
     arms = {"near": 0.2 + 0.001 * zigzag, "unsure": 0.2 + 0.1 * zigzag, "far": 0.4}
     errors = pd.DataFrame({"Clean, fixed": 0.2, "Clean, tuned": 0.2, **arms})
-    table = judge(errors, ["control"] * 2 + ["edit"] * 3, FOLDS, 0.02)
-    assert equivalence_sentence(table, 0.02) == (
+    found = Judgement(errors, ["control"] * 2 + ["edit"] * 3, FOLDS, 0.02)
+    assert equivalence_sentence(found) == (
         " Of 3 edits, 1 is shown to be equivalent to the tuned matrix within 2 points, and for 1 "
         "the evidence is too weak to say."
     )
@@ -104,19 +107,16 @@ def test_the_summary_follows_the_numbers(edit, control, sentence):
             "mine": edit + zigzag,
         }
     )
-    table = judge(errors, ["control"] * 3 + ["edit"], FOLDS, 0.01)
-    assert pd.Series(summarise(table, errors, FOLDS)).str.contains(sentence).all()
+    found = Judgement(errors, ["control"] * 3 + ["edit"], FOLDS, 0.01)
+    assert pd.Series(winner_sentence(found)).str.contains(sentence).all()
 
 
 @pytest.mark.parametrize("tune_gamma", [False, True])
 @pytest.mark.parametrize("budget", [2, 7, 9, 12, 16, 25])
-def test_every_setting_of_every_arm_gets_the_same_grid(budget, tune_gamma):
-    grids = set()
-    for count in (1, 3, 30):
-        tried = candidates(Arm("a", "edit", [None] * count), 3.0, budget, tune_gamma=tune_gamma)
-        assert tried[0] == (1, 3, 0)
-        grids |= {frozenset(one[:2] for one in tried if one.setting == at) for at in range(count)}
-    assert [len(grid) for grid in grids] == [budget]
+def test_the_grid_spends_the_budget_and_starts_at_the_users_settings(budget, tune_gamma):
+    factors, Cs = search_grid(3.0, budget, tune_gamma=tune_gamma)
+    assert (factors[0], Cs[0]) == (1, 3)
+    assert len(set(factors)) * len(set(Cs)) == budget
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -140,9 +140,8 @@ def test_the_refitted_intercept_errs_least(seed):
 )
 def test_validation_rows_get_only_the_test_noise_that_they_lack(train, test, lacking):
     X, index = np.zeros((4, 2)), np.arange(4)
-    rng = np.random.default_rng(0)
-    sample = measure_sample(noisy_rows(X, train), noisy_rows(X, test), index, index, rng)
-    assert_allclose(sample.lacking.covariances()[0], lacking, atol=1e-12)
+    split = Split(noisy_rows(X, train), noisy_rows(X, test), index, index, None, None, seed=0)
+    assert_allclose(split.lacking.covariances()[0], lacking, atol=1e-12)
 
 
 def test_a_baseline_at_the_edge_of_its_grid_is_pointed_out():

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from perturb import compare_edits, edits, pool_comparisons
-from perturb.studies.comparison.result import holm
+from perturb.studies.comparison.significance import holm
 
 CONTROLS = ["Clean, fixed", "Clean, tuned"]
 QUICK = {"cv": 2, "repeats": 1, "inner_folds": 2, "budget": 2, "rng": 0}
@@ -36,7 +36,9 @@ def tables():
                 "kind": ["control"] * 2 + ["edit"] * len(line),
                 "error": [tuned + 0.01 * (name % 3), tuned, *(tuned + line)],
             }
-            record = replace(real._record, rows=rows, table=pd.DataFrame(table))
+            record = replace(
+                real._record, rows=rows, independent_rows=rows, table=pd.DataFrame(table)
+            )
             found[f"table {name}"] = replace(real, _record=record)
         return found
 

@@ -7,8 +7,9 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import SVC
 
 import perturb
-from perturb import RBF, GaussianNoise, Linear, PosteriorSVC, compare_edits, edits
-from perturb.studies.comparison import compare
+from perturb import RBF, GaussianNoise, Linear, compare_edits, edits
+from perturb.recorded.posterior_machine import precision_weights
+from perturb.studies.comparison import search
 
 FOLDS = StratifiedKFold(3, shuffle=True, random_state=0)
 GAMMA = 0.3
@@ -32,7 +33,7 @@ def mean_rbf(gamma, A, A_var, B, B_var):
 def run():
     """A comparison, its rows, and every prior that it fitted with the rows that it was shown."""
     X, bars, y = record(240)
-    fit_prior, priors = compare.fit_prior, []
+    fit_prior, priors = search.fit_prior, []
 
     def spy(rows, **options):
         priors.append((rows, fit_prior(rows, **options)))
@@ -41,7 +42,7 @@ def run():
     options = {"cv": 3, "repeats": 1, "inner_folds": 2, "budget": 4, "copies": 1, "rng": 0}
     options |= {"kernel": RBF(gamma=GAMMA), "edits": [edits.ExpectedGram()], "standardise": True}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compare, "fit_prior", spy)
+        patch.setattr(search, "fit_prior", spy)
         return compare_edits(X, y, recorded_noise=bars, **options), X, bars, y, priors
 
 
@@ -58,10 +59,12 @@ def rows_of(arm, X, bars, train, prior, settings):
     exact = np.zeros(X.shape)
     if arm.startswith("Posterior"):
         posterior = prior.posterior(perturb.noise.NoisyRows(X, bars**2))
-        variance = posterior.variance / prior.spread**2 if arm == "Posterior Gram" else exact
-        return (posterior.mean - prior.centre) / prior.spread, variance
+        variance = posterior.variance / prior.units.spread**2 if arm == "Posterior Gram" else exact
+        return (posterior.mean - prior.units.centre) / prior.units.spread, variance
     if arm == "Shrunk values":
-        return (X - prior.centre) / prior.spread / (1 + (bars / prior.spread) ** 2), exact
+        return (X - prior.units.centre) / prior.units.spread / (
+            1 + (bars / prior.units.spread) ** 2
+        ), exact
     if arm == "Clipped values":
         tail = 100 * float(settings.removeprefix("tail="))
         X = np.clip(X, *np.percentile(X[train], [tail, 100 - tail], axis=0))
@@ -94,20 +97,15 @@ def test_an_arm_is_svc_on_its_formula(arm, run):
         assert choice.error == pytest.approx(1 - svc.score(K[np.ix_(test, train)], y[test]))
 
 
-def test_the_posterior_svc_arm_is_that_estimators_svm(run, monkeypatch):
+def test_the_posterior_svc_arm_is_svc_on_posterior_means_with_precision_weights(run):
     result, X, bars, y, priors = run
-    table, chosen = np.hstack([X, bars]), result.choices.query("edit == 'PosteriorSVC'")
-    for choice, (train, test), (_, prior) in zip(
-        chosen.itertuples(), FOLDS.split(X, y), priors, strict=True
-    ):
-        monkeypatch.setattr(
-            "perturb.recorded.posterior_machine.fit_prior", lambda *_, p=prior, **__: p
-        )
-        kernel = RBF(gamma=GAMMA * choice.gamma_factor)
-        model = PosteriorSVC(errors="stacked", kernel=kernel, C=choice.C)
-        means = prior.posterior(model.fit(table[train], y[train])._rows(table[test])).mean
-        classes = model.classes_[model._machine()._margins_at(means).argmax(axis=1)]
-        assert choice.error == pytest.approx(np.mean(classes != y[test]))
+    chosen = result.choices.query("edit == 'PosteriorSVC'").itertuples()
+    for choice, (train, test), (_, prior) in zip(chosen, FOLDS.split(X, y), priors, strict=True):
+        Z, _ = rows_of("Posterior means", X, bars, train, prior, "")
+        variances = prior.posterior(perturb.noise.NoisyRows(X, bars**2)).variance[train]
+        weights = precision_weights(prior, variances, y[train], np.ones(len(train)))
+        svc = SVC(gamma=GAMMA * choice.gamma_factor, C=choice.C).fit(Z[train], y[train], weights)
+        assert choice.error == pytest.approx(1 - svc.score(Z[test], y[test]))
 
 
 @pytest.mark.slow
