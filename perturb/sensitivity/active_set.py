@@ -157,7 +157,7 @@ class ActiveSet:
         ends, overlap = self.interval(self.residuals - push - _times(self.K, moved))
         duals = self.duals + moved
         is_feasible = (self.lower <= duals).all() and (duals <= self.upper).all()
-        return is_feasible and overlap <= self.tolerance and np.isin(ends, self.binding).all()
+        return bool(is_feasible and overlap <= self.tolerance and np.isin(ends, self.binding).all())
 
 
 class ExactFit:
@@ -189,7 +189,7 @@ class ExactFit:
     def gradient(self, weights: Array, ridge: float = 0.0) -> Array:
         """The derivative in K of the sum of ``weights * scores``."""
         slopes = zip(self.pairs, weights.T @ self.K_test, weights.sum(axis=0), strict=True)
-        adjoints = np.column_stack([pair.solve(*slope, ridge)[0] for pair, *slope in slopes])
+        adjoints = np.column_stack([pair.solve(a, b, ridge)[0] for pair, a, b in slopes])
         rows, gradient = np.flatnonzero(adjoints.any(axis=1)), np.zeros(self.K.shape)
         gradient[rows] = adjoints[rows] @ self.duals.T / -2  # the free support vectors, usually few
         gradient[:, rows] += gradient[rows].T

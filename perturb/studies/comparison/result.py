@@ -87,7 +87,7 @@ def saved_comparison(result: EditComparison) -> Comparison:
 
 def collect(search: NestedSearch, by_fold: list[list[Outcome]], margin: float) -> EditComparison:
     """Judge the arms that ran in every fold, and note the others."""
-    protocol, kept, lines, notes = search.protocol, [], [], []
+    protocol, kept, lines, notes = search.protocol, [], list[Outcome](), []
     for arm, outcomes in zip(search.arms, zip(*by_fold, strict=True), strict=True):
         refusal = next((outcome.refusal for outcome in outcomes if outcome.refusal), None)
         if all(np.isfinite(outcome.error) for outcome in outcomes):

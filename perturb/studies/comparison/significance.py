@@ -1,6 +1,6 @@
 """Tests of each arm against the tuned baseline, for a difference and for equivalence."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -96,7 +96,7 @@ def holm(p: Array) -> Array:
     return adjusted
 
 
-def as_margin(margin: float) -> float:
+def as_margin(margin: Any) -> float:
     """Check a margin of equivalence."""
     if as_number(margin, "margin", above=0) >= 1:
         raise ValueError(f"margin must be a fraction, such as 0.01 for one point, not {margin:g}")
