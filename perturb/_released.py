@@ -151,15 +151,19 @@ def _denoiser(state: State) -> State:
     units, mixture = vars(prior["_units"]), vars(prior["_mixture"])
     components = [dict(vars(component)) for component in mixture["components"]]
     prior = units | {"weights": mixture["weights"], "components": components}
-    prior |= {"warps": {}, "outlier_z": inf, "coarse": 0}
+    prior |= {"warps": {}, "outlier_z": inf}
     return state | {"_column_roles": columns, "_prior_arrays": prior}
 
 
 def _posterior_svc(state: State) -> State:
+    import numpy as np  # late, since importing perturb loads this file
+
     fitted = vars(state.pop("_fitted"))
     logs = vars(fitted["calibration"])["logs"]
-    state["_prior"], state["_calibration"] = fitted["prior"], logs[[0, 1, *range(3, len(logs))]]
-    state |= {"_inflation": exp(logs[2]), "_mixture_arrays": None, "_mixture_share": 0.0}
+    slope, exponent, inflation, *by_winner = map(exp, logs)
+    slopes = slope * np.array(by_winner)
+    state["_calibration"] = {"slopes": slopes, "exponent": exponent, "inflation": inflation}
+    state["_prior"], state["_mixture_arrays"] = fitted["prior"], None
     state["_support"] = vars(state["_machine"])["support"]
     return _classifier(_denoiser(state))
 

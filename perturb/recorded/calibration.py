@@ -1,68 +1,82 @@
-"""Class probabilities from an SVM's margins, averaged over what the true row could be."""
+"""Class probabilities: a logarithmic pool of an SVM and Bayes' rule, fitted to held-out rows."""
 
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import expit, log_softmax
 
 from perturb._checks import Array
 
-# Normal priors on log a, log b and each class's log c. They matter only for small tables.
-_PRIOR_MEANS = np.log([4.0, 1.0, 1.0])
-_PRIOR_STDS = np.array([1.5, 0.25, 0.35])
+# Normal priors on log a, log β and logit λ. They matter only for small tables.
+_PRIOR_MEANS, _PRIOR_STDS = np.log([4.0, 1.0, 3.0]), np.array([1.5, 0.7, 0.6])
+_MAX_LINEAR_LOG_RATIO = 10.0  # a Gaussian's tails are too light to be believed much further
+
+
+class Evidence(NamedTuple):
+    """What the two models make of n rows. Each field has shape (n, classes)."""
+
+    margins: Array  # the SVM's, at the posterior mean
+    variances: Array  # of the margins about those, over the posterior
+    likelihoods: Array  # log p(w | class) under the mixtures
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """For an exact row, log pⱼ = −a c gⱼᵇ + a constant. A noisy row gets the mean p of its draws.
+    """log pⱼ = −h a gⱼᵇ / √(1 + κ s²) + (1 − h) (log πⱼ + β log p(w | j)) + a constant.
 
-    gⱼ is half of the amount by which class j's margin trails the winner's, and c depends on the
-    winner. It is Platt's scaling with no offset, so an exact row's winner is its likeliest class.
+    The first term is Platt's scaling with no offset: gⱼ is half of the amount by which class j's
+    margin trails the winner's, and s² is the posterior variance of the winner's. The SVM sees only
+    the posterior mean, which says less as the noise grows. So its weight is h = λ (1 − r)², where r
+    is the margins' variance over that of a row with no values. Such a row gets the class shares π.
     """
 
-    logs: Array  # of a, b, and c for each class
+    slopes: Array  # a, by the winning class
+    temper: float = 1.0  # β
+    weight: float = 1.0  # λ
+    log_shares: Array | float = 0.0
+    blank_variance: float = np.inf
+    exponent: float = 1.0  # b. Release 0.1.0 fitted it and κ, which gains nothing in a pool
+    inflation: float = 3.5  # κ
 
     @classmethod
-    def fit(cls, margins: Array, codes: Array, weights: Array) -> "Calibration":
-        """The most probable parameters, from the margins of held-out rows, (draws, n, classes)."""
-        n_classes, rows = margins.shape[-1], np.arange(len(codes))
-        means, stds = (np.repeat(part, [1, 1, n_classes]) for part in (_PRIOR_MEANS, _PRIOR_STDS))
-        truth, winners, deficits = np.eye(n_classes)[codes], margins.argmax(-1), _deficits(margins)
-        log_deficits = np.log(np.where(deficits > 0, deficits, 1.0))
+    def fit(
+        cls, evidence: Evidence, codes: Array, weights: Array, shares: Array, blank_variance: float
+    ) -> Self:
+        """The most probable parameters. With no noise in these rows, λ is 1: the plain SVM.
 
-        def loss(logs: Array) -> tuple[float, Array]:
-            logits = cls(logs)._logits(winners, deficits)
-            log_probabilities = log_softmax(logits, axis=-1)
-            by_draw = log_probabilities[:, rows, codes]
-            shares = weights * softmax(by_draw, axis=0)
-            by_class = shares[..., None] * (np.exp(log_probabilities) - truth) * logits
-            gradient = np.r_[
-                by_class.sum(),
-                np.exp(logs[1]) * np.vdot(by_class, log_deficits),
-                np.bincount(winners.ravel(), by_class.sum(axis=-1).ravel(), minlength=n_classes),
-            ]
-            offsets = (logs - means) / stds
-            return offsets @ offsets / 2 - weights @ _log_mean(by_draw), gradient + offsets / stds
+        Bayes' rule is scored alone as well, since it answers alone for badly measured rows.
+        """
+        rows, is_exact = np.arange(len(codes)), not evidence.variances.any()
 
-        bounds = np.column_stack([means - 6 * stds, means + 6 * stds])
-        found = minimize(loss, means, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6)
-        return cls(found.x)
+        def at(offsets: Array) -> Self:
+            log_slope, log_temper, logit = _PRIOR_MEANS + _PRIOR_STDS * offsets
+            slopes, weight = np.full(len(shares), np.exp(log_slope)), expit(logit)
+            weight = 1.0 if is_exact else weight
+            return cls(slopes, np.exp(log_temper), weight, np.log(shares), blank_variance)
 
-    def log_probabilities(self, margins: Array, factors: float | Array = 1.0) -> Array:
-        """(draws, n, classes) → (n, classes). `factors` multiply the logits."""
-        logits = factors * self._logits(margins.argmax(axis=-1), _deficits(margins))
-        return _log_mean(log_softmax(logits, axis=-1))
+        def loss(offsets: Array) -> float:
+            fit = at(offsets)
+            logs = fit.log_probabilities(evidence) + fit._bayes_rule(evidence.likelihoods)
+            return float(offsets @ offsets / 2 - weights @ logs[rows, codes])
 
-    def _logits(self, winners: Array, deficits: Array) -> Array:
-        slope, power, *by_winner = np.exp(self.logs)
-        return -slope * np.take(by_winner, winners)[..., None] * deficits**power
+        bounds = [(-8, 8), (-8, 0), (-8, 8)]  # classes that never overlap would drive β past 1
+        return at(minimize(loss, np.zeros(3), bounds=bounds, tol=1e-6).x)
 
+    def log_probabilities(self, evidence: Evidence) -> Array:
+        margins, variances, likelihoods = evidence
+        winners = margins.argmax(axis=1, keepdims=True)
+        deficits = (np.take_along_axis(margins, winners, 1) - margins) / 2
+        blur = np.sqrt(1 + self.inflation * np.take_along_axis(variances, winners, 1))
+        svm = -self.slopes[winners] * deficits**self.exponent / blur
+        ignorance = np.ones((len(margins), 1))  # for an SVM that gives every row the same margins
+        if self.blank_variance:
+            ignorance = variances.sum(axis=1, keepdims=True) / self.blank_variance
+        weight = self.weight * (1 - ignorance).clip(0) ** 2
+        return log_softmax(weight * svm + (1 - weight) * self._bayes_rule(likelihoods), axis=1)
 
-def _deficits(margins: Array) -> Array:
-    return (margins.max(axis=-1, keepdims=True) - margins) / 2
-
-
-def _log_mean(logs: Array) -> Array:
-    peaks = logs.max(axis=0)
-    return peaks + np.log(np.exp(logs - peaks).mean(axis=0))
+    def _bayes_rule(self, likelihoods: Array) -> Array:
+        ratios = self.temper * (likelihoods - likelihoods.max(axis=1, keepdims=True))
+        ratios = _MAX_LINEAR_LOG_RATIO * np.arcsinh(ratios / _MAX_LINEAR_LOG_RATIO)
+        return log_softmax(self.log_shares + ratios, axis=1)

@@ -7,7 +7,7 @@ a bound.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ from perturb.noise import NoisyRows
 from perturb.noise.designs import latin_hypercube
 from perturb.recorded.gaussian import Marginal
 from perturb.recorded.limits import LimitedRows
-from perturb.recorded.mixture import Mixture, Sample, fit_mixture
+from perturb.recorded.mixture import Ensemble, Mixture, Sample
 from perturb.recorded.units import Units
 from perturb.recorded.warp import with_zeros
 
@@ -31,8 +31,8 @@ _OUTLIER_Z = 4.5  # a value that the prior fits gets so far out once in 150,000
 def fit_prior(rows: NoisyRows | Sample, *, components: int | None = None, rng: Seed = 0) -> "Prior":
     """Fit the distribution of the true rows, at a cost that is linear in the rows.
 
-    `components` is the number of Gaussians. By default, mixtures of 1, 2, 4, ... are averaged for
-    as long as held-out rows favour it.
+    `components` is the number of Gaussians a class. By default, mixtures of 1, 2, 4, ... are
+    averaged for as long as held-out rows favour it.
     """
     sample = rows if isinstance(rows, Sample) else Sample.of(rows)
     if (d := sample.rows.X.shape[1]) > _MAX_FEATURES:
@@ -44,7 +44,8 @@ def fit_prior(rows: NoisyRows | Sample, *, components: int | None = None, rng: S
         raise ValueError(f"n_components must be at most the number of rows, {len(rows)}")
     units = Units.fit(sample.rows, sample.weights)
     standard = replace(sample, rows=units.to_standard(sample.rows))
-    return Prior(units, fit_mixture(standard, components, generator(rng)))
+    ensemble = Ensemble.fit(standard, components, generator(rng))
+    return Prior(units, ensemble.refitted(standard).average())
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +56,13 @@ class Prior:
     mixture: Mixture
     outlier_z: float = _OUTLIER_Z  # a value so far from what the prior expects is left as it is
 
-    def to_arrays(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         """The form in which an estimator stores it."""
-        return self.units.to_arrays() | self.mixture.to_arrays() | {"outlier_z": self.outlier_z}
+        return asdict(self.units) | asdict(self.mixture) | {"outlier_z": self.outlier_z}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Any]) -> Self:
-        return cls(Units.from_arrays(arrays), Mixture.from_arrays(arrays), arrays["outlier_z"])
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        return cls(Units.from_dict(fields), Mixture.from_dict(fields), fields["outlier_z"])
 
     @property
     def centre(self) -> Array:
@@ -148,12 +149,11 @@ class Posterior:
         for place, marginals, shares in self._blocks(vectors=6 * uniform.shape[1]):
             edges = shares.cumsum(axis=1)[:, None, :-1]
             chosen = (uniform[place, :, None] > edges).sum(axis=2)
-            noise = marginals[0].noise(white[place, :, 2])
             for k, marginal in enumerate(marginals):
                 rows, columns = np.nonzero(chosen == k)
-                if len(rows):
-                    given = white[place][rows, columns, :2], noise[rows, columns]
-                    drawn[place][rows, columns] = marginal.posterior_draws(rows, *given)
+                drawn[place][rows, columns] = marginal.posterior_draws(
+                    rows, white[place][rows, columns]
+                )
         values, is_kept = self._prior.units.to_values(drawn), self._is_kept
         if self._zero_chances.any():  # a missing value has no noise, so its normal values are spare
             values[ndtr(white[:, :, 2]) < self._zero_chances[:, None]] = 0.0
@@ -228,7 +228,7 @@ def fixed_draws(posterior: Posterior, count: int) -> Array:
 def _standard_moments(marginals: list[Marginal]) -> tuple[Array, Array]:
     """Each component's posterior means, (K, rows, d), and variances, (K, 1 or rows, d)."""
     means = np.array([marginal.posterior_means() for marginal in marginals])
-    return means, np.array([marginal.posterior_variances() for marginal in marginals])
+    return means, np.array([marginal.precision.posterior_variances() for marginal in marginals])
 
 
 def _squared_residuals(rows: NoisyRows, means: Array, variances: Array) -> Array:

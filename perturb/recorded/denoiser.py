@@ -43,9 +43,6 @@ class DeconvolvingEstimator(Stored, BaseEstimator):
     def _seed(self) -> int:
         return root_seed(generator_of(self.random_state))
 
-    def _keep_prior(self, prior: Prior) -> None:
-        self._prior_arrays, self.n_components_ = prior.to_arrays(), len(prior.weights)
-
     def _rows(self, X: ArrayLike) -> NoisyRows:
         check_is_fitted(self)
         return ErrorColumns(**self._column_roles).read(self._validate(X, reset=False))
@@ -119,7 +116,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, DeconvolvingEstimator):
         self.__dict__.pop("_prior_arrays", None)  # a failed fit must not leave half an older one
         table = self._validate(X, reset=True)
         sample = self._training_sample(table, read_sample_weight(sample_weight, len(table)), None)
-        self._keep_prior(fit_prior(sample, components=self.n_components, rng=self._seed()))
+        prior = fit_prior(sample, components=self.n_components, rng=self._seed())
+        self._prior_arrays, self.n_components_ = prior.to_dict(), len(prior.weights)
         return self
 
     def transform(self, X: ArrayLike) -> Array:
@@ -136,7 +134,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, DeconvolvingEstimator):
             ``.sample(rng, draws)``.
         """
         rows = self._rows(X)
-        return Prior.from_arrays(self._prior_arrays).posterior(rows)
+        return Prior.from_dict(self._prior_arrays).posterior(rows)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Return the names of the features, shape (d,), without those of their error columns."""

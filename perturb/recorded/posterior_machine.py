@@ -1,18 +1,17 @@
-"""Class probabilities for recorded rows: a weighted mean of two models', stacked on held-out rows.
+"""Classifying recorded rows, by an SVM on their posterior means and a mixture for each class.
 
-One is an SVM on the training rows' posterior means, whose probabilities are averaged over each new
-row's posterior. The other is Bayes' rule with a mixture for each class. The SVM needs no model of
-a class's shape, and the mixtures lose nothing to the noise in the training rows.
+The SVM needs no model of a class's shape. The mixtures average exactly over what the true row could
+be, and so know what to do when its mean falls between clusters. The SVM's posterior means come from
+one Gaussian that has not seen the labels, so that it does not merely echo the mixtures.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from scipy.constants import golden
-from scipy.special import expit, log_softmax, logit, softmax
+from scipy.special import log_softmax, softmax
 
 from perturb._checks import Array
 from perturb._parallel import stream
@@ -21,68 +20,57 @@ from perturb.kernels.base import Kernel, expectations_of
 from perturb.models.classifier import class_margins, fit_to_gram
 from perturb.models.machine import KernelMachine, row_blocks
 from perturb.noise import NoisyRows
-from perturb.recorded.calibration import Calibration
-from perturb.recorded.class_mixtures import ClassMixtures, class_folds
+from perturb.recorded.calibration import Calibration, Evidence
+from perturb.recorded.class_mixtures import ClassMixtures, log_likelihoods
 from perturb.recorded.deconvolution import Prior, fit_prior, fixed_draws
-from perturb.recorded.mixture import Sample, stacking_weights
+from perturb.recorded.mixture import Sample, class_folds
 
-_CALIBRATION_DRAWS, _PROBABILITY_DRAWS, _FLIP_DRAWS = 32, 64, 256
-_RELEASED_DRAWS = 32
+_FOLDS = 3
+_MAX_CALIBRATION_ROWS = 700  # in each fold
+_MARGIN_DRAWS, _FLIP_DRAWS = 32, 256
 _HERMITE_NODES = 6
-_MAX_CALIBRATION_ROWS = 2000
-_MANY_FOLDS, _FEW_FOLDS = 10, 3  # a small table's machine changes more when it loses rows
 
 
 @dataclass(frozen=True, eq=False)
-class LabelledPosteriors:
+class TrainingSet:
     """Training rows, and all that is learnt from them before a kernel is chosen."""
 
-    prior: Prior  # which has not seen the labels
-    rows: NoisyRows
-    groups: Array  # (n,)
-    codes: Array  # (n,) class indices, each of which occurs
+    sample: Sample
     weights: Array  # (n,) positive: the rows' own times their classes'
+    folds: list[Array]
+    prior: Prior
+    points: Array  # (n, d): the posterior means, standardised
+    costs: Array  # (n,): each row's bound on its dual variable, over C
     mixtures: ClassMixtures
-    mixture_logs: Array  # (n,): the log probability that they gave each row's class when held out
+    likelihoods: Array  # (n, classes): what the mixtures gave each row when it was held out
 
     @classmethod
-    def fit(
-        cls, sample: Sample, codes: Array, weights: Array, components: int | None, seed: int
-    ) -> "LabelledPosteriors":
-        """Rows whose class has no weight shape the prior alone."""
-        prior, kept = fit_prior(sample, components=components, rng=seed), weights > 0
-        sample, codes, weights = sample[kept], codes[kept], weights[kept]
+    def fit(cls, sample: Sample, weights: Array, components: int | None, seed: int) -> Self:
+        rng, codes = stream(seed, 0), sample.classes
+        prior = fit_prior(replace(sample, classes=0 * codes), components=1, rng=rng)
+        posterior = prior.posterior(sample.rows)
+        points = prior.units.standardise(posterior.mean)
+        costs = precision_weights(prior, posterior.variance, codes, weights)
+        folds = class_folds(codes, sample.groups, _FOLDS, rng)
         standard = replace(sample, rows=prior.units.to_standard(sample.rows))
-        mixtures = ClassMixtures.fit(standard, codes, weights, components, stream(seed, 1))
-        return cls(prior, sample.rows, sample.groups, codes, weights, *mixtures)
-
-    @cached_property
-    def points(self) -> Array:
-        """The posterior means, standardised, shape (n, d)."""
-        return self.prior.units.standardise(self.prior.posterior(self.rows).mean)
-
-    @cached_property
-    def costs(self) -> Array:
-        """Each row's bound on its dual variable, over C."""
-        variances = self.prior.posterior(self.rows).variance
-        return precision_weights(self.prior, variances, self.codes, self.weights)
+        mixtures, likelihoods = ClassMixtures.fit(standard, folds, components, rng)
+        return cls(sample, weights, folds, prior, points, costs, mixtures, likelihoods)
 
     def gram(self, kernel: Kernel) -> Array:
-        """Shape (n, n)."""
-        require_room(len(self.rows), len(self.rows), matrices=3)
+        require_room(len(self.points), len(self.points), matrices=3)
         return kernel(self.points)
 
     def held_out_machines(
-        self, K: Array, folds: list[Array], C: float, max_iter: int
-    ) -> Iterator[KernelMachine]:
-        """For each fold, the machine of the other rows, with a coefficient for every row."""
-        for held_out in folds:
-            kept = np.delete(np.arange(len(K)), held_out)
-            gram, costs = K[np.ix_(kept, kept)], self.costs[kept]
-            machine = fit_to_gram(gram, self.codes[kept], C, costs, max_iter=max_iter)
+        self, K: Array, C: float, max_iter: int
+    ) -> Iterator[tuple[Array, KernelMachine]]:
+        """Each fold, and the machine of the other rows, with a coefficient for every row."""
+        for fold in self.folds:
+            kept = np.delete(np.arange(len(K)), fold)
+            gram, codes = K[np.ix_(kept, kept)], self.sample.classes[kept]
+            machine = fit_to_gram(gram, codes, C, self.costs[kept], max_iter=max_iter)
             coefficients = np.zeros((len(K), len(machine.intercepts)))
             coefficients[kept] = machine.coefficients
-            yield replace(machine, coefficients=coefficients)
+            yield fold, replace(machine, coefficients=coefficients)
 
 
 def precision_weights(prior: Prior, variances: Array, codes: Array, weights: Array) -> Array:
@@ -103,69 +91,51 @@ class PosteriorMachine:
 
     prior: Prior
     machine: KernelMachine  # of standardised rows
-    calibration: Calibration
     mixtures: ClassMixtures | None  # None in a fit that release 0.1.0 saved
-    mixture_share: float  # of each probability
-    inflation: float = 0.0  # κ in such a fit: see `_svm_logs`
+    calibration: Calibration
 
     @classmethod
-    def fit(
-        cls,
-        train: LabelledPosteriors,
-        kernel: Kernel,
-        *,
-        C: float,
-        max_iter: int,
-        rng: np.random.Generator,
-    ) -> "PosteriorMachine":
-        """Fit the SVM. Calibrate it, and weigh it against the mixtures, by cross-validation."""
-        K, n, codes = train.gram(kernel), len(train.rows), train.codes
-
-        def on_support(machine: KernelMachine) -> KernelMachine:
-            return machine.on_rows(train.points, expectations_of(kernel), None)
-
-        count = _MANY_FOLDS if n <= _MAX_CALIBRATION_ROWS else _FEW_FOLDS
-        folds = class_folds(codes, train.groups, count, rng)
-        chosen = np.isin(np.arange(n), np.concatenate([[], *folds]))
-        chosen &= rng.permutation(n) < _MAX_CALIBRATION_ROWS
-        margins = np.zeros((1, 0, codes.max() + 1))
-        if chosen.any():
-            draws = fixed_draws(train.prior.posterior(train.rows[chosen]), _CALIBRATION_DRAWS)
-            margins = np.empty((*draws.shape[:2], codes.max() + 1))
-            machines = map(on_support, train.held_out_machines(K, folds, C, max_iter))
-            for fold, machine in zip(folds, machines, strict=True):
-                if len(places := chosen.cumsum()[fold[chosen[fold]]] - 1):
-                    margins[:, places] = _margins(train.prior, machine, draws[:, places])
-        weights = train.weights[chosen] / train.weights.mean()
-        calibration = Calibration.fit(margins, codes[chosen], weights)
-
-        share = 0.0  # with no noise in the training rows, it is an SVM and no more
-        if len(margins) > 1:
-            svm_logs = calibration.log_probabilities(margins)[
-                np.arange(len(weights)), codes[chosen]
-            ]
-            logs = np.column_stack([train.mixture_logs[chosen], svm_logs])
-            has_both = ~np.isnan(logs[:, 0])
-            share = float(stacking_weights(logs[has_both], weights[has_both])[0][0])
-        whole = on_support(fit_to_gram(K, codes, C, train.costs, max_iter=max_iter))
-        return cls(train.prior, whole, calibration, train.mixtures, share)
+    def fit(cls, train: TrainingSet, kernel: Kernel, C: float, max_iter: int) -> Self:
+        """Fit the SVM, and weigh it against the mixtures by cross-validation."""
+        K, prior, codes = train.gram(kernel), train.prior, train.sample.classes
+        on_rows = train.points, expectations_of(kernel), None
+        machine = fit_to_gram(K, codes, C, train.costs, max_iter=max_iter).on_rows(*on_rows)
+        moments, used = np.zeros((2, *train.likelihoods.shape)), np.zeros(len(K), dtype=bool)
+        for fold, other in train.held_out_machines(K, C, max_iter):
+            at = stream(0, 0).permutation(fold)[:_MAX_CALIBRATION_ROWS]
+            moments[:, at] = _margin_moments(prior, other.on_rows(*on_rows), train.sample.rows[at])
+            used[at] = True
+        blank = NoisyRows.clean(np.full_like(train.points[:1], np.nan))
+        calibration = Calibration.fit(
+            Evidence(moments[0, used], moments[1, used], train.likelihoods[used]),
+            codes[used],
+            train.weights[used] / train.weights.mean(),
+            shares=np.bincount(codes, train.weights) / train.weights.sum(),
+            blank_variance=float(_margin_moments(prior, machine, blank)[1].sum()),
+        )
+        return cls(prior, machine, train.mixtures, calibration)
 
     def log_probabilities(self, rows: NoisyRows) -> Array:
         """Shape (n, classes)."""
-        blocks = _blocks(rows, _PROBABILITY_DRAWS)
-        return np.concatenate([self._stacked(self._svm_logs(block), block) for block in blocks])
+        logs = []
+        for block in _blocks(rows, _MARGIN_DRAWS):
+            margins, variances = _margin_moments(self.prior, self.machine, block)
+            likelihoods = np.zeros(margins.shape)
+            if self.mixtures is not None:
+                standard = self.prior.units.to_standard(block)
+                likelihoods = log_likelihoods(self.mixtures.average, standard)
+            evidence = Evidence(margins, variances, likelihoods)
+            logs.append(self.calibration.log_probabilities(evidence))
+        return np.concatenate(logs)
 
     def flip_probabilities(self, rows: NoisyRows) -> Array:
         """The share of each row's posterior that is not in the row's class, shape (n,)."""
         shares = []
         for block in _blocks(rows, _FLIP_DRAWS):
             logs = self.log_probabilities(block)
-            exact = self._exact_logs(self._true_rows(block, logs))
-            flips, weights = exact.argmax(axis=-1) != logs.argmax(axis=1), None
-            if self.mixtures is not None:
-                # p(x | w, class) ∝ p(x | w) p(class | x), and each class has the stated chance.
-                by_class = softmax(self.mixtures.unweighted(exact), axis=0)
-                weights = (by_class * np.exp(self.mixtures.unweighted(logs))).sum(axis=-1)
+            exact = self._exact_logs(fixed_draws(self._best_prior.posterior(block), _FLIP_DRAWS))
+            flips = exact.argmax(axis=-1) != logs.argmax(axis=1)
+            weights = self._draw_weights(exact, logs) if self.mixtures else None
             shares.append(np.average(flips, axis=0, weights=weights))
         return np.concatenate(shares)
 
@@ -190,7 +160,7 @@ class PosteriorMachine:
         nodes, weights = hermegauss(_HERMITE_NODES)
         weights, effects = weights / weights.sum(), []
         for block in _blocks(rows, _HERMITE_NODES * rows.X.shape[1]):
-            posterior = self.prior.posterior(block)
+            posterior = self._best_prior.posterior(block)
             std = np.sqrt(posterior.variance)
             moves = posterior.covariance / np.where(std > 0, std, np.inf)[:, :, None]
             after = self._exact_logs(posterior.mean[:, None] + np.multiply.outer(nodes, moves))
@@ -200,78 +170,41 @@ class PosteriorMachine:
             effects.append(np.where(std > 0, changes, 0.0))
         return np.concatenate(effects)
 
-    def _true_rows(self, rows: NoisyRows, logs: Array) -> Array:
-        """Points of each row's posterior, given its classes' log probabilities: (draws, n, d).
+    def _draw_weights(self, exact: Array, logs: Array) -> Array:
+        """Weights, (draws, n), under which the draws agree with the rows' class probabilities.
 
-        The prior blurs a class that lies on a thin sheet, and a small class's own mixture is vague.
-        So the mixtures' share of the points is that of the blend, updated by each model's p(w).
+        p(x | w, class) ∝ p(x | w) p(class | x). The class weights are no part of the truth.
         """
-        draws = fixed_draws(self.prior.posterior(rows), _FLIP_DRAWS)
-        if self.mixtures is None or not self.mixture_share or len(draws) == 1:
-            return draws
-        standard = self.prior.units.to_standard(rows)
-        odds = self.mixtures.log_likelihood(standard) - self.prior.mixture.log_likelihood(standard)
-        share = expit(odds + logit(self.mixture_share))
-        chances = share[:, None] * np.exp(self.mixtures.unweighted(logs))
-        # Golden-ratio steps are evenly spread, and unrelated to the order of a mixture's points.
-        levels = (np.arange(_FLIP_DRAWS) + 0.5) * golden % 1
-        sources = (levels[:, None, None] > chances.cumsum(axis=1)).sum(axis=-1)
-        for code, mixture in enumerate(self.mixtures.mixtures):
-            if (needed := (sources == code).any(axis=0)).any():
-                posterior = replace(self.prior, mixture=mixture).posterior(rows[needed])
-                drawn = fixed_draws(posterior, _FLIP_DRAWS)
-                is_own = sources[:, needed, None] == code
-                draws[:, needed] = np.where(is_own, drawn, draws[:, needed])
-        return draws
+        mixture = self._best_prior.mixture
+        shift = np.log(np.bincount(mixture.classes, mixture.weights)) - self.calibration.log_shares
+        by_class = softmax(log_softmax(exact + shift, axis=-1), axis=0)
+        return (by_class * softmax(logs + shift, axis=-1)).sum(axis=-1)
 
-    def _svm_logs(self, rows: NoisyRows) -> Array:
-        """The SVM's log probabilities, averaged over each row's posterior."""
-        posterior = self.prior.posterior(rows)
-        if self.mixtures is None:
-            # Such a fit scores the mean, and is √(1 + κ s²) less sure of a margin that moves by s.
-            margins = self._margins_at(posterior.mean)
-            squares = (self._margins_at(fixed_draws(posterior, _RELEASED_DRAWS)) - margins) ** 2
-            moves = np.take_along_axis(squares.mean(axis=0), margins.argmax(1, keepdims=True), 1)
-            return self.calibration.log_probabilities(
-                margins[None], (1 + self.inflation * moves) ** -0.5
-            )
-        margins = self._margins_at(fixed_draws(posterior, _PROBABILITY_DRAWS))
-        # The average over the whole prior should be the class shares. Its miss is taken out, as far
-        # as the row's margins are as uncertain as those of a row with no values.
-        miss = self.calibration.log_probabilities(self._blank_margins) - np.log(
-            self.mixtures.shares
-        )
-        left, most = (each.var(axis=0).sum(axis=1) for each in (margins, self._blank_margins))
-        ignorance = np.minimum(left / most, 1.0) if most.item() else np.ones(len(rows))
-        logs = self.calibration.log_probabilities(margins) - ignorance[:, None] ** 2 * miss
-        return log_softmax(logs, axis=1)
-
-    @cached_property
-    def _blank_margins(self) -> Array:
-        blank = NoisyRows.clean(np.full((1, len(self.prior.centre)), np.nan))
-        return self._margins_at(fixed_draws(self.prior.posterior(blank), _PROBABILITY_DRAWS))
-
-    def _stacked(self, svm_logs: Array, rows: NoisyRows) -> Array:
-        if self.mixtures is None or not self.mixture_share:
-            return svm_logs
-        logs = self.mixtures.log_probabilities(self.prior.units.to_standard(rows))
-        share = self.mixture_share
-        return np.logaddexp(logs + np.log(share), svm_logs + np.log1p(-share))
+    @property
+    def _best_prior(self) -> Prior:
+        """All the classes' mixtures together, which fit better than the one Gaussian."""
+        return replace(self.prior, mixture=self.mixtures.average) if self.mixtures else self.prior
 
     def _exact_logs(self, X: Array) -> Array:
         """The log probabilities of exact rows: (..., d) → (..., classes)."""
-        flat = X.reshape(-1, X.shape[-1])
-        logs = self.calibration.log_probabilities(self._margins_at(flat)[None])
-        return self._stacked(logs, NoisyRows.clean(flat)).reshape(*X.shape[:-1], -1)
-
-    def _margins_at(self, X: Array) -> Array:
-        return _margins(self.prior, self.machine, X)
+        rows = NoisyRows.clean(X.reshape(-1, X.shape[-1]))
+        return self.log_probabilities(rows).reshape(*X.shape[:-1], -1)
 
 
-def _margins(prior: Prior, machine: KernelMachine, X: Array) -> Array:
-    """The `class_margins` of exact rows: (..., d) → (..., classes)."""
-    scores = machine.scores(prior.units.standardise(X).reshape(-1, X.shape[-1]))
-    return class_margins(scores.reshape(*X.shape[:-1], scores.shape[1]))
+def _margin_moments(prior: Prior, machine: KernelMachine, rows: NoisyRows) -> tuple[Array, Array]:
+    """The `class_margins` at each posterior mean, and their mean squared change over its draws."""
+
+    def margins_at(X: Array) -> Array:
+        scores = machine.scores(prior.units.standardise(X).reshape(-1, X.shape[-1]))
+        return class_margins(scores.reshape(*X.shape[:-1], -1))
+
+    if not (rows.var.any() or np.isnan(rows.X).any()):
+        margins = margins_at(rows.X)
+        return margins, np.zeros(margins.shape)
+    posterior = prior.posterior(rows)
+    margins = margins_at(posterior.mean)
+    changes = margins_at(fixed_draws(posterior, _MARGIN_DRAWS)) - margins
+    return margins, np.mean(changes**2, axis=0)
 
 
 def _blocks(rows: NoisyRows, copies: int) -> Iterator[NoisyRows]:

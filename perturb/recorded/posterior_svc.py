@@ -1,5 +1,6 @@
 """An SVM that uses each value's error bar, in training and on new rows."""
 
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
@@ -7,7 +8,6 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_memory
 
 from perturb._checks import Array, as_count, as_number
-from perturb._parallel import stream
 from perturb.data.options import Correlations, Errors, Limits
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.models.classifier import SupportVectorClassifier, read_sample_weight
@@ -19,20 +19,21 @@ from perturb.recorded.class_mixtures import ClassMixtures
 from perturb.recorded.deconvolution import Prior
 from perturb.recorded.denoiser import DeconvolvingEstimator
 from perturb.recorded.error_columns import with_numeric_flags
-from perturb.recorded.posterior_machine import LabelledPosteriors, PosteriorMachine
+from perturb.recorded.posterior_machine import PosteriorMachine, TrainingSet
 
 
 class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
     """An SVM whose probabilities are averaged over the true row x behind each recorded row w.
 
-    It is trained on the posterior means of `Denoiser`, and badly measured rows count for less.
-    Where the training rows are noisy, its probabilities are blended with those of a Gaussian
-    mixture for each class, as far as held-out rows favour that. The features are standardised
-    inside, so pass raw values: a scaler before this step would change the error columns too.
+    An SVM is trained on the rows' posterior means, and badly measured rows count for less. Its
+    probabilities are pooled with those of a deconvolved Gaussian mixture for each class, which
+    takes over as a row's error bars grow. With no noise and no missing values it is the SVM alone.
+    The features are standardised inside, so pass raw values: a scaler before this step would
+    change the error columns too.
 
     Parameters
     ----------
-    errors, limits, correlations, noise, n_components
+    errors, limits, correlations, noise
         As for `Denoiser`.
     kernel : kernel or None
         It sees standardised features. None is the RBF kernel at the width of
@@ -41,6 +42,8 @@ class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
         The cost of a margin violation, as in `SVC`.
     class_weight : dict, "balanced" or None
         As in `SVC`. The probabilities are then those of classes in the weighted proportions.
+    n_components : int, optional
+        The number of Gaussians for each class. By default held-out rows choose it; 1 is quickest.
     max_iter : int
         The most steps that libsvm may take. Reaching it gives a `ConvergenceWarning`.
     memory : str or joblib.Memory, optional
@@ -55,7 +58,7 @@ class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
     kernel_ : kernel
         The kernel in force.
     n_components_ : int
-        The number of Gaussians in the fitted mixture.
+        The most Gaussians that any class's mixture has.
     converged_ : bool
         Whether the solver met its tolerance.
     n_iter_ : int
@@ -105,17 +108,17 @@ class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
         C = as_number(self.C, "C", above=0)
         max_iter = as_count(self.max_iter, "max_iter")
         table, labels, weights = self._read(with_numeric_flags(X, self.limits), y, sample_weight)
-        given, seed = read_sample_weight(sample_weight, len(table)), self._seed()
-        sample = self._training_sample(table, given, groups)
-        codes = np.searchsorted(self.classes_, labels[given > 0])
-        learn = check_memory(self.memory).cache(LabelledPosteriors.fit)
-        train = learn(sample, codes, weights[given > 0], self.n_components, seed)
+        kept, seed = weights > 0, self._seed()
+        counts = kept * read_sample_weight(sample_weight, len(table))
+        sample = self._training_sample(table, counts, groups)
+        sample = replace(sample, classes=np.searchsorted(self.classes_, labels[kept]))
+        learn = check_memory(self.memory).cache(TrainingSet.fit)
+        train = learn(sample, weights[kept], self.n_components, seed)
         self.kernel_ = self._kernel_for(train.points)
-        fit = PosteriorMachine.fit(train, self.kernel_, C=C, max_iter=max_iter, rng=stream(seed, 0))
-        self._keep_prior(train.prior)
-        self._support, self._calibration = fit.machine.support, fit.calibration.logs
-        self._mixture_arrays, self._mixture_share = train.mixtures.to_arrays(), fit.mixture_share
-        self._inflation = fit.inflation
+        fit = PosteriorMachine.fit(train, self.kernel_, C, max_iter)
+        self.n_components_ = int(np.bincount(train.mixtures.average.classes).max())
+        self._prior_arrays, self._mixture_arrays = train.prior.to_dict(), asdict(train.mixtures)
+        self._support, self._calibration = fit.machine.support, asdict(fit.calibration)
         self._keep(fit.machine)
         return self
 
@@ -165,11 +168,6 @@ class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
         svm = KernelMachine(
             self._coefficients, self._intercepts, self.converged_, support=self._support, gram=gram
         )
-        return PosteriorMachine(
-            Prior.from_arrays(self._prior_arrays),
-            svm,
-            Calibration(self._calibration),
-            ClassMixtures.from_arrays(self._mixture_arrays) if self._mixture_arrays else None,
-            self._mixture_share,
-            self._inflation,
-        )
+        mixtures = ClassMixtures.from_dict(self._mixture_arrays) if self._mixture_arrays else None
+        prior, calibration = Prior.from_dict(self._prior_arrays), Calibration(**self._calibration)
+        return PosteriorMachine(prior, svm, mixtures, calibration)

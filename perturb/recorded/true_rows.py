@@ -10,6 +10,7 @@ The draws have seen y, so they serve simulations of other instruments, and never
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -19,9 +20,10 @@ from scipy.special import expit, softmax
 from sklearn.metrics.pairwise import rbf_kernel
 
 from perturb._checks import Array
-from perturb.recorded.class_mixtures import class_folds, fit_class_mixture
+from perturb.noise import NoisyRows
 from perturb.recorded.deconvolution import Prior, fit_prior
-from perturb.recorded.mixture import Sample
+from perturb.recorded.gaussian import Component
+from perturb.recorded.mixture import Ensemble, Mixture, Sample, class_folds
 from perturb.recorded.units import Units, feature_moments
 
 _CANDIDATES = 100  # draws of p(x | w) for each row, among which its y chooses
@@ -93,7 +95,7 @@ def _gaussian_classes(
     observed, chance = (centres**2 / (1 + rows.var)).sum(), 2 * d * (len(sizes) - 1)
     centres = centres * (1 - (chance / max(observed, chance)) ** 2)
     residuals = rows.around(rows.X - centres)
-    within = fit_class_mixture(Sample.of(residuals), 1, rng)
+    within = _one_gaussian(residuals, rng)
     posterior = Prior(Units(np.zeros(d), np.ones(d), {}), within).posterior(residuals)
     draws = prior.units.to_values(centres + posterior.sample(rng, count))
     ratios = within.log_likelihood(residuals) - prior.mixture.log_likelihood(rows)
@@ -101,6 +103,19 @@ def _gaussian_classes(
     penalty = _MEAN_PENALTY * d * (len(sizes) - 1) - (d + 1) * (components - 1)
     advantage = ratios.sum() + sizes @ np.log(sizes / len(codes)) - penalty
     return np.where(sample.rows.var == 0, sample.rows.X, draws), float(advantage)
+
+
+def _one_gaussian(rows: NoisyRows, rng: np.random.Generator) -> Mixture:
+    """The true rows' Gaussian. It is fitted in their own units, as its shrinkage needs."""
+    centre, spread = feature_moments(rows, np.ones(len(rows)))
+    # One row of the whole table's variance is added, since a feature may be constant in each class.
+    counts = np.broadcast_to(np.isfinite(rows.var), rows.X.shape).sum(axis=0)
+    spread = np.sqrt((counts * spread**2 + 1) / (counts + 1))
+    own = Sample.of(Units(centre, spread, {}).to_standard(rows))
+    mixture = Ensemble.fit(own, 1, rng).refitted(own).average()
+    (fit,) = mixture.components
+    scaled = centre + spread * fit.mean, spread[:, None] * fit.loadings, spread**2 * fit.uniqueness
+    return replace(mixture, components=(Component(*scaled),))
 
 
 def _feature_maps(

@@ -1,6 +1,6 @@
 """The standard units in which a mixture is fitted: each feature's true values have variance 1."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from perturb._checks import Array
 from perturb.noise import NoisyRows
 from perturb.noise.rows import split_covariance
-from perturb.recorded.limits import LimitedRows, censored_moments, with_limits
+from perturb.recorded.limits import LimitedRows, limit_sites, with_limits
 from perturb.recorded.warp import Growth, Warp, with_zeros
 
 _SCORING_STEPS = 30
@@ -36,17 +36,13 @@ class Units:
                 spread[j] = np.sqrt(variance)
         return cls(centre, spread, warps)
 
-    def to_arrays(self) -> dict[str, Any]:
-        """The form in which an estimator stores it."""
-        return asdict(self)
-
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Any]) -> Self:
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
         warps = {
-            j: Warp(**fields | {"growth": Growth(**fields["growth"])})
-            for j, fields in arrays["warps"].items()
+            j: Warp(**warp | {"growth": Growth(**warp["growth"])})
+            for j, warp in fields["warps"].items()
         }
-        return cls(arrays["centre"], arrays["spread"], warps)
+        return cls(fields["centre"], fields["spread"], warps)
 
     @property
     def zero_shares(self) -> Array:
@@ -118,21 +114,22 @@ def feature_moments(rows: NoisyRows, counts: Array) -> tuple[Array, Array]:
     Where the noise explains all of the spread, the variance is half of its standard error.
     """
     observed = np.isfinite(rows.X) & np.isfinite(rows.var)
-    if isinstance(rows, LimitedRows):  # start as if each limit were a measurement
-        is_limit = (rows.sides != 0) & observed.any(axis=0)
-        filled = np.where(is_limit, rows.bounds, rows.X), np.where(is_limit, 0.0, rows.var)
-        return censored_moments(rows, counts, *feature_moments(NoisyRows(*filled), counts))
-    features = np.arange(rows.X.shape[1])
+    X, sides, features = rows.X, np.zeros(rows.X.shape), np.arange(rows.X.shape[1])
+    if isinstance(rows, LimitedRows):
+        X, sides = np.where(rows.sides, rows.bounds, X), rows.sides * observed.any(axis=0)
     noise = np.where(observed, rows.var, np.inf)
     best = noise.argmin(axis=0)
-    centre = np.where(observed.any(axis=0), rows.X[best, features], 0.0)
-    offsets = np.where(observed, rows.X - centre, 0.0)
+    centre = np.where(observed.any(axis=0), X[best, features], 0.0)
+    offsets = np.where(observed | (sides != 0), X - centre, 0.0)
     reach = np.abs(offsets).max(axis=0)
     varies = reach > 0
     reach = np.maximum(reach, np.sqrt(noise[best, features]))[varies]
     values, noise = offsets[:, varies] / reach, noise[:, varies] / reach / reach
-    variance = np.ones(len(reach))
+    at = np.nonzero(sides[:, varies])
+    limits = values[at], sides[:, varies][at]
+    mean, variance = np.zeros(len(reach)), np.ones(len(reach))
     for _ in range(_SCORING_STEPS):
+        values[at], noise[at], _ = limit_sites(mean[at[1]], variance[at[1]], *limits)
         weights = 1 / (1 + noise / variance)
         mean = counts @ (weights * values) / (counts @ weights)
         information = counts @ weights**2

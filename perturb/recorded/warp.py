@@ -22,13 +22,14 @@ _MAX_FORMULA_SCATTER = 0.1  # of log bars about g, for them to be a plain functi
 _MAX_PERCENT_SCATTER = 1.25
 _MAX_RELATIVE_SIZE = 3.0  # of s over the typical one. The rest of a wider bar does not grow
 _MAX_LOG_GROWTH, _JITTER_REACH = 30.0, 3.0
-_KNEES = (0.03, 0.25, 1.0, 4.0, 30.0, 1e5)  # in median absolute values
+_KNEES = (0.5, 2.0, 8.0, 1e5)  # in median absolute values
 _LIKELIHOOD_SLACK, _MAX_NEGATIVE_SHARE = 3.0, 0.05
 _MAX_FIT_ROWS, _SCORING_STEPS = 1000, 6
 _GRID = np.linspace(-1, 1, 41)
 _MAX_Z, _MAX_GRID_REACH = 8.0, 9.0
 _MIN_SITE_PRECISION = 0.01  # a likelihood that is not log-concave can ask for a negative one
 _MIN_QUADRATURE_WIDTH = 1e-4  # under it the warp is straight across an error bar
+_EXACT_BAR = 1e-3  # relative. It lets the fit's quadrature take exact values too
 _NODES, _WEIGHTS = hermegauss(9)
 
 
@@ -128,6 +129,7 @@ class Warp:
         if 0 < np.mean(values <= 0) < _MAX_NEGATIVE_SHARE:  # which the noise alone may explain
             families.insert(0, True)
         typical = float(np.median(np.abs(values[values != 0])))
+        bars = np.where(bars > 0, bars, _EXACT_BAR * np.abs(values))
         step = -(-len(values) // _MAX_FIT_ROWS)
         chosen = np.argsort(values)[step // 2 :: step]
         sample = values[chosen], bars[chosen], weights[chosen]
@@ -141,28 +143,22 @@ class Warp:
         return next(warp for warp, likelihood in fits if likelihood >= best - _LIKELIHOOD_SLACK)
 
     def _fitted(self, values: Array, bars: Array, weights: Array) -> tuple["Warp", float]:
-        """This shape with its mean and std, by Fisher scoring; and the noisy values' likelihood."""
+        """This shape with its mean and std, by Fisher scoring; and the values' log-likelihood."""
         start = self.to_normal(np.maximum(values, bars) if self.is_positive else values)
         warp = replace(self, mean=float(start.mean()), std=float(start.std()) or 1.0)
-        is_noisy = bars > 0
-        nodes, logs = warp._likelihood(values[is_noisy], bars[is_noisy])
-        exact, weights = (
-            warp.to_normal(values[~is_noisy]),
-            np.r_[weights[is_noisy], weights[~is_noisy]],
-        )
+        nodes, logs = warp._likelihood(values, bars)
         mean, std = 0.0, 1.0
         for _ in range(_SCORING_STEPS):
             means, variances, evidence = _tilted((nodes - mean) / std, logs - np.log(std))
-            means, variances = np.r_[means, (exact - mean) / std], np.r_[variances, 0 * exact]
             gains = (1 - variances).clip(_MIN_SITE_PRECISION)
             shift = weights @ means / (weights @ gains)
             excess = weights @ ((means - gains * shift) ** 2 + variances - 1) / (weights @ gains**2)
             mean += std * np.clip(shift, -1, 1)
-            # Where the noise explains all of the spread, half of its standard error stays.
-            least = np.clip((2 * weights @ gains**2) ** -0.5, 0.25, 1)
-            std *= np.sqrt(np.clip(1 + excess, least, 4))
+            # Adding its standard error keeps intervals honest where noise swamps the variance.
+            stderr = min(np.sqrt(2 / (weights @ gains**2)), 1.0)
+            std *= np.sqrt(np.clip(np.hypot(max(1 + excess, 0), stderr), 0.25, 4))
         fitted = replace(warp, mean=float(warp.mean + warp.std * mean), std=float(warp.std * std))
-        return fitted, float(weights[: len(evidence)] @ evidence)
+        return fitted, float(weights @ evidence)
 
     def to_values(self, z: Array) -> Array:
         """f(z)."""

@@ -1,7 +1,6 @@
 """Classifying new objects by their values and error bars: the work of `perturb classify`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
@@ -18,10 +17,9 @@ from perturb.models.description import read_targets
 from perturb.models.solvers.libsvm import MAX_LIBSVM_STEPS
 from perturb.models.splitting import as_groups
 from perturb.noise import GaussianNoise, NoisyRows, gaussian_rows
-from perturb.recorded.class_mixtures import class_folds
 from perturb.recorded.limits import with_limits
-from perturb.recorded.mixture import Sample
-from perturb.recorded.posterior_machine import LabelledPosteriors, PosteriorMachine
+from perturb.recorded.mixture import Sample, class_folds
+from perturb.recorded.posterior_machine import PosteriorMachine, TrainingSet
 from perturb.studies.records import (
     ClassifierSettings,
     ClassifyRecord,
@@ -36,18 +34,10 @@ from perturb.studies.subsample import subsample
 # Nearest the defaults first, since the first of equally good settings is taken.
 _COSTS = (1.0, 4.0, 16.0, 64.0, 0.25)
 _GAMMA_FACTORS = (1.0, 0.3, 0.1, 3.0)
-_INNER_FOLDS = 3
 _OBJECTS_A_TASK = 250
 NOVELTY_LEVEL = 0.01  # an object with a smaller p-value is unlike the training rows
 _MIN_TRUST = 0.01  # so that its likeliest class stays so
 _CONFIDENCE_EDGES = (0.0, 0.6, 0.7, 0.8, 0.9, 0.97, 1.0)
-
-
-@dataclass(frozen=True)
-class _TunedModel:
-    machine: PosteriorMachine
-    C: float
-    gamma: float
 
 
 @dataclass(frozen=True)
@@ -75,9 +65,9 @@ def classify_objects(
     rows = with_limits(rows, *values_and_sides(data))
     groups = as_groups(data.groups, tables.n_train)
     used = subsample(data.y[: tables.n_train], max_rows, run.seed, groups=groups)
-    train = Sample.of(rows[used], groups=None if groups is None else groups[used])
-    new = rows[tables.n_train :]
     classes, codes = np.unique(data.y[used], return_inverse=True)
+    train = Sample.of(rows[used], groups=None if groups is None else groups[used])
+    train, new = replace(train, classes=codes), rows[tables.n_train :]
     if np.sum(pd.Series(train.groups).groupby(codes).nunique() >= folds) < 2:
         units = "rows" if groups is None else f"groups of {data.group_name}"
         raise ValueError(
@@ -85,20 +75,20 @@ def classify_objects(
             f"has {class_counts(data.y[used])}: add rows, or change --folds or --label"
         )
     held = class_folds(codes, train.groups, folds, stream(run.seed, 0))
-    fit = partial(_tuned_model, class_weight=class_weight, seed=run.seed)
+    held_out_part = partial(_held_out, train, class_weight, run.seed)
     parts = {
-        f"Cross-validating, fold {number} of {folds}": partial(_held_out, fit, train, codes, fold)
+        f"Cross-validating, fold {number} of {folds}": partial(held_out_part, fold)
         for number, fold in enumerate(held, start=1)
     }
     held_out = pd.concat(map(pd.DataFrame, run.parts_side_by_side(parts, 0.75)))
 
     def classify() -> _Classified:
         with one_blas_thread():
-            model = fit(train, codes)
+            machine, settings = _tuned_model(train, class_weight, run.seed)
         starts = range(0, len(new), _OBJECTS_A_TASK)
-        tasks = [(model.machine, new[start : start + _OBJECTS_A_TASK]) for start in starts]
+        tasks = [(machine, new[start : start + _OBJECTS_A_TASK]) for start in starts]
         answers = pd.concat(run_tasks(_answers, tasks, n_jobs=run.n_jobs), ignore_index=True)
-        return _Classified(_settings(model, class_weight), _objects(tables, new, classes, answers))
+        return _Classified(settings, _objects(tables, new, classes, answers))
 
     found = run.part("Classifying the new objects", classify, 0.25, _Classified)
     return ClassifyRecord(
@@ -111,36 +101,36 @@ def classify_objects(
 
 
 def _tuned_model(
-    sample: Sample, codes: Array, *, class_weight: str | None, seed: int
-) -> _TunedModel:
-    """The machine of `PosteriorSVC`, at the C and width that err least on inner folds."""
-    weights = read_targets(codes, class_weight).weights
-    train = LabelledPosteriors.fit(sample, codes, weights, None, root_seed(stream(seed, 1)))
-    folds, errors = class_folds(codes, sample.groups, _INNER_FOLDS, stream(seed, 2)), {}
+    sample: Sample, class_weight: str | None, seed: int
+) -> tuple[PosteriorMachine, ClassifierSettings]:
+    """The machine of `PosteriorSVC`, at the C and width that err least on its inner folds."""
+    codes, weights = sample.classes, read_targets(sample.classes, class_weight).weights
+    train, errors = TrainingSet.fit(sample, weights, None, root_seed(stream(seed, 1))), {}
     widths = default_kernel(train.points).get_params()["gamma"] * np.array(_GAMMA_FACTORS)
     for gamma in widths:
         K = train.gram(RBF(gamma=gamma))
         for C in _COSTS:
-            machines = train.held_out_machines(K, folds, C, step_limit(len(sample)))
             errors[C, gamma] = sum(
                 weights[fold] @ (class_margins(machine.scores(K[fold])).argmax(1) != codes[fold])
-                for fold, machine in zip(folds, machines, strict=True)
+                for fold, machine in train.held_out_machines(K, C, step_limit(len(sample)))
             )
     C, gamma = min(product(_COSTS, widths), key=errors.__getitem__)
-    machine = PosteriorMachine.fit(
-        train, RBF(gamma=gamma), C=C, max_iter=MAX_LIBSVM_STEPS, rng=stream(seed, 3)
+    fit = PosteriorMachine.fit(train, RBF(gamma=gamma), C, MAX_LIBSVM_STEPS)
+    return fit, ClassifierSettings(
+        C=C,
+        gamma=gamma,
+        class_weight=class_weight,
+        components=len(train.mixtures.average.weights),
+        converged=fit.machine.converged,
     )
-    return _TunedModel(machine, C, gamma)
 
 
-def _held_out(
-    fit: Callable[[Sample, Array], _TunedModel], sample: Sample, codes: Array, fold: Array
-) -> dict[str, Array]:
+def _held_out(sample: Sample, class_weight: str | None, seed: int, fold: Array) -> dict[str, Array]:
     """One fold's answers, from a prior, a tuning and a calibration that saw none of its rows."""
-    kept = np.delete(np.arange(len(sample)), fold)
-    logs = fit(sample[kept], codes[kept]).machine.log_probabilities(sample.rows[fold])
+    machine, _ = _tuned_model(sample.without(fold), class_weight, seed)
+    logs = machine.log_probabilities(sample.rows[fold])
     return {
-        "truth": codes[fold],
+        "truth": sample.classes[fold],
         "answer": logs.argmax(axis=1),
         "confidence": np.exp(logs.max(axis=1)),
         "group": sample.groups[fold],
@@ -151,26 +141,11 @@ def _answers(machine: PosteriorMachine, rows: NoisyRows) -> pd.DataFrame:
     effects, novelty = machine.repeat_effects(rows), machine.novelty_p_values(rows)
     # Nothing vouches for the model on a novel object, so its probabilities are drawn to equal ones.
     trust = np.where(novelty < NOVELTY_LEVEL, novelty / (novelty + NOVELTY_LEVEL), 1.0)
-    trust, probabilities = trust.clip(_MIN_TRUST)[:, None], np.exp(machine.log_probabilities(rows))
-    return pd.DataFrame(
-        {
-            "probabilities": (
-                trust * probabilities + (1 - trust) / probabilities.shape[1]
-            ).tolist(),
-            "novelty": novelty,
-            "flip": machine.flip_probabilities(rows),
-            "repeat": np.where(effects.any(axis=1), effects.argmax(axis=1), -1),
-        }
-    )
-
-
-def _settings(model: _TunedModel, class_weight: str | None) -> ClassifierSettings:
-    return ClassifierSettings(
-        C=model.C,
-        gamma=model.gamma,
-        class_weight=class_weight,
-        components=len(model.machine.prior.weights),
-        converged=model.machine.machine.converged,
+    trust, stated = trust.clip(_MIN_TRUST)[:, None], np.exp(machine.log_probabilities(rows))
+    return pd.DataFrame({"novelty": novelty}).assign(
+        probabilities=(trust * stated + (1 - trust) / stated.shape[1]).tolist(),
+        flip=machine.flip_probabilities(rows),
+        repeat=np.where(effects.any(axis=1), effects.argmax(axis=1), -1),
     )
 
 

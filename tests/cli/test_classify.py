@@ -50,7 +50,7 @@ def test_every_object_gets_an_answer_under_its_own_name(folder):
     assert list(table["class"] == "star") == list(table["p(star)"] > 0.5)
     assert list(table.missing_values[:5]) == [0, 4, 0, 1, 0]
     # The two objects whose colour is unknown are the ones to measure again, and in colour.
-    assert table.flip_probability[:2].min() > 0.2 > table.flip_probability[2:].median()
+    assert set(pd.read_csv(folder / "out" / "measure_again.csv").id) == set(table.id[:2])
     assert list(table["repeat"][:2]) == ["colour", "colour"]
 
 

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.optimize import check_grad
+from scipy.special import softmax
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -11,8 +11,7 @@ from sklearn.svm import SVC
 
 from perturb import GaussianNoise, Linear, Matern, PosteriorSVC, SymbolicKernel, load_dataset
 from perturb.models import machine
-from perturb.recorded import calibration
-from perturb.recorded.calibration import Calibration
+from perturb.recorded.calibration import Calibration, Evidence
 
 
 @pytest.fixture(scope="module", params=[2, 3])
@@ -176,9 +175,8 @@ def test_with_no_noise_it_is_a_scaler_and_an_svc(record, class_weight):
     X = data.values * [1, 10, 100, 1e3, 1e4]
     reference = make_pipeline(StandardScaler(), SVC(C=3, class_weight=class_weight)).fit(X, data.y)
     model = PosteriorSVC(C=3, class_weight=class_weight).fit(X, data.y)
-    assert_allclose(
-        model._machine()._margins_at(X)[:, 1], reference.decision_function(X), atol=5e-3
-    )
+    ours, theirs = model.decision_function(X), reference.decision_function(X)
+    assert_allclose(ours * np.std(theirs) / np.std(ours), theirs, atol=5e-3)
     assert_array_equal(model.predict(X), reference.predict(X))
 
 
@@ -191,7 +189,7 @@ def test_units_change_nothing(record):
     assert_allclose(*answers, atol=5e-3)
 
 
-def test_labels_stay_out_of_the_posteriors(record):
+def test_labels_stay_out_of_the_svms_rows(record):
     data = record(80)
     models = [PosteriorSVC(errors="stacked").fit(data.X, y) for y in (data.y, np.sort(data.y))]
     assert_array_equal(
@@ -229,23 +227,15 @@ def test_a_search_fits_one_mixture_a_fold(record, tmp_path):
     assert len(list(tmp_path.rglob("output.pkl"))) == 3
 
 
-def test_calibration_recovers_the_law_that_made_the_labels(monkeypatch):
-    rng, n = np.random.default_rng(0), 8000
-    margins = rng.normal(size=(n, 3)) + rng.exponential(0.5, (n, 1)) * rng.normal(size=(4, n, 3))
-    truth = np.exp(Calibration(np.log([2.5, 1.3, 1.4, 1.0, 0.7])).log_probabilities(margins))
-    codes = (rng.random((n, 1)) > truth.cumsum(axis=1)).sum(axis=1)
-    minimize = calibration.minimize
-
-    def checked(loss, start, **options):
-        miss = check_grad(lambda x: loss(x)[0], lambda x: loss(x)[1], start + 0.1)
-        assert miss < 1e-5 * np.linalg.norm(loss(start + 0.1)[1])
-        return minimize(loss, start, **options)
-
-    monkeypatch.setattr(calibration, "minimize", checked)
-    found = Calibration.fit(margins, codes, np.ones(n)).log_probabilities(margins)
-    assert (
-        np.abs(np.exp(found) - truth).mean() < np.sqrt(5 / n) / 2
-    )  # five parameters from n labels
+def test_calibration_recovers_the_law_that_made_the_labels():
+    rng, n, shares = np.random.default_rng(0), 8000, np.array([0.5, 0.3, 0.2])
+    codes = rng.choice(3, n, p=shares)
+    likelihoods = rng.normal(np.eye(3)[codes])  # log-likelihoods of unit normals, up to a constant
+    right = softmax(np.log(shares) + likelihoods, axis=1)
+    # The mixtures are three times too sure, and the SVM knows nothing.
+    evidence = Evidence(rng.normal(size=(n, 3)), np.full((n, 3), 0.01), 3 * likelihoods)
+    found = Calibration.fit(evidence, codes, np.ones(n), shares, 1.0).log_probabilities(evidence)
+    assert np.abs(np.exp(found) - right).mean() < 0.02
 
 
 def test_it_sees_through_an_offset_that_a_rows_values_share(record):
