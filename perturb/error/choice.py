@@ -7,7 +7,7 @@ alone, so that answers repeat.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -46,28 +46,23 @@ _UNSETTLED = (
 Answer = TypeVar("Answer", bound=Any)  # its `reasons` say why it is unreliable, if it is
 
 
+@dataclass(eq=False)
 class Choice:
-    """The predicted and the refitted response of a problem, each made when it is first needed.
+    """The predicted and the refitted response of a problem, each made when it is first needed."""
 
-    `method` is "auto", or any other to force it. For a model that cannot be predicted "auto"
-    becomes "refit", and the predicted response raises `UnsupportedModel`.
-    """
+    model: Any
+    problem: Problem
+    method: str = "auto"  # any other is forced
+    draws: int = DRAWS
+    seed: int = 0
+    n_jobs: int | None = None
+    refusal: str | None = None  # of a model that cannot be predicted, so that "auto" is "refit"
 
-    def __init__(
-        self,
-        model: Any,
-        problem: Problem,
-        method: str = "auto",
-        *,
-        draws: int = DRAWS,
-        seed: int = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.model, self.problem, self.method = clone(model), problem, method
-        self._draws, self._seed, self.n_jobs, self.refusal = draws, seed, n_jobs, None
-        if method == "auto":
+    def __post_init__(self) -> None:
+        self.model = clone(self.model)
+        if self.method == "auto":
             try:
-                self.predicted = PredictedResponse(self.model, problem)
+                self.predicted = PredictedResponse(self.model, self.problem)
             except UnsupportedModel as error:
                 self.method, self.refusal = "refit", str(error.args[0])
 
@@ -105,11 +100,11 @@ class Choice:
     @cached_property
     def first_refits(self) -> RefittedResponse:
         """On the draws that were asked for, or as many as the problem's size allows."""
-        model, draws = self.model, self._draws
+        model, draws = self.model, self.draws
         if self.method != "refit":
             model = _seeded(model)
             draws = min(draws, max(self._draws_within(MAX_SECONDS), MIN_DRAWS))
-        return RefittedResponse.of(model, self.problem, draws, self._seed, self.n_jobs)
+        return RefittedResponse.of(model, self.problem, draws, self.seed, self.n_jobs)
 
     @cached_property
     def refitted(self) -> RefittedResponse:
@@ -231,4 +226,4 @@ def _solving(inputs: KernelInputs, n: float, points: int) -> float:
     basis = min(2 * n, TYPICAL_BASIS)
     features = n * (1.3 * basis + (0 if rows.is_common else 200))
     reading = points * (0.008 * basis + 0.005 * d)
-    return 3300 + features + reading + n * (n + basis + min(points, 512)) * entry
+    return 15_000 + features + reading + n * (n + basis + min(points, 512)) * entry

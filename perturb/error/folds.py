@@ -9,8 +9,7 @@ import numpy as np
 from perturb._checks import Array
 from perturb.error.metrics import Reads
 from perturb.error.problem import Problem
-from perturb.error.response import Outcome
-from perturb.error.trial import mean_gamma
+from perturb.error.response import Outcome, mean_gamma
 from perturb.models.description import KernelInputs, KernelModel
 from perturb.models.machine import row_blocks, vote
 from perturb.models.refit import MachineFit

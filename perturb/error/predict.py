@@ -67,10 +67,10 @@ class PredictedError(ErrorEstimate):
         """The change in error that the Gram matrix's mean drift would cause alone.
 
         It is what `method="mean-gram"` predicts, and costs one fit a fold when first asked for.
-        It is NaN for any model but an `SVC`, after a step that is not linear on the noisy rows, and
-        under `BatchNoise` or `CustomNoise`.
+        It is NaN for any model but an `SVC`, after a step that is not linear on the noisy rows,
+        under `BatchNoise` or `CustomNoise`, and past 12,000 noisy training rows.
         """
-        if not self._predicted.has_mean_gram:
+        if self._predicted.mean_gram_obstacle:
             return math.nan
         return self._predicted.by_mean_gram.error - self.clean_error
 
@@ -163,16 +163,7 @@ def predict_error(
         `SVC`, `LinearSVC`, `LogisticRegression`, `SVR`, `Ridge`, `KernelRidge` or
         `GaussianProcessRegressor`, with the kernel "linear", "rbf", "poly" or any perturb kernel.
         Scalers, `PCA` and fixed linear maps may come before it. It need not be fitted.
-    X, y : arrays of shape (n, d) and (n,)
-        The rows, which are taken as the truth, and their labels or targets.
-    train_noise, test_noise : noise, float or None
-        Noise on the training rows and on the scored rows, in the units of `X`: `GaussianNoise`,
-        `Bias`, `BatchNoise`, `CustomNoise` or a sum of them. A number is a std.
-    X_test, y_test : arrays of shape (m, d) and (m,), optional
-        Rows to score. Without them, the rows of `X` are scored by cross-validation.
-    cv : int, splitter or iterable of (train, test) indices, optional
-        By default, 5 shuffled folds, stratified for a classifier.
-    groups, scoring
+    X, y, train_noise, test_noise, X_test, y_test, cv, groups, scoring
         As in `measure_error`. A scorer that needs probabilities or the estimator is refused.
     method : {"auto", "cavity", "mean-gram"}
         "auto" chooses as above. "cavity" forces the theory, which takes no `BatchNoise` or

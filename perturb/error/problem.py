@@ -19,15 +19,8 @@ from perturb.error.metrics import (
     Scorer,
     read_scoring,
 )
+from perturb.models import inspection
 from perturb.models.frames import FrameLayout, read_rows, with_noise
-from perturb.models.inspection import (
-    check_dtype_selectors,
-    check_model,
-    check_row_settings,
-    find_quantities,
-    is_frozen,
-    is_regressor_of,
-)
 from perturb.models.splitting import Fold, as_groups, fold_count, keep_batches_whole, make_folds
 from perturb.noise import NoiseLike, NoisyRows
 from perturb.noise.rows import draw_batches
@@ -169,43 +162,33 @@ def make_problem(
     if X_test is not None and cv is not None:
         raise ValueError("cv and X_test are two ways to score: give only one")
     if model is not None:
-        check_model(model)
+        inspection.check_model(model)
     rows, test_rows, layout = read_rows(X, X_test)
     if model is None and layout and layout.has_text:
         raise ValueError("X has columns of text: encode them as numbers, as pd.get_dummies does")
-    check_row_settings(model, len(rows))
-    metric = RMSE if model is not None and is_regressor_of(model, rows, y, layout) else ERROR_RATE
+    inspection.check_row_settings(model, len(rows))
+    is_regressor = model is not None and inspection.is_regressor_of(model, rows, y, layout)
+    metric = RMSE if is_regressor else ERROR_RATE
     labels, test_labels = _read_labels(metric, y, y_test, len(rows), len(test_rows))
     if layout:
-        layout = replace(layout, quantities=find_quantities(model, rows, labels, layout))
+        layout = replace(layout, quantities=inspection.find_quantities(model, rows, labels, layout))
     train = with_noise(rows, train_noise, "train_noise", layout)
     test = with_noise(test_rows, test_noise, "test_noise", layout)
     test = test.sharing_batches_with(train, "train_noise and test_noise")
     codes = as_groups(groups, len(rows))
+    folds = [(np.arange(len(rows)), np.arange(len(test_rows)))]
     if y_test is None:
-        count, batches = fold_count(cv), _shared_batches(train, test)
-        if count and batches:
-            codes = keep_batches_whole(
-                batches, codes, labels if metric.has_classes else None, count
-            )
-        folds = make_folds(cv, rows, labels, codes, stratify=metric.has_classes)
-    else:
-        folds = [(np.arange(len(rows)), np.arange(len(test_rows)))]
+        if count := fold_count(cv):
+            classes = None if is_regressor else labels
+            codes = keep_batches_whole(_shared_batches(train, test), codes, classes, count)
+        folds = make_folds(cv, rows, labels, codes, stratify=not is_regressor)
+    scorer = read_scoring(scoring, labels, metric)
     problem = Problem(
-        train=train,
-        y=labels,
-        test=test,
-        y_test=test_labels,
-        folds=folds,
-        layout=layout,
-        metric=metric,
-        scorer=read_scoring(scoring, labels, metric),
-        groups=codes,
-        has_given_groups=groups is not None,
+        train, labels, test, test_labels, folds, layout, metric, scorer, codes, groups is not None
     )
-    if scoring is not None:
+    if scorer.is_chosen and not scorer.needs_estimator:
         _check_every_fold_has_a_score(problem, scoring)
-    _check_noise_suits(model, problem)
+    inspection.check_noise_suits(model, train, test, layout)
     warn_of_units(train, "train_noise", problem.columns)
     warn_of_units(NoisyRows(rows, test.typical_squares), "test_noise", problem.columns)
     return problem
@@ -236,28 +219,13 @@ def _shared_batches(train: NoisyRows, test: NoisyRows) -> list[Array]:
 
 def _check_every_fold_has_a_score(problem: Problem, scoring: Any) -> None:
     predicted = problem.metric.plausible_predictions(problem.y_test)
-    for _, rows in [] if problem.scorer.needs_estimator else problem.folds:
+    for _, rows in problem.folds:
         y = problem.y_test[rows]
         if np.isnan(problem.scorer.score(y, predicted[rows], np.arange(len(y)))):
             raise ValueError(
                 f"scoring={scoring!r} has no value on a fold whose scored rows all have y = "
                 f"{y[0].item()!r}: use fewer or larger folds (cv), or another score"
             )
-
-
-def _check_noise_suits(model: Any, problem: Problem) -> None:
-    if is_frozen(model) and not problem.train.is_clean:
-        raise ValueError(
-            "model is a FrozenEstimator, which ignores its training rows, so train_noise could "
-            "change nothing: pass its .estimator, or give test_noise alone"
-        )
-    if problem.layout:
-        train, test = problem.train, problem.test
-        is_noisy = train.typical_squares.any(axis=0) | test.typical_squares.any(axis=0)
-        is_noisy |= bool(train.customs or test.customs)
-        row = problem.train.X[:1]
-        moved = row + 0.5 * (is_noisy & problem.layout.is_measured)
-        check_dtype_selectors(model, problem.layout, row, moved)
 
 
 def warn_of_units(rows: NoisyRows, name: str, columns: list[Any] | None) -> None:

@@ -5,6 +5,7 @@ between predicting and refitting. Curves, budgets and upgrades are functions of 
 """
 
 import math
+import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,16 +19,7 @@ from perturb._checks import Array, as_count
 from perturb._parallel import stream
 from perturb.error.metrics import Metric
 from perturb.error.problem import Draws, Problem
-from perturb.error.trial import (
-    DrawSource,
-    Refits,
-    Scores,
-    ScoringSet,
-    Trial,
-    count_unconverged,
-    fit_clean,
-    mean_gamma,
-)
+from perturb.error.trial import Refits, Scores, ScoringSet, Trial, count_unconverged, fit_clean
 from perturb.models.refit import UNFINISHED, Fit, Refitter
 from perturb.models.solvers.own_fit import Verdict
 from perturb.noise import NoisyRows
@@ -73,16 +65,8 @@ class Response(ABC):
     problem: Problem
     method: str  # as a result's `.method` gives it
     draws: int | None  # behind each outcome, if it is refitted
-
-    @property
-    @abstractmethod
-    def clean(self) -> Outcome:
-        """The outcome with no noise."""
-
-    @property
-    @abstractmethod
-    def stated(self) -> Outcome:
-        """The outcome with the noise as the problem states it."""
+    clean: Outcome  # with no noise
+    stated: Outcome  # with the noise as the problem states it
 
     @abstractmethod
     def at(self, factors: float | Array) -> Outcome:
@@ -153,8 +137,8 @@ class RefittedResponse(Response):
     ) -> list[Outcome]:
         """The outcomes at several scalings, whose draws the jobs share out."""
         trial = self._trial(noisy_fit=any(map(self._moves_training_rows, scalings)))
-        found = trial.run(list(map(self._source, scalings)), self.draws, n_jobs)
-        return list(map(self._outcome, found))
+        sources = [partial(self._draw, factors) for factors in scalings]
+        return list(map(self._outcome, trial.run(sources, self.draws, n_jobs)))
 
     def uncertainty(self, first: Outcome, second: Outcome) -> float:
         metric = self.problem.leading
@@ -171,8 +155,8 @@ class RefittedResponse(Response):
         noisy = sum(outcome.refits.unconverged for outcome in outcomes if outcome.refits)
         return count_unconverged(self.clean_fits) + noisy
 
-    def _source(self, factors: float | Array) -> DrawSource:
-        return partial(self.problem.scale_noise(factors).draw, self.seed)
+    def _draw(self, factors: float | Array, numbers: range) -> Draws:
+        return self.problem.scale_noise(factors).draw(self.seed, numbers)
 
     def _moves_training_rows(self, factors: float | Array) -> bool:
         return not self.problem.train.scale_noise(factors).is_clean
@@ -207,30 +191,24 @@ class SimulatedResponse(RefittedResponse):
     tables: Array  # (any, n, columns), which the draws take in turn
     growth: Array  # shaped like `tables`, or (1, 1, 1): it multiplies the noise of `recorded`
 
-    def _source(self, factors: float | Array) -> DrawSource:
-        given = self.recorded, self.tables, self.growth, self.problem.train.X.shape[1]
-        return partial(_record, *given, factors, self.seed)
+    def _draw(self, factors: float | Array, numbers: range) -> Draws:
+        recorded, d = self.recorded, self.problem.train.X.shape[1]
+        streams = (stream(self.seed, _RECORDING_STREAM, number) for number in numbers)
+        white = np.stack([rng.standard_normal(recorded.X.shape) for rng in streams])
+        turns = np.array(numbers) % len(self.tables)
+        rows = self.tables[turns] + factors * self.growth[turns] * recorded.colour(white)
+        # A model may take the logarithm of a column that was never negative, so it is reflected.
+        rows = np.where(recorded.X.min(axis=0) >= 0, np.abs(rows), rows)
+        return Draws(rows[..., :d], rows[..., :d], rows[..., d] if rows.shape[-1] > d else None)
 
     def _moves_training_rows(self, factors: float | Array) -> bool:
         return True
 
 
-def _record(
-    recorded: NoisyRows,
-    tables: Array,
-    growth: Array,
-    d: int,
-    factors: float | Array,
-    seed: int,
-    numbers: range,
-) -> Draws:
-    streams = (stream(seed, _RECORDING_STREAM, number) for number in numbers)
-    white = np.stack([rng.standard_normal(recorded.X.shape) for rng in streams])
-    turns = np.array(numbers) % len(tables)
-    rows = tables[turns] + factors * growth[turns] * recorded.colour(white)
-    # A model may take the logarithm of a column that was never negative, so it is reflected at 0.
-    rows = np.where(recorded.X.min(axis=0) >= 0, np.abs(rows), rows)
-    return Draws(rows[..., :d], rows[..., :d], rows[..., d] if rows.shape[-1] > d else None)
+def mean_gamma(gammas: Sequence[float | None]) -> float | None:
+    """The mean gamma of some fits, or None if their kernel has none."""
+    known = [float(gamma) for gamma in gammas if gamma is not None]
+    return statistics.mean(known) if known else None
 
 
 def mean_and_spread(by_draw: Array) -> tuple[float, float]:

@@ -1,13 +1,12 @@
 """The refit engine: fit a model to noisy draws in every fold, and score it in several ways."""
 
 import math
-import statistics
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -131,13 +130,9 @@ class Trial:
 
         @cache  # sets that differ only in their metric share their predictions
         def predictions(noisy_fit: bool, noisy_rows: bool) -> list[Predictions]:
-            return [
-                self._predict(
-                    [fits[draw] for fits in by_fold] if noisy_fit else self._clean_fits,
-                    drawn.test[draw] if noisy_rows else problem.test.X,
-                )
-                for draw in range(len(drawn.train))
-            ]
+            fits = zip(*by_fold, strict=True) if noisy_fit else repeat(self._clean_fits)
+            rows = drawn.test if noisy_rows else [problem.test.X] * len(drawn.test)
+            return list(map(self._predict, fits, rows))
 
         scores = {
             name: self._score(scoring, predictions(scoring.noisy_fit, scoring.noisy_rows))
@@ -175,17 +170,10 @@ class Trial:
 def fit_clean(
     model: Any, problem: Problem, n_jobs: int | None, *, decision_values: bool = True
 ) -> tuple[Refitter, list[Fit]]:
-    """The quickest refitter that gives the model's own answers, and its clean fit in each fold.
-
-    Without `decision_values` a plain fit gives NaN for them, which spares it a second prediction.
-    """
-    refitter = refitter_for(
-        model,
-        problem.layout,
-        plain=problem.scorer.needs_estimator,
-        decision_values=decision_values,
-        is_ranked=problem.scorer.needs_values,
-    )
+    """A refitter that gives the model's own answers, and its clean fit in each fold."""
+    refitter = refitter_for(model, problem.layout, is_ranked=problem.scorer.needs_values)
+    solver = None if problem.scorer.needs_estimator else refitter.solver
+    refitter = replace(refitter, solver=solver, decision_values=decision_values)
     folds = [(problem.train.X[rows], *problem.labels_of(rows)) for rows, _ in problem.folds]
     with one_blas_thread():
         refitter = refitter.checked_on(*folds[0][:2])
@@ -211,12 +199,6 @@ def warn_of_unconverged(count: int) -> None:
             UnconvergedFitsWarning,
             stacklevel=4,
         )
-
-
-def mean_gamma(gammas: Sequence[float | None]) -> float | None:
-    """The mean gamma of some fits, or None if their kernel has none."""
-    known = [float(gamma) for gamma in gammas if gamma is not None]
-    return statistics.mean(known) if known else None
 
 
 def _join(batches: list[Refits]) -> Refits:

@@ -32,23 +32,17 @@ def split_pipeline(model: Any) -> tuple[list[Any], Any]:
     return front + inner, final
 
 
-def parts_of(model: Any, *, frozen: bool = False) -> dict[str, Any]:
-    """The model and the estimators inside it, by the prefix that their parameters' names have.
-
-    What a `FrozenEstimator` holds is never fitted, so it is left out unless `frozen`.
-    """
-    if isinstance(model, type) or not hasattr(model, "get_params"):
+def parts_of(model: Any) -> dict[str, Any]:
+    """The model and the estimators that it fits, by the prefix of their parameters' names."""
+    if not hasattr(model, "get_params"):
         return {}
-    found = {"": model}
-    for name, part in model.get_params().items():
-        if hasattr(part, "get_params") and not isinstance(part, type):
-            found[f"{name}__"] = part
-    for prefix, part in list(found.items()):
-        if isinstance(part, FrozenEstimator):
-            del found[f"{prefix}estimator__"]
-            inside = parts_of(part.estimator, frozen=True) if frozen else {}
-            found |= {f"{prefix}estimator__{name}": each for name, each in inside.items()}
-    return found
+    found = {"": model} | {f"{name}__": part for name, part in model.get_params().items()}
+    frozen = [f"{at}estimator__" for at, part in found.items() if type(part) is FrozenEstimator]
+    return {
+        prefix: part
+        for prefix, part in found.items()
+        if hasattr(part, "get_params") and not (isinstance(part, type) or prefix in frozen)
+    }
 
 
 def row_settings(model: Any) -> dict[str, Array]:

@@ -12,6 +12,7 @@ from perturb._checks import Array
 from perturb._parallel import caught_warnings
 from perturb.models.fitting import parts_of, row_settings, split_pipeline
 from perturb.models.frames import FrameLayout, as_given
+from perturb.noise import NoisyRows
 
 _SUPERVISED = ("classifier", "regressor", None)  # a user's own class may not say what it is
 _MIXINS = {ClassifierMixin: "classifier", RegressorMixin: "regressor"}
@@ -69,11 +70,6 @@ def is_regressor_of(model: Any, X: Array, y: Any, layout: FrameLayout | None) ->
     return bool((y % 1).any() or not np.isin(predicted, y).all())
 
 
-def is_frozen(model: Any) -> bool:
-    """Whether the model's final estimator ignores the rows that it is fitted on."""
-    return isinstance(split_pipeline(model)[1], FrozenEstimator)
-
-
 def check_row_settings(model: Any, n_rows: int) -> None:
     """Refuse a parameter that has a value for each row, but not for each row of X."""
     for name, values in row_settings(model).items():
@@ -84,13 +80,22 @@ def check_row_settings(model: Any, n_rows: int) -> None:
             )
 
 
-def check_dtype_selectors(model: Any, layout: FrameLayout, clean: Array, noisy: Array) -> None:
-    """Refuse a model that picks columns by a dtype which noise changes."""
-    parts = parts_of(model, frozen=True).values()
-    for *_, pick in (step for part in parts for step in getattr(part, "transformers", ())):
-        if isinstance(pick, make_column_selector):
-            changed = set(pick(layout.to_frame(clean))) ^ set(pick(layout.to_frame(noisy)))
-            if changed:
+def check_noise_suits(
+    model: Any, train: NoisyRows, test: NoisyRows, layout: FrameLayout | None
+) -> None:
+    """Refuse a model that cannot feel the noise, or picks columns by a dtype that it changes."""
+    if isinstance(split_pipeline(model)[1], FrozenEstimator) and not train.is_clean:
+        raise ValueError(
+            "model is a FrozenEstimator, which ignores its training rows, so train_noise could "
+            "change nothing: pass its .estimator, or give test_noise alone"
+        )
+    parts = parts_of(model).values()
+    for *_, pick in (step for part in parts for step in vars(part).get("transformers", ())):
+        if layout and isinstance(pick, make_column_selector):
+            is_noisy = train.typical_squares.any(axis=0) | test.typical_squares.any(axis=0)
+            is_noisy = (is_noisy | bool(train.customs or test.customs)) & layout.is_measured
+            clean, noisy = (pick(layout.to_frame(train.X[:1] + by * is_noisy)) for by in (0, 0.5))
+            if changed := set(clean) ^ set(noisy):
                 raise ValueError(
                     f"noise turns column {min(changed)!r} into floats, which changes what "
                     "make_column_selector picks: give it no noise, or make it a float or a category"

@@ -50,12 +50,6 @@ class KernelMachine:
             gamma=gamma,
         )
 
-    def on_centred_rows(self, X: Array, centre: Array | float) -> "KernelMachine":
-        """The same for the linear kernel's matrix of ``X - centre``."""
-        weights = (X - centre).T @ self.coefficients
-        shift = np.broadcast_to(centre, len(weights)) @ weights
-        return replace(self, coefficients=weights, intercepts=self.intercepts - shift)
-
     def scores(self, X: Array) -> Array:
         """The scores of the rows, shape (n, pairs)."""
         if self.gram is None or self.support is None:

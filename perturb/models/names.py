@@ -3,49 +3,39 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC, SVR, LinearSVC
+from sklearn.svm import SVC
 
 from perturb._checks import Array
-from perturb.kernels.base import Combination, Kernel
-from perturb.kernels.conversion import FunctionKernel
-from perturb.kernels.laplacian import Laplacian
-from perturb.kernels.linear import Linear
-from perturb.kernels.matern import Matern
-from perturb.kernels.polynomial import Polynomial
-from perturb.kernels.rational_quadratic import RationalQuadratic
-from perturb.kernels.rbf import RBF
+from perturb.kernels.base import Kernel
 from perturb.models.adapters import describe, describe_estimator
-from perturb.models.discrepancy import UnsupportedModel
-from perturb.models.fitting import split_pipeline
+from perturb.models.fitting import UnsupportedModel, split_pipeline
 from perturb.models.frames import FrameLayout
 from perturb.noise import NoisyRows
 
+# By the name of the class.
 _KERNELS = {
-    Laplacian: "Laplacian",
-    RBF: "RBF",
-    Linear: "linear",
-    Polynomial: "polynomial",
-    Matern: "Matérn",
-    RationalQuadratic: "rational quadratic",
+    "Laplacian": "Laplacian",
+    "RBF": "RBF",
+    "Linear": "linear",
+    "Polynomial": "polynomial",
+    "Matern": "Matérn",
+    "RationalQuadratic": "rational quadratic",
 }
 _NOUNS = {
-    SVC: "SVM",
-    SVR: "SVR",
-    LinearSVC: "linear SVM",
-    LogisticRegression: "logistic regression",
-    Ridge: "ridge regression",
-    KernelRidge: "kernel ridge regression",
-    GaussianProcessRegressor: "Gaussian process",
+    "SVC": "SVM",
+    "LinearSVC": "linear SVM",
+    "LogisticRegression": "logistic regression",
+    "Ridge": "ridge regression",
+    "KernelRidge": "kernel ridge regression",
+    "GaussianProcessRegressor": "Gaussian process",
+    "NoneType": "model",  # a search chooses it
 }
 
 
 def kernel_title(kernel: Kernel) -> str | None:
     """The name of a kernel's family, if it has one."""
-    return _KERNELS.get(type(kernel))
+    return _KERNELS.get(type(kernel).__name__)
 
 
 def default_name(model: Any) -> str:
@@ -91,26 +81,32 @@ def is_plain_svm(model: Any) -> bool:
 
 def describe_model(model: Any, X: Array, layout: FrameLayout | None) -> str:
     """A model's settings on the rows `X` in words, or else its steps as they print."""
-    if not is_plain_svm(model):
-        return _steps(model)
     try:
-        svm = describe(model, layout)
+        svm = describe(model, layout) if is_plain_svm(model) else None
     except UnsupportedModel:
+        svm = None
+    if svm is None:
         return _steps(model)
     words = [f"C = {svm.C:g}", _rounded(svm.inputs(NoisyRows.clean(X)).kernel)]
     if svm.gamma_rule == "scale":
         words.append("gamma set anew from each draw")
-    words.append(
-        "raw features" if svm.preprocessing is None else "features standardised in each fit"
-    )
+    words.append("features standardised in each fit" if svm.preprocessing else "raw features")
     if svm.class_weight is not None:
         words.append(f"{svm.class_weight} class weights")
     return ", ".join(words)
 
 
+def _rounded(kernel: Kernel) -> str:
+    if kernel_title(kernel) is None:
+        return repr(kernel)
+    values = kernel.get_params().items()
+    shown = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in values)
+    return f"{type(kernel).__name__}({', '.join(shown)})"
+
+
 def _noun(model: Any) -> str:
-    final = final_estimator(model)
-    return "model" if final is None else _NOUNS.get(type(final), type(final).__name__)
+    name = type(final_estimator(model)).__name__
+    return _NOUNS.get(name, name)
 
 
 def _steps(model: Any) -> str:
@@ -120,11 +116,3 @@ def _steps(model: Any) -> str:
         settings = ", ".join(name.rpartition("__")[2] for name in searched)
         steps[-1] = f"{_steps(final.estimator)}, with a search over {settings} in each fit"
     return ", then ".join(steps)
-
-
-def _rounded(kernel: Kernel) -> str:
-    if isinstance(kernel, Combination | FunctionKernel):
-        return repr(kernel)
-    values = kernel.get_params().items()
-    shown = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in values)
-    return f"{type(kernel).__name__}({', '.join(shown)})"

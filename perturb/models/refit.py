@@ -202,18 +202,13 @@ def _transformed(steps: list[Any], layout: FrameLayout | None, X: Array) -> Arra
 
 
 def refitter_for(
-    model: Any,
-    layout: FrameLayout | None = None,
-    *,
-    plain: bool = False,
-    decision_values: bool = True,
-    is_ranked: bool = False,
+    model: Any, layout: FrameLayout | None = None, *, is_ranked: bool = False
 ) -> Refitter:
-    """The refitter of a checked model, which has a solver if one applies and it is not `plain`.
+    """The refitter of a checked model, which has a solver if one applies.
 
     `is_ranked` if a score such as ROC AUC will read the order of the decision values.
     """
-    own = Refitter(clone(model), layout, decision_values)
+    own = Refitter(clone(model), layout)
     try:
         described = describe_estimator(fitting.split_pipeline(model)[1])
     except (TypeError, ValueError):  # the estimator will judge its own settings
@@ -224,5 +219,5 @@ def refitter_for(
     if is_function or splits_rows or described.row_weights is not None:
         return own
     solvers = solvers_for(described)
-    solver = None if plain or solvers == [Solver.PLAIN] else solvers[0]
+    solver = None if solvers == [Solver.PLAIN] else solvers[0]
     return replace(own, model=replace(described, is_ranked=is_ranked), solver=solver)

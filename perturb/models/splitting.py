@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from sklearn import compose, config_context, ensemble, multiclass, pipeline
+from sklearn import config_context, ensemble
 from sklearn.model_selection import (
     BaseCrossValidator,
     GroupKFold,
@@ -18,6 +18,7 @@ from sklearn.model_selection import (
     check_cv,
     train_test_split,
 )
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 
@@ -28,18 +29,6 @@ from perturb.models.inspection import declared_kind
 Fold: TypeAlias = tuple[Array, Array]
 
 DEFAULT_FOLDS = 5
-# These hand every row to their parts, in its place. Any other parent may pick or repeat rows.
-_KEEP_ROWS = (
-    pipeline.Pipeline,
-    pipeline.FeatureUnion,
-    compose.ColumnTransformer,
-    compose.TransformedTargetRegressor,
-    ensemble.AdaBoostClassifier,
-    ensemble.VotingClassifier,
-    ensemble.VotingRegressor,
-    multiclass.OneVsRestClassifier,
-    multiclass.OutputCodeClassifier,
-)
 
 
 class LeakageWarning(UserWarning):
@@ -142,6 +131,8 @@ def keep_batches_whole(
     A batch on both sides of a fold shows the model the very offset that it will be scored under.
     `batches` holds each row's batch, for each way of batching.
     """
+    if not batches:
+        return groups
     merged = _merge(batches if groups is None else [*batches, groups])
     if groups is not None and merged.max() == groups.max():  # they keep the batches whole already
         return groups
@@ -175,7 +166,7 @@ def keep_groups_together(estimator: Any, y: Array, groups: Array) -> dict[str, A
     """Give each search or other inner cross-validation in `estimator` folds that respect `groups`.
 
     One that meets these very rows gets a list of folds. One inside an ensemble or another search
-    meets other rows, whose groups must follow them by metadata routing: the arguments that `fit`
+    may meet other rows, whose groups must follow them by metadata routing: the arguments that `fit`
     then needs are returned.
     """
     parts, routed = parts_of(estimator), {}
@@ -185,7 +176,7 @@ def keep_groups_together(estimator: Any, y: Array, groups: Array) -> dict[str, A
             continue
         splitter = _GroupSplitter(cv, stratify=declared_kind(estimator) != "regressor")
         parents = [parts[above] for above in parts if above != prefix and prefix.startswith(above)]
-        if all(isinstance(parent, _KEEP_ROWS) for parent in parents):
+        if all(isinstance(parent, Pipeline) for parent in parents):
             part.set_params(cv=splitter.split(None, y, groups))
             continue
         if blocking := [type(each).__name__ for each in (*parents, part) if not _routes(each)]:

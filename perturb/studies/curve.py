@@ -14,6 +14,7 @@ from perturb._checks import Array, as_floats
 from perturb._parallel import Seed, count_jobs, root_seed, run_tasks
 from perturb._plotting import draw
 from perturb._results import Tabular
+from perturb.error.cavity.diagnostics import has_linear_steps
 from perturb.error.choice import Choice, check_method, why_not_predicted
 from perturb.error.measure import measure_problem
 from perturb.error.metrics import Metric
@@ -44,8 +45,9 @@ _COLUMNS = [
 ]
 
 
-def _column(name: str) -> Any:
-    return property(lambda curve: curve._table[name].to_numpy(copy=True))
+def column(name: str) -> Any:
+    """A result's attribute that gives one column of its `_table`."""
+    return property(lambda result: result._table[name].to_numpy(copy=True))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,12 +68,12 @@ class NoiseCurve(Tabular):
     _metric: Metric
     why_not_predicted: str | None
 
-    levels = _column("level")
-    drift = _column("drift")
-    measured = _column("measured")
-    predicted = _column("predicted")
-    measured_score = _column("measured_score")
-    predicted_score = _column("predicted_score")
+    levels = column("level")
+    drift = column("drift")
+    measured = column("measured")
+    predicted = column("predicted")
+    measured_score = column("measured_score")
+    predicted_score = column("predicted_score")
 
     @property
     def metric(self) -> str:
@@ -201,93 +203,78 @@ def sweep_levels(
     The predictions are one part of `run`, and each level's refits another, named after `title`.
     With no `method`, nothing is predicted.
     """
-    found: dict[float, dict[str, Any]] = {level: {"level": level} for level in levels}
-    by_row: dict[str, Any] = {}
-
-    def collect(parts: list[dict[str, Any]]) -> None:
-        for line, part in zip(found.values(), parts, strict=True):
-            by_row.update(part.pop("by_row"))
-            line.update(part)
-
+    distinct = list(dict.fromkeys(levels))
+    predicted: list[dict[str, Any]] = [{}] * len(distinct)
     if method is not None:
-        tasks = [(model, problem, level, method) for level in found]
+        tasks = [(model, problem, level, method) for level in distinct]
         predict = partial(run_tasks, _predict_level, tasks, n_jobs=run.n_jobs)
-        collect(run.part(f"{title}: predicting {len(found)} levels", predict, _PREDICTING))
+        predicted = run.part(f"{title}: predicting {len(distinct)} levels", predict, _PREDICTING)
     measurements = {
         f"{title}: refitting at level {level!r}": partial(
             _measure_level, model, problem, level, draws, run.seed
         )
-        for level in found
+        for level in distinct
     }
     # The jobs share out the levels or each level's draws, whichever keeps more of them busy.
     length = 1.0 if method is None else 1 - _PREDICTING
-    noisy_levels = sum(level > 0 for level in found)
-    if min(count_jobs(run.n_jobs), noisy_levels) > max(draws / _DRAWS_A_TASK, 2):
-        collect(run.parts_side_by_side(measurements, length))
+    if min(count_jobs(run.n_jobs), np.count_nonzero(distinct)) > max(draws / _DRAWS_A_TASK, 2):
+        measured = run.parts_side_by_side(measurements, length)
     else:
         each, parts = length / len(measurements), measurements.items()
-        collect([run.part(name, partial(measure, run.n_jobs), each) for name, measure in parts])
+        measured = [run.part(name, partial(measure, run.n_jobs), each) for name, measure in parts]
 
-    table = pd.DataFrame([found[level] for level in levels], columns=_COLUMNS)
+    lines = {line["level"]: line | more for line, more in zip(measured, predicted, strict=True)}
+    table = pd.DataFrame([lines[level] for level in levels], columns=_COLUMNS)
     table["gap"] = table.predicted - table.measured
     table["from_mean_drift"] = table.mean_gram - table.clean_error
     table["from_fluctuation"] = table.predicted.fillna(table.measured) - table.mean_gram
-    return table, by_row
+    stated = lines.get(1.0, {})
+    return table, stated.get("by_row", {}) | stated.get("predicted_by_row", {})
 
 
 def _measure_level(
     model: Any, problem: Problem, level: float, draws: int, seed: int, n_jobs: int | None = None
 ) -> dict[str, Any]:
     """A level's columns that come from refitting."""
-    scaled = problem.scale_noise(level)
-    measured = measure_problem(model, scaled, draws=draws, rng=seed, n_jobs=n_jobs)
-    low, high = np.quantile(measured.draw_errors, [0.05, 0.95])
-    score_low, score_high = np.quantile(measured.draw_scores, [0.05, 0.95])
-    same = ("clean_error", "stderr", "spread", "flip_rate", "angle", "gamma", "unconverged")
-    by_row = {"measured": measured.per_sample, "clean_error": measured.clean_per_sample}
-    return {
-        "measured": measured.error,
-        "low": low,
-        "high": high,
-        "measured_score": measured.score,
-        "score_low": score_low,
-        "score_high": score_high,
-        **{name: getattr(measured, name) for name in (*same, "clean_score", "score_stderr")},
-        "by_row": by_row if level == 1 else {},
-    }
+    found = measure_problem(model, problem.scale_noise(level), draws=draws, rng=seed, n_jobs=n_jobs)
+    line = {name: value for name, value in vars(found).items() if name in _COLUMNS}
+    line["low"], line["high"] = np.quantile(found.draw_errors, [0.05, 0.95])
+    line["score_low"], line["score_high"] = np.quantile(found.draw_scores, [0.05, 0.95])
+    if level == 1:
+        line["by_row"] = {"measured": found.per_sample, "clean_error": found.clean_per_sample}
+    return line | {"level": level, "measured": found.error, "measured_score": found.score}
 
 
 def _predict_level(model: Any, problem: Problem, level: float, method: str) -> dict[str, Any]:
     """A level's columns that come from the kernel's moments."""
     choice = Choice(model, problem.scale_noise(level), method)
     theory, (outcome, why_not) = choice.predicted, choice.predict_stated()
-    method = "refit" if why_not else "cavity" if method == "auto" else method
-    line: dict[str, Any] = {"method": method, "why_not_predicted": why_not}
-    if theory.has_mean_gram and theory.can_hold_mean_gram:
+    reasons = " ".join(outcome.reasons if outcome else ())
+    line: dict[str, Any] = {"reliable": not reasons, "reasons": reasons}
+    if not theory.mean_gram_obstacle:
         line["mean_gram"] = theory.by_mean_gram.error
-    if theory.has_gram_matrix:
+    if has_linear_steps(choice.problem, theory.model):
         drift = _gram_drift(theory.model, choice.problem)
         line |= {"drift": drift.relative, "bias": drift.bias, "fluctuation": drift.fluctuation}
     if outcome is None:
-        return line | {"reliable": True, "reasons": "", "by_row": {}}
+        return line | {"method": "refit", "why_not_predicted": why_not}
     return line | {
+        "method": theory.method if method == "auto" else method,
+        "why_not_predicted": None,
         "predicted": outcome.error,
         "predicted_spread": outcome.spread,
         "predicted_score": outcome.score,
-        "reliable": not outcome.reasons,
-        "reasons": " ".join(outcome.reasons),
-        "by_row": {"predicted": outcome.per_sample.round(6)} if level == 1 else {},
+        "predicted_by_row": {"predicted": outcome.per_sample.round(6)} if level == 1 else {},
     }
 
 
 def _gram_drift(model: KernelModel, problem: Problem) -> GramDrift:
     """Of the training matrix, or of the test-by-training one if only the test rows are noisy."""
-    if problem.is_gaussian:
-        inputs = model.inputs(problem.train)
-        if not inputs.rows.is_clean:
-            return drift_of(inputs.expectations, inputs.rows, inputs.rows)
-        return drift_of(inputs.expectations, problem.test.mapped(inputs.affine), inputs.rows)
-    return sampled_drift_of(*drawn_inputs(model, problem))
+    if not problem.is_gaussian:
+        return sampled_drift_of(*drawn_inputs(model, problem))
+    inputs = model.inputs(problem.train)
+    rows = problem.test.mapped(inputs.affine) if inputs.rows.is_clean else inputs.rows
+    return drift_of(inputs.expectations, rows, inputs.rows)
 
 
 def drawn_inputs(
@@ -297,9 +284,8 @@ def drawn_inputs(
     drawn = problem.draw(0, range(DRIFT_DRAWS))
     # The scaling and gamma in force are taken from a few of the draws, pooled.
     inputs = model.inputs(NoisyRows.clean(np.concatenate(drawn.train[:4])))
-    train, train_draws = inputs.affine(problem.train.X), inputs.affine(drawn.train)
-    if not problem.train.is_clean:
-        rows, draws = train, train_draws
-    else:
+    columns, column_draws = inputs.affine(problem.train.X), inputs.affine(drawn.train)
+    rows, draws = columns, column_draws
+    if problem.train.is_clean:
         rows, draws = inputs.affine(problem.test.X), inputs.affine(drawn.test)
-    return inputs.expectations.value, rows, train, draws, train_draws
+    return inputs.expectations.value, rows, columns, draws, column_draws

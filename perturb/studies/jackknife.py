@@ -11,7 +11,6 @@ method: for a mean of m values it leaves a bias of only 1 / (2m − 1)².
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,7 @@ import numpy as np
 from perturb._checks import Array
 from perturb._parallel import root_seed, run_tasks, stream
 from perturb.error.problem import Problem
-from perturb.error.trial import fit_clean
-from perturb.models.refit import Fit, Refitter
+from perturb.error.response import RefittedResponse
 from perturb.studies.records import ScoreErrors
 
 # Each block is scored once on each draw. These leave a standard error good to about a tenth.
@@ -32,11 +30,8 @@ def score_errors(
 ) -> ScoreErrors:
     """The standard errors of the problem's score, from the first few of two or more `draws`."""
     draws, blocks = min(draws, _MAX_DRAWS), _blocks(problem, seed)
-    refitter, fits = fit_clean(model, problem, n_jobs)
-    tasks = [
-        (problem, fold, refitter, fit, blocks, root_seed(seed), draws)
-        for fold, fit in enumerate(fits)
-    ]
+    refits = RefittedResponse.of(model, problem, draws, root_seed(seed), n_jobs)
+    tasks = [(refits, fold, blocks) for fold in range(len(problem.folds))]
     by_fold = np.ma.masked_invalid(run_tasks(_fold_scores, tasks, n_jobs=n_jobs))
     # A fold that is left without a score drops out of the mean.
     clean, *noisy = by_fold.mean(axis=0).filled(np.nan)
@@ -76,21 +71,13 @@ def _blocks(problem: Problem, seed: int) -> Array:
     return blocks[units]
 
 
-def _fold_scores(
-    problem: Problem,
-    fold: int,
-    refitter: Refitter,
-    clean_fit: Fit,
-    blocks: Array,
-    root: int,
-    draws: int,
-) -> Array:
+def _fold_scores(refits: RefittedResponse, fold: int, blocks: Array) -> Array:
     """A fold's score without each block, clean and then on each draw: shape (1 + draws, B)."""
-    train, test = problem.folds[fold]
-    drawn = problem.draw(root, range(draws))
-    fits: Sequence[Fit] = [clean_fit] * draws
+    problem, clean_fit, draws = refits.problem, refits.clean_fits[fold], refits.draws
+    (train, test), drawn = problem.folds[fold], problem.draw(refits.seed, range(draws))
+    fits = [clean_fit] * draws
     if not problem.train.is_clean:
-        fits = refitter.fit_copies(drawn.train[:, train], *problem.labels_of(train))
+        fits = refits.refitter.fit_copies(drawn.train[:, train], *problem.labels_of(train))
     cases = zip([clean_fit, *fits], [problem.test.X[test], *drawn.test[:, test]], strict=True)
     y, own = problem.y_test[test], blocks[test]
     # A score needs all the fold's classes, or two different targets if it had them.

@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 from sklearn.svm import SVC
 
-from perturb import RBF, GaussianNoise, predict_error
+from perturb import GaussianNoise, predict_error
+from perturb.error.cavity import residual
 from perturb.error.cavity.equations import AndersonMixer, CavityField, balance_classes
-from perturb.error.cavity.residual import mean_gram_product
-from perturb.kernels.base import expectations_of
 from perturb.models import machine
 from perturb.models.losses import Hinge
-from perturb.noise import noisy_rows
 
 
 @pytest.mark.parametrize("offset", [0, 3, -300])
@@ -32,13 +30,13 @@ def test_anderson_solves_a_slow_linear_iteration_that_damping_does_not():
     np.testing.assert_allclose(state, 1 / (1 - rates), rtol=1e-3)
 
 
-def test_the_streamed_mean_gram_equals_the_held_one(monkeypatch):
-    rng = np.random.default_rng(0)
-    rows, expectations = noisy_rows(rng.standard_normal((50, 3)), 0.4), expectations_of(RBF())
-    weights = rng.standard_normal(50)
-    held = mean_gram_product(expectations, rows, max_held=50)(weights)
-    monkeypatch.setattr(machine, "_BLOCK_ENTRIES", 300)
-    np.testing.assert_allclose(mean_gram_product(expectations, rows, max_held=10)(weights), held)
+def test_a_residual_that_is_too_large_to_hold_gives_the_same_prediction(blobs, monkeypatch):
+    question = blobs(n=300) | {"train_noise": 0.4, "method": "cavity"}
+    held = predict_error(SVC(gamma=1), **question)
+    monkeypatch.setattr(residual, "MAX_HELD_ROWS", 10)
+    monkeypatch.setattr(machine, "_BLOCK_ENTRIES", 3000)
+    streamed = predict_error(SVC(gamma=1), **question)
+    np.testing.assert_allclose(streamed.per_sample, held.per_sample, atol=0.01)
 
 
 def test_a_covariance_for_each_row_predicts_as_its_diagonal_does_in_turned_axes():

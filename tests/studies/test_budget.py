@@ -6,9 +6,12 @@ import pandas as pd
 import pytest
 from joblib import parallel_config
 from matplotlib.figure import Figure
+from sklearn.datasets import make_classification
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GroupKFold, cross_val_score
 from sklearn.naive_bayes import GaussianNB
+from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 from sklearn.tree import ExtraTreeClassifier
 
@@ -255,3 +258,52 @@ def test_a_wide_budget_solves_the_features_that_matter_and_estimates_the_rest(wi
     np.testing.assert_allclose(pooled.costs[solved], full.costs[solved])
     misses = np.abs(pooled.costs - full.costs)[~solved] / pooled.uncertainties[~solved]
     assert 0.2 < np.sqrt(np.mean(misses**2)) < 1.5
+
+
+def far_limit(seed):
+    """A problem whose predicted limit lies far above the stated noise, and is off."""
+    rng = np.random.default_rng(seed)
+    n = rng.integers(100, 220)
+    if seed == 115:  # too strict
+        model = SVC(kernel="linear", class_weight="balanced")
+        shape = {"n_informative": 3, "n_redundant": 1, "weights": [0.75], "class_sep": 1.3}
+        X, y = make_classification(n + 400, 5, **shape, random_state=seed)
+    else:  # too lax, though every diagnostic passes
+        model = KernelRidge(kernel="rbf", alpha=0.3)
+        X = rng.standard_normal((n + 400, 5))
+        y = scale(X @ rng.standard_normal(5) + np.sin(2 * X[:, 0])) + 0.3 * rng.normal(size=len(X))
+    X, std = scale(X), 0.2 * rng.uniform(0.3, 0.7) * rng.uniform(0.1, 1.8, 5)
+    rows = {"X": X[:n], "y": y[:n], "X_test": X[n:], "y_test": y[n:]}
+    return model, rows | {"scoring": "recall" if seed == 115 else None}, std
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::perturb.error.problem.UnitsWarning")
+@pytest.mark.parametrize("seed", [115, 103], ids=["too strict", "too lax"])
+def test_a_predicted_limit_that_refits_do_not_bear_out_is_found_by_them(seed):
+    model, rows, std = far_limit(seed)
+    options = {"train_noise": std, "tolerance": 0.02, "feature_groups": {"all": slice(None)}}
+    theory, found = (noise_budget(model, **rows, **options, method=m) for m in ("cavity", "auto"))
+
+    def miss(budget):
+        """That of the tolerance by the cost at the limit, in standard errors."""
+        there = measure_error(
+            model, **rows, train_noise=budget.largest_level * std, draws=400, rng=1
+        )
+        cost, stderr = there.error - there.clean_error, there.stderr
+        if rows["scoring"]:
+            cost, stderr = there.clean_score - there.score, there.score_stderr
+        return (cost - 0.02) / math.hypot(
+            stderr, budget.level_uncertainty if budget is found else 0
+        )
+
+    assert abs(miss(theory)) > 4
+    assert abs(miss(found)) < 3
+    assert (found.method, found.level_method, theory.level_method) == ("cavity", "refit", "cavity")
+    assert found.specification()["largest_level"].item() == found.largest_level
+
+
+def test_a_predicted_limit_that_refits_bear_out_stays(data):
+    options = BOTH | {"tolerance": 0.05}
+    theory, found = (noise_budget(LINEAR, **data, **options, method=m) for m in ("cavity", "auto"))
+    assert (found.largest_level, found.level_method) == (theory.largest_level, "cavity")

@@ -13,6 +13,7 @@ were left out. The loss turns that into the moments of α_i, and those give a be
 """
 
 import math
+from collections import deque
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -158,17 +159,9 @@ class _Equations:
             _share(np.abs(slope - sites.slope).sum(), slope.sum()) / 3,
             _share(np.abs(square - sites.dual_square).sum(), square.sum()) / 3,
         )
+        sites = Sites(precision, shift_variance, slope, square, shift)
         return CavitySolution(
-            centre=self._centre,
-            theta=theta,
-            covariance=covariance,
-            inverse_hessian=inverse,
-            sites=Sites(precision, shift_variance, slope, square, shift),
-            field=field,
-            cavity_variance=variance,
-            alpha=alpha,
-            gain=gain,
-            mismatch=mismatch,
+            self._centre, theta, covariance, inverse, sites, field, variance, alpha, gain, mismatch
         )
 
     def _sum(self, of_means: Array, of_covariances: Array) -> Array:
@@ -236,30 +229,23 @@ class AndersonMixer:
     setback = 1.5  # a step this much longer than the last one shows that the history misleads
 
     def __init__(self) -> None:
-        self._targets = self._steps = np.empty(0)
-        self._count = 0  # of steps since the history was last cleared
+        self._history: deque[tuple[Array, Array]] = deque(maxlen=self.memory)
 
     def propose(self, state: Array, updated: Array) -> tuple[Array, Array]:
         """Return the extrapolated next state, and the plain damped one."""
         step = updated - state
         extrapolated = damped = state + self.damping * step
-        if not self._steps.size:
-            self._targets, self._steps = np.empty((2, self.memory, *step.shape))
-        else:
-            held = min(self._count, self.memory)
+        if held := len(self._history):
+            targets, steps = map(np.array, zip(*self._history, strict=True))
             weights = ratio(1, np.abs(damped).sum(axis=1, keepdims=True))
-            past, now = (self._steps[:held] * weights).reshape(held, -1), (step * weights).ravel()
-            last = past[(self._count - 1) % self.memory]
-            if now @ now > self.setback**2 * (last @ last):
-                self._count = 0
+            past, now = (steps * weights).reshape(held, -1), (step * weights).ravel()
+            if now @ now > self.setback**2 * (past[-1] @ past[-1]):
+                self._history.clear()
             else:
                 past -= now
                 normal = past @ past.T
                 normal.flat[:: held + 1] += 1e-8 * normal.trace()  # if that is 0, so are the shares
                 shares = lapack.dposv(normal, past @ now)[1]
-                moves = (self._targets[:held] - damped).reshape(held, -1)
-                extrapolated = damped - (shares @ moves).reshape(step.shape)
-        place = self._count % self.memory
-        self._targets[place], self._steps[place] = damped, step
-        self._count += 1
+                extrapolated = damped - np.tensordot(shares, targets - damped, 1)
+        self._history.append((damped, step))
         return extrapolated, damped

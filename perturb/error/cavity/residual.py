@@ -5,7 +5,6 @@ The equations know only the m features of the basis. The rest is added to first 
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, gmres
@@ -23,17 +22,14 @@ MAX_HELD_ROWS = 7000  # their mean Gram matrix takes 400 MB
 ANTITHETIC_PAIRS = 2  # of copies, where each row has a covariance of its own
 
 
-class ResidualCurvature(NamedTuple):
-    """The rows' share of the Hessian in a typical direction outside the basis. The prior's is 1."""
-
-    by_noise: float  # of Σ a_i S_i
-    total: float  # of Σ a_i E φ_i φ_iᵀ
-
-
 def residual_curvature(
     problem: BinaryProblem, features: NystromFeatures, solution: CavitySolution
-) -> ResidualCurvature:
-    """Estimate the curvature as tr A² / tr A for each sum A, from two noisy copies of some rows."""
+) -> tuple[float, float]:
+    """The rows' share of the Hessian in a typical direction outside the basis. The prior's is 1.
+
+    It is tr A² / tr A, from two noisy copies of some rows: first for the noise's part,
+    A = Σ a_i S_i, and then for the total, A = Σ a_i E φ_i φ_iᵀ.
+    """
     slope, count = solution.sites.slope, CURVATURE_PROBES
     cumulative = np.cumsum(slope)
     picks = np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1])
@@ -46,7 +42,7 @@ def residual_curvature(
     trace = slope @ features.missed
     by_noise = weights @ (outside[0] - outside[1]) ** 2 @ weights / 2
     total = weights @ (outside**2).mean(axis=0) @ weights
-    return ResidualCurvature(float(ratio(by_noise, trace)), float(ratio(total, trace)))
+    return float(ratio(by_noise, trace)), float(ratio(total, trace))
 
 
 class NystromResidual:
@@ -70,7 +66,7 @@ class NystromResidual:
         problem: BinaryProblem,
         features: NystromFeatures,
         solution: CavitySolution,
-        curvature: ResidualCurvature,
+        curvatures: tuple[float, float],
         rows: NoisyRows,
     ) -> None:
         precision, alpha = solution.sites.precision, solution.alpha
@@ -78,32 +74,23 @@ class NystromResidual:
         matters = (size >= 3e-3 * size.mean()) | (precision >= 0.03 * precision.mean())
         active = np.flatnonzero(matters)
         self._expectations, self._rows = problem.expectations, rows[active]
-        self.curvature, shrink = curvature.total, 1 / (1 + curvature.by_noise)
+        by_noise, self.curvature = curvatures
+        shrink = 1 / (1 + by_noise)
 
-        is_held = len(active) <= MAX_HELD_ROWS
         mean = features.mean[active] if rows is problem.rows else features.mean_of(self._rows)
-        precision = precision[active]
-        design, own = solution.design(mean), np.vecdot(mean, mean)
-        if rows.is_correlated and not rows.is_common and is_held:
-            sampled = _sampled_residual(problem, features, self._rows, mean).dot
-        else:
-            sampled, gram = None, mean_gram_product(self._expectations, self._rows, MAX_HELD_ROWS)
-
-        def residual_scores(beta: Array) -> Array:
-            if sampled:
-                return np.asarray(shrink * sampled(beta))
-            return shrink * (gram(beta) - mean @ (beta @ mean) + own * beta)
+        precision, design = precision[active], solution.design(mean)
+        product = _residual_product(problem.expectations, features, self._rows, mean)
 
         def with_answer(beta: Array) -> Array:
-            force = precision * residual_scores(beta)
+            force = precision * shrink * product(beta)
             relief = precision * (design @ (solution.inverse_hessian @ (force @ design)))
             return beta + force - relief
 
         system = LinearOperator((len(active),) * 2, with_answer, dtype=float)
-        steps = 20 if is_held else 2
+        steps = 20 if len(active) <= MAX_HELD_ROWS else 2
         signed_duals = (problem.signs * alpha)[active]
         beta, _ = gmres(system, signed_duals, rtol=0.01, restart=steps, maxiter=1)
-        outside = residual_scores(beta)
+        outside = shrink * product(beta)
         theta = solution.theta - solution.inverse_hessian @ ((precision * outside) @ design)
         self.solution = replace(solution, theta=theta)
         self._beta, self._in_basis = shrink * beta, shrink * beta @ mean
@@ -116,37 +103,32 @@ class NystromResidual:
         return np.concatenate(whole) - phi @ self._in_basis
 
 
-def _sampled_residual(
-    problem: BinaryProblem, features: NystromFeatures, rows: NoisyRows, mean: Array
-) -> Array:
-    """R between the rows, less its diagonal, with one side averaged over antithetic copies.
-
-    With a covariance for each row, the exact mean would take a factorisation for each pair.
-    """
-    white = np.random.default_rng(0).standard_normal((ANTITHETIC_PAIRS, *rows.X.shape))
-    points = np.concatenate(rows.copies(np.concatenate([white, -white])))
-    whole = problem.expectations.pairs(rows, NoisyRows.clean(points)).mean
-    outside = (whole - mean @ features.at(points).T).reshape(len(rows), -1, len(rows)).mean(axis=1)
-    np.fill_diagonal(outside, 0)
-    return np.asarray((outside + outside.T) / 2)
-
-
-def mean_gram_product(
-    expectations: Expectations, rows: NoisyRows, max_held: int
+def _residual_product(
+    expectations: Expectations, features: NystromFeatures, rows: NoisyRows, mean: Array
 ) -> Callable[[Array], Array]:
-    """The product with E k(x_i′, x_j′), less its diagonal. A large matrix is never held."""
-    if len(rows) <= max_held:
-        gram = expectations.pairs(rows, rows).mean
-        np.fill_diagonal(gram, 0)
-        return gram.dot
+    """The product with R between the rows, less its diagonal. A large matrix is never held."""
 
-    def product(weights: Array) -> Array:
-        total = np.zeros(len(rows))
+    def streamed(beta: Array) -> Array:
+        total = np.vecdot(mean, mean) * beta - mean @ (beta @ mean)
         for block in row_blocks(len(rows), len(rows)):
             rest = slice(block.start, None)
             upper = np.triu(expectations.pairs(rows[block], rows[rest]).mean, 1)
-            total[block] += upper @ weights[rest]
-            total[rest] += weights[block] @ upper
+            total[block] += upper @ beta[rest]
+            total[rest] += beta[block] @ upper
         return total
 
-    return product
+    if len(rows) > MAX_HELD_ROWS:
+        return streamed
+    if rows.is_correlated and not rows.is_common:
+        # The exact mean would take a factorisation for each pair, so one side is sampled.
+        white = np.random.default_rng(0).standard_normal((ANTITHETIC_PAIRS, *rows.X.shape))
+        points = np.concatenate(rows.copies(np.concatenate([white, -white])))
+        whole = expectations.pairs(rows, NoisyRows.clean(points)).mean
+        R = (whole - mean @ features.at(points).T).reshape(len(rows), -1, len(rows)).mean(axis=1)
+        R = (R + R.T) / 2
+    else:
+        R = expectations.pairs(rows, rows).mean
+        for block in row_blocks(len(rows), len(rows)):  # so that no second matrix is held
+            R[block] -= mean[block] @ mean.T
+    np.fill_diagonal(R, 0)
+    return R.dot

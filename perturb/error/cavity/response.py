@@ -58,7 +58,7 @@ class PredictedResponse(Response):
     def clean(self) -> Outcome:
         return expected_outcome(self.problem, self._folds, [f.prediction for f in self._folds])
 
-    @property
+    @cached_property
     def stated(self) -> Outcome:
         return self._first[0].unreliable_for(*self.discrepancies)
 
@@ -96,34 +96,23 @@ class PredictedResponse(Response):
         return self._discrepancies(1.0, tries_estimator=True)
 
     @cached_property
-    def has_gram_matrix(self) -> bool:
-        """Whether the noisy rows reach the kernel by the affine map that is described."""
-        return diagnostics.has_linear_steps(self.problem, self.model)
-
-    @property
-    def has_mean_gram(self) -> bool:
-        """Whether one SVM on the expected Gram matrix stands for the model under this noise."""
-        return self.model.is_svm and not self.problem.has_random_terms and self.has_gram_matrix
-
-    @property
-    def can_hold_mean_gram(self) -> bool:
-        rows = max(len(train) for train, _ in self.problem.folds)
-        return rows <= MAX_MEAN_GRAM_ROWS or not self.problem.train.var.any()
+    def mean_gram_obstacle(self) -> str | None:
+        """Why one SVM on the expected Gram matrix cannot stand for the model, if it cannot."""
+        problem = self.problem
+        is_described = self.model.is_svm and not problem.has_random_terms
+        if not (is_described and diagnostics.has_linear_steps(problem, self.model)):
+            return "is for an SVC, alone or after linear steps"
+        rows = max(len(train) for train, _ in problem.folds)
+        if rows > MAX_MEAN_GRAM_ROWS and problem.train.var.any():
+            return f"holds a whole Gram matrix, of at most {MAX_MEAN_GRAM_ROWS:,} training rows"
+        return None
 
     @cached_property
     @one_blas_thread()
     def by_mean_gram(self) -> Outcome:
         """The outcome of one SVM a fold on the expected Gram matrix of the stated noise."""
-        if not self.has_mean_gram:
-            raise ValueError(
-                "method='mean-gram' is for an SVC, alone or after linear steps: use method='auto'"
-            )
-        if not self.can_hold_mean_gram:
-            raise ValueError(
-                "method='mean-gram', which also gives drift_part, holds a whole Gram matrix and "
-                f"takes at most {MAX_MEAN_GRAM_ROWS:,} training rows: use fewer rows, or the "
-                "error of method='auto' alone"
-            )
+        if self.mean_gram_obstacle:
+            raise ValueError(f"method='mean-gram' {self.mean_gram_obstacle}: use method='auto'")
         problem, folds = self._with_noise(1.0)
         predictions = [predict_by_mean_gram(f.clean, f.inputs, f.test) for f in folds]
         outcome = expected_outcome(problem, [fold.clean for fold in folds], predictions)

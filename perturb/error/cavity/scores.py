@@ -5,7 +5,7 @@ together, across rows, pairs of classes and folds. That comes from posterior sam
 first-order forces of a few fixed copies of each training row, added up with common random signs.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -47,49 +47,34 @@ class ScoredPoints:
         variance = np.zeros(scores.shape[1:])
         if self.noise is not None:
             variance += self.noise.quadratic_forms(machine.coefficients.T).T
-        return [ScoreDistribution(mean, variance) for mean in scores]
-
-
-@dataclass(frozen=True)
-class SharedFactors:
-    """The part of the rows' scores that moves with θ over the posterior samples."""
-
-    share: Array  # (n,): of a score's variance, from 0 to 1
-    loadings: Array  # (n, k)
-    factors: Array  # (k, draws), with a mean of 0
-
-    def draws(self, rows: Array) -> Array:
-        """That part of some rows' standardised scores, shape (rows, draws)."""
-        shared = self.loadings[rows] @ self.factors
-        variance = np.vecdot(shared, shared) / shared.shape[1]
-        shared *= ratio(np.sqrt(self.share[rows]), np.sqrt(variance))[:, None]
-        return shared
+        return [ScoreDistribution(mean, variance, np.zeros(len(mean.T))) for mean in scores]
 
 
 @dataclass(frozen=True)
 class ScoreDistribution:
-    """A Gaussian score at each copy of each row. What `shared` leaves is independent noise."""
+    """A Gaussian score at each copy of each row. Part of it moves with θ, and the rest alone."""
 
     mean: Array  # (copies, n)
     variance: Array  # (copies, n)
-    shared: SharedFactors | None = None
+    share: Array  # (n,): that part of the variance, from 0 to 1
+    # The rows' mean features, (n, k), and the posterior samples of θ about their mean, (k, draws).
+    factors: tuple[Array, Array] | None = None
 
     def standard_draws(self, rows: Array, private: Array) -> Array:
         """Some rows' deviations in standard units, given independent normals (rows, draws)."""
-        if self.shared is None:
+        if self.factors is None:
             return private
-        rest = np.sqrt((1 - self.shared.share[rows, None]).clip(0))
-        return self.shared.draws(rows) + rest * private
+        shared, share = self.factors[0][rows] @ self.factors[1], self.share[rows]
+        variance = np.vecdot(shared, shared) / shared.shape[1]
+        shared *= ratio(np.sqrt(share), np.sqrt(variance))[:, None]
+        return shared + np.sqrt((1 - share[:, None]).clip(0)) * private
 
     def towards(self, other: "ScoreDistribution", weight: float) -> "ScoreDistribution":
-        """The distribution that lies `weight` of the way to `other`."""
+        """The distribution that lies `weight` of the way from this clean one to `other`."""
         mean = self.mean + weight * (other.mean - self.mean)
         variance = self.variance + weight * (other.variance - self.variance)
-        if other.shared is None:
-            return ScoreDistribution(mean, variance)
         share = ratio(weight * other.variance.mean(axis=0), variance.mean(axis=0))
-        shared = replace(other.shared, share=other.shared.share * share)
-        return ScoreDistribution(mean, variance, shared)
+        return ScoreDistribution(mean, variance, other.share * share, other.factors)
 
 
 class RandomDecisionFunction:
@@ -140,7 +125,7 @@ class RandomDecisionFunction:
         loadings = design.reshape(count, n, -1).mean(axis=0)
         share = ratio(np.vecdot(loadings @ covariance, loadings), variance.mean(axis=0))
         factors = self._theta_moves - self._theta_moves.mean(axis=1, keepdims=True)
-        return ScoreDistribution(mean, variance, SharedFactors(share.clip(0, 1), loadings, factors))
+        return ScoreDistribution(mean, variance, share.clip(0, 1), (loadings, factors))
 
     def _variance_outside(self, X: Array, phi: Array, design: Array) -> Array:
         """What the kernel outside the basis adds to the variance, covariance included."""

@@ -8,13 +8,8 @@ from perturb._checks import Array
 from perturb.error.cavity.binary import BinaryProblem
 from perturb.error.cavity.equations import CavitySolution, Sites, solve_cavity
 from perturb.error.cavity.residual import NystromResidual, residual_curvature
-from perturb.error.cavity.tails import TailCorrection, correct_tails, has_heavy_tails
-from perturb.expectations.nystrom import (
-    FeatureMoments,
-    LinearFeatures,
-    NystromFeatures,
-    choose_basis,
-)
+from perturb.error.cavity.tails import correct_tails, has_heavy_tails
+from perturb.expectations import nystrom
 
 MAX_LINEAR_FEATURES = 600  # past this, a linear kernel too is cheaper in a basis
 LINEAR_TOLERANCE = 0.01
@@ -39,7 +34,7 @@ class SolvedPair:
     """A solution with its problem. In a basis it has a residual, and perhaps a tail correction."""
 
     problem: BinaryProblem
-    features: FeatureMoments
+    features: nystrom.FeatureMoments
     solution: CavitySolution
     residual: NystromResidual | None = None
     tail_correction: float = 0.0  # as a share of the scores' spread
@@ -49,7 +44,7 @@ class SolvedPair:
 def solve_pair(problem: BinaryProblem, sites: Sites) -> SolvedPair:
     """Solve a pair's cavity equations, starting from `sites`."""
     if problem.expectations.is_linear and problem.rows.X.shape[1] <= MAX_LINEAR_FEATURES:
-        features = LinearFeatures(problem.rows)
+        features = nystrom.LinearFeatures(problem.rows)
         problem = _unsaturated(problem, features)
         solution = solve_cavity(problem, features, sites, LINEAR_TOLERANCE)
         return SolvedPair(problem, features, solution)
@@ -67,18 +62,18 @@ def _solve_in_basis(problem: BinaryProblem, sites: Sites) -> SolvedPair:
         features = _nystrom_features(problem, sites, size)
         problem = _unsaturated(problem, features)
         solution = solve_cavity(problem, features, sites, NYSTROM_TOLERANCE)
-        curvature = residual_curvature(problem, features, solution)
-        if curvature.total <= allowed or size == largest or len(solution.centre) < size:
+        curvatures = residual_curvature(problem, features, solution)
+        if curvatures[-1] <= allowed or size == largest or len(solution.centre) < size:
             break
         size, sites = min(2 * size, largest), solution.sites
         del features  # or two of them would be held at once
 
-    tails = TailCorrection(solution, problem.rows, size=0.0)
-    can_skew = not problem.expectations.is_linear
-    if has_heavy_tails(problem, solution) or (can_skew and moved > MAX_GAUSSIAN_DISPLACEMENT):
-        tails = correct_tails(problem, features, solution)
-    residual = NystromResidual(problem, features, tails.solution, curvature, tails.rows)
-    return SolvedPair(problem, features, residual.solution, residual, tails.size, moved)
+    rows, correction = problem.rows, 0.0
+    is_skewed = not problem.expectations.is_linear and moved > MAX_GAUSSIAN_DISPLACEMENT
+    if is_skewed or has_heavy_tails(problem, solution):
+        solution, rows, correction = correct_tails(problem, features, solution)
+    residual = NystromResidual(problem, features, solution, curvatures, rows)
+    return SolvedPair(problem, features, residual.solution, residual, correction, moved)
 
 
 def _displacement(problem: BinaryProblem, sites: Sites) -> float:
@@ -109,23 +104,20 @@ def _mean_shift(problem: BinaryProblem) -> float:
     return MEAN_SHIFT * max(1 - 2 / problem.rows.X.shape[1], 0)
 
 
-def _nystrom_features(problem: BinaryProblem, sites: Sites, size: int) -> NystromFeatures:
+def _nystrom_features(problem: BinaryProblem, sites: Sites, size: int) -> nystrom.NystromFeatures:
     # The function is fitted where the noisy rows fall, and often read where the clean ones lie.
     candidates = np.vstack([problem.rows.X, problem.copies[0]])
     force = np.sqrt(sites.dual_square) + sites.slope / 4
     importance = np.minimum(force / np.average(force, weights=force), 1)
     importance = np.tile(importance + MIN_IMPORTANCE, 2)
-    basis = choose_basis(
-        problem.expectations,
-        candidates,
-        size,
-        importance=importance,
-        mean_shift=_mean_shift(problem),
+    expectations, shift = problem.expectations, _mean_shift(problem)
+    basis = nystrom.choose_basis(
+        expectations, candidates, size, importance=importance, mean_shift=shift
     )
-    return NystromFeatures(problem.expectations, problem.rows, basis, compress=True)
+    return nystrom.NystromFeatures(expectations, problem.rows, basis, compress=True)
 
 
-def _unsaturated(problem: BinaryProblem, features: FeatureMoments) -> BinaryProblem:
+def _unsaturated(problem: BinaryProblem, features: nystrom.FeatureMoments) -> BinaryProblem:
     """The problem with its costs raised, if need be, until the outermost rows reach the margin.
 
     When the classes' costs balance and are small, every α is at its bound and a whole interval of

@@ -6,8 +6,7 @@ steady it, and that shifts the boundary by a good part of its own fluctuation. S
 are solved once more, to first order, with each row's moments taken over fixed noisy copies of it.
 """
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,14 +25,6 @@ BOUNDED_STEPS, UNBOUNDED_STEPS = 3, 2  # where features have no bound, a third s
 MAX_CORRECTION = 0.3  # past this it is not first-order, and is not made
 
 
-class TailCorrection(NamedTuple):
-    """A corrected solution, or the first one if the correction diverged."""
-
-    solution: CavitySolution
-    rows: NoisyRows  # each moved to E[α x′] / E α, which is where it pulls from
-    size: float  # how far the scores moved, as a share of their spread
-
-
 def has_heavy_tails(problem: BinaryProblem, solution: CavitySolution) -> bool:
     """Whether a row's force on θ is limited neither by a bounded kernel nor by its dual's bound."""
     if problem.expectations.is_gaussian_mixture:
@@ -46,10 +37,15 @@ def has_heavy_tails(problem: BinaryProblem, solution: CavitySolution) -> bool:
 
 def correct_tails(
     problem: BinaryProblem, features: NystromFeatures, solution: CavitySolution
-) -> TailCorrection:
-    """Take Newton steps on w = Σ E[α y φ], and then find V afresh."""
+) -> tuple[CavitySolution, NoisyRows, float]:
+    """Take Newton steps on w = Σ E[α y φ], and then find V afresh.
+
+    Returns the solution, unchanged if the steps diverged; the rows, each moved to E[α x′] / E α,
+    which is where it pulls from; and how far the scores moved, as a share of their spread.
+    """
     signs, theta, slope = problem.signs, solution.theta, solution.sites.slope
-    design, copies = solution.design(features.mean), _Copies.of(problem, features, solution)
+    count = MAX_COPIES if has_heavy_tails(problem, solution) else TOTAL_COPIES // len(signs)
+    design, copies = solution.design(features.mean), _Copies(problem, features, count)
     sd, susceptibility = _fields_of_copies(solution, design, copies)
     # Two control variates: the variance of a row's own score, and the part of its force that is
     # linear in that score, are known without the copies.
@@ -69,71 +65,60 @@ def correct_tails(
         theta, shortfall = theta + step, shortfall - signs * solution.gain * (design @ step)
     size = relative_size(design @ (theta - solution.theta), design @ solution.theta)
     if size > MAX_CORRECTION:
-        return TailCorrection(solution, problem.rows, size)
+        return solution, problem.rows, size
 
     alpha = duals.mean.mean(axis=0)
     covariance = _covariance(problem, solution, design, copies, duals)
     corrected = replace(solution, theta=theta, alpha=alpha, covariance=covariance)
     if problem.model.loss.is_regression:  # α takes either sign, so it cannot weigh the copies
-        return TailCorrection(corrected, problem.rows, size)
+        return corrected, problem.rows, size
     shares = ratio(duals.mean - alpha, len(duals.mean) * alpha)
     moves = np.einsum("kn,knd->nd", shares, copies.points - problem.rows.X)
-    return TailCorrection(corrected, problem.rows.around(problem.rows.X + moves), size)
+    return corrected, problem.rows.around(problem.rows.X + moves), size
 
 
-@dataclass(frozen=True)
 class _Copies:
     """Fixed noisy copies of the rows. Single precision errs far less than so few copies do."""
 
-    points: Array  # (copies, n, d)
-    deviations: Array  # (copies, n, m): δ, in units of `unit`
-    unit: float
-    missed: Array  # (copies, n): the squared norm outside the basis
-
-    @classmethod
-    def of(
-        cls, problem: BinaryProblem, features: NystromFeatures, solution: CavitySolution
-    ) -> "_Copies":
+    def __init__(self, problem: BinaryProblem, features: NystromFeatures, count: int) -> None:
         (n, m), d = features.mean.shape, problem.rows.X.shape[1]
-        wanted = MAX_COPIES if has_heavy_tails(problem, solution) else TOTAL_COPIES // n
-        count = np.clip(min(wanted, MAX_COPY_VALUES // (n * max(d, m))), MIN_COPIES, MAX_COPIES)
+        count = np.clip(min(count, MAX_COPY_VALUES // (n * max(d, m))), MIN_COPIES, MAX_COPIES)
         white = latin_hypercube(count // 2 * 2, np.random.default_rng(0).random((n, d)))
-        points = problem.rows.copies(white)
-        deviations, missed = np.empty((len(points), n, m), np.float32), np.empty(points.shape[:2])
-        unit = float(np.sqrt(features.traces(np.eye(m)).mean())) or 1.0
-        for number, copy in enumerate(points):
+        self.points = problem.rows.copies(white)  # (copies, n, d)
+        self.missed = np.empty(white.shape[:2])  # the squared norm outside the basis
+        self._deviations = np.empty((len(white), n, m), np.float32)  # δ, in this unit:
+        self._unit = float(np.sqrt(features.traces(np.eye(m)).mean())) or 1.0
+        for number, copy in enumerate(self.points):
             phi = features.at(copy)
             norms = problem.expectations.diagonal(NoisyRows.clean(copy)).mean
-            missed[number] = norms - np.vecdot(phi, phi)
-            deviations[number] = single_precision((phi - features.mean) / unit)
-        deviations -= deviations.mean(axis=0)
-        return cls(points, deviations, unit, missed.clip(0))
+            self.missed[number] = (norms - np.vecdot(phi, phi)).clip(0)
+            self._deviations[number] = single_precision((phi - features.mean) / self._unit)
+        self._deviations -= self._deviations.mean(axis=0)
 
     def along(self, vectors: Array) -> Array:
         """δ·v for one vector or one a row, shape (copies, n)."""
         scaled, size = _normalised(vectors)
-        return self.unit * size * np.vecdot(self.deviations, scaled)
+        return self._unit * size * np.vecdot(self._deviations, scaled)
 
     def forms(self, matrix: Array) -> Array:
         """δᵀ matrix δ, shape (copies, n)."""
         scaled, size = _normalised(matrix)
-        forms = np.array([np.vecdot(copy @ scaled, copy) for copy in self.deviations])
-        return self.unit**2 * size * forms.clip(0)
+        forms = np.array([np.vecdot(copy @ scaled, copy) for copy in self._deviations])
+        return self._unit**2 * size * forms.clip(0)
 
     def mean(self, weights: Array) -> Array:
         """Each row's E[weight δ], shape (n, m), for weights of shape (copies, n)."""
         scaled, size = _normalised(weights - weights.mean(axis=0))
-        return self.unit * size / len(weights) * np.einsum("kn,knm->nm", scaled, self.deviations)
+        return self._unit * size / len(weights) * np.einsum("kn,knm->nm", scaled, self._deviations)
 
     def second_moment(self, weights: Array) -> Array:
         """The sum over rows of E[weight δδᵀ], shape (m, m), for weights that are not negative."""
         roots, size = _normalised(np.sqrt(weights))
-        total = np.zeros((self.deviations.shape[2],) * 2)
-        for root, copy in zip(roots, self.deviations, strict=True):
-            matters = root > 1e-6
-            rooted = copy[matters] * root[matters, None]
+        total = np.zeros((self._deviations.shape[2],) * 2)
+        for root, copy in zip(roots, self._deviations, strict=True):
+            rooted = copy[root > 1e-6] * root[root > 1e-6, None]
             total += rooted.T @ rooted
-        return (self.unit * size) ** 2 / len(weights) * total
+        return (self._unit * size) ** 2 / len(weights) * total
 
 
 def _normalised(values: Array) -> tuple[Array, np.float64]:

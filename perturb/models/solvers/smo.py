@@ -4,10 +4,9 @@ The loops are in `smo_loops`. This module gives them a kernel and each pair of c
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from types import ModuleType
-from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from perturb.kernels.base import Kernel, expectations_of, gamma_of
 from perturb.kernels.rbf import is_plain_rbf
 from perturb.models.description import KernelModel, Targets
 from perturb.models.gram import MAX_ENTRY, has_cholesky
-from perturb.models.losses import EpsilonInsensitive, Hinge, Loss
+from perturb.models.losses import Hinge, Loss
 from perturb.models.machine import KernelMachine
 from perturb.models.solvers.libsvm import MAX_GRAM_ROWS, TOLERANCE
 from perturb.noise import NoisyRows
@@ -47,64 +46,46 @@ def compiled_loops() -> ModuleType:
     return smo_loops
 
 
-class _Dual(NamedTuple):
-    """One problem of `smo_loops.solve`."""
+class _Duals:
+    """An SVR's dual problem, or an SVM's for each pair of classes, to be solved on any kernel."""
 
-    members: Array  # (n,): its rows
-    y: Array  # (n,): signs, or a regressor's targets
-    bounds: Array  # (2, n)
-    epsilon: float = 0.0
+    def __init__(self, targets: Targets, C: float, loss: Loss) -> None:
+        self._problems = []
+        for members, signs, aims in targets.subproblems():
+            ends = signs * C * targets.weights[members]
+            bounds = [-ends, ends] if loss.is_regression else [ends.clip(max=0), ends.clip(min=0)]
+            epsilon = getattr(loss, "epsilon", 0.0)
+            self._problems.append((members, signs * aims, np.stack(bounds), epsilon))
+        n = max(len(members) for members, *_ in self._problems)
+        self._memory = np.empty(max(min(n * n, _CACHE_ENTRIES), 2 * n), np.float32)
+
+    def solve(
+        self, source: Array, tolerance: float, max_steps: int, *, is_gram: bool
+    ) -> tuple[KernelMachine, bool]:
+        """The machine on the kernel's columns, and whether its intercepts are unique."""
+        solve, source = compiled_loops().solve, _single(source)
+        coefficients, outcomes = np.zeros((len(source), len(self._problems))), []
+        for column, (members, *terms) in zip(coefficients.T, self._problems, strict=True):
+            beta = np.zeros(len(members))
+            outcomes.append(
+                solve(source, is_gram, members, *terms, tolerance, max_steps, self._memory, beta)
+            )
+            column[members] = beta
+        intercepts, steps, converged, unique = zip(*outcomes, strict=True)
+        machine = KernelMachine(coefficients, np.array(intercepts), all(converged), max(steps))
+        return machine, all(unique)
 
 
-def _duals(targets: Targets, C: float, loss: Loss) -> list[_Dual]:
-    """An SVR's problem, or an SVM's for each pair of classes."""
-    duals = []
-    for members, signs, aims in targets.subproblems():
-        costs = C * targets.weights[members]
-        if isinstance(loss, EpsilonInsensitive):
-            bounds = np.stack([-costs, costs])
-            duals.append(_Dual(members, aims.astype(float), bounds, loss.epsilon))
-        else:
-            ends = signs * costs
-            duals.append(_Dual(members, signs, np.stack([ends.clip(max=0), ends.clip(min=0)])))
-    return duals
-
-
-def _row_cache(duals: list[_Dual]) -> Array:
-    n = max(len(dual.members) for dual in duals)
-    return np.empty(max(min(n * n, _CACHE_ENTRIES), 2 * n), np.float32)
-
-
-def _solve(
-    source: Array,
-    is_gram: bool,
-    duals: list[_Dual],
-    tolerance: float,
-    max_steps: int,
-    memory: Array,
-) -> tuple[KernelMachine, bool]:
-    """The machine on the kernel's columns, and whether its intercepts are unique."""
-    solve, coefficients, outcomes = compiled_loops().solve, np.zeros((len(source), len(duals))), []
-    for column, (members, y, bounds, epsilon) in zip(coefficients.T, duals, strict=True):
-        beta = np.zeros(len(members))
-        outcomes.append(
-            solve(source, is_gram, members, y, bounds, epsilon, tolerance, max_steps, memory, beta)
-        )
-        column[members] = beta
-    intercepts, steps, converged, unique = zip(*outcomes, strict=True)
-    machine = KernelMachine(coefficients, np.array(intercepts), all(converged), max(steps))
-    return machine, all(unique)
+def _single(values: Array) -> Array:
+    return np.require(values, np.float32, ["C", "W"])
 
 
 def fit_smo(
     K: Array, codes: Array, Cs: Sequence[float], weights: Array, *, max_iter: int
 ) -> list[KernelMachine]:
     """What `fit_libsvm` gives for a checked Gram matrix, at each C."""
-    single = np.array(K, dtype=np.float32, order="C")
-    targets = Targets(np.arange(codes.max() + 1), codes, weights)
-    problems = [_duals(targets, C, Hinge()) for C in Cs]
-    memory = _row_cache(problems[0])
-    return [_solve(single, True, duals, TOLERANCE, max_iter, memory)[0] for duals in problems]
+    K, targets = _single(K), Targets(np.arange(codes.max() + 1), codes, weights)
+    return [_Duals(targets, C, Hinge()).solve(K, TOLERANCE, max_iter, is_gram=True)[0] for C in Cs]
 
 
 def is_quicker(model: KernelModel, pilot: Array, copies: int) -> bool:
@@ -132,33 +113,26 @@ def fit_copies(
         least, most = np.multiply(_RELATIVE_TOLERANCES, targets.codes.std())
         if not least <= model.tol <= most:
             return [None] * len(copies)
-    duals = _duals(targets, model.C, model.loss)
-    memory, largest_cost = _row_cache(duals), model.C * targets.weights.max()
-    return [_fit_one(model, X, duals, largest_cost, memory) for X in copies]
+    duals = _Duals(targets, model.C, model.loss)
+    makes_rows = is_plain_rbf(model.kernel) and model.C * targets.weights.max() <= _MAX_COST
 
-
-def _fit_one(
-    model: KernelModel, X: Array, duals: list[_Dual], largest_cost: float, memory: Array
-) -> KernelMachine | None:
-    kernel = model.kernel_for(NoisyRows.clean(X))
-    expectations, gamma = expectations_of(kernel), gamma_of(kernel)
-    centre = X.mean(axis=0) if expectations.is_linear else 0.0  # which avoids cancellation
-    source = None
-    if is_plain_rbf(kernel) and largest_cost <= _MAX_COST:
-        source = _rbf_points(X, cast(float, gamma))
-    is_gram = source is None
-    if source is None:
-        if len(X) > MAX_GRAM_ROWS or (K := _gram(kernel, X - centre)) is None:
+    def fit(X: Array) -> KernelMachine | None:
+        kernel = model.kernel_for(NoisyRows.clean(X))
+        expectations, gamma = expectations_of(kernel), gamma_of(kernel)
+        centre = X.mean(axis=0) if expectations.is_linear else None  # which avoids cancellation
+        rows = X if centre is None else X - centre
+        points = _rbf_points(X, gamma) if makes_rows and gamma else None
+        source = _gram(kernel, rows) if points is None and len(X) <= MAX_GRAM_ROWS else points
+        if source is None:
             return None
-        source = np.array(K, dtype=np.float32, order="C")
-    machine, is_unique = _solve(source, is_gram, duals, model.tol, _MAX_STEPS, memory)
-    if not (machine.converged and is_unique):
-        return None
-    if not is_gram:
-        return _RBFMachine(**vars(machine)).on_rows(X, expectations, gamma)
-    if not expectations.is_linear:
-        return machine.on_rows(X, expectations, gamma)
-    return machine.on_centred_rows(X, centre)
+        machine, is_unique = duals.solve(source, model.tol, _MAX_STEPS, is_gram=points is None)
+        if not (machine.converged and is_unique):
+            return None
+        machine = machine if points is None else _RBFMachine(**vars(machine))
+        machine = machine.on_rows(rows, expectations, gamma)
+        return machine if centre is None else replace(machine, intercepts=machine.scores(-centre))
+
+    return list(map(fit, copies))
 
 
 def _gram(kernel: Kernel, X: Array) -> Array | None:
@@ -172,15 +146,8 @@ def _rbf_points(X: Array, gamma: float) -> Array | None:
     """Rows on which the kernel is exp(−|x − z|²), if the loops should make it from them."""
     if X.shape[1] > _MAX_FEATURES and len(X) <= MAX_GRAM_ROWS:
         return None
-    points = (X - _centre(X)) * gamma**0.5
-    if np.einsum("ij,ij->i", points, points).max() > _MAX_SQUARED_NORM:
-        return None
-    return np.array(points, dtype=np.float32, order="C")
-
-
-def _centre(X: Array) -> Array:
-    """The mean row. With few features a product finds it several times as fast as `mean`."""
-    return np.full(len(X), 1 / len(X)) @ X
+    points = (X - X.mean(axis=0)) * gamma**0.5
+    return points if np.vecdot(points, points).max() <= _MAX_SQUARED_NORM else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,10 +156,9 @@ class _RBFMachine(KernelMachine):
 
     def scores(self, X: Array) -> Array:
         assert self.support is not None and self.gamma is not None
-        centre, scale = _centre(self.support), self.gamma**0.5
-        points = np.array((self.support - centre) * scale, dtype=np.float32, order="C")
+        centre, scale = self.support.mean(axis=0), self.gamma**0.5
+        points = _single((self.support - centre) * scale)
         rows = ((X - centre) * scale).clip(-_OUT_OF_REACH, _OUT_OF_REACH)
         sums = np.zeros((len(self.intercepts), len(X)))
-        columns = np.array(rows.T, dtype=np.float32, order="C")
-        compiled_loops().add_rbf_sums(points, columns, self.coefficients, sums)
+        compiled_loops().add_rbf_sums(points, _single(rows.T), self.coefficients, sums)
         return sums.T + self.intercepts

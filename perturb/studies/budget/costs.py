@@ -111,8 +111,7 @@ def budget_of(
     solved_features: int | None = None,
 ) -> NoiseBudget:
     """`noise_budget` for checked arguments. `members`, shape (k, d), has each line's features."""
-    solved = len(names) if choice.method == "refit" else solved_features
-    question = partial(_budget, choice, names, members, tolerance, solved)
+    question = partial(_budget, choice, names, members, tolerance, solved_features)
     # One response gives all the costs, since a difference between two would hold their errors.
     budget, why_not = choice.predict(question)
     return budget or replace(question(choice.refitted), why_not_predicted=why_not)
@@ -128,7 +127,7 @@ def _budget(
 ) -> NoiseBudget:
     """The budget that one of the choice's responses gives."""
     problem, clean, whole = response.problem, response.clean, response.reference
-    pools = make_pools(choice.model, response, members, solved_features)
+    pools = make_pools(choice, response, members, solved_features)
     tasks: list[Any] = [
         (alone_and_without, response, members[pool.lines].any(axis=0)) for pool in pools
     ]
@@ -137,14 +136,10 @@ def _budget(
     found = run_tasks(operator.call, tasks, n_jobs=choice.n_jobs)
     limit = None if tolerance is None else found.pop(0)
 
-    k = len(names)
-    costs, uncertainties = line_costs(response, pools, [(whole, rest) for _, rest in found], k)
-    alone, alone_uncertainties = line_costs(response, pools, [(own, clean) for own, _ in found], k)
-    reliable, solved = np.ones((2, k), dtype=bool)
-    for (lines, _), (own, rest) in zip(pools, found, strict=True):
-        reliable[lines] = not (whole.reasons or own.reasons or rest.reasons)
-        solved[lines] = len(lines) == 1
-    winner = clear_winner(costs, response.critical_value * uncertainties)
+    table = line_costs(response, pools, found, len(names))
+    table.insert(0, "feature", names)
+    margins = response.critical_value * table.uncertainty.to_numpy()
+    winner, is_trusted = clear_winner(table.cost.to_numpy(), margins), table.reliable & table.solved
     outcomes = [whole, *chain(*found), limit.outcome if limit else whole]
     reasons = tuple(dict.fromkeys(reason for outcome in outcomes for reason in outcome.reasons))
     if isinstance(response, RefittedResponse):
@@ -158,7 +153,7 @@ def _budget(
         clean_error=clean.error,
         score=whole.score,
         clean_score=clean.score,
-        costliest=names[winner] if winner is not None and (reliable & solved)[winner] else None,
+        costliest=names[winner] if winner is not None and is_trusted[winner] else None,
         tolerance=tolerance,
         largest_level=limit and limit.level,
         level_method=limit and limit.method,
@@ -169,12 +164,7 @@ def _budget(
         reliable=not reasons,
         reasons=reasons,
         feature_names=names,
-        costs=costs,
-        uncertainties=uncertainties,
-        alone=alone,
-        alone_uncertainties=alone_uncertainties,
-        feature_reliable=reliable,
-        solved=solved,
+        _table=table,
         _choice=choice,
         _response=response,
         _members=members,

@@ -8,10 +8,12 @@ pool's cost that it has of the pool's movement.
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from perturb._checks import Array
 from perturb._parallel import one_blas_thread, stream
 from perturb.error.cavity.response import PredictedResponse
+from perturb.error.choice import Choice
 from perturb.error.response import Outcome, Response
 from perturb.models.refit import Fit, refitter_for
 from perturb.studies.budget.levels import noise_ratios, noise_std
@@ -35,20 +37,28 @@ class Pool(NamedTuple):
     lines: Array
     shares: Array  # of the pool's cost, for each line
 
+    def share_out(self, response: Response, first: Outcome, second: Outcome) -> Array:
+        """Each line's part of the cost of `first` over `second`, and its uncertainty."""
+        costs = self.shares * response.cost(first, second)
+        uncertainty = response.uncertainty(first, second)
+        if len(costs) == 1:
+            return np.c_[costs, uncertainty]
+        # A share is itself an estimate, so even the least may be as large as the average.
+        luck = MISS_OF_POOL * uncertainty * np.sqrt(self.shares + 1 / len(costs))
+        return np.c_[costs, np.hypot(MISS_OF_SHARE * costs, luck)]
 
-def default_solved(lines: int) -> int:
-    """How many of so many noisy lines to solve: all of a few, 5 of 100, and 13 of 1,000."""
-    return lines if lines <= ALWAYS_SOLVED else round(8 * np.log10(lines) - 11)
 
-
-def make_pools(model: Any, response: Response, members: Array, solved: int | None) -> list[Pool]:
+def make_pools(
+    choice: Choice, response: Response, members: Array, solved: int | None
+) -> list[Pool]:
     """Pool all but the `solved` most telling of the noisy lines, whose features are `members`."""
     noisy = np.flatnonzero(members @ (noise_std(response.problem) > 0))
-    solved = default_solved(len(noisy)) if solved is None else solved
-    if solved + POOLS >= len(noisy):
+    if solved is None:  # all of a few, 5 of 100, and 13 of 1,000
+        solved = len(noisy) if len(noisy) <= ALWAYS_SOLVED else round(8 * np.log10(len(noisy)) - 11)
+    if choice.method == "refit" or solved + POOLS >= len(noisy):
         return [Pool(line, np.ones(1)) for line in noisy[:, None]]
     # Lines that move no score at all share their pool's cost equally.
-    weights = np.maximum(members @ _score_movements(model, response), np.finfo(float).eps)
+    weights = np.maximum(members @ _score_movements(choice.model, response), np.finfo(float).eps)
     ranked = noisy[np.argsort(-weights[noisy], kind="stable")]
     rest = ranked[solved:]
     # Pools of equal movement, so that the lines just past the solved ones share a small pool.
@@ -73,17 +83,16 @@ def alone_and_without(response: Response, members: Array) -> tuple[Outcome, Outc
 
 def line_costs(
     response: Response, pools: list[Pool], pairs: list[tuple[Outcome, Outcome]], lines: int
-) -> tuple[Array, Array]:
-    """Each line's cost and uncertainty, from each pool's pair of outcomes. Shapes (lines,)."""
-    costs, uncertainties = np.zeros((2, lines))
-    for (pooled, shares), pair in zip(pools, pairs, strict=True):
-        costs[pooled] = shares * response.cost(*pair)
-        uncertainties[pooled] = response.uncertainty(*pair)
-        if len(pooled) > 1:
-            # A share is itself an estimate, so even the least may be as large as the average.
-            luck = MISS_OF_POOL * uncertainties[pooled] * np.sqrt(shares + 1 / len(pooled))
-            uncertainties[pooled] = np.hypot(MISS_OF_SHARE * costs[pooled], luck)
-    return costs, uncertainties
+) -> pd.DataFrame:
+    """The figures of `NoiseBudget.to_frame`, from what `alone_and_without` gave for each pool."""
+    figures, flags, whole = np.zeros((lines, 4)), np.ones((lines, 2), bool), response.reference
+    for pool, (alone, rest) in zip(pools, pairs, strict=True):
+        figures[pool.lines, :2] = pool.share_out(response, whole, rest)
+        figures[pool.lines, 2:] = pool.share_out(response, alone, response.clean)
+        is_reliable = not (whole.reasons or alone.reasons or rest.reasons)
+        flags[pool.lines] = is_reliable, len(pool.lines) == 1
+    table = pd.DataFrame(figures, columns=["cost", "uncertainty", "alone", "alone_uncertainty"])
+    return table.assign(reliable=flags[:, 0], solved=flags[:, 1])
 
 
 def _score_movements(model: Any, response: Response) -> Array:

@@ -15,6 +15,7 @@ from perturb.error.choice import Choice
 from perturb.error.response import Outcome, Response, check_level
 from perturb.studies.budget.levels import find_limit, noise_std
 from perturb.studies.budget.plots import plot_budget
+from perturb.studies.curve import column
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -85,33 +86,22 @@ class NoiseBudget(Tabular):
     reliable: bool
     reasons: tuple[str, ...]
     feature_names: tuple[str, ...] = field(repr=False)
-    costs: Array = field(repr=False)
-    uncertainties: Array = field(repr=False)
-    alone: Array = field(repr=False)
-    alone_uncertainties: Array = field(repr=False)
-    feature_reliable: Array = field(repr=False)
-    solved: Array = field(repr=False)
+    _table: pd.DataFrame = field(repr=False)
     _choice: Choice = field(repr=False)
     _response: Response = field(repr=False)
     _members: Array = field(repr=False)  # (k, d): the features that each line stands for
     _at_level: Outcome | None = field(repr=False)
+
+    costs, uncertainties = column("cost"), column("uncertainty")
+    alone, alone_uncertainties = column("alone"), column("alone_uncertainty")
+    feature_reliable, solved = column("reliable"), column("solved")
 
     def to_frame(self) -> pd.DataFrame:
         """One line for each feature, in the order of X's columns, or for each group of them.
 
         The columns are feature, cost, uncertainty, alone, alone_uncertainty, reliable and solved.
         """
-        return pd.DataFrame(
-            {
-                "feature": self.feature_names,
-                "cost": self.costs,
-                "uncertainty": self.uncertainties,
-                "alone": self.alone,
-                "alone_uncertainty": self.alone_uncertainties,
-                "reliable": self.feature_reliable,
-                "solved": self.solved,
-            }
-        )
+        return self._table.copy()
 
     def by_class(self) -> pd.DataFrame:
         """Each class's scored rows, and its error: clean, as stated, and at the largest level."""
