@@ -1,76 +1,103 @@
-"""From the measurements that are kept to a `Dataset`: its features, their noise and its labels."""
+"""From a table and its schema to a `Dataset`. Each row or column that is lost is accounted for."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from perturb._checks import Array
-from perturb._messages import counted, listed, named, option, quoted
+from perturb._messages import counted, hint, listed, named, option, quoted
 from perturb.data import diagnostics
 from perturb.data.cells import LOWER, UPPER
-from perturb.data.dataset import Dataset
+from perturb.data.dataset import Dataset, class_counts
 from perturb.data.groups import find_groups
-from perturb.data.measurements import Measurements, Reader, correlation_matrices, count_by_name
-from perturb.data.missing import select
-from perturb.data.options import Options
-from perturb.data.schema import Schema
-from perturb.data.table import Log, Table
+from perturb.data.measurements import Measurements, Reader, covariances
+from perturb.data.schema import MAX_LISTED, Schema
+from perturb.data.table import Table
 from perturb.noise import GaussianNoise
 
-_MAX_LOG_ERROR = 0.5  # of its value: a larger error is far from symmetric in the logarithm
+MAX_DROPPED = 0.2  # of a class, before a warning
+MAX_NOT_POSITIVE = 0.1  # of the rows, before logarithms are refused
+MAX_LOG_ERROR = 0.5  # of its value: a larger error is far from symmetric in the logarithm
+
+
+def read_features(reader: Reader, schema: Schema) -> Measurements:
+    """The schema's features in the reader's table, with notes on how they were read."""
+    table, found = reader.table, reader.read(schema.features)
+    if reader.faults and table.options.invalid == "refuse":
+        raise ValueError(
+            f"{reader.faults[0]}. Mend it, declare a mark with {option('missing')}, or give "
+            f"{hint('invalid', 'missing')} to take all such cells as missing"
+        )
+    for side, word in ((UPPER, "upper"), (LOWER, "lower")):
+        if total := np.sum(found.sides == side):
+            table.notes.append(
+                f"Read {counted(total, f'{word} limit')}, which count as missing where plain "
+                f"values are needed: {_count_by_name(schema.features, found.sides == side, 50)}."
+            )
+    for way, names in reader.ways.items():
+        table.notes.append(f"Error bars, as one standard deviation ({way}): {listed(names, 50)}.")
+    if links := schema.links["correlations"]:
+        sources = (f"{' and '.join(map(quoted, pair))} from {named(links[pair])}" for pair in links)
+        table.notes.append(f"Correlated errors, as each row's covariance: {listed(sources, 50)}.")
+    measured = [name for name in schema.features if name not in schema.levels]
+    if 0 < len(exact := [name for name in measured if name not in reader.scales]) < len(measured):
+        table.notes.append(f"Noise-free, having no error column: {named(exact, 50)}.")
+    diagnostics.warn_of_bars(reader)
+    return found
 
 
 def assemble(
-    table: Table, schema: Schema, options: Options, name: str, new: Measurements | None = None
+    table: Table, schema: Schema, name: str, new: Measurements | None = None
 ) -> tuple[Dataset, list[str]]:
     """The table's rows and then any `new` ones; and the column behind each feature."""
-    columns, log, reader = table.columns, table.log, Reader(table, schema, options)
-    label = columns[schema.outcome]
+    label, reader = table.columns[schema.outcome], Reader(table, schema.links, schema.levels)
     y, sides, y_std = reader.measure(label.name) if schema.is_regression else (None, 0, None)
-    found = reader.features()
-    rows, kept = select(table, schema, found, options.gaps, label.missing | (sides != 0))
+    found = read_features(reader, schema)
+    rows, kept = _select(table, schema, found, label.missing | (sides != 0))
     found = Measurements(*(part[rows] for part in found))
     if new is not None:
         found = Measurements(*map(np.concatenate, zip(found, new, strict=True)))
     names, n = np.array(schema.features, dtype=object)[kept], rows.sum()
-    X, std, bounds = _usable_values(found, kept, schema, log)
+    is_logged, is_coded = np.isin(names, schema.logged), np.isin(names, list(schema.levels))
+    X, std, bounds = _usable_values(
+        table, names, is_logged, *(part[:, kept] for part in found[1:4])
+    )
 
-    is_measured = np.array([name not in schema.levels for name in names])
-    diagnostics.warn_of_values(log, names[is_measured], X[:n, is_measured])
-    for source in names[~is_measured]:
-        diagnostics.warn_of_spelling(log, source, schema.levels[source])
+    diagnostics.warn_of_values(table, names[~is_coded], X[:n, ~is_coded])
+    for source in names[is_coded]:
+        diagnostics.warn_of_spelling(table, source, schema.levels[source])
     if y is None:
         y = np.array(label.categories.tolist())
-        diagnostics.warn_of_classes(log, label, y[rows])
-        diagnostics.warn_of_leaks(log, y[rows], names, X[:n], is_measured)
+        diagnostics.warn_of_classes(table, label, y[rows])
+        diagnostics.warn_of_leaks(table, y[rows], names, X[:n], ~is_coded)
 
-    feature_names, source, X = _encode(names, X, n, schema, log)
-    has_noise = not schema.companions.bars.keys().isdisjoint(schema.features) or std.any()
+    feature_names, source, X = _encode(table, schema, names, X, n)
+    noise = _noise(table, schema, names[source].tolist(), std[:, source], found.correlations)
     lower, upper = (part[:, source] for part in bounds) if bounds else (None, None)
-    texts: dict[Any, Array] = {
-        name: columns[name].texts[rows]
-        for name in filter(None, [schema.groups, schema.batches, schema.id])
-    }
+    roles = filter(None, [schema.groups, schema.batches, schema.id])
+    texts: dict[Any, Array] = {column: table.columns[column].texts[rows] for column in roles}
     groups, group_name = texts.get(schema.groups), schema.groups
     if group_name:
-        log.notes.append(f"Rows are grouped by {quoted(group_name)}.")
-    elif options.groups is None:
+        table.notes.append(f"Rows are grouped by {quoted(group_name)}.")
+    elif table.options.groups is None:
         groups, group_name = find_groups(table, schema, rows, X[:n])
     data = Dataset(
         X=X,
         y=y[rows],
         feature_names=feature_names,
-        noise=_noise(found, std[:, source], names[source], schema, log) if has_noise else None,
+        noise=noise if std.any() or reader.scales.keys() - {label.name} else None,
         label_name=label.name,
         row_numbers=found.lines,
-        categorical=~is_measured[source],
-        logarithmic=np.isin(names, schema.logged)[source],
-        notes=log.notes,
-        warnings=log.warnings,
+        categorical=is_coded[source],
+        logarithmic=is_logged[source],
+        notes=table.notes,
+        warnings=table.warnings,
         name=name,
         regression=schema.is_regression,
-        target_noise=_target_noise(y_std, rows, log) if label.name in reader.scales else None,
+        target_noise=_target_noise(table, y_std, rows) if label.name in reader.scales else None,
         groups=groups,
         group_name=group_name,
         batches=texts.get(schema.batches),
@@ -83,42 +110,102 @@ def assemble(
     return data, names[source].tolist()
 
 
+def _select(
+    table: Table, schema: Schema, found: Measurements, unknown: Array
+) -> tuple[Array, Array]:
+    """The rows, (n,), and features, (d,), that ``gaps=`` keeps. Some outcomes are `unknown`."""
+    outcome, names, policy = table.columns[schema.outcome], schema.features, table.options.gaps
+    rows, features = np.ones(len(found.lines), dtype=bool), np.ones(len(names), dtype=bool)
+    losses, advice = list(table.skipped), "fill them in"
+
+    def drop(what: str, columns: list[str], lacking: Array) -> None:
+        lacking = lacking.reshape(len(rows), -1) & rows[:, None]
+        if not (lost := lacking.any(axis=1)).any():
+            return
+        rows[lost] = False
+        if not schema.is_regression and schema.outcome not in columns:
+            what += f" ({class_counts(outcome.categories[lost])})"
+        loss = f"{counted(lost.sum(), 'row')} with {what} in {_count_by_name(columns, lacking)}"
+        if not rows.any():
+            raise ValueError(f"no row is complete: the last were {loss}; {advice}")
+        losses.append(f"Dropped {loss}. Row numbers: {listed(table.lines[lost], 20)}.")
+        table.notes.append(losses[-1])
+
+    drop("a missing label", [schema.outcome], unknown)
+    for role, name in (("group", schema.groups), ("batch", schema.batches)):
+        if name:
+            drop(f"a missing {role}", [name], table.columns[name].missing)
+    labelled, no_value = rows.copy(), np.isnan(found.values) | (found.sides != 0)
+    is_incomplete = np.asarray((no_value | np.isnan(found.std))[rows].any(axis=0))
+    advice = f"give the columns with most missing values to {option('drop')}"
+    if not is_incomplete.all():
+        advice += f", or all that have any with {hint('gaps', 'drop-columns')}"
+    if policy == "drop-rows":
+        drop("a missing value" + (" or a limit" if found.sides.any() else ""), names, no_value)
+        drop("a missing error", names, np.isnan(found.std))
+        links = [name for (name,) in schema.links["correlations"].values()]
+        drop("a missing correlation", links, np.isnan(found.correlations))
+    elif policy == "drop-columns" and is_incomplete.any():
+        if is_incomplete.all():
+            raise ValueError(f"every feature has a missing value: let {option('gaps')} drop rows")
+        features, lost = ~is_incomplete, named(np.compress(is_incomplete, names), MAX_LISTED)
+        table.notes.append(f"Dropped the columns with missing values: {lost}.")
+    elif where := _count_by_name(names, no_value[rows], 50):
+        table.notes.append(f"Kept as NaN, the missing values in {where}.")
+    if not schema.is_regression:
+        shares = pd.Series(~rows[labelled]).groupby(outcome.categories[labelled]).mean()
+        if np.sum(shares < 1) == 1:
+            advice = advice if len(shares) > 1 else f"give a column of more to {option('label')}"
+            raise ValueError(
+                f"the label {quoted(outcome.name)} has one class in the complete rows "
+                f"({named(shares.index[shares < 1])}): {advice}. {' '.join(losses)}"
+            )
+        if depleted := [f"{quoted(k)} ({x:.0%})" for k, x in shares.items() if x > MAX_DROPPED]:
+            table.warnings.append(
+                f"Missing cells cost these classes many of their rows: {listed(depleted)}. The "
+                f"rest may not be typical; to keep more, {advice}."
+            )
+    if policy != "keep" and schema.logged:
+        no_log = (found.values <= 0) & np.isin(names, schema.logged) & features & rows[:, None]
+        if no_log.any(axis=1).sum() > MAX_NOT_POSITIVE * rows.sum():
+            raise ValueError(
+                f"{option('log')} needs values above 0, and over a tenth of the rows have others "
+                f"in {_count_by_name(names, no_log)}: take such columns out of it"
+            )
+        drop("a value of 0 or less, which has no logarithm", names, no_log)
+    return rows, features
+
+
 def _usable_values(
-    found: Measurements, kept: Array, schema: Schema, log: Log
+    table: Table, names: Array, is_logged: Array, values: Array, sides: Array, std: Array
 ) -> tuple[Array, Array, list[Array]]:
     """The values, their errors and any bounds, in logarithms if asked. The unusable become NaN."""
-    names = np.array(schema.features, dtype=object)[kept]
-    values, sides, std = found.values[:, kept], found.sides[:, kept], found.std[:, kept]
-    X, is_logged = np.where(sides, np.nan, values), np.isin(names, schema.logged)
-    diagnostics.warn_of_markers(log, names, X.T)
-    if where := count_by_name(names, lost := np.isnan(std) & ~np.isnan(X)):
+    X, bounds = np.where(sides, np.nan, values), []
+    diagnostics.warn_of_markers(table, dict(zip(names, X.T, strict=True)))
+    if where := _count_by_name(names, lost := np.isnan(std) & ~np.isnan(X)):
         X[lost] = np.nan
-        log.notes.append(f"These values have no error bar, and count as missing: {where}.")
-    if where := count_by_name(names, lost := (X <= 0) & is_logged):
+        table.notes.append(f"These values have no error bar, and count as missing: {where}.")
+    if where := _count_by_name(names, lost := (X <= 0) & is_logged):
         X[lost] = np.nan
-        log.warnings.append(
+        table.warnings.append(
             f"These values are 0 or less, so they have no logarithm and count as missing: "
             f"{where}. To use them, take their columns out of {option('log')}."
         )
-    bounds = []
     for side, word in ((LOWER, "largest"), (UPPER, "smallest")) if sides.any() else ():
         stated = np.where(sides == side, values, np.nan)
         bounds.append(np.where(np.isinf(stated), side * np.fmin.reduce(side * X), stated))
         if where := named(names[np.isinf(stated).any(axis=0)], 50):
-            log.notes.append(
-                f"A limit with no number is put at the {word} value measured in its column: "
-                f"{where}."
-            )
+            table.notes.append(f"A limit with no number is put at the {word} value of {where}.")
     if is_logged.any():
         std[:, is_logged] /= X[:, is_logged]
         for part in (X, *bounds):
             part[:, is_logged] = np.log(np.where(part > 0, part, np.nan)[:, is_logged])
-        log.notes.append(
+        table.notes.append(
             f"Replaced by their natural logarithms: {named(names[is_logged], 50)}. Any error is "
             "divided by its value, which holds to first order."
         )
-        if where := count_by_name(names, (std > _MAX_LOG_ERROR) & is_logged):
-            log.warnings.append(
+        if where := _count_by_name(names, (std > MAX_LOG_ERROR) & is_logged):
+            table.warnings.append(
                 "Some errors exceed half their value, so the noise on the logarithm is only a "
                 f"rough stand-in for them. Rows by feature: {where}."
             )
@@ -127,24 +214,19 @@ def _usable_values(
 
 
 def _encode(
-    names: Array, X: Array, n: int, schema: Schema, log: Log
+    table: Table, schema: Schema, names: Array, X: Array, n: int
 ) -> tuple[list[str], Array, Array]:
-    """One-hot encode the categories that the first n rows have.
-
-    Returns the features' names, the column of `X` behind each, and their values.
-    """
+    """One-hot encode what the first n rows have: the names, the column behind each, the values."""
     features, sizes = [], []
     for at, name in enumerate(names):
         if name in schema.levels:
             seen = [(code, x) for code, x in enumerate(schema.levels[name]) if code in X[:n, at]]
             features += [(f"{name}={level}", at, code) for code, level in seen]
-            sizes.append(f"{quoted(name)} ({len(seen)})")
+            sizes.append(f"{quoted(name)} ({len(seen)} categories)")
         else:
             features.append((f"log({name})" if name in schema.logged else name, at, -1))
     if sizes:
-        log.notes.append(
-            f"One-hot encoded (number of categories), with no noise: {listed(sizes, 50)}."
-        )
+        table.notes.append(f"One-hot encoded, with no noise: {listed(sizes, 50)}.")
     made, source, codes = map(pd.Index, zip(*features, strict=True))
     if made.has_duplicates:
         raise ValueError(f"{named(made[made.duplicated()])} is a column already: rename or drop it")
@@ -153,30 +235,26 @@ def _encode(
     return made.tolist(), source.to_numpy(), X
 
 
-def _noise(
-    found: Measurements, std: Array, names: Array, schema: Schema, log: Log
-) -> GaussianNoise:
-    """Σ = D R D for each row, with errors D and correlations R. `names` are the columns of D."""
-    pairs = zip(schema.companions.correlations, found.correlations.T, strict=True)
-    correlations = {pair: rho for pair, rho in pairs if set(pair).issubset(names)}
-    if not correlations:
+def _noise(table: Table, schema: Schema, names: list[str], std: Array, rho: Array) -> GaussianNoise:
+    pairs = zip(schema.links["correlations"], rho.T, strict=True)
+    if not (correlations := {pair: column for pair, column in pairs if {*pair} <= {*names}}):
         return GaussianNoise(std=np.ascontiguousarray(std))
     if unknown := np.isnan(list(correlations.values())).sum():
-        log.notes.append(f"Missing correlations are taken to be 0: {unknown} of them.")
-    matrices = correlation_matrices(correlations, names.tolist())
-    # Shrinking towards the identity removes the negative eigenvalues that rounding leaves.
-    lowest = np.linalg.eigvalsh(matrices)[:, :1, None].clip(max=0)
-    matrices = (matrices - lowest * np.eye(len(names))) / (1 - lowest)
-    return GaussianNoise(cov=matrices * std[:, :, None] * std[:, None, :])
+        table.notes.append(f"Missing correlations are taken to be 0: {unknown} of them.")
+    return GaussianNoise(cov=covariances(std, names, correlations))
 
 
-def _target_noise(std: Any, rows: Array, log: Log) -> Array | None:
+def _target_noise(table: Table, std: Any, rows: Array) -> Array | None:
     """A target with no error bar still serves to fit a model, so it costs no row."""
     if (unknown := np.isnan(std[rows])).all():
         return None
     if unknown.any():
-        log.notes.append(
-            f"The target has no error bar in {counted(unknown.sum(), 'row')}, where the median of "
-            "the others stands in."
-        )
+        count = counted(unknown.sum(), "row")
+        table.notes.append(f"In {count} the target has no error bar, but the median of the others.")
     return np.where(unknown, np.nanmedian(std[rows]), std[rows])
+
+
+def _count_by_name(names: Iterable[str], cells: Array, most: int = 8) -> str:
+    """Say how many true cells each column has, the most first."""
+    counts = +Counter(dict(zip(names, cells.sum(axis=0).tolist(), strict=True)))
+    return listed((f"{quoted(name)} ({count})" for name, count in counts.most_common()), most)

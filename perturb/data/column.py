@@ -1,26 +1,19 @@
 """What a column holds: numbers, limits, error bars, categories and missing values."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from perturb._checks import Array
 from perturb._messages import option, quoted
-from perturb.data.cells import (
-    NUMBER,
-    Reading,
-    StoredNumber,
-    is_missing,
-    is_number,
-    parse_reading,
-    to_number,
-)
+from perturb.data.cells import Reading, StoredNumber, is_missing, is_value, parse_cell, rough_number
 
 MAX_VALUE = 1e100  # so that sums of squares stay finite
 MAX_CATEGORIES = 20
@@ -51,6 +44,14 @@ class Reason(StrEnum):
     COUNT = "the number of measurements in a mean"
 
 
+class Notation(NamedTuple):
+    """How a table writes its numbers."""
+
+    decimal: str
+    doubtful: str  # the marks with which 1,234 or 1.234 could be a fraction or thousands
+    markers: Sequence[str]  # the user's own, for a missing value
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     """One column of a `Table`. Every array has shape (n,), unless it is of the filled cells."""
@@ -61,131 +62,115 @@ class Column:
     is_unnamed: bool  # in the file
     unit: str
     excluded: Reason | None
-    markers: frozenset[str]
+    notation: Notation
 
     @cached_property
     def cells(self) -> Array:
         """Floats, or text as objects."""
         return self.series.to_numpy()
 
-    @cached_property
+    @property
     def is_nominal(self) -> bool:
         """Whether the format declares that the cells are categories."""
         return isinstance(self.series.dtype, pd.CategoricalDtype)
 
     @cached_property
-    def _factorized(self) -> tuple[Array, Array]:
-        return pd.factorize(self.cells, use_na_sentinel=False)
+    def _parsed(self) -> Array:
+        """The fields of each cell's `Reading`, shape (3, n). A word has the value NaN."""
+        values, decimal = np.full(len(self.cells), np.nan), self.notation.decimal
 
-    def map(self, function: Callable[[str], Any], dtype: Any) -> Array:
-        """Apply a function to the cells, once for each different one."""
-        codes, distinct = self._factorized
-        return np.array([function(cell) for cell in distinct], dtype=dtype)[codes]
+        def parse(cell: str) -> Reading:
+            # A number with the other decimal mark is infinite, so that it is refused on use.
+            return parse_cell(cell, decimal) or Reading(np.inf if is_value(cell) else np.nan)
 
-    @cached_property
-    def _floats(self) -> Array | None:
-        """The values, if Python reads every cell as it stands: the usual, fast case."""
         if self.cells.dtype != object:
-            return self.cells
-        try:
-            values = np.where(self.cells == "", "nan", self.cells).astype(np.float64)
-        except ValueError:
-            return None
-        return None if "_" in "".join(self.cells) else values  # Python reads 2024_01 as 202401
-
-    @cached_property
-    def readings(self) -> dict[str, Reading]:
-        """The cells that are limits, or values with errors."""
-        if self._floats is not None or self.is_nominal:
-            return {}
-        texts = (cell for cell in self._factorized[1] if not is_number(cell))
-        return {cell: reading for cell in texts if (reading := parse_reading(cell))}
+            values = self.cells
+        elif (decimal == "." or self.is_nominal) and (floats := _as_floats(self.cells)) is not None:
+            values = floats
+        elif not self.is_nominal:
+            return _map(parse, self.cells, float).T
+        return np.array([values, np.full_like(values, np.nan), np.zeros_like(values)])
 
     @cached_property
     def is_numeric(self) -> bool:
         """Whether the column holds values, perhaps with a few slips, rather than text."""
-        if self._floats is not None:
-            return True
-        filled = ~self._missing(among_numbers=True)
-        is_value = self.map(lambda cell: cell in self.readings or is_number(cell), bool) & filled
-        is_limit = is_value & (self._sides != 0)
-        n_words, values = np.sum(filled & ~is_value), self.cells[is_value & ~is_limit]
+        values, _, sides = self._parsed[:, ~self._blank_among_numbers]
+        plain, n_words = values[~np.isnan(values) & (sides == 0)], np.isnan(values).sum()
         # Bands such as "<30", "30-40" and ">40" are categories.
         if not n_words:
-            return len(values) > 0 or len(set(self._sides[is_limit])) == 1
-        return bool(len(values) >= n_words + (is_limit.sum() if len(set(values)) <= 2 else 0))
+            return len(plain) > 0 or len(set(sides)) <= 1
+        return bool(len(plain) >= n_words + (abs(sides).sum() if len(set(plain)) <= 2 else 0))
 
     @cached_property
     def missing(self) -> Array:
         """Which cells hold nothing."""
-        if self._floats is not None and not self.markers:
-            return np.isnan(self._floats)
-        if self.cells.dtype == object:
-            return self._missing(among_numbers=self.is_numeric)
-        return np.isnan(self.cells) | np.isin(self.cells, self._marked_values)
+        return self._blank_among_numbers if self.is_numeric else self._blank(among_numbers=False)
 
     @cached_property
-    def _marked_values(self) -> list[float]:
-        values = [to_number(marker.replace(",", "."), ".") for marker in self.markers]
-        with np.errstate(over="ignore"):  # binary formats may hold them in single precision
-            return values + np.array(values, dtype=np.float32).tolist()
+    def _blank_among_numbers(self) -> Array:
+        return self._blank(among_numbers=True)
 
-    def _missing(self, *, among_numbers: bool) -> Array:
-        def is_marked(cell: str) -> bool:
-            number = self.readings.get(cell, Reading(cell)).value.replace(",", ".")
-            return cell in self.markers or to_number(number, ".") in self._marked_values
-
+    def _blank(self, *, among_numbers: bool) -> Array:
+        blank, markers = np.isnan(self._parsed[0]), self.notation.markers
         if self.is_nominal:  # a declared "NA" is a category
-            usual = self.cells == ""
-        else:
-            usual = self.map(lambda cell: is_missing(cell, among_numbers=among_numbers), bool)
-        return usual | self.map(is_marked, bool) if self.markers else usual
+            blank = self.cells == ""
+        elif self.cells.dtype == object and blank.any():
+            words = self.cells[blank]
+            blank[blank] = _map(lambda x: is_missing(x, among_numbers=among_numbers), words, bool)
+        if markers:
+            numbers = np.array([rough_number(marker) for marker in markers])
+            with np.errstate(over="ignore"):  # binary formats may hold them in single precision
+                numbers = np.r_[numbers, numbers.astype(np.float32)]
+            blank |= np.isin(self._parsed[0], numbers[np.isfinite(numbers)])
+            blank |= self.series.isin(markers).to_numpy()
+        return blank
 
     @cached_property
     def filled(self) -> Array:
         """The cells that are not missing."""
         return self.cells[~self.missing]
 
-    @cached_property
-    def _sides(self) -> Array:
-        if not self.readings:
-            return np.zeros(len(self.cells), dtype=np.int8)
-        return self.map(lambda cell: self.readings.get(cell, Reading(cell)).side, np.int8)
-
     @property
+    def values(self) -> Array:
+        """The numbers, unchecked, with NaN for words, limits and missing values."""
+        return np.where(self.missing | (self.sides != 0), np.nan, self._parsed[0])
+
+    @cached_property
+    def rough_values(self) -> Array:
+        """The `values` of the filled cells."""
+        return self.values[~self.missing]
+
+    @cached_property
     def sides(self) -> Array:
         """`UPPER` or `LOWER` where a cell is a limit, and 0 elsewhere."""
-        return self._sides * ~self.missing
+        return (self._parsed[2] * ~self.missing).astype(np.int8)
 
     @cached_property
     def has_errors(self) -> bool:
         """Whether cells give errors along with their values."""
-        return self.is_numeric and any(reading.errors for reading in self.readings.values())
-
-    @cached_property
-    def rough_values(self) -> Array:
-        """The filled cells, or NaN for words, to judge by before the decimal mark is known."""
-        values = self._floats
-        if values is None:
-            values = self.map(lambda cell: to_number(cell.replace(",", "."), "."), float)
-        return values[~self.missing]
+        return self.is_numeric and not np.isnan(self._parsed[1]).all()
 
     @cached_property
     def is_integer(self) -> bool:
         """Whether every filled cell is a whole number."""
-        values = self.rough_values if self.is_numeric else np.nan
-        return bool(np.all(np.isfinite(values) & (values == np.round(values))))
+        values = self.rough_values
+        is_whole = np.all(np.isfinite(values) & (values == np.round(values)))
+        return bool(is_whole and not self.has_errors)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether the cells are texts or whole numbers."""
+        return self.is_integer or not self.is_numeric
 
     @cached_property
     def categories(self) -> Array:
         """Each cell as a class: a whole number (so 1, +1 and 1.0 agree) or its text."""
-        if self.is_integer and np.abs(self.rough_values).max(initial=0) < MAX_EXACT:
-            values = np.zeros(len(self.cells), dtype=np.int64)
-            values[~self.missing] = self.rough_values
-            # Declared categories such as 1 and 01 stay apart.
-            if not self.is_nominal or len(set(self.filled)) == len(set(self.rough_values)):
-                return values
-        return self.map(str, object)
+        values = self.rough_values
+        is_exact = self.is_integer and np.abs(values).max(initial=0) < MAX_EXACT
+        # Declared categories such as 1 and 01 stay apart.
+        if is_exact and not (self.is_nominal and len(set(self.filled)) > len(set(values))):
+            return np.where(self.missing, 0, self._parsed[0]).astype(np.int64)
+        return _map(str, self.cells, object)
 
     @cached_property
     def texts(self) -> Array:
@@ -203,47 +188,37 @@ class Column:
         """Whether the values are few, and repeat as categories do."""
         return self.n_distinct <= min(MAX_CATEGORIES, max(2, len(self.filled) / 2))
 
-    def numbers(self, decimal: str) -> Array:
-        """Return floats, with NaN at missing values and limits. Any other text is refused."""
-        return np.where(self.sides, np.nan, self.read(decimal)[0])
-
-    def read(self, decimal: str) -> Array:
-        """Return the values and the errors in the cells, shape (2, n). Other text is refused.
-
-        A limit's value is its bound. NaN stands for whatever a cell does not give.
-        """
-
-        def evaluate(cell: str) -> tuple[float, float]:
-            reading = self.readings.get(cell)
-            return reading.evaluate(decimal) if reading else (to_number(cell, decimal), np.nan)
-
-        if self._floats is not None and (decimal == "." or self.cells.dtype != object):
-            numbers = np.array([self._floats, np.full(len(self.cells), np.nan)])
-        else:
-            numbers = self.map(evaluate, float).T
-        numbers[:, self.missing] = np.nan
-        for at in np.flatnonzero(~np.isfinite(numbers[0]) & ~self.missing).tolist():
-            if self.readings.get(self.cells[at], Reading("?")).value:
-                advice = self._advice(at, decimal)
-                raise ValueError(f"{self.place(at)}, which is not a finite number: {advice}")
-        if (huge := (np.abs(numbers) > MAX_VALUE).any(axis=0)).any():
-            raise ValueError(
-                f"{self.place(huge.argmax())}, past the limit of {MAX_VALUE:g}: change "
-                f"the column's units, or declare the value with {option('missing')}"
-            )
+    def read(self) -> Array:
+        """The values or bounds and the errors in the cells, shape (2, n). Other text is refused."""
+        numbers = np.where(self.missing, np.nan, self._parsed[:2])
+        if self.notation.doubtful and self.cells.dtype == object:
+            form = re.compile(rf"(?<![\d.,])[1-9]\d?\d?[{self.notation.doubtful}]\d{{3}}(?![\d.,])")
+            for at in np.flatnonzero(~self.missing) if form.search("\n".join(self.cells)) else ():
+                if form.search(self.cells[at]) and not isinstance(self.cells[at], StoredNumber):
+                    raise ValueError(
+                        f"{self.place(at)}, which could be a fraction or thousands: give the "
+                        f"decimal mark, '.' or ',', with {option('decimal')}"
+                    )
+        is_wrong = ~(np.abs(numbers[0]) <= MAX_VALUE) | (numbers[1] > MAX_VALUE)
+        if (is_wrong := is_wrong & ~self.missing & (self.sides == 0)).any():
+            raise ValueError(self._fault(int(is_wrong.argmax())))
         return numbers
 
-    def _advice(self, at: int, decimal: str) -> str:
-        cell = str(self.cells[at])
-        if is_number(cell) and not NUMBER[decimal].fullmatch(cell):
-            return f"the decimal mark is {decimal!r}; mend it or give {option('decimal')}"
-        text = f"mend it, declare it with {option('missing')}, or give the column to "
-        text += (
-            f"{option('drop')} or {option('categorical') if self.has_few_values else option('id')}"
-        )
-        if at == 0 and self.cells.dtype == object:
-            text += f"; if that row is the header, give {option('header')}"
-        return text
+    def numbers(self) -> Array:
+        """Floats, with NaN at missing values and limits. Any other text is refused."""
+        return np.where(self.sides, np.nan, self.read()[0])
+
+    def _fault(self, at: int) -> str:
+        cell, decimal = str(self.cells[at]), self.notation.decimal
+        advice = f"mend it, declare it with {option('missing')}, or give the column to "
+        advice += f"{option('drop')} or {option('categorical' if self.has_few_values else 'id')}"
+        if np.isfinite(self._parsed[0, at]):
+            return f"{self.place(at)}, past the limit of {MAX_VALUE:g}: {advice}"
+        if is_value(cell) and not parse_cell(cell, decimal):
+            advice = f"the decimal mark is {decimal!r}; mend it or give {option('decimal')}"
+        elif at == 0 and self.cells.dtype == object:
+            advice += f"; if that row is the header, give {option('header')}"
+        return f"{self.place(at)}, which is not a finite number: {advice}"
 
     def place(self, at: Any) -> str:
         """Point at one cell, for a message."""
@@ -251,31 +226,15 @@ class Column:
         return f"column {quoted(self.name)} holds {quoted(self.cells[at])} in row {row}"
 
 
-def find_decimal(columns: Iterable[Column], points_may_group: bool) -> str:
-    """Return the decimal mark that the numbers prove, and refuse where 1,234 could be either."""
-    texts = [column for column in columns if column.cells.dtype == object]
-    if not points_may_group and not any("," in "".join(column.cells) for column in texts):
-        return "."
-    proof: dict[str, str] = {}  # by decimal mark, a cell that no other mark reads
-    ambiguous: dict[str, str] = {}  # by the mark in it, a cell that both read, differently
-    grouped = False
-    for column in texts:
-        for cell in pd.unique(column.filled):
-            for number in column.readings.get(cell, Reading(cell)).numbers:
-                marks = [] if isinstance(number, StoredNumber) else re.findall("[.,]", number)
-                readers = [mark for mark in NUMBER if marks and NUMBER[mark].fullmatch(number)]
-                found, key = (proof, readers) if len(readers) == 1 else (ambiguous, marks)
-                if readers and key[0] not in found:
-                    found[key[0]] = column.place((column.cells == cell).argmax())
-                grouped |= readers == [","] and "." in number
-    if len(proof) == 2:
-        raise ValueError(
-            f"the file mixes decimal marks: {proof['.']}, but {proof[',']}; make them agree"
-        )
-    # Programs write 1.234 for a fraction even in countries that write 1,5, so that needs proof.
-    if ambiguous and (not proof or ("," in proof and "." in ambiguous and not grouped)):
-        raise ValueError(
-            f"{ambiguous.get('.') or ambiguous[',']}, which could be a fraction or thousands: "
-            f"give the decimal mark, '.' or ',', with {option('decimal')}"
-        )
-    return next(iter(proof), ".")
+def _as_floats(cells: Array) -> Array | None:
+    """The values, if Python reads every cell as it stands: the usual, fast case."""
+    with suppress(ValueError):
+        values = np.where(cells == "", "nan", cells).astype(np.float64)
+        return None if "_" in "".join(cells) else values  # Python reads 2024_01 as 202401
+    return None
+
+
+def _map(function: Callable[[Any], Any], cells: Array, dtype: Any) -> Array:
+    """Apply a function once for each different cell."""
+    codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+    return np.array([function(cell) for cell in distinct], dtype=dtype)[codes]

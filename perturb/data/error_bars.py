@@ -2,15 +2,15 @@
 
 import math
 import re
-from dataclasses import dataclass
+from functools import lru_cache
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
 from perturb._checks import Array
 from perturb._messages import quoted
 from perturb.data import units
-from perturb.data.cells import USUAL_MARKERS
 from perturb.data.column import Column
 from perturb.data.names import parse_name, words
 
@@ -20,7 +20,7 @@ ERROR_WORD = (
 )
 _QUALIFIER = r"abs(olute)?|rel(ative)?|int|ext|prop|standard|deviation|pct|percent"
 _MULTIPLE = re.compile(
-    r"(?:(?<![\w^*.)-])(?-i:X(?=\d[Ss]))?|(?<=err)|(?<=error)|(?<=unc)|(?<=int)|(?<=ext)|(?<=prop)|(?<=abs)|(?<=rel))"
+    r"(?:(?<![\w^*.)-])(?-i:X(?=\d[Ss]))?|(?<=err|unc|int|ext|abs|rel)|(?<=error)|(?<=prop))"
     r"(?P<count>[1-6](?:\.\d+)?|one|two|three)"
     r"(?:[ *x×-]?(?:sigmas?|sig|σ|st?dev|std|r?s\.? ?[de]m?\.?)|s)(?![a-z])"
     r"|(?<![a-z])k ?= ?(?P<coverage>[1-6](?:\.\d+)?)"
@@ -32,7 +32,6 @@ _NO_UNIT = re.compile(
     rf"(?<![^\W\d])({ERROR_WORD}|(abs(olute)?|rel(ative)?|int|ext|prop)\.?)(?!\w)", re.I
 )
 _RELATIVE = {"rel", "relative", "relerr", "frac", "fractional", "cv", "rsd", "rse"}
-_MAX_ASYMMETRY = 20  # a lower error this many times the upper one is no real bar, if it is -999
 
 
 def is_error_heading(name: str) -> bool:
@@ -59,18 +58,16 @@ def stated_multiple(text: str) -> float | None:
 
 def error_terms(feature: str, error: str) -> set[str]:
     """The words that an error column's name adds to its feature's."""
-    return set(re.findall(r"[^\W\d_]+", words(" ".join(_affix_and_unit(feature, error)))))
+    return _terms(" ".join(_affix_and_unit(feature, error)))
 
 
-@dataclass(frozen=True)
-class ErrorScale:
+class ErrorScale(NamedTuple):
     """How the numbers in an error column become error bars in the value's unit."""
 
     factor: float = 1.0
     is_relative: bool = False
     power: float = 1.0  # 1/2 for a variance, and -1/2 for its inverse
     multiple: float | None = None  # of a standard deviation, if the column states one
-    is_interval: bool = False  # a confidence interval of no stated level
     steps: tuple[str, ...] = ()  # in words, for the notes
     warning: str = ""  # where the file can be read in two ways
 
@@ -81,52 +78,47 @@ class ErrorScale:
             bars = np.where((bars > 0) | (self.power > 0), bars, np.nan) ** self.power
         return bars * self.factor * (np.abs(values) if self.is_relative else 1)
 
-    @classmethod
-    def in_cells(cls, column: Column) -> "ErrorScale":
-        """The scale of errors that share a cell with their values."""
-        name = parse_name(column.name)
-        ending = re.findall(r"(?i)[ _][1-3] ?(?:s[de]|sigma|σ)$", name.text)  # "2s" may be a time
-        said = [name.text.partition("±")[2], name.unit, column.unit, *ending]
-        return cls(multiple=stated_multiple(" ".join(said)))
 
-    @classmethod
-    def of(cls, value: Column, error: Column) -> "ErrorScale":
-        """Read the names and units of a feature and its error column."""
-        value_unit = units.unit_of(value)
-        affix, named_unit = _affix_and_unit(value.name, error.name)
-        stated = [text for text in map(units.clean_unit, (error.unit, named_unit)) if text]
-        said = " ".join([affix, *(text for text in stated if text != value_unit)])
-        bare = (text if text == value_unit else _unit_alone(text) for text in stated)
-        unit, multiple = next(filter(None, bare), ""), stated_multiple(said)
-        terms = set(re.findall(r"[^\W\d_]+", words(said)))
-        power = -0.5 if "ivar" in terms else 0.5 if terms & {"var", "variance"} else 1.0
-        steps = [] if power == 1 else ["an inverse variance" if power < 0 else "a variance"]
-        names, warning = (quoted(value.name), quoted(error.name)), ""
+def scale_in_cells(column: Column) -> ErrorScale:
+    """The scale of errors that share a cell with their values."""
+    name = parse_name(column.name)
+    ending = re.findall(r"(?i)[ _][1-3] ?(?:s[de]|sigma|σ)$", name.text)  # "2s" may be a time
+    said = [name.text.partition("±")[2], name.unit, column.unit, *ending]
+    return ErrorScale(multiple=stated_multiple(" ".join(said)))
 
-        in_percent = unit.lower() in units.PERCENT or "%" in _MULTIPLE.sub("", affix)
-        in_percent |= bool(terms & {"perc", "rsd", "rse"} or re.search("(?i)pct|percent", said))
-        is_relative = bool(terms & _RELATIVE)
-        if in_percent and not is_relative and not terms & {"abs", "absolute"}:
-            is_relative = value_unit.lower() not in units.PERCENT
-            if units.share(value_unit) == 1e-2:
-                reading, other = ("relative", "abs") if is_relative else ("absolute", "rel")
-                warning = (
-                    f"{names[0]} and {names[1]} are both in per cent, and the error is read as "
-                    f"{reading}. If it is not, write its unit as '{other} %'."
-                )
-        is_relative |= unit in units.PER_MILLE and value_unit not in ("", *units.PER_MILLE)
-        factor = 1.0
-        if is_relative:
-            factor = 1e-2 if in_percent else units.share(unit) or 1.0
-            steps.append(f"{'per cent' if in_percent else unit or 'a share'} of each value")
-        elif unit and not value_unit:
-            warning = f"{names[1]} is in {quoted(unit)}, and {names[0]} is taken to be too."
-        elif unit and not math.isclose(factor := _factor(value, error, unit, power), 1):
-            steps.append(f"converted from {unit} to {value_unit}")
-        if "cv" in terms and not in_percent:
-            warning = f"{names[1]} is read as a fraction. If it is in per cent, add % to its name."
-        is_interval = multiple is None and "ci" in terms
-        return cls(factor, is_relative, power, multiple, is_interval, tuple(steps), warning)
+
+def scale_of(value: Column, error: Column) -> ErrorScale:
+    """Read the names and units of a feature and its error column."""
+    value_unit, warning = units.unit_of(value), ""
+    affix, named_unit = _affix_and_unit(value.name, error.name)
+    stated = [text for text in map(units.clean_unit, (error.unit, named_unit)) if text]
+    said = " ".join([affix, *(text for text in stated if text != value_unit)])
+    bare = (text if text == value_unit else _unit_alone(text) for text in stated)
+    unit, terms = next(filter(None, bare), ""), _terms(said)
+    power = -0.5 if "ivar" in terms else 0.5 if terms & {"var", "variance"} else 1.0
+    steps = [] if power == 1 else ["an inverse variance" if power < 0 else "a variance"]
+
+    in_percent = unit.lower() in units.PERCENT or "%" in _MULTIPLE.sub("", affix)
+    in_percent |= bool(terms & {"perc", "rsd", "rse"} or re.search("(?i)pct|percent", said))
+    is_relative = bool(terms & _RELATIVE)
+    if in_percent and not is_relative and not terms & {"abs", "absolute"}:
+        is_relative = value_unit.lower() not in units.PERCENT
+        if units.share(value_unit) == 1e-2:
+            reading, other = ("relative", "abs") if is_relative else ("absolute", "rel")
+            warning = f"is read as {reading}. If it is not, write its unit as '{other} %'."
+    is_relative |= unit in units.PER_MILLE and value_unit not in ("", *units.PER_MILLE)
+    factor = 1.0
+    if is_relative:
+        factor = 1e-2 if in_percent else units.share(unit) or 1.0
+        steps.append(f"{'per cent' if in_percent else unit or 'a share'} of each value")
+    elif unit and not value_unit:
+        warning = f"is in {quoted(unit)}, and {quoted(value.name)} is taken to be too."
+    elif unit and not math.isclose(factor := _factor(value, error, unit, power), 1):
+        steps.append(f"converted from {unit} to {value_unit}")
+    if "cv" in terms and not in_percent:
+        warning = "is read as a fraction. If it is in per cent, add % to its name."
+    warning = warning and f"The error {quoted(error.name)} {warning}"
+    return ErrorScale(factor, is_relative, power, stated_multiple(said), tuple(steps), warning)
 
 
 def _factor(value: Column, error: Column, unit: str, power: float) -> float:
@@ -147,39 +139,29 @@ def _factor(value: Column, error: Column, unit: str, power: float) -> float:
     return factor
 
 
+def _terms(text: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+", words(text)))
+
+
 def _unit_alone(text: str) -> str:
     """``± 2σ, %`` gives ``%``."""
     return units.clean_unit(_NO_UNIT.sub("", _MULTIPLE.sub("", text)).strip(" ,;"))
 
 
+@lru_cache(maxsize=2**16)
 def _affix_and_unit(feature: str, error: str) -> tuple[str, str]:
     """What the error's name adds to the feature's, and the unit in it."""
     text, whole = parse_name(error).heading, parse_name(feature).heading
     stem = parse_name(whole).stem
-    cuts = (_blank_out(text, part, may_touch=not is_error_heading(text)) for part in (whole, stem))
-    if rest := next(filter(None, cuts), None):
-        text = rest
-    for word in [] if rest else re.findall(r"[^\W_]+", stem):
-        text = _blank_out(text, word, may_touch=False) or text
+    # The feature's name stands apart, or touches the rest at one end; or else its words do.
+    apart, at_end = r"(?i)(?<![^\W_]){0}(?![^\W_])", "(?i)^{0}|{0}$"
+    forms = [apart] if is_error_heading(text) else [apart, at_end]
+    patterns = (form.format(re.escape(part)) for part in (whole, stem) for form in forms)
+    if match := next(filter(None, (re.search(pattern, text) for pattern in patterns)), None):
+        text = f"{text[: match.start()]}_{text[match.end() :]}"
+    for word in [] if match else re.findall(r"[^\W_]+", stem):
+        text = re.sub(apart.format(word), "_", text, count=1)
     affix, unit = parse_name(text).stem, parse_name(text).unit
     if unit == "%" and re.search(r"(68|9[059])$", affix):  # "_95%" names a level, and no unit
         affix, unit = affix + unit, ""
     return re.sub(r"[_-]|(?<!\d)\.|\.(?!\d)", " ", affix), unit
-
-
-def _blank_out(text: str, part: str, *, may_touch: bool) -> str | None:
-    """The text with ``_`` for the part, which stands apart or else touches the rest at one end."""
-    starts = [at for at in range(len(text)) if text[at : at + len(part)].lower() == part.lower()]
-    splits = [(text[:at], text[at + len(part) :]) for at in starts]
-    found = [(a, b) for a, b in splits if not (a[-1:].isalnum() or b[:1].isalnum())]
-    found += [(a, b) for a, b in splits if may_touch and not (a and b)]
-    return "_".join(found[0]) if found else None
-
-
-def wrongly_negative(bars: list[Array]) -> list[Array]:
-    """Where one or two columns of errors are negative. The lower of two may be so throughout."""
-    wrong = [bar < 0 for bar in bars]
-    if len(bars) == 2 and np.sum(bars[1] < 0) >= np.sum(bars[1] > 0):
-        upper, lower = bars
-        wrong[1] = np.isin(-np.abs(lower), USUAL_MARKERS) & (-lower / _MAX_ASYMMETRY > upper)
-    return wrong

@@ -1,7 +1,6 @@
 """Gram matrices in files: reading one, and recognising one that is given as a table."""
 
 import io
-import shlex
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,16 +8,15 @@ import numpy as np
 
 from perturb._checks import Array
 from perturb._messages import named
-from perturb.data.column import Column, find_decimal
-from perturb.data.formats import NPY, load_table
-from perturb.data.formats.packing import unpack
+from perturb.data.column import Column
+from perturb.data.formats import gram_command, load_table, unpack
 from perturb.data.formats.text import decode_lines
-from perturb.data.names import LABEL_NAMES, find_name, words
+from perturb.data.names import find_name, is_called
 from perturb.data.options import Options
 from perturb.data.table import Table, check_shape
 
-_MIN_SIZE = 4  # a smaller table can be symmetric by chance
-_ROUNDING = 1e-5  # of the largest entry, for matrices that were printed or in single precision
+MIN_SIZE = 4  # a smaller table can be symmetric by chance
+ROUNDING = 1e-5  # of the largest entry, for matrices that were printed or in single precision
 
 
 def read_gram(path: str | Path, options: Options | None = None) -> tuple[Array, Array | None]:
@@ -27,9 +25,9 @@ def read_gram(path: str | Path, options: Options | None = None) -> tuple[Array, 
     The file is .npy; LIBSVM's precomputed format; triplets of row, column and entry; or a square
     table in any format, which may have a header, row names and a column of labels.
     """
-    options = options or Options()
-    content, labels = unpack(Path(path).expanduser(), options.sheet)[0], None
-    if content.startswith(NPY):
+    options, labels = options or Options(), None
+    content, form, _ = unpack(path, options.sheet, [])
+    if form == "NumPy":
         K, columns = _load_array(content), []
         if K.ndim != 2 or K.shape[0] != K.shape[1] or K.dtype.kind not in "biufc":
             raise ValueError(f"the array is {K.dtype} of shape {K.shape}, not a square real matrix")
@@ -42,26 +40,21 @@ def read_gram(path: str | Path, options: Options | None = None) -> tuple[Array, 
                 f"the table has {len(table.lines)} rows and {len(table.columns)} columns, but a "
                 "Gram matrix is square, with at most names and labels beside it"
             )
-        for column in columns:  # a table's advice, such as to drop the column, would not serve
-            if (is_word := np.isnan(column.rough_values)).any():
-                at = np.flatnonzero(~column.missing)[is_word.argmax()]
-                raise ValueError(f"{column.place(at)}, but a Gram matrix must hold real numbers")
-        decimal = find_decimal(columns, table.points_may_group)
-        K = np.column_stack([column.numbers(decimal) for column in columns])
-        labels = _labels(table, columns, options.label)
+        K, labels = np.column_stack([column.values for column in columns]), _labels(table, columns)
 
     def place(i: int, j: int) -> str:
         return columns[j].place(i) if columns else f"entry [{i}, {j}] is {K[i, j]:g}"
 
-    for wrong, need in ((~np.isfinite(K), "have every entry"), (np.iscomplex(K), "be real")):
-        if wrong.any():
-            raise ValueError(f"{place(*np.argwhere(wrong)[0])}, but a Gram matrix must {need}")
+    if (wrong := ~np.isfinite(K) | np.iscomplex(K)).any():
+        raise ValueError(f"{place(*np.argwhere(wrong)[0])}, but a Gram matrix holds real numbers")
+    for column in columns:
+        column.read()  # which refuses a number whose decimal mark is in doubt
     K = K.real.astype(np.float64)
     if (wrong := _is_asymmetric(K)).any():
         i, j = np.argwhere(wrong)[0]
         raise ValueError(f"the matrix is not symmetric: {place(i, j)}, but {place(j, i)}")
     lowest = int(K.diagonal().argmin())
-    if K[lowest, lowest] < -_ROUNDING * np.abs(K).max():
+    if K[lowest, lowest] < -ROUNDING * np.abs(K).max():
         where = place(lowest, lowest)
         raise ValueError(f"{where}, but the diagonal holds squared lengths: check its sign")
     return (K + K.T) / 2, labels
@@ -69,8 +62,8 @@ def read_gram(path: str | Path, options: Options | None = None) -> tuple[Array, 
 
 def read_labels(path: str | Path, n: int) -> Array:
     """Return the labels of a matrix's n rows, from .npy or from text with one on each line."""
-    content = unpack(Path(path).expanduser(), None)[0]
-    if content.startswith(NPY):
+    content, form, _ = unpack(path, None, [])
+    if form == "NumPy":
         lines = list(map(str, _load_array(content).ravel()))
     else:
         text = "\n".join(decode_lines(content, None)[0])
@@ -90,14 +83,14 @@ def read_labels(path: str | Path, n: int) -> Array:
 def refuse_gram(table: Table, path: object) -> None:
     """Refuse a table that is a Gram matrix, with the command that takes it."""
     K, columns = _from_triplets(table), _matrix_columns(table)
-    if K is None and columns and not any(column.missing.any() for column in columns):
-        K = np.column_stack([column.rough_values for column in columns])
-    if K is None or len(K) < _MIN_SIZE or not np.isfinite(K).all():
+    if K is None and columns:
+        K = np.column_stack([column.values for column in columns])
+    if K is None or len(K) < MIN_SIZE or not np.isfinite(K).all():
         return
     if (np.diag(K) > 0).all() and not _is_asymmetric(K).any():
-        command = f"perturb edits {shlex.quote(str(path))} --kernel precomputed --out edits"
-        if not columns or _labels(table, columns, None) is None:
-            command += " --labels labels.txt, with each row's label on a line of labels.txt"
+        command = gram_command(
+            path, has_labels=bool(columns) and _labels(table, columns) is not None
+        )
         advice = f"run {command}" if isinstance(path, str | Path) else "give it to compare_edits"
         raise ValueError(
             f"the table is a {len(K)} × {len(K)} Gram matrix, whose columns are no measurements "
@@ -113,7 +106,7 @@ def _load_array(content: bytes) -> Array:
 
 
 def _is_asymmetric(K: Array) -> Array:
-    return np.abs(K - K.T) > _ROUNDING * np.nanmax(np.abs(K), initial=0)
+    return np.abs(K - K.T) > ROUNDING * np.nanmax(np.abs(K), initial=0)
 
 
 def _matrix_columns(table: Table) -> list[Column]:
@@ -122,16 +115,14 @@ def _matrix_columns(table: Table) -> list[Column]:
     if not n <= len(table.columns) <= n + 3 and "feature 0" not in table.columns:
         return []
     numeric = [c for c in table.columns.values() if c.is_numeric and len(c.filled)]
-    numeric = [c for c in numeric if words(c.name) not in LABEL_NAMES or len(numeric) == n]
+    numeric = [c for c in numeric if not is_called(c.name, "label", "y") or len(numeric) == n]
     if numeric and numeric[0].name == "feature 0" and numeric[0].is_integer:  # LIBSVM's row numbers
         names = [f"feature {number:.0f}" for number in numeric[0].rough_values]
         if len(set(names) & set(table.columns) - {"feature 0"}) == n:
             return [table.columns[name] for name in names]
 
     def asymmetry(block: list[Column]) -> int:
-        if any(column.missing.any() for column in block):
-            return n * n
-        return int(_is_asymmetric(np.array([column.rough_values for column in block])).sum())
+        return int(_is_asymmetric(np.array([column.values for column in block])).sum())
 
     # An index or numeric labels may stand on either side of the matrix.
     starts = range(len(numeric) - n + 1) if len(numeric) <= n + 2 else ()
@@ -140,13 +131,13 @@ def _matrix_columns(table: Table) -> list[Column]:
     return block if all(c.is_integer or c in block for c in numeric) else []
 
 
-def _labels(table: Table, matrix: list[Column], name: str | int | None) -> Array | None:
-    """The labels in the column of this name, or else in the only one that could hold them."""
+def _labels(table: Table, matrix: list[Column]) -> Array | None:
+    """The labels in the column that is named, or else in the only one that could hold them."""
     others = [c for c in table.columns.values() if c not in matrix and c.n_distinct > 1]
-    found = [column for column in others if words(column.name) in LABEL_NAMES]
+    found = [column for column in others if is_called(column.name, "label", "y")]
     found = found or [column for column in others if column.has_few_values]
-    if name is not None:
-        found = [table.columns[find_name(name, list(table.columns), "label")]]
+    if table.options.label is not None:
+        found = [table.columns[find_name(table.options.label, list(table.columns), "label")]]
     if len(found) > 1:
         raise ValueError(f"{named(c.name for c in found)} could each hold the labels: keep one")
     if found and found[0].missing.any():
@@ -159,12 +150,10 @@ def _from_triplets(table: Table) -> Array | None:
     columns = list(table.columns.values())
     if len(columns) != 3 or not (columns[0].is_integer and columns[1].is_integer):
         return None
-    if not columns[2].is_numeric or any(column.missing.any() for column in columns):
-        return None
-    i, j, values = (column.rough_values for column in columns)
+    i, j, values = (column.values for column in columns)
     indices, (i, j) = np.unique([i, j]), np.searchsorted(np.unique([i, j]), [i, j])
     n = len(indices)
-    if n < _MIN_SIZE or len(values) not in (n * n, n * (n + 1) // 2):
+    if n < MIN_SIZE or len(values) not in (n * n, n * (n + 1) // 2):
         return None
     check_shape(n, n)
     K = np.full((n, n), np.nan)

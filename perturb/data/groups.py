@@ -9,6 +9,7 @@ from perturb._checks import Array
 from perturb._messages import hint, named, quoted
 from perturb.data import heuristics
 from perturb.data.column import MAX_CATEGORIES, Reason
+from perturb.data.names import is_called
 from perturb.data.schema import Schema
 from perturb.data.table import Table
 
@@ -47,19 +48,19 @@ def find_groups(
         obstacle = "the groups would span batches"
     if obstacle:
         advice = f"give {hint('groups', name)}" if name else "remove the repeats"
-        table.log.warnings.append(
+        table.warnings.append(
             f"Rows are not grouped, since {obstacle}, although {found}. Rows of one object in "
             f"different folds make the error look too small. If they are replicates, {advice}."
         )
         return None, None
-    table.log.notes.append(
+    table.notes.append(
         f"Rows are grouped, since {found}. Each object stays in one fold, or else the error would "
         "look too small. If the rows are independent, set groups to none."
     )
     groups = ids[np.unique(codes, return_index=True)[1]][codes]
     if confined:
         groups = np.where(np.isin(labels, confined), numbers, groups)
-        table.log.warnings.append(
+        table.warnings.append(
             f"These classes are each of one object, which no fold could both learn and test: "
             f"{named(confined)}. Their rows are not grouped, so their errors will look too small."
         )
@@ -70,7 +71,7 @@ def _repeated_id(table: Table, schema: Schema, rows: Array) -> tuple[str | None,
     """The first id that repeats, and its texts. They are empty where a row has none."""
     for name, column in table.columns.items():
         is_id = name in schema.excluded and heuristics.exclusion(column, table) is Reason.ID
-        is_id = is_id and not heuristics.is_index(column)  # which repeats where tables were joined
+        is_id = is_id and not is_called(name, "index")  # which repeats where tables were joined
         if is_id or (name == schema.id and name not in schema.excluded and name != schema.batches):
             ids = column.texts[rows]
             if MIN_GROUPS <= len(set(ids) - {""}) < np.sum(ids != ""):

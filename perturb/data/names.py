@@ -10,10 +10,27 @@ from typing import Any, NamedTuple
 
 from perturb._messages import hint, named, option, quoted
 
-LABEL_NAMES = frozenset(
-    {"class", "classes", "classification", "class label", "label", "labels", "target", "y"}
-    | {"diagnosis", "outcome", "species", "survived"}
-)
+# What a name may say that its column is. The patterns are of its `words`.
+_KINDS = {
+    "label": r"class(es|ification| label)?|labels?|target|diagnosis|outcome|species|survived",
+    "y": r"y",
+    "group": r"groups?|condition|treatment|phenotype",
+    "id": r"(.* )?(id|uid|uuid|identifier)|id .*",
+    "...id": r".*(?<!ac)(?<!lip)(?<!sol)(?<![ou])id",  # objid, but not acid, lipid or centroid
+    "index": r"unnamed( \d+)+|index|idx|level 0|row ?(names?|number)?",
+    "counter": r"(.* )?(no|nr|number|code|key)|(x ?)?\d?",  # R calls an index X or ...1
+    "subject": r"(sample|specimen|subject|participant|patient|animal|mouse|case|record|serial"
+    r"|accession)( code)? ?(id|no|nr|num|number)?|recno",
+    "object": r"(.* )?name|designation|object|obj|star|target|spot|individual",
+    "replicate": r"((tech|bio)\w* )?rep(l?|licate|lication|eat|etition)( (id|index|no|nr|num\w*))?",
+    "date": r"(.* )?(date|datetime|timestamp)",
+    "multiple": r"sigma (value|level|multiple)|coverage factor",
+    "count": r"(n|num|no|number)( of)? ?(rep(licate|eat)?s?|obs|meas\w*)|replicates",
+    "correlation": r"rho|ρ|err(or)? ?corr?(el|elation)?|corr(el|elation)?( coef\w*)?",
+    "correlation of two": r"(corr|rho|ρ|correlation)( \w+){2,}|(\w+ ){2,}corr(elation)?",
+    "covariance": r"(.* )?cov.*|.*cov(ar(iance)?)?( .*)?",
+    "covariance of two": r"cov(ar)?( \w\w?){2}|(\w\w? ){2}cov(ar)?",  # not "cov bare rock"
+}
 BRACKETS = r" ?[(\[]([^(\[]*)[)\]]"
 UNIT_SUFFIX = (
     r"[ _.]?((?:wt\.? ?)?%)|(?:[ _.]| ?/ ?)(pct|percent|ppm|ppb|[mµμun]?g/k?g|deg|arcmin|arcsec|mas"
@@ -49,7 +66,12 @@ def words(name: str) -> str:
     return parse_name(name).words
 
 
-def as_list(values: Any, argument: str) -> list[str]:
+def is_called(name: str, *kinds: str) -> bool:
+    """Whether a name is a usual one for any of these kinds of column."""
+    return any(re.fullmatch(_KINDS[kind], words(name)) for kind in kinds)
+
+
+def as_list(values: Any, argument: str = "errors") -> list[str]:
     """Read an argument that is one text or number, or several."""
     if values is None:
         return []

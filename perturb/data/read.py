@@ -1,23 +1,24 @@
 """Reading a user's table with its error bars, alone or with new objects to classify."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from perturb._messages import named, option, quoted
-from perturb.data.assembly import assemble
+from perturb.data import units
+from perturb.data.assembly import assemble, read_features
 from perturb.data.column import Reason
+from perturb.data.companions import linked_columns
 from perturb.data.dataset import Dataset
+from perturb.data.diagnostics import warn_of_ranges
 from perturb.data.formats import load_table
 from perturb.data.gram import refuse_gram
 from perturb.data.heuristics import find_id
-from perturb.data.measurements import Reader
+from perturb.data.measurements import Measurements, Reader
 from perturb.data.names import find_name, words
 from perturb.data.options import Correlations, Errors, Limits, Names, Options, Sigmas
 from perturb.data.schema import Schema, infer_schema
@@ -117,7 +118,7 @@ def read_table(
     options = Options(**{name: value for name, value in locals().items() if name != "path"})
     table = load_table(path, options)
     name = Path(path).name if isinstance(path, str | os.PathLike) else "table"
-    data = assemble(table, _infer(table, path, options), options, name)[0]
+    data = assemble(table, _infer(table, path), name)[0]
     if data.noise is not None:
         data.notes.append(
             "The error bars give the recorded noise, which the values already hold. Any added "
@@ -126,14 +127,14 @@ def read_table(
     return data
 
 
-def _infer(table: Table, path: object, options: Options) -> Schema:
-    if options.features is None:
+def _infer(table: Table, path: object) -> Schema:
+    if table.options.features is None:
         refuse_gram(table, path)
-    label, first = str(options.label), next(iter(table.columns.values()))
+    label, first = str(table.options.label), next(iter(table.columns.values()))
     is_row = not first.is_numeric and np.sum(first.cells == label) == 1
-    if is_row and options.label and words(label) not in map(words, table.columns):
+    if is_row and table.options.label and words(label) not in map(words, table.columns):
         raise ValueError(f"{quoted(label)} names a row: transpose the table, as frame.T does")
-    return infer_schema(table, options)
+    return infer_schema(table)
 
 
 @dataclass(frozen=True)
@@ -150,74 +151,57 @@ class TrainingAndNew:
 
 def read_training_and_new(train_path: Path, new_path: Path, **given: Any) -> TrainingAndNew:
     """Read both files with the options of `read_table`. The schema is that of the first."""
-    options = Options(**given, gaps="keep")
-    with _naming(train_path):
-        train = load_table(train_path, options)
-        own_id = options.id if options.id in train.columns else None
-        schema = _infer(train, train_path, replace(options, id=own_id))
-    with _naming(new_path):
+    options, path = Options(**given, gaps="keep"), train_path
+    try:
+        train = load_table(path, options)
+        train.options = options if options.id in train.columns else replace(options, id=None)
+        schema, path = _infer(train, path), new_path
         # A feature's name helps to find the header, as the label's does in the training table.
-        new = load_table(new_path, replace(options, label=schema.features[0]))
-        inputs = [*schema.features, *schema.companions.kinds]
-        _check_columns(inputs, schema, train, new)
-        names = [n for n, why in schema.excluded.items() if why in (Reason.ID, Reason.NAMES)]
-        id = find_id(new, {schema.outcome, *inputs}, names)
-        id = id if options.id is None else find_name(options.id, list(new.columns), "id")
-        if schema.outcome in new.columns:
-            new.log.notes.append(f"The column {quoted(schema.outcome)} was not used.")
-        added = Reader(new, schema, options).features()
-    with _naming(train_path):
-        data, sources = assemble(train, schema, options, train_path.name, added)
-    for name in schema.levels:
-        is_unseen = np.isnan(added.values[:, schema.features.index(name)])
-        if unseen := sorted(set(new.columns[name].texts[is_unseen]) - {""}):
-            new.log.warnings.append(
-                f"No training row has these values of {quoted(name)}, so they count as missing: "
-                f"{named(unseen)}."
-            )
-    # A last line that holds only a name looks like a remark, and a name may start like a comment.
-    new.log.warnings += [f"{note} Any object there is not classified." for note in new.skipped]
-    for own, others in ((data.notes, new.log.notes), (data.warnings, new.log.warnings)):
+        new = load_table(path, replace(options, label=schema.features[0]))
+        added = _read_new(new, train, schema)
+        names = [x for x, why in schema.excluded.items() if why in (Reason.ID, Reason.NAMES)]
+        id = find_id(new, {schema.outcome, *schema.features, *linked_columns(schema.links)}, names)
+        id, path = (
+            id if options.id is None else find_name(options.id, [*new.columns], "id"),
+            train_path,
+        )
+        data, sources = assemble(train, schema, path.name, added)
+    except ValueError as error:
+        raise ValueError(f"{path.name}: {error}") from None
+    for own, others in ((data.notes, new.notes), (data.warnings, new.warnings)):
         own += [f"{new_path.name}: {text}" for text in others if text not in own]
-    _compare_ranges(data)
+    warn_of_ranges(data)
     ids = new.columns[id].texts.tolist() if id else []
     return TrainingAndNew(data, len(data.y), sources, new_path.name, id, ids)
 
 
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """Say which of the two files an error is about."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{path.name}: {error}") from None
-
-
-def _check_columns(needed: list[str], schema: Schema, train: Table, new: Table) -> None:
+def _read_new(new: Table, train: Table, schema: Schema) -> Measurements:
+    """The new rows' features, in the units of the training table."""
+    needed, names = [*schema.features, *linked_columns(schema.links)], list(train.columns)
     if absent := [name for name in needed if name not in new.columns]:
         raise ValueError(
             f"it lacks columns that the training table uses: {named(absent)}. Add them, empty if "
             f"they were not measured, or give them to {option('drop')}"
         )
-    names = list(train.columns)
-    same = [names, names[:-1]] if names[-1] == schema.outcome else [names]
-    if any(train.columns[name].is_unnamed for name in needed) and list(new.columns) not in same:
-        raise ValueError(
-            "its columns have no names, and are not as many as the training table's: give both "
-            "files a header"
-        )
-
-
-def _compare_ranges(data: Dataset) -> None:
-    """Warn of measurements that one table lacks, or that the two hold in different ranges."""
-    frame = pd.DataFrame(data.X, columns=data.feature_names).loc[:, ~data.categorical]
-    train, new = frame[: len(data.y)], frame[len(data.y) :]
-    for which, part in (("training", train), ("new", new)):
-        if len(empty := frame.columns[part.isna().all()]):
-            data.warnings.append(f"No {which} row has a usable value of {named(empty)}.")
-    middle = new.quantile(0.5)
-    if len(apart := frame.columns[(middle < train.min()) | (middle > train.max())]):
-        data.warnings.append(
-            f"Most new values of {named(apart)} lie outside the range of the training rows, where "
-            "the classes and probabilities cannot be trusted. Check the units."
-        )
+    is_aligned = list(new.columns) in (names, [name for name in names if name != schema.outcome])
+    if not is_aligned and any(train.columns[name].is_unnamed for name in needed):
+        raise ValueError("its columns are not the training table's: give both files a header")
+    if schema.outcome in new.columns:
+        new.notes.append(f"The column {quoted(schema.outcome)} was not used.")
+    found = read_features(Reader(new, schema.links, schema.levels), schema)
+    for name, values, std in zip(schema.features, found.values.T, found.std.T, strict=True):
+        given, wanted = (units.unit_of(table.columns[name]) for table in (new, train))
+        if name in schema.levels:
+            if unseen := named(sorted(set(new.columns[name].texts[np.isnan(values)]) - {""})):
+                new.warnings.append(
+                    f"No training row has {unseen} in {quoted(name)}: it is missing."
+                )
+        elif given and wanted and given != wanted:
+            if (factor := units.conversion(given, wanted, is_difference=False)) is None:
+                raise units.unit_error(quoted(name), given, "the training table's", wanted)
+            values *= factor
+            std *= factor
+            new.notes.append(f"Converted {quoted(name)} from {given} to {wanted}.")
+    # A last line that holds only a name looks like a remark, and a name may start like a comment.
+    new.warnings += [f"{note} Any object there is not classified." for note in new.skipped]
+    return found

@@ -1,17 +1,18 @@
 """A table as its file declares it, before any column has a role; and the limits on its size."""
 
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
 
 from perturb._checks import Array
 from perturb._messages import quoted
-from perturb.data.column import Column, Reason
+from perturb.data.cells import find_decimal
+from perturb.data.column import Column, Notation, Reason
+from perturb.data.names import as_list
+from perturb.data.options import Options
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 1_000_000
@@ -23,8 +24,7 @@ def check_bytes(size: int) -> None:
     """Refuse a file whose unpacked size is past the limit."""
     if size > MAX_BYTES:
         raise ValueError(
-            f"the file is past the limit of {MAX_BYTES // 2**20} MiB unpacked: "
-            "save a sample of its rows"
+            f"the file is past the limit of {MAX_BYTES >> 20} MiB unpacked: save a part"
         )
 
 
@@ -42,22 +42,7 @@ def damage(form: str, *errors: type[Exception]) -> Iterator[None]:
     try:
         yield
     except errors as error:
-        raise ValueError(
-            f"the {form} file is damaged ({quoted(error)}): fetch or save it again"
-        ) from None
-
-
-@dataclass
-class Log:
-    """What the user is told about a table."""
-
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-    def pass_on(self, library: str, messages: Iterable[object]) -> None:
-        """Repeat the first few of a library's warnings, which may say that it changed a value."""
-        texts = dict.fromkeys(" ".join(str(message).split()) for message in messages)
-        self.warnings += [f"{library} warns: {text}" for text in texts][:10]
+        raise ValueError(f"the {form} file is damaged ({quoted(error)}): save it again") from None
 
 
 @dataclass(eq=False)
@@ -65,15 +50,15 @@ class Table:
     """A data frame, with what its format says about it. The dicts go by a column's position."""
 
     frame: pd.DataFrame  # of floats, text or categories of text, indexed by the row's number
-    log: Log
+    notes: list[str] = field(default_factory=list)  # for the user; every step adds to these two
+    warnings: list[str] = field(default_factory=list)
     units: dict[int, str] = field(default_factory=dict)
     excluded: dict[int, Reason | None] = field(default_factory=dict)  # declared as no numbers
     remarks: Sequence[str] = ()  # the file's comments and descriptions
     skipped: Sequence[str] = ()  # the notes on lines among or after the rows
     label: int | None = None  # the label by the format's convention
-    unaligned_units: int | None = None  # a line of units that cannot be lined up with the columns
-    points_may_group: bool = False  # whether 1.234 could well mean 1234
-    markers: frozenset[str] = frozenset()  # the user's own marks for a missing value
+    has_semicolons: bool = False
+    options: Options = field(default_factory=Options)
 
     @property
     def lines(self) -> Array:
@@ -83,16 +68,20 @@ class Table:
     @cached_property
     def columns(self) -> dict[str, Column]:
         """The columns in order, each under a name of its own."""
+        decimal, doubtful = self.options.decimal, ""
+        if decimal is None:
+            is_text = [dtype == "O" for dtype in self.frame.dtypes]
+            texts = self.frame.loc[:, is_text].to_numpy().ravel().tolist()
+            decimal, doubtful = find_decimal(texts, self.has_semicolons)
+        if decimal == ",":
+            self.notes.append("The decimal mark is a comma.")
+        notation = Notation(decimal, doubtful, as_list(self.options.missing, "missing"))
         columns: dict[str, Column] = {}
-        heading: Any
         for at, (heading, series) in enumerate(self.frame.items()):
-            name = unicodedata.normalize("NFC", " ".join(heading.split())) or f"column {at + 1}"
-            if name in columns:
-                while name in columns:
-                    name += f" (column {at + 1})"
-                self.log.notes.append(
-                    f"The name {quoted(heading)} is repeated, so one is called {quoted(name)}."
-                )
+            name = str(heading) or f"column {at + 1}"
+            while name in columns:
+                name += f" (column {at + 1})"
+                self.notes.append(f"A repeat of {quoted(heading)} is called {quoted(name)}.")
             unit, excluded = self.units.get(at, ""), self.excluded.get(at)
-            columns[name] = Column(name, series, at, not heading, unit, excluded, self.markers)
+            columns[name] = Column(name, series, at, not heading, unit, excluded, notation)
         return columns

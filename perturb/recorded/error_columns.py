@@ -8,27 +8,12 @@ import numpy as np
 import pandas as pd
 
 from perturb._checks import Array
-from perturb._messages import named
-from perturb.data.cells import FLAG_ADVICE, FLAGS
-from perturb.data.column import Reason
-from perturb.data.companions import (
-    Companions,
-    advise,
-    find_companions,
-    is_covariance,
-    likely_errors,
-)
-from perturb.data.error_bars import ErrorScale, wrongly_negative
-from perturb.data.matching import Matcher
-from perturb.data.measurements import ROUNDING, correlation_matrices
-from perturb.data.options import Errors, Limits, Options
-from perturb.data.table import Log, Table
+from perturb.data.column import MAX_VALUE
+from perturb.data.error_columns import find_roles, numeric_flags, read_measurements, suggest_errors
+from perturb.data.options import Errors, Limits
 from perturb.models.classifier import constructor_noise
 from perturb.noise import NoiseLike, NoisyRows, gaussian_rows
-from perturb.noise.base import MAX_STD
 from perturb.recorded.limits import with_limits
-
-_STORED_SCALE = ("factor", "is_relative", "power", "multiple")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +25,10 @@ class ErrorColumns:
 
     features: list[int]
     bars: dict[int, list[int]]  # by a feature's column: its error column, or its upper and lower
-    meanings: dict[int, dict[str, Any]]  # by an error column: the `ErrorScale` of its name
+    meanings: dict[str, Any]  # the other roles of `find_roles`; empty unless columns go by name
     flags: dict[int, int]  # by a feature's column: the one that flags its limits
     noise: NoiseLike
     names: list[str] | None  # of all the columns
-    # By a feature's column: one that divides its bars, and its power: 1 for sigmas, 1/2 for n.
-    divisors: dict[int, tuple[int, float]] = field(default_factory=dict)
-    correlations: dict[tuple[int, ...], int] = field(default_factory=dict)  # by two features
     without_bars: list[int] = field(default_factory=list)  # features with none in training
 
     @classmethod
@@ -62,7 +44,7 @@ class ErrorColumns:
         advice = "put the error bars in columns of X, and name them with errors= and correlations="
         noise = constructor_noise(estimator.noise, estimator, advice)
         if names is not None and not _is_stacked(errors) and not _is_stacked(estimator.limits):
-            return cls._by_name(estimator, _as_table(X, names), noise, names)
+            return cls._by_name(estimator, pd.DataFrame(X, columns=names), noise)
         if estimator.correlations is not None:
             raise ValueError(
                 "correlations= needs a data frame whose error columns go by name: pass one, with "
@@ -71,89 +53,84 @@ class ErrorColumns:
         flags = _stacked_flags(estimator.limits, errors, width)
         bars = _stacked_bars(errors, width - len(flags))
         if names and bars:
-            _check_named_bars(_as_table(X, names), bars)
+            _check_named_bars(pd.DataFrame(X, columns=names), bars)
         taken = {*flags.values(), *(column for pair in bars.values() for column in pair)}
         features = [column for column in range(width) if column not in taken]
         return cls(features, bars, {}, flags, noise, names)
 
     @classmethod
-    def _by_name(
-        cls, estimator: Any, table: Table, noise: NoiseLike, names: list[str]
-    ) -> "ErrorColumns":
+    def _by_name(cls, estimator: Any, frame: pd.DataFrame, noise: NoiseLike) -> "ErrorColumns":
         """Give a data frame's columns the roles that `read_table` would."""
-        options = Options(
-            errors=estimator.errors, limits=estimator.limits, correlations=estimator.correlations
-        )
-        found, columns = find_companions(table, options), table.columns
-        if options.errors is None and options.correlations is not None:
+        errors, correlations = estimator.errors, estimator.correlations
+        if errors is None and correlations is not None:
             raise ValueError("correlations= needs the error bars too: give errors=, as in '{}_err'")
-        if options.errors is None:  # then only the user's word makes a column an error bar
-            links = [name for name, kind in found.kinds.items() if kind is Reason.CORRELATIONS]
-            found, table.log = Companions(flags=found.flags), Log()
-            found.unused = dict.fromkeys(links, (Reason.CORRELATIONS, (), ""))
-        describing = found.kinds
-        features = [name for name in columns if name not in describing]
-        advise(table, found, options.errors, features, ())
-        is_silent = options.errors is None and estimator.noise is None
-        if is_silent and (likely := likely_errors(table, features)):
-            table.log.warnings.append(
+        roles, messages = find_roles(
+            frame, errors=errors, limits=estimator.limits, correlations=correlations
+        )
+        features, at = roles.pop("features"), {name: i for i, name in enumerate(frame)}
+        if (
+            errors is None
+            and estimator.noise is None
+            and (likely := suggest_errors(frame[features]))
+        ):
+            messages.append(
                 f"X has columns named like error bars, and they are used as features: to use them "
                 f"as error bars, give errors={likely[0]!r}"
             )
-        at = {name: column.position for name, column in columns.items()}
-        meanings, divisors = {}, {}
-        for feature, bars in found.bars.items():
-            for bar in bars:
-                column = (
-                    replace(columns[bar], unit="%") if bar in found.in_percent else columns[bar]
-                )
-                scale = ErrorScale.of(columns[feature], column)
-                if scale.is_interval:
-                    raise ValueError(
-                        f"{bar!r} is a confidence interval of no stated level: put the level in "
-                        "its name, as in x_ci95"
-                    )
-                table.log.warnings += filter(None, [scale.warning])
-                meanings[at[bar]] = {key: getattr(scale, key) for key in _STORED_SCALE}
-            if feature in found.counts:
-                divisors[at[feature]] = at[found.counts[feature]], 0.5
-            elif found.multiple and scale.multiple is None:
-                divisors[at[feature]] = at[found.multiple], 1.0
-        for text in table.log.warnings:
+        for text in messages:
             warnings.warn(text, stacklevel=5)
-        return cls(
-            [at[name] for name in features],
-            {at[feature]: [at[bar] for bar in bars] for feature, bars in found.bars.items()},
-            meanings,
-            {at[feature]: at[flag] for feature, flag in found.flags.items()},
-            noise,
-            names,
-            divisors,
-            {tuple(at[n] for n in pair): at[name] for pair, (name,) in found.correlations.items()},
-        )
+        bars = {at[x]: [at[bar] for bar in pair] for (x,), pair in roles.pop("errors", {}).items()}
+        flags = {at[x]: at[flag] for (x,), (flag,) in roles.pop("limits").items()}
+        return cls([at[name] for name in features], bars, roles, flags, noise, list(at))
 
     def read(self, X: Array) -> NoisyRows:
         """The rows with their noise. A value is missing if it or its error bar is NaN."""
-        values = bounds = X[:, self.features]
-        sides = np.column_stack([self._sides(X, column) for column in self.features])
-        values = np.where(sides, np.nan, values)
+        bounds, sides, std, cov = self._measure(X)
+        values = np.where(sides, np.nan, bounds)
         if self.bars:
-            std = np.column_stack([self._std(X, column) for column in self.features])
-            var = np.where(std <= MAX_STD, std, np.inf) ** 2
+            var = np.where(np.isnan(std), np.inf, std**2)
             values = np.where(np.isinf(var), np.nan, values)
-            rows = NoisyRows.with_variances(values, var)
-            if self.correlations:
-                rows = NoisyRows(values, var, self._covariances(X, np.where(var < np.inf, std, 0)))
+            rows = (
+                NoisyRows.with_variances(values, var)
+                if cov is None
+                else NoisyRows(values, var, cov)
+            )
         else:
-            finite = np.where(np.isfinite(values), values, 0.0)
-            rows = gaussian_rows(finite, self.noise, columns=self.names).around(values)
-        if (infinite := np.isinf(np.where(sides, bounds, values))).any():
-            row, feature = np.argwhere(infinite)[0]
-            raise ValueError(
-                f"X is infinite in row {row}, column {self._name(self.features[feature])}: "
-                "use NaN for a missing value"
+            rows = gaussian_rows(np.nan_to_num(values), self.noise, columns=self.names).around(
+                values
             )
         return with_limits(rows, bounds, sides)
+
+    def _measure(self, X: Array) -> tuple[Array, Array, Array, Array | None]:
+        """The values or bounds, the sides of limits, the standard deviations and any covariances."""
+        X = X.copy()
+        for feature, columns in self.bars.items():
+            bars = X[:, columns]
+            if feature in self.without_bars:
+                bars[np.isnan(bars)] = 0
+            is_unknown = (bars > MAX_VALUE).any(axis=1)
+            X[:, columns] = np.where(is_unknown[:, None], np.nan, bars)
+            X[is_unknown & np.isinf(X[:, feature]), feature] = np.nan
+        if (infinite := np.abs(X) > MAX_VALUE).any():
+            row, column = np.argwhere(infinite)[0]
+            raise ValueError(
+                f"X is infinite in row {row}, column {self._name(column)}, or past {MAX_VALUE:g}: "
+                "use NaN for a missing value"
+            )
+        # The names of stacked columns say nothing about what they hold.
+        names = self.names if self.names and self.meanings else list(map(str, range(X.shape[1])))
+        roles = self.meanings | {
+            "features": [names[feature] for feature in self.features],
+            "errors": {(names[x],): [names[bar] for bar in pair] for x, pair in self.bars.items()},
+            "limits": {(names[x],): [names[flag]] for x, flag in self.flags.items()},
+        }
+        found = read_measurements(pd.DataFrame(X, columns=names, copy=False), roles)
+        if found.faults:
+            raise ValueError(
+                f"in X, {found.faults[0]}. Use NaN for what is unknown, and put no scaler before "
+                "this step, since it would change the error bars too"
+            )
+        return found[:4]
 
     def fitted_to(self, X: Array) -> tuple["ErrorColumns", NoisyRows]:
         """These roles as the training rows settle them, and those rows. Empty columns warn."""
@@ -176,60 +153,6 @@ class ErrorColumns:
                 warnings.warn(text.format(", ".join(map(self._name, features))), stacklevel=4)
         return columns, rows
 
-    def _covariances(self, X: Array, std: Array) -> Array:
-        """Each row's covariance, (n, d, d), for bars that are 0 where a value is missing."""
-        names, found = self.names or [], {}
-        for pair, column in self.correlations.items():
-            product = std[:, list(map(self.features.index, pair))].prod(axis=1)
-            unit = product if is_covariance(names[column]) else 1.0
-            rho = np.divide(X[:, column], unit, out=np.zeros(len(X)), where=product > 0)
-            found[tuple(names[feature] for feature in pair)] = rho
-        matrices = correlation_matrices(found, [names[feature] for feature in self.features])
-        is_valid = (np.abs(matrices) < 2).all(axis=(1, 2))
-        if is_valid.all():
-            is_valid = np.linalg.eigvalsh(matrices)[:, 0] >= -ROUNDING
-        if not is_valid.all():
-            raise ValueError(
-                f"no covariance can have the correlations in row {is_valid.argmin()} of X, in "
-                f"{', '.join(map(self._name, self.correlations.values()))}: mend them, or use NaN"
-            )
-        return matrices * std[:, :, None] * std[:, None, :]
-
-    def _std(self, X: Array, feature: int) -> Array:
-        if feature not in self.bars:
-            return np.zeros(len(X))
-        is_limit = self._sides(X, feature) != 0
-        bars = [np.where(is_limit, 0.0, X[:, column]) for column in self.bars[feature]]
-        if feature in self.without_bars:
-            bars = [np.where(np.isnan(bar), 0.0, bar) for bar in bars]
-        for column, negative in zip(self.bars[feature], wrongly_negative(bars), strict=True):
-            if negative.any():
-                raise ValueError(
-                    f"X has a negative error bar in row {negative.argmax()}, column "
-                    f"{self._name(column)}: use NaN if it is unknown, and put no scaler before "
-                    "this step, since it would change the error bars too"
-                )
-        scales = [ErrorScale(**self.meanings.get(column, {})) for column in self.bars[feature]]
-        sizes = [
-            scale.apply(bar, X[:, feature]) / (scale.multiple or 1)
-            for scale, bar in zip(scales, bars, strict=True)
-        ]
-        if feature not in self.divisors:
-            return np.mean(sizes, axis=0)
-        column, power = self.divisors[feature]
-        return np.mean(sizes, axis=0) / np.where(X[:, column] > 0, X[:, column], np.nan) ** power
-
-    def _sides(self, X: Array, feature: int) -> Array:
-        if feature not in self.flags:
-            return np.zeros(len(X), dtype=np.int8)
-        flags = np.nan_to_num(X[:, self.flags[feature]])
-        if not (known := np.isin(flags, (-1, 0, 1))).all():
-            raise ValueError(
-                f"X has {flags[known.argmin()]:g} in row {known.argmin()}, column "
-                f"{self._name(self.flags[feature])}, which is no flag of a limit: {FLAG_ADVICE}"
-            )
-        return (flags * ~np.isnan(X[:, feature])).astype(np.int8)
-
     def _name(self, column: int) -> str:
         return repr(self.names[column]) if self.names else str(column)
 
@@ -238,21 +161,11 @@ def with_numeric_flags(X: Any, limits: Limits) -> Any:
     """A data frame with its flags as 1, -1 and 0, since scikit-learn takes only numbers."""
     if limits is None or _is_stacked(limits) or not hasattr(X, "assign"):
         return X
-    sides = {}
-    for (name,) in Matcher(list(map(str, X.columns))).resolve(limits, "limits").values():
-        marks = X[name].astype("string").fillna("").str.strip().str.lower()
-        if unknown := sorted(set(marks) - set(FLAGS)):
-            raise ValueError(f"column {name!r} holds {named(unknown, 3)}: {FLAG_ADVICE}")
-        sides[name] = marks.map(FLAGS)
-    return X.assign(**sides)
+    return numeric_flags(X, limits)
 
 
 def _is_stacked(option: object) -> bool:
     return isinstance(option, str) and option == "stacked"
-
-
-def _as_table(X: Array, names: list[str]) -> Table:
-    return Table(pd.DataFrame(X, columns=names), Log())
 
 
 def _stacked_flags(limits: Limits, errors: Errors, width: int) -> dict[int, int]:
@@ -288,10 +201,10 @@ def _stacked_bars(errors: Errors, width: int) -> dict[int, list[int]]:
     return {column: [column + width // 2] for column in range(width // 2)}
 
 
-def _check_named_bars(table: Table, bars: dict[int, list[int]]) -> None:
+def _check_named_bars(frame: pd.DataFrame, bars: dict[int, list[int]]) -> None:
     """Hold the pairing by position to what a frame's names say."""
-    names = list(table.columns)
-    pattern, matches = likely_errors(table, names) or ("", {})
+    names = list(frame.columns)
+    pattern, matches = suggest_errors(frame) or ("", {})
     for (feature,), pair in matches.items():
         if bars.get(names.index(feature)) != [names.index(name) for name in pair]:
             raise ValueError(

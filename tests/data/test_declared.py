@@ -191,4 +191,4 @@ def test_a_fits_null_in_vectors_of_variable_length(read):
 
 
 def test_a_value_that_openpyxl_changes_is_warned_of(read):
-    assert "openpyxl warns: Cell B2" in read(sheet("General", 4e9, "yyyy")).warnings[0]
+    assert "In reading the file: Cell B2" in read(sheet("General", 4e9, "yyyy")).warnings[0]

@@ -70,7 +70,10 @@ def test_row_numbers_count_the_lines_inside_a_quoted_cell(read):
         ("m,f,class\n" + ROWS + "1_0,5,a\n", "'1_0' in row 6"),
         ("m,class\n~0.1,a\n1.5,a\n2.5,b\n3.5,b\n", "'~0.1' in row 2"),
         ("m,f,class\n" + ROWS + "1e200,5,a\n", "'1e200' in row 6, past the limit"),
-        ("m;class\n1,5;a\n2.5;b\n", "mixes decimal marks"),
+        (
+            "m;class\n1,5;a\n2.5;b\n",
+            "'2.5' in row 3, which is not a finite number: the decimal mark",
+        ),
         ("@relation r\n@attribute m real\n@attribute c {a,b}\n@data\n1,a\n1,2,b", "line 6"),
         ("@relation r\n@attribute m real\n@data\n{1 1}", "line 4 is no sparse row"),
         ("1 1:0.5\n-1 2:1 1:1\n", "LIBSVM"),
@@ -202,7 +205,7 @@ def test_summaries_among_the_rows(read, name, summaries):
 
 
 def test_a_name_that_only_sounds_like_a_summary_is_a_row(read):
-    text, _ = blocks("ash {} - {}", [("Mean Creek {}", np.std)])
+    text, _ = blocks("ash {} - {}", [("Mean Creek {}", lambda rows, axis: rows[0] + 9)])
     assert len(read(text, target="Rb").y) == 15
     text, _ = blocks("SD-{1}{0}", [("Mean", np.mean)])
     assert len(read(text, target="Rb").y) == 12

@@ -1,86 +1,160 @@
-"""From a file or a table in memory to a `Table`. The content, not the name, gives the format."""
+"""From a file or a table in memory to a `Table`. The content, not the name, gives the format.
 
+Nothing is written to disk, or unpacked past the size limit.
+"""
+
+import bz2
+import gzip
+import io
+import lzma
 import os
+import re
 import shlex
+import tarfile
+import unicodedata
+import warnings
+import zipfile
+import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from perturb._messages import option
-from perturb.data.formats import arff, astronomy, frames, libsvm, packing, text, workbook
-from perturb.data.names import as_list
-from perturb.data.options import Options
-from perturb.data.table import Table
+import pandas as pd
 
-NPY = b"\x93NUMPY"
-# How other files that hold tables begin. Naming them beats advice about encodings.
-_UNREAD: dict[bytes | tuple[bytes, ...], str] = {
-    b"\xd0\xcf\x11\xe0": "an xls workbook, or one with a password",
-    b"\x89HDF": "HDF5",
-    (b"CDF\x01", b"CDF\x02"): "NetCDF",
-    b"ARROW1\0": "Arrow (Feather)",
-    b"SQLite format 3": "an SQLite database",
-    b"MATLAB 5": "a MATLAB file",
-    (b"RDX2\n", b"RDX3\n", b"X\n\0\0\0"): "R data",
-    b"$FL2": "SPSS data",
-    b"<stata_dta>": "Stata data",
-    (b"\x80\x04\x95", b"\x80\x05\x95"): "a Python pickle",
-    b"%PDF-": "a PDF",
-    b"\x28\xb5\x2f\xfd": "packed with Zstandard",
-    b"7z\xbc\xaf": "a 7z archive",
-    b"Rar!\x1a": "a RAR archive",
+from perturb._messages import option, quoted
+from perturb.data import table as limits
+from perturb.data.formats import astronomy, frames, learning, text, workbook
+from perturb.data.names import choose_table
+from perturb.data.options import Options
+from perturb.data.table import Table, check_bytes, damage
+
+MAX_LAYERS = 4  # of packing
+MAX_WARNINGS = 10  # of a library's that are passed on
+
+_OPENERS: dict[str, Any] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
+_SIGNATURES = {
+    "zip or xlsx": rb"PK\x03\x04",
+    "tar": rb"(?s).{257}ustar(\x0000|  \0)",
+    "gzip": rb"\x1f\x8b",
+    "bzip2": rb"BZh[1-9]1AY&SY",
+    "xz": rb"\xfd7zXZ\x00",
+    "FITS": rb"SIMPLE  =",
+    "VOTable": rb"(?s)(\xef\xbb\xbf)?\s*(?=<).{0,10000}?<(\w+:)?VOTABLE\b",
+    "NumPy": rb"\x93NUMPY",
+    "Parquet": rb"(?s)PAR1(\x15|.*PAR1\Z)",
+    # These are not read, but naming them beats advice about encodings.
+    "an xls workbook, or one with a password": rb"\xd0\xcf\x11\xe0",
+    "HDF5, NetCDF or MATLAB data": rb"\x89HDF|CDF[\x01\x02]|MATLAB 5",
+    "Arrow (Feather)": rb"ARROW1\0",
+    "an SQLite database": rb"SQLite format 3",
+    "R, SPSS or Stata data": rb"RDX[23]\n|X\n\0\0\0|\$FL2|<stata_dta>",
+    "a Python pickle": rb"\x80[\x04\x05]\x95",
+    "a PDF": rb"%PDF-",
+    "a Zstandard, 7z or RAR archive": rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a",
 }
+_TEXT_FORMATS = {
+    "ECSV": (astronomy.is_ecsv, astronomy.read_ecsv),
+    "IPAC": (astronomy.is_ipac, astronomy.read_ipac),
+    "CDS": (astronomy.is_cds, astronomy.read_cds),
+    "ARFF": (learning.is_arff, learning.read_arff),
+    "LIBSVM": (learning.is_libsvm, learning.read_libsvm),
+}
+# zipfile raises a RuntimeError for a password or an unknown method.
+_DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError)
+_NO_TABLE = re.compile(r"(.*/)?(\.[^/]*|(readme|licen[cs]e)[^/]*)|__MACOSX/.*", re.I)
 
 
 def load_table(source: Any, options: Options) -> Table:
     """Read any supported file, data frame or astropy table."""
-    if isinstance(source, str | os.PathLike):
-        content, sheet, notes = packing.unpack(Path(source).expanduser(), options.sheet)
-        if content.startswith(NPY):
-            raise ValueError(
-                "the file is a NumPy array, which names no columns: save a table as CSV. For a "
-                f"Gram matrix, run perturb edits {shlex.quote(str(source))} --kernel precomputed "
-                "--out edits --labels labels.txt, with each row's label on a line of labels.txt"
-            )
-        table = _read_content(content, replace(options, sheet=sheet), notes)
-        table.log.notes += notes
-    else:
-        _refuse_sheet(options.sheet)
-        table = frames.read_object(source)
+    notes: list[str] = []
+    with warnings.catch_warnings(record=True, action="ignore") as caught:
+        warnings.simplefilter("always", UserWarning)  # which may say that a value was changed
+        if isinstance(source, str | os.PathLike):
+            content, form, sheet = unpack(source, options.sheet, notes)
+            if form == "NumPy":
+                raise ValueError(
+                    "the file is a NumPy array, which names no columns: save a table as CSV. For a "
+                    f"Gram matrix, run {gram_command(source, has_labels=False)}"
+                )
+            table = _read_content(content, form, replace(options, sheet=sheet), notes)
+        else:
+            table = _one_table("a table in memory", frames.read_object(source), options)
     if table.frame.empty:
         raise ValueError("the table has no rows of data")
-    table.markers = frozenset(as_list(options.missing, "missing"))
+    messages = dict.fromkeys(" ".join(str(warning.message).split()) for warning in caught)
+    table.warnings += [f"In reading the file: {message}" for message in messages][:MAX_WARNINGS]
+    names = (unicodedata.normalize("NFC", " ".join(name.split())) for name in table.frame)
+    table.frame.columns, table.options = pd.Index(names), options
+    table.notes += notes
     return table
 
 
-def _read_content(content: bytes, options: Options, notes: list[str]) -> Table:
-    if content.startswith(packing.ZIP):
+def gram_command(path: object, *, has_labels: bool) -> str:
+    """The command that takes a file as a Gram matrix."""
+    command = f"perturb edits {shlex.quote(str(path))} --kernel precomputed --out edits"
+    return command if has_labels else f"{command} --labels labels.txt, with a label on each line"
+
+
+def _read_content(content: bytes, form: str, options: Options, notes: list[str]) -> Table:
+    if form == "zip or xlsx":
         return workbook.read_workbook(content, options)
-    if content.startswith(b"SIMPLE  ="):
+    if form == "FITS":
         return astronomy.read_fits(content, options.sheet)
-    if astronomy.is_votable(content):
+    if form == "VOTable":
         return astronomy.read_votable(content, options.sheet)
-    if content.startswith(b"PAR1\x15") or content[:4] == content[-4:] == b"PAR1":
-        _refuse_sheet(options.sheet)
-        return frames.read_parquet(content)
-    for start, form in _UNREAD.items():
-        if content.startswith(start):
-            raise ValueError(f"the file is {form}, which is not read: save it as CSV or xlsx")
+    if form == "Parquet":
+        return _one_table(form, frames.read_parquet(content), options)
+    if form:
+        raise ValueError(f"the file is {form}, which is not read: save it as CSV or xlsx")
     lines, encoding = text.decode_lines(content, options.encoding)
     notes.append(f"The text's encoding is {encoding}.")
-    for is_format, read in (
-        (astronomy.is_ecsv, astronomy.read_ecsv),
-        (astronomy.is_ipac, astronomy.read_ipac),
-        (astronomy.is_cds, astronomy.read_cds),
-        (arff.is_arff, arff.read_arff),
-        (libsvm.is_libsvm, libsvm.read_libsvm),
-    ):
+    for form, (is_format, read) in _TEXT_FORMATS.items():
         if options.separator is None and is_format(lines):
-            _refuse_sheet(options.sheet)
-            return read(lines)
+            return _one_table(form, read(lines), options)
     return text.read_delimited(lines, options)
 
 
-def _refuse_sheet(sheet: str | int | None) -> None:
-    if sheet is not None:
+def _one_table(form: str, table: Table, options: Options) -> Table:
+    if options.sheet is not None:
         raise ValueError(f"{option('sheet')} is for files of several tables, and this is not one")
+    table.notes.append(f"Read as {form}.")
+    return table
+
+
+def unpack(path: Any, sheet: Any, notes: list[str]) -> tuple[bytes, str, Any]:
+    """The table's own bytes, any binary format, and `sheet` unless it chose an archive's file."""
+    stream: Any = Path(path).expanduser().open("rb")
+    form = "packed"
+    for _ in range(MAX_LAYERS + 1):
+        with damage(form, *_DAMAGE, zipfile.BadZipFile, tarfile.TarError), stream:
+            content = stream.read(limits.MAX_BYTES + 1)
+        check_bytes(len(content))
+        form = next((form for form, start in _SIGNATURES.items() if re.match(start, content)), "")
+        with damage(form, *_DAMAGE, zipfile.BadZipFile, tarfile.TarError):
+            if form in _OPENERS:
+                stream = _OPENERS[form](io.BytesIO(content))
+                continue
+            sizes, open_member = _members(content, form)
+            if not sizes or "[Content_Types].xml" in sizes:  # which marks a workbook
+                return content, form, sheet
+            if not (names := [name for name in sizes if not _NO_TABLE.fullmatch(name)]):
+                raise ValueError("the archive holds no table")
+            name, sheet = (choose_table(names, sheet), None) if names[1:] else (names[0], sheet)
+            check_bytes(sizes[name])
+            stream = open_member(name)
+            notes.append(f"Took {quoted(name)} from the archive.")
+    raise ValueError("the file is packed many times over: unpack it first")
+
+
+def _members(content: bytes, form: str) -> tuple[dict[str, int], Any]:
+    """The sizes of an archive's files, and the function that opens one."""
+    if form == "tar":
+        tar = tarfile.TarFile(fileobj=io.BytesIO(content))
+        return {file.name: file.size for file in tar if file.isfile()}, tar.extractfile
+    if form != "zip or xlsx":
+        return {}, None
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    sizes = {file.filename: file.file_size for file in archive.infolist() if not file.is_dir()}
+    if "xl/workbook.bin" in sizes or {"mimetype", "content.xml"} <= set(sizes):
+        raise ValueError("the file is xlsb or ods, which are not read: save it as CSV or xlsx")
+    return sizes, archive.open

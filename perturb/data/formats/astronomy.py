@@ -1,23 +1,26 @@
-"""FITS, VOTable, ECSV, IPAC and CDS, through astropy. It is given bytes, and never an address."""
+"""FITS, VOTable, ECSV, IPAC and CDS, through astropy. It is given bytes, and never an address.
+
+`load_table` passes astropy's warnings on, and restores the filters that are set here.
+"""
 
 import io
 import math
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from itertools import pairwise, takewhile
 from typing import Any
 from xml.parsers import expat
 
 import numpy as np
+import pandas as pd
 
 from perturb._messages import import_extra, quoted
 from perturb.data.formats.frames import from_astropy
 from perturb.data.names import choose_table
-from perturb.data.table import Log, Table, check_bytes, check_shape, damage
+from perturb.data.table import Table, check_bytes, check_shape, damage
 
-_OPENING = 10_000  # bytes or lines in which a format must declare itself
+_OPENING = 10_000  # lines in which a format must declare itself
 _OLD_VERSION = re.compile(rb"""(<(?:\w+:)?VOTABLE\b[^>]*\sversion\s*=\s*["']v?)1\.[012]""")
 _NULLS = [(mark, "0") for mark in ("", "null", "NULL", "NA", "?")]  # Gaia's ECSV has "null"
 _VALUE_CHANGED = ("W30", "W31", "W46", "W49", "W51", "E02")  # the rest are about conformance
@@ -25,27 +28,27 @@ _VALUE_CHANGED = ("W30", "W31", "W46", "W49", "W51", "E02")  # the rest are abou
 
 def read_fits(content: bytes, sheet: str | int | None) -> Table:
     """The chosen table, or the only one."""
-    fits, log = import_extra("astropy.io.fits", "astro", "FITS"), Log()
+    fits = import_extra("astropy.io.fits", "astro", "FITS")
     from astropy.table import MaskedColumn
     from astropy.table import Table as AstropyTable
 
-    with _reading("FITS", log):
+    warnings.simplefilter("ignore", fits.verify.VerifyWarning)  # which is about conformance
+    with damage("FITS", Exception):
         hdus = fits.open(io.BytesIO(content), lazy_load_hdus=False)
     tables = [hdu for hdu in hdus if type(hdu) in (fits.BinTableHDU, fits.TableHDU)]
-    hdu = _choose(tables, sheet, "FITS", log)
+    hdu, note = _choose(tables, sheet, "FITS")
     if hdu.header.get("ZTABLE"):
         raise ValueError("the FITS table is tile-compressed: unpack it with funpack")
-    with _reading("FITS", log):
-        rows, columns, width = (hdu.header[key] for key in ("NAXIS2", "TFIELDS", "NAXIS1"))
+    rows, columns, width = (hdu.header.get(key, 0) for key in ("NAXIS2", "TFIELDS", "NAXIS1"))
     check_shape(rows, columns)
     check_bytes(rows * width)
-    with _reading("FITS", log):
+    with damage("FITS", Exception):
         nulls = {column.name: _fits_nulls(hdu.data, column) for column in hdu.data.columns}
         source = AstropyTable.read(hdu, unit_parse_strict="silent")
         for name, mask in nulls.items():
             if np.any(mask) and isinstance(source.columns.get(name), np.ndarray):
                 source[name] = MaskedColumn(source[name], mask=mask.reshape(source[name].shape))
-    return from_astropy(source, log)
+    return replace(from_astropy(source), notes=[note])
 
 
 def _fits_nulls(data: Any, column: Any) -> Any:
@@ -73,25 +76,21 @@ def _fits_nulls(data: Any, column: Any) -> Any:
     return mask
 
 
-def is_votable(content: bytes) -> bool:
-    """Whether the file is XML with a VOTABLE element."""
-    opening = content[:_OPENING].removeprefix(b"\xef\xbb\xbf").lstrip()
-    return opening.startswith(b"<") and bool(re.search(rb"<(\w+:)?VOTABLE\b", opening))
-
-
 def read_votable(content: bytes, sheet: str | int | None) -> Table:
     """The chosen table, or the only one with rows."""
     votable = import_extra("astropy.io.votable", "astro", "VOTable")
     _check_votable(content)
+    warnings.simplefilter("ignore")
+    for code in _VALUE_CHANGED:
+        warnings.simplefilter("always", getattr(votable.exceptions, code))
     # An empty integer is null from version 1.3 on, and astropy reads it as 0 in earlier ones.
-    content, log = _OLD_VERSION.sub(rb"\g<1>1.3", content, count=1), Log()
-    changes = tuple(getattr(votable.exceptions, code) for code in _VALUE_CHANGED)
-    with _reading("VOTable", log, changes):
+    content = _OLD_VERSION.sub(rb"\g<1>1.3", content, count=1)
+    with damage("VOTable", Exception):
         document = votable.parse(io.BytesIO(content), verify="warn")
-    chosen = _choose([t for t in document.iter_tables() if len(t.array)], sheet, "VOTable", log)
-    with _reading("VOTable", log, changes):
+    chosen, note = _choose([t for t in document.iter_tables() if len(t.array)], sheet, "VOTable")
+    with damage("VOTable", Exception):
         source = chosen.to_table(use_names_over_ids=True)
-    return from_astropy(source, log)
+    return replace(from_astropy(source), notes=[note])
 
 
 def _check_votable(content: bytes) -> None:
@@ -103,15 +102,14 @@ def _check_votable(content: bytes) -> None:
         tag = tag.rpartition(":")[2]
         if tag == "STREAM" and any(name.endswith("href") for name in attributes):
             raise ValueError(
-                "the VOTable links to its rows, and links are never followed: save it with the "
-                "rows inside"
+                "the VOTable links to its rows, which is never followed: save them in it"
             )
         if tag == "TABLE":
-            rows, stated_rows = 0, math.prod(_sizes(attributes.get("nrows", "0")))
+            rows, stated_rows = 0, _size(attributes.get("nrows", "0"))
             fields, width = (fields, width) if "ref" in attributes else (0, 0)
         elif tag == "FIELD":
             fields += 1
-            width += math.prod(_sizes(attributes.get("arraysize", "")))
+            width += _size(attributes.get("arraysize", ""))
         elif tag == "TR":
             rows += 1
         else:
@@ -128,9 +126,9 @@ def _check_votable(content: bytes) -> None:
         parser.Parse(content, True)
 
 
-def _sizes(text: str) -> list[int]:
-    """The fixed dimensions in a size such as ``3x4`` or ``3x10*``."""
-    return [int(size) for size in text.split("x") if size.strip().isdecimal()]
+def _size(text: str) -> int:
+    """The product of the fixed dimensions in a size such as ``3x4`` or ``3x10*``."""
+    return math.prod(int(size) for size in text.split("x") if size.strip().isdecimal())
 
 
 def is_ecsv(lines: list[str]) -> bool:
@@ -161,10 +159,7 @@ def read_ipac(lines: list[str]) -> Table:
     # astropy would cut off whatever stands under a bar.
     aligned = re.compile("".join(f"(?: |$).{{0,{b - a - 1}}}+" for a, b in pairwise(bars)) + r"\s*")
     if stray := next((at for at in rows if not aligned.fullmatch(lines[at - 1])), None):
-        raise ValueError(
-            f"line {stray} of the IPAC table has a value under a bar of the header, or past the "
-            "last one: line it up"
-        )
+        raise ValueError(f"line {stray} of the IPAC table does not fit between the header's bars")
     return _read_text(lines, "IPAC", rows, len(bars) - 1)
 
 
@@ -179,23 +174,23 @@ def read_cds(lines: list[str]) -> Table:
     start = max(rules, default=len(lines))
     rows = [at for at, line in enumerate(lines[start:], start + 1) if line.strip()]
     if not rows or lines[rows[0] - 1].startswith("(End)"):
-        raise ValueError(
-            "the file describes a CDS table but holds no rows: fetch the table as FITS, VOTable "
-            "or tab-separated text"
-        )
+        raise ValueError("the file only describes a CDS table: fetch its rows as FITS or VOTable")
     fields = sum(bool(re.match(r"[\d\s-]+ [AIFE]\d", line)) for line in lines[:start])
     return _read_text(lines, "CDS", rows, fields)
 
 
 def _read_text(lines: list[str], form: str, rows: list[int], fields: int) -> Table:
-    reader, log = import_extra("astropy.io.ascii", "astro", form), Log([f"Read as {form}."])
+    reader = import_extra("astropy.io.ascii", "astro", form)
     check_shape(len(rows), fields)
-    with _reading(form, log):
+    with damage(form, Exception):
         source = reader.read(lines, format=form.lower(), guess=False, fill_values=_NULLS)
-    return from_astropy(source, log, np.array(rows))
+    table = from_astropy(source)
+    if len(rows) == len(source):
+        table.frame.index = pd.Index(rows)
+    return table
 
 
-def _choose(tables: list[Any], sheet: str | int | None, form: str, log: Log) -> Any:
+def _choose(tables: list[Any], sheet: str | int | None, form: str) -> tuple[Any, str]:
     if not tables:
         raise ValueError(f"the {form} file holds no table with rows")
     names = [table.name for table in tables]
@@ -203,16 +198,4 @@ def _choose(tables: list[Any], sheet: str | int | None, form: str, log: Log) -> 
         names = [str(number) for number in range(1, len(names) + 1)]
     name = choose_table(names, sheet)
     among = f", table {quoted(name)} of {len(names)}" if len(names) > 1 else ""
-    log.notes.append(f"Read as {form}{among}.")
-    return tables[names.index(name)]
-
-
-@contextmanager
-def _reading(form: str, log: Log, kinds: tuple[type, ...] = (UserWarning,)) -> Iterator[None]:
-    """Pass on astropy's warnings of these kinds, and put its many failures in one line."""
-    from astropy.io.fits.verify import VerifyWarning
-
-    with damage(form, Exception), warnings.catch_warnings(record=True, action="always") as caught:
-        yield
-    found = (w.message for w in caught if not isinstance(w.message, VerifyWarning))
-    log.pass_on("astropy", (message for message in found if isinstance(message, kinds)))
+    return tables[names.index(name)], f"Read as {form}{among}."

@@ -1,71 +1,123 @@
-"""Lines of totals, means and spreads, which spreadsheets put among and below their rows."""
+"""Lines of totals, means and spreads, which spreadsheets put among and below their rows.
+
+Their names come in any language, so the test is by value: a row summarises the rows above it if
+its numbers match one statistic of theirs, more closely than chance would have it. The name only
+says how much chance is too much.
+"""
 
 import re
-from collections import Counter, defaultdict
+import warnings
+from collections import Counter
 from collections.abc import Collection
+from decimal import Decimal
+from functools import cache
+from itertools import pairwise
+from math import comb
 
 import numpy as np
 
-from perturb.data.cells import to_number
+from perturb._checks import Array
+from perturb.data.cells import is_word, rough_number
 from perturb.data.names import words
 
-_CENTRE = r"(grand |sub ?)?totals?|sums?|means?|averages?|ave|avg|median"
-# These are also names (Max, SD), so they count only beside a total or a mean.
-_SPREAD = (
-    r"[12]? ?(st?d? ?dev\w*|r?s ?d|s ?e ?m?|std|σ)|standard (dev|err)\w*|var(iance)?|cv"
-    r"|(min|max)(imum)?|range|n|count|q[13]|iqr|^(25|50|75)$"
-)
+MAX_FOOTER = 12  # rows at the end, among which any name may be a summary's
+MAX_COMPARED = 8  # columns
+MAX_REJECTED = 100  # names, after which only the footer is tested
+MAX_CHANCE = 0.05  # for a word that stands out among numbered names or categories
+MAX_CHANCE_AMONG_WORDS = 0.003
+ROUNDING = 0.002  # of a statistic, which may have been taken before its rows were rounded
+
+_CENTRE = r"(grand |sub ?)?totals?|sums?|means?|averages?|ave|avg|median|(std?|standard) ?dev\w*"
 _HAS_CENTRE = re.compile(rf"(?i)(?<![a-z])({_CENTRE})(?![a-z])")
-_DEVIATION = re.compile(r"(?i)std?\.? ?dev|standard dev")  # which is nobody's name
-_STATISTIC = re.compile(rf"\b({_CENTRE}|{_SPREAD})\b")
-_MAX_COLUMNS = 3  # from the left, in which a name alone marks a summary
-_MIN_NAMES = 5
-_ROUNDING = 0.005
+_PLAIN = re.compile(rf"({_CENTRE})( n \d+)?")
+_STATISTIC = re.compile(  # these are also names, such as Max and SD
+    rf"{_PLAIN.pattern}|[12]? ?(r?s ?d|s ?e ?m?|std|σ)|standard err\w*|var(iance)?|cv|range"
+    r"|(min|max)(imum)?|n|count|q[13]|iqr|25|50|75|mittelwert|summe|moyenne|media|promedio"
+)
 
 
 def find_summaries(rows: list[list[str]], width: int, numeric: Collection[int]) -> set[int]:
     """The positions of the rows that summarise others."""
-    found: set[int] = set()
-    for column in (at for at in range(width) if at < _MAX_COLUMNS or at not in numeric):
-        names = [cells[column] if column < len(cells) else "" for cells in rows]
-        counts = Counter(names)
-        if not _HAS_CENTRE.search(text := "\n".join(counts)) and not _DEVIATION.search(text):
+
+    @cache
+    def numbers() -> Array:
+        compared = sorted(numeric)[-MAX_COMPARED:]
+        return np.array([[rough_number("".join(row[j : j + 1])) for j in compared] for row in rows])
+
+    is_data, rejected, start = np.ones(len(rows), dtype=bool), set[str](), 0
+    suspects = _suspects(rows, width, numeric)
+    for at, (name, max_chance) in sorted(suspects.items()):
+        in_footer, follows = at >= len(rows) - MAX_FOOTER, not is_data[at - 1]
+        if not at or name in rejected or (len(rejected) > MAX_REJECTED and not in_footer):
             continue
-        # What is left of "ash mean" and "ash SD" shows that they go together, as "SD 12" does not.
-        rests = {name: _STATISTIC.sub("", words(name)).strip() for name in counts}
+        if not follows:  # a new run of rows has begun since the last summary
+            start = np.flatnonzero(~is_data).max(initial=-1) + 1
+        if max_chance == np.inf or (follows and _STATISTIC.fullmatch(words(name))):
+            is_data[at] = False
+            continue
+        blocks = (numbers()[first:at][is_data[first:at]] for first in dict.fromkeys([start, 0]))
+        if any(_chance(numbers()[at], block) <= max(max_chance, follows) for block in blocks):
+            is_data[at] = False
+        else:
+            rejected.add(name)
+    return {at for at, (name, _) in suspects.items() if not is_data[at] and name not in rejected}
+
+
+def _suspects(
+    rows: list[list[str]], width: int, numeric: Collection[int]
+) -> dict[int, tuple[str, float]]:
+    """By row: a name that may be a summary's, and the highest chance at which it is one."""
+    suspects: dict[int, tuple[str, float]] = {}
+    for column in (at for at in range(width) if at < 3 or at not in numeric):
+        names = [cells[column] if column < len(cells) else "" for cells in rows]
+        counts, chances = Counter(names), {}
+        footer = set(filter(is_word, names[-MAX_FOOTER:]))
         centres = set(filter(_HAS_CENTRE.search, counts))
-        subjects = {"", *(rests[name] for name in centres)}
-        statistics = {n for n, rest in rests.items() if rest in subjects and rest != words(n)}
-        others = [count for name, count in counts.items() if name and name not in statistics]
+        if not footer and not centres:
+            continue
         # "average" can be a category, but not among numbers or the names of single rows.
-        has_names = column in numeric or len(others) >= max(_MIN_NAMES, sum(others) / 1.5)
-        is_row = [name not in statistics and any(rows[at][1:]) for at, name in enumerate(names)]
-        last = np.flatnonzero(is_row).max(initial=-1)  # remarks may follow a footer
-        verdicts: dict[str, dict[int, bool]] = defaultdict(dict)
-        start = end = 0  # of the latest run of other rows
-        for at, name in enumerate(names):
-            if name not in statistics:
-                start, end = start if end == at else at, at + 1
-            elif end and (name in centres or _DEVIATION.search(name)):
-                is_footer = at > last and counts[name] == 1 and not any(rows[at][:column])
-                is_named = column < _MAX_COLUMNS and not rests[name] and (has_names or is_footer)
-                verdicts[name][at] = is_named or _summarises(rows[at], rows[start:end], numeric)
-        for verdict in verdicts.values():
-            found.update(verdict if 2 * sum(verdict.values()) > len(verdict) else ())
-        spreads = statistics - centres
-        for at, step in [(at, step) for at in found for step in (1, -1)]:
-            while 0 <= (at := at + step) < len(names) and names[at] in spreads:
-                found.add(at)
-    return found
+        has_names = column in numeric or len(counts) > max(5, len(rows) / 2)
+        categories = {name for name, after in pairwise(names) if name == after}
+        lone_words = sum(counts[name] == 1 and not re.search(r"\d", name) for name in counts)
+        has_words = lone_words > len(rows) / 2 or counts[""] > len(rows) / 2
+        for name in footer | centres:
+            if has_names and column < 3 and _PLAIN.fullmatch(words(name)):
+                chances[name] = np.inf
+            elif name in categories or counts[name] > len(rows) / 3 + 1:
+                continue
+            elif name in centres or _STATISTIC.fullmatch(words(name)):
+                chances[name] = 0.5
+            elif not re.search(r"\d", name):
+                chances[name] = MAX_CHANCE_AMONG_WORDS if has_words else MAX_CHANCE
+        for at in (at for at, name in enumerate(names) if name in chances):
+            suspects.setdefault(at, (names[at], chances[names[at]]))
+    return suspects
 
 
-def _summarises(row: list[str], block: list[list[str]], numeric: Collection[int]) -> bool:
-    """Whether most of a row's numbers are the mean, median or sum of the rows above it."""
-    shortest = min(map(len, [row, *block]))
-    texts = [[cells[at] for at in numeric if at < shortest] for cells in [row, *block]]
-    numbers = np.array([[to_number(x.replace(",", "."), ".") for x in cells] for cells in texts])
-    numbers = numbers[:, np.isfinite(numbers[0]) & np.isfinite(numbers[1:]).any(axis=0)]
-    if len(block) < 2 or not numbers.size:
-        return False
-    found = [function(numbers[1:], axis=0) for function in (np.nanmean, np.nanmedian, np.nansum)]
-    return bool(np.isclose(found, numbers[0], rtol=_ROUNDING).mean(axis=1).max() > 0.5)
+def _chance(row: Array, block: Array) -> float:
+    """How likely a row of data is to match a statistic of the block as well; inf for no match."""
+    compared = np.isfinite(row) & (np.isfinite(block).sum(axis=0) > 1)
+    row, block = row[compared], block[:, compared]
+    if not len(row):
+        return np.inf
+    sd, n = np.nanstd(block, axis=0, ddof=1), np.isfinite(block).sum(axis=0)
+    functions = np.nanmean, np.nanmedian, np.nansum, np.nanmin, np.nanmax, np.nanstd
+    statistics = [*(f(block, axis=0) for f in functions), sd, 2 * sd, sd**2, sd / np.sqrt(n), n]
+    misses = np.abs(np.array(statistics) - row)
+    matches = misses <= _last_place(row) / 2 + ROUNDING * np.abs(row)
+    step = np.minimum(_last_place(row), _last_place(np.nanmax(block, axis=0)))
+    ties = (np.sum(block == row, axis=0) - 1) / n
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # where the SD is 0
+        chances = np.fmin(np.maximum((2 * misses + step) / (2.5 * sd), ties), 1)
+    if (block == row).all(axis=1).any():  # rows do repeat
+        chances[:] = 1
+    found = [
+        min(comb(len(row), hits.sum()) * chance[hits].prod(), 1)
+        for hits, chance in zip(matches, chances, strict=True)
+        if hits.mean() > 0.5
+    ]
+    return float(min(found, default=np.inf))
+
+
+def _last_place(values: Array) -> Array:
+    return 10.0 ** np.array([Decimal(f"{x:.12g}").as_tuple().exponent for x in values])

@@ -44,7 +44,7 @@ def read_delimited(lines: list[str], options: Options) -> Table:
         name = choose_table(list(tables), sheet)
         records, opening = tables[name], f"{opening}, table {quoted(name)} of {len(tables)}"
     table = lay_out(records, options, opening)
-    table.points_may_group = separator == ";"
+    table.has_semicolons = separator == ";"
     return table
 
 

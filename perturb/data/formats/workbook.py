@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any
 from xml.etree.ElementTree import iterparse
 
-from perturb._messages import import_extra, named, quoted
+from perturb._messages import import_extra, quoted
 from perturb.data.cells import StoredNumber, is_value
 from perturb.data.column import Reason
 from perturb.data.formats.layout import Record, lay_out
@@ -46,24 +46,17 @@ def read_workbook(content: bytes, options: Options) -> Table:
         if _FORMULA_OR_MERGE.search(xml):
             _restore(rows, xml, b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml"))
     width = max(map(len, rows.values()), default=0)
-    records = [
-        Record(number, cells + [""] * (width - len(cells))) for number, cells in rows.items()
-    ]
-    among = f" of {len(book.worksheets)}" if len(book.worksheets) > 1 else ""
-    table = lay_out(records, options, f"Read sheet {quoted(title)}{among}")
+    records = [Record(at, cells + [""] * (width - len(cells))) for at, cells in rows.items()]
+    table = lay_out(records, options, f"Read sheet {quoted(title)} of {len(book.worksheets)}")
     # openpyxl writes #VALUE! for what it cannot read. Its other warnings are about styles.
-    if caught and any("#VALUE!" in cells for cells in rows.values()):
-        table.log.pass_on("openpyxl", (warning.message for warning in caught))
-    for at, (name, series) in enumerate(table.frame.items()):
-        cells = series.tolist()
+    for warning in caught if any("#VALUE!" in cells for cells in rows.values()) else ():
+        warnings.warn(warning.message, stacklevel=1)
+    for at, cells in enumerate(table.frame.to_numpy().T):
+        units = {getattr(cell, "unit", "") for cell in cells} - {""}
         if _Unsaved in map(type, cells):
             table.excluded[at] = Reason.UNSAVED
-        units = {getattr(cell, "unit", "") for cell in cells} - {""}
-        if len(units) > 1:
-            table.log.warnings.append(
-                f"The number formats of {quoted(name)} show several units, {named(sorted(units))}, "
-                "which are not converted. Put the column in one unit."
-            )
+        elif len(units) > 1:
+            table.excluded[at] = Reason.MIXED
         elif units:
             table.units[at] = units.pop()
     return table
