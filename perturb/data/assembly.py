@@ -42,7 +42,7 @@ def read_features(reader: Reader, schema: Schema) -> Measurements:
     if links := schema.links["correlations"]:
         sources = (f"{' and '.join(map(quoted, pair))} from {named(links[pair])}" for pair in links)
         table.notes.append(f"Correlated errors, as each row's covariance: {listed(sources, 50)}.")
-    measured = [name for name in schema.features if name not in schema.levels]
+    measured = schema.measured
     if 0 < len(exact := [name for name in measured if name not in reader.scales]) < len(measured):
         table.notes.append(f"Noise-free, having no error column: {named(exact, 50)}.")
     diagnostics.warn_of_bars(reader)
@@ -54,7 +54,7 @@ def assemble(
 ) -> tuple[Dataset, list[str]]:
     """The table's rows and then any `new` ones; and the column behind each feature."""
     label, reader = table.columns[schema.outcome], Reader(table, schema.links, schema.levels)
-    y, sides, y_std = reader.measure(label.name) if schema.is_regression else (None, 0, None)
+    y, sides, y_std = reader.measure(label.name) if schema.target else (None, 0, None)
     found = read_features(reader, schema)
     rows, kept = _select(table, schema, found, label.missing | (sides != 0))
     found = Measurements(*(part[rows] for part in found))
@@ -96,7 +96,7 @@ def assemble(
         notes=table.notes,
         warnings=table.warnings,
         name=name,
-        regression=schema.is_regression,
+        regression=schema.target is not None,
         target_noise=_target_noise(table, y_std, rows) if label.name in reader.scales else None,
         groups=groups,
         group_name=group_name,
@@ -123,7 +123,7 @@ def _select(
         if not (lost := lacking.any(axis=1)).any():
             return
         rows[lost] = False
-        if not schema.is_regression and schema.outcome not in columns:
+        if not schema.target and schema.outcome not in columns:
             what += f" ({class_counts(outcome.categories[lost])})"
         loss = f"{counted(lost.sum(), 'row')} with {what} in {_count_by_name(columns, lacking)}"
         if not rows.any():
@@ -150,9 +150,7 @@ def _select(
             raise ValueError(f"every feature has a missing value: let {option('gaps')} drop rows")
         features, lost = ~is_incomplete, named(np.compress(is_incomplete, names), MAX_LISTED)
         table.notes.append(f"Dropped the columns with missing values: {lost}.")
-    elif where := _count_by_name(names, no_value[rows], 50):
-        table.notes.append(f"Kept as NaN, the missing values in {where}.")
-    if not schema.is_regression:
+    if not schema.target:
         shares = pd.Series(~rows[labelled]).groupby(outcome.categories[labelled]).mean()
         if np.sum(shares < 1) == 1:
             advice = advice if len(shares) > 1 else f"give a column of more to {option('label')}"
@@ -182,15 +180,14 @@ def _usable_values(
     """The values, their errors and any bounds, in logarithms if asked. The unusable become NaN."""
     X, bounds = np.where(sides, np.nan, values), []
     diagnostics.warn_of_markers(table, dict(zip(names, X.T, strict=True)))
-    if where := _count_by_name(names, lost := np.isnan(std) & ~np.isnan(X)):
-        X[lost] = np.nan
-        table.notes.append(f"These values have no error bar, and count as missing: {where}.")
-    if where := _count_by_name(names, lost := (X <= 0) & is_logged):
-        X[lost] = np.nan
-        table.warnings.append(
-            f"These values are 0 or less, so they have no logarithm and count as missing: "
-            f"{where}. To use them, take their columns out of {option('log')}."
-        )
+    for lost, cause, log in (
+        (np.isnan(X), "are missing", table.notes),
+        (np.isnan(std) & ~np.isnan(X), "have no error bar", table.notes),
+        ((X <= 0) & is_logged, "are 0 or less, and so have no logarithm", table.warnings),
+    ):
+        if lost.any():
+            X[lost] = np.nan
+            log.append(f"Kept as NaN, the values that {cause}: {_count_by_name(names, lost, 50)}.")
     for side, word in ((LOWER, "largest"), (UPPER, "smallest")) if sides.any() else ():
         stated = np.where(sides == side, values, np.nan)
         bounds.append(np.where(np.isinf(stated), side * np.fmin.reduce(side * X), stated))

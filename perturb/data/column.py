@@ -26,8 +26,7 @@ class Reason(StrEnum):
     ASKED = "as asked"
     EMPTY = "empty"
     SPARSE = "missing in most rows"
-    MOSTLY_LIMITS = "limits or missing values in most rows"
-    ONLY_LIMITS = "limits and no measurement"
+    LIMITS = "limits or missing values in most rows"
     UNSAVED = "formulas with no saved values"
     ID = "an id or index"
     REPLICATE = "the number of a replicate"
@@ -52,7 +51,7 @@ class Notation(NamedTuple):
     markers: Sequence[str]  # the user's own, for a missing value
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Column:
     """One column of a `Table`. Every array has shape (n,), unless it is of the filled cells."""
 
@@ -64,18 +63,24 @@ class Column:
     excluded: Reason | None
     notation: Notation
 
-    @cached_property
-    def cells(self) -> Array:
-        """Floats, or text as objects."""
-        return self.series.to_numpy()
+    def __post_init__(self) -> None:
+        self.cells: Array = self.series.to_numpy()  # floats, or text as objects
+        self.is_nominal = isinstance(self.series.dtype, pd.CategoricalDtype)  # by declaration
+        self._numbers, self._errors, sides = self._parse()
+        blank = self._blank(among_numbers=True)
+        self.is_numeric = _are_values(self._numbers[~blank], sides[~blank])
+        self.missing = blank if self.is_numeric else self._blank(among_numbers=False)
+        self.filled = self.cells[~self.missing]
+        self.sides = (sides * ~self.missing).astype(np.int8)  # `UPPER` or `LOWER` at a limit
+        self.has_errors = self.is_numeric and not np.isnan(self._errors).all()  # in its own cells
+        # These two are unchecked, with NaN for words and limits.
+        self.values = np.where(self.missing | (sides != 0), np.nan, self._numbers)
+        self.filled_values = values = self.values[~self.missing]
+        is_whole = np.all(np.isfinite(values) & (values == np.round(values)))
+        self.is_integer = bool(is_whole) and not self.has_errors
+        self.is_discrete = self.is_integer or not self.is_numeric
 
-    @property
-    def is_nominal(self) -> bool:
-        """Whether the format declares that the cells are categories."""
-        return isinstance(self.series.dtype, pd.CategoricalDtype)
-
-    @cached_property
-    def _parsed(self) -> Array:
+    def _parse(self) -> Array:
         """The fields of each cell's `Reading`, shape (3, n). A word has the value NaN."""
         values, decimal = np.full(len(self.cells), np.nan), self.notation.decimal
 
@@ -91,27 +96,8 @@ class Column:
             return _map(parse, self.cells, float).T
         return np.array([values, np.full_like(values, np.nan), np.zeros_like(values)])
 
-    @cached_property
-    def is_numeric(self) -> bool:
-        """Whether the column holds values, perhaps with a few slips, rather than text."""
-        values, _, sides = self._parsed[:, ~self._blank_among_numbers]
-        plain, n_words = values[~np.isnan(values) & (sides == 0)], np.isnan(values).sum()
-        # Bands such as "<30", "30-40" and ">40" are categories.
-        if not n_words:
-            return len(plain) > 0 or len(set(sides)) <= 1
-        return bool(len(plain) >= n_words + (abs(sides).sum() if len(set(plain)) <= 2 else 0))
-
-    @cached_property
-    def missing(self) -> Array:
-        """Which cells hold nothing."""
-        return self._blank_among_numbers if self.is_numeric else self._blank(among_numbers=False)
-
-    @cached_property
-    def _blank_among_numbers(self) -> Array:
-        return self._blank(among_numbers=True)
-
     def _blank(self, *, among_numbers: bool) -> Array:
-        blank, markers = np.isnan(self._parsed[0]), self.notation.markers
+        blank, markers = np.isnan(self._numbers), self.notation.markers
         if self.is_nominal:  # a declared "NA" is a category
             blank = self.cells == ""
         elif self.cells.dtype == object and blank.any():
@@ -121,55 +107,18 @@ class Column:
             numbers = np.array([rough_number(marker) for marker in markers])
             with np.errstate(over="ignore"):  # binary formats may hold them in single precision
                 numbers = np.r_[numbers, numbers.astype(np.float32)]
-            blank |= np.isin(self._parsed[0], numbers[np.isfinite(numbers)])
+            blank |= np.isin(self._numbers, numbers[np.isfinite(numbers)])
             blank |= self.series.isin(markers).to_numpy()
         return blank
 
     @cached_property
-    def filled(self) -> Array:
-        """The cells that are not missing."""
-        return self.cells[~self.missing]
-
-    @property
-    def values(self) -> Array:
-        """The numbers, unchecked, with NaN for words, limits and missing values."""
-        return np.where(self.missing | (self.sides != 0), np.nan, self._parsed[0])
-
-    @cached_property
-    def rough_values(self) -> Array:
-        """The `values` of the filled cells."""
-        return self.values[~self.missing]
-
-    @cached_property
-    def sides(self) -> Array:
-        """`UPPER` or `LOWER` where a cell is a limit, and 0 elsewhere."""
-        return (self._parsed[2] * ~self.missing).astype(np.int8)
-
-    @cached_property
-    def has_errors(self) -> bool:
-        """Whether cells give errors along with their values."""
-        return self.is_numeric and not np.isnan(self._parsed[1]).all()
-
-    @cached_property
-    def is_integer(self) -> bool:
-        """Whether every filled cell is a whole number."""
-        values = self.rough_values
-        is_whole = np.all(np.isfinite(values) & (values == np.round(values)))
-        return bool(is_whole and not self.has_errors)
-
-    @property
-    def is_discrete(self) -> bool:
-        """Whether the cells are texts or whole numbers."""
-        return self.is_integer or not self.is_numeric
-
-    @cached_property
     def categories(self) -> Array:
         """Each cell as a class: a whole number (so 1, +1 and 1.0 agree) or its text."""
-        values = self.rough_values
+        values = self.filled_values
         is_exact = self.is_integer and np.abs(values).max(initial=0) < MAX_EXACT
         # Declared categories such as 1 and 01 stay apart.
         if is_exact and not (self.is_nominal and len(set(self.filled)) > len(set(values))):
-            return np.where(self.missing, 0, self._parsed[0]).astype(np.int64)
+            return np.where(self.missing, 0, self._numbers).astype(np.int64)
         return _map(str, self.cells, object)
 
     @cached_property
@@ -188,42 +137,48 @@ class Column:
         """Whether the values are few, and repeat as categories do."""
         return self.n_distinct <= min(MAX_CATEGORIES, max(2, len(self.filled) / 2))
 
-    def read(self) -> Array:
-        """The values or bounds and the errors in the cells, shape (2, n). Other text is refused."""
-        numbers = np.where(self.missing, np.nan, self._parsed[:2])
-        if self.notation.doubtful and self.cells.dtype == object:
-            form = re.compile(rf"(?<![\d.,])[1-9]\d?\d?[{self.notation.doubtful}]\d{{3}}(?![\d.,])")
+    def read(self) -> tuple[Array, Array]:
+        """The values or bounds, and the errors in the cells. Any other text is refused."""
+        decimal, doubtful, _ = self.notation
+        if doubtful and self.cells.dtype == object:
+            form = re.compile(rf"(?<![\d.,])[1-9]\d?\d?[{doubtful}]\d{{3}}(?![\d.,])")
             for at in np.flatnonzero(~self.missing) if form.search("\n".join(self.cells)) else ():
                 if form.search(self.cells[at]) and not isinstance(self.cells[at], StoredNumber):
                     raise ValueError(
                         f"{self.place(at)}, which could be a fraction or thousands: give the "
                         f"decimal mark, '.' or ',', with {option('decimal')}"
                     )
-        is_wrong = ~(np.abs(numbers[0]) <= MAX_VALUE) | (numbers[1] > MAX_VALUE)
-        if (is_wrong := is_wrong & ~self.missing & (self.sides == 0)).any():
-            raise ValueError(self._fault(int(is_wrong.argmax())))
-        return numbers
+        is_valid = (np.abs(self.values) <= MAX_VALUE) & ~(self._errors > MAX_VALUE)
+        if (is_valid := is_valid | self.missing | (self.sides != 0)).all():
+            return np.where(self.missing, np.nan, self._numbers), self._errors
+        at = is_valid.argmin()
+        fault, cell = "which is not a finite number", str(self.cells[at])
+        advice = f"declare it with {option('missing')}, or give the column to {option('drop')}"
+        if np.isfinite(self.values[at]):
+            fault = f"past the limit of {MAX_VALUE:g}"
+        elif is_value(cell) and not parse_cell(cell, decimal):
+            advice = f"since the decimal mark is {decimal!r}, or give {option('decimal')}"
+        elif at == 0 and self.cells.dtype == object:
+            advice += f"; if that row is the header, give {option('header')}"
+        raise ValueError(f"{self.place(at)}, {fault}: mend it, {advice}")
 
     def numbers(self) -> Array:
         """Floats, with NaN at missing values and limits. Any other text is refused."""
         return np.where(self.sides, np.nan, self.read()[0])
 
-    def _fault(self, at: int) -> str:
-        cell, decimal = str(self.cells[at]), self.notation.decimal
-        advice = f"mend it, declare it with {option('missing')}, or give the column to "
-        advice += f"{option('drop')} or {option('categorical' if self.has_few_values else 'id')}"
-        if np.isfinite(self._parsed[0, at]):
-            return f"{self.place(at)}, past the limit of {MAX_VALUE:g}: {advice}"
-        if is_value(cell) and not parse_cell(cell, decimal):
-            advice = f"the decimal mark is {decimal!r}; mend it or give {option('decimal')}"
-        elif at == 0 and self.cells.dtype == object:
-            advice += f"; if that row is the header, give {option('header')}"
-        return f"{self.place(at)}, which is not a finite number: {advice}"
-
     def place(self, at: Any) -> str:
         """Point at one cell, for a message."""
         row = self.series.index[at]
         return f"column {quoted(self.name)} holds {quoted(self.cells[at])} in row {row}"
+
+
+def _are_values(numbers: Array, sides: Array) -> bool:
+    """Whether filled cells hold values, perhaps with a few slips, rather than text."""
+    plain, n_words = numbers[~np.isnan(numbers) & (sides == 0)], np.isnan(numbers).sum()
+    # Bands such as "<30", "30-40" and ">40" are categories.
+    if not n_words:
+        return len(plain) > 0 or len(set(sides)) <= 1
+    return bool(len(plain) >= n_words + (abs(sides).sum() if len(set(plain)) <= 2 else 0))
 
 
 def _as_floats(cells: Array) -> Array | None:

@@ -45,7 +45,9 @@ _SD_TERMS = {"sd", "std", "stdev", "stddev", "dev", "deviation", "rsd", "cv"}
 class Companions:
     """The links that a table's options and names make. Rules pass over the columns `taken`."""
 
-    def __init__(self, table: Table, taken: Collection[str] = ()) -> None:
+    def __init__(
+        self, table: Table, taken: Collection[str] = (), dropped: Collection[str] = ()
+    ) -> None:
         self.table, self.taken, columns, options = table, taken, table.columns, table.options
         values = [x for x, c in columns.items() if heuristics.may_be_measured(c)]
         self.matcher = matcher = Matcher(list(columns), values)
@@ -54,7 +56,10 @@ class Companions:
         self.unused: dict[str, tuple[str, tuple[str, ...], str]] = {}
         self.bars = self.links["errors"]
         self.bars |= {(name,): [] for name in columns if columns[name].has_errors}
-        self.bars |= matcher.resolve(options.errors, "errors")
+        given = matcher.resolve(options.errors, "errors")
+        if twice := named(name for (name,) in self.bars.keys() & given.keys()):
+            raise ValueError(f"{twice} has errors in its cells: take it out of {option('errors')}")
+        self.bars |= given
         self.links["limits"] = matcher.resolve(options.limits, "limits")
         self.patterns = as_list(None if isinstance(options.errors, Mapping) else options.errors)
         for text in self.patterns:
@@ -71,6 +76,7 @@ class Companions:
         self._find_unused_flags()
         self._find_unused_correlations(beside)
         self._find_counts()
+        self.unused = {name: use for name, use in self.unused.items() if name not in dropped}
 
     @property
     def reasons(self) -> dict[str, Reason]:
@@ -155,7 +161,7 @@ class Companions:
         for column in (c for c in self._free() if c.is_numeric and len(c.filled)):
             name, heading = column.name, parse_name(column.name).heading
             text, follows = parse_name(heading).stem, self.matcher.before.get(name) in ends
-            is_bounded = (np.abs(column.rough_values) > 1).mean() < MAX_ODD_SHARE
+            is_bounded = (np.abs(column.filled_values) > 1).mean() < MAX_ODD_SHARE
             if name in usual and (
                 is_bounded or is_called(name, "covariance") or {*usual[name][1]} <= noisy
             ):
@@ -178,7 +184,7 @@ class Companions:
         counts = {words(c.name): c for c in self._free() if c.is_integer and len(c.filled)}
         shared = [text for text in counts if is_called(text, "count")]
         for (feature,), (bar, *lower) in (item for item in self.bars.items() if item[1]):
-            terms, sizes = error_terms(feature, bar), self.table.columns[bar].rough_values
+            terms, sizes = error_terms(feature, bar), self.table.columns[bar].filled_values
             if "cv" in terms and np.sum(sizes > 1) > len(sizes) / 2:  # 12.7 is hardly 1,270%
                 self.links["percent"][(feature,)] = [bar]
             if lower or not terms & _SD_TERMS:
@@ -190,11 +196,11 @@ class Companions:
             if is_mean or "n" in self.table.columns:  # elsewhere, N may be nitrogen
                 spellings += ["n", f"{stem} count", "count"] if is_mean else ["n"]
             for column in (counts[text] for text in spellings if text in counts):
-                if column.rough_values.min() >= 0 and not heuristics.exclusion(column, self.table):
+                if column.filled_values.min() >= 0 and not heuristics.exclusion(column, self.table):
                     self.links["counts"].setdefault((feature,), [column.name])
 
-    def advise(self, measured: list[str], exempt: Collection[str] = ()) -> list[str]:
-        """Warn of columns that could describe `measured` features, and return the other features.
+    def advise(self, measured: list[str], exempt: Collection[str] = ()) -> None:
+        """Warn of columns that could describe `measured` features.
 
         A stray, which fits a pattern of errors but pairs with nothing, may be `exempt`.
         """
@@ -221,7 +227,12 @@ class Companions:
                 f"These columns look like {KINDS[kind]}, and are not used: {listed(names)}. "
                 f"To use them, give {advice}."
             )
-        return [name for name in measured if name not in strays]
+        if likely := likely_errors(self.table, [name for name in measured if name not in strays]):
+            bars = named((name for pair in likely[1].values() for name in pair), 4)
+            self.table.notes.append(
+                f"These columns are used as features but look like error bars: {bars}. "
+                f"If they are, give {hint('errors', likely[0])}."
+            )
 
 
 def linked_columns(links: Links) -> dict[str, Reason]:
@@ -247,14 +258,14 @@ def likely_errors(table: Table, features: list[str]) -> tuple[str, Matches] | No
         if before.get(name) in features:
             found.setdefault(name, {(before[name],): [name]})
     for value, matches in found.items():
-        sizes = (table.columns[bars[0]].rough_values for bars in matches.values())
+        sizes = (table.columns[bars[0]].filled_values for bars in matches.values())
         if all(np.sum(bars < 0) <= MAX_ODD_SHARE * len(bars) for bars in sizes):
             return value, matches
     return None
 
 
 def _is_multiple(column: Column) -> bool:
-    values = column.rough_values
+    values = column.filled_values
     if is_called(column.name, "multiple"):
         return len(values) > 0 and column.has_few_values and bool((values >= 1).all())
     return words(column.name) in ("sigma", "sigmas") and set(values) in ({1}, {2}, {3})
@@ -262,7 +273,7 @@ def _is_multiple(column: Column) -> bool:
 
 def _misfit(bar: Column, value: Column) -> float:
     """By how many decades the errors are outside 1% to 100% of the values' spread."""
-    sizes, values = (c.rough_values[np.isfinite(c.rough_values)] for c in (bar, value))
+    sizes, values = (c.filled_values[np.isfinite(c.filled_values)] for c in (bar, value))
     is_comparable = "%" not in bar.name + bar.unit and bar.unit in ("", value.unit)
     if not (is_comparable and sizes.any() and len(set(values)) > 1):
         return np.nan

@@ -117,7 +117,7 @@ def _matrix_columns(table: Table) -> list[Column]:
     numeric = [c for c in table.columns.values() if c.is_numeric and len(c.filled)]
     numeric = [c for c in numeric if not is_called(c.name, "label", "y") or len(numeric) == n]
     if numeric and numeric[0].name == "feature 0" and numeric[0].is_integer:  # LIBSVM's row numbers
-        names = [f"feature {number:.0f}" for number in numeric[0].rough_values]
+        names = [f"feature {number:.0f}" for number in numeric[0].filled_values]
         if len(set(names) & set(table.columns) - {"feature 0"}) == n:
             return [table.columns[name] for name in names]
 

@@ -37,7 +37,7 @@ def find_groups(
     n_groups = codes.max() + 1
     found = f"{' and '.join(causes)}: {len(codes)} rows are of {n_groups} objects"
     labels = table.columns[schema.outcome].categories[rows]
-    confined = [] if schema.is_regression else _confined_classes(labels, codes)
+    confined = [] if schema.target else _confined_classes(labels, codes)
     batches = table.columns[schema.batches].texts[rows] if schema.batches else codes
     obstacle = None
     if n_groups < MIN_GROUPS:

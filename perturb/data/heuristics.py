@@ -46,7 +46,7 @@ def find_label(table: Table, columns: list[Column]) -> tuple[Column, str]:
     candidates = [column for column in possible if _may_be_classes(column, elements)]
     has_text = any(not column.is_numeric for column in candidates)
     ys = (column for column in candidates if is_called(column.name, "y"))
-    named = named or [c for c in ys if not (has_text and (c.rough_values > 9).any())]
+    named = named or [c for c in ys if not (has_text and (c.filled_values > 9).any())]
     if len(named) == 1:
         return named[0], "by its name"
     for column in columns:
@@ -79,7 +79,7 @@ def _may_be_classes(column: Column, elements: Collection[str]) -> bool:
     return column.name not in elements and not (has_unit and column.n_distinct > 2)
 
 
-def exclusion(column: Column, table: Table) -> Reason | None:
+def exclusion(column: Column, table: Table, *, has_errors: bool = False) -> Reason | None:
     """Say why a column is no feature, or return None if it is one."""
     if column.excluded not in (None, Reason.TEXT):
         return column.excluded
@@ -89,17 +89,22 @@ def exclusion(column: Column, table: Table) -> Reason | None:
         return Reason.DATES
     if is_called(column.name, "replicate") and column.is_discrete and column.has_few_values:
         return Reason.REPLICATE
-    if _is_id(column, table):
+    if not has_errors and _is_id(column, table):
         return Reason.ID
     if column.is_numeric:
-        return column.excluded or (Reason.NAMES if _holds_codes(column) else None)
-    if column.is_nominal:
-        return Reason.NAMES if column.n_distinct > max(MIN_NAMES, len(column.filled) / 2) else None
-    if _is_mixed(column):
+        if column.excluded or _holds_codes(column):
+            return column.excluded or Reason.NAMES
+    elif column.is_nominal:
+        if column.n_distinct > max(MIN_NAMES, len(column.filled) / 2):
+            return Reason.NAMES
+    elif _is_mixed(column):
         return Reason.MIXED
-    if not column.has_few_values:
-        return Reason.NAMES
-    return Reason.CONSTANT_TEXT if column.n_distinct == 1 else None
+    elif column.n_distinct == 1 or not column.has_few_values:
+        return Reason.CONSTANT_TEXT if column.n_distinct == 1 else Reason.NAMES
+    lacking = column.missing | ((column.sides != 0) & column.is_numeric)
+    if lacking.all() or (lacking.mean() > 0.5 and table.options.gaps != "keep"):
+        return Reason.LIMITS if column.sides.any() else Reason.SPARSE
+    return None
 
 
 def may_be_measured(column: Column) -> bool:
@@ -128,12 +133,12 @@ def find_id(table: Table, used: Collection[str], known: Collection[str] = ()) ->
 
 def is_long(column: Column) -> bool:
     """Whether a column holds long whole numbers."""
-    values = column.rough_values
+    values = column.filled_values
     return column.is_integer and len(values) > 0 and bool(np.median(values) >= MIN_LONG)
 
 
 def _is_id(column: Column, table: Table) -> bool:
-    name, values, is_first = column.name, column.rough_values, column.position == 0
+    name, values, is_first = column.name, column.filled_values, column.position == 0
     if column.is_numeric and (column.has_errors or _has_fractions(column)):
         return is_first and is_called(name, "id")  # elsewhere, an inner diameter
     if is_called(name, "id") or not column.is_numeric:
@@ -179,13 +184,13 @@ def _holds_names(column: Column) -> bool:
 
 def _holds_codes(column: Column) -> bool:
     """Whether whole numbers stand among many other texts, as tickets and catalogue names do."""
-    texts = set(map(str, column.filled[np.isnan(column.rough_values)]))
+    texts = set(map(str, column.filled[np.isnan(column.filled_values)]))
     codes = sum(not is_value(text) and not _NUMBER_WITH_TEXT.fullmatch(text) for text in texts)
     return codes >= max(MIN_CODES, len(column.filled) / 10) and not _has_fractions(column)
 
 
 def _has_fractions(column: Column) -> bool:
-    return bool(np.any(np.abs(np.modf(column.rough_values)[0]) > 0))
+    return bool(np.any(np.abs(np.modf(column.filled_values)[0]) > 0))
 
 
 def _has_thin_categories(column: Column) -> bool:

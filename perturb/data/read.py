@@ -12,7 +12,6 @@ from perturb._messages import named, option, quoted
 from perturb.data import units
 from perturb.data.assembly import assemble, read_features
 from perturb.data.column import Reason
-from perturb.data.companions import linked_columns
 from perturb.data.dataset import Dataset
 from perturb.data.diagnostics import warn_of_ranges
 from perturb.data.formats import load_table
@@ -21,7 +20,7 @@ from perturb.data.heuristics import find_id
 from perturb.data.measurements import Measurements, Reader
 from perturb.data.names import find_name, words
 from perturb.data.options import Correlations, Errors, Limits, Names, Options, Sigmas
-from perturb.data.schema import Schema, infer_schema
+from perturb.data.schema import Schema
 from perturb.data.table import Table
 
 
@@ -134,7 +133,7 @@ def _infer(table: Table, path: object) -> Schema:
     is_row = not first.is_numeric and np.sum(first.cells == label) == 1
     if is_row and table.options.label and words(label) not in map(words, table.columns):
         raise ValueError(f"{quoted(label)} names a row: transpose the table, as frame.T does")
-    return infer_schema(table)
+    return Schema(table)
 
 
 @dataclass(frozen=True)
@@ -160,7 +159,7 @@ def read_training_and_new(train_path: Path, new_path: Path, **given: Any) -> Tra
         new = load_table(path, replace(options, label=schema.features[0]))
         added = _read_new(new, train, schema)
         names = [x for x, why in schema.excluded.items() if why in (Reason.ID, Reason.NAMES)]
-        id = find_id(new, {schema.outcome, *schema.features, *linked_columns(schema.links)}, names)
+        id = find_id(new, {schema.outcome, *schema.inputs}, names)
         id, path = (
             id if options.id is None else find_name(options.id, [*new.columns], "id"),
             train_path,
@@ -177,7 +176,7 @@ def read_training_and_new(train_path: Path, new_path: Path, **given: Any) -> Tra
 
 def _read_new(new: Table, train: Table, schema: Schema) -> Measurements:
     """The new rows' features, in the units of the training table."""
-    needed, names = [*schema.features, *linked_columns(schema.links)], list(train.columns)
+    needed, names = schema.inputs, list(train.columns)
     if absent := [name for name in needed if name not in new.columns]:
         raise ValueError(
             f"it lacks columns that the training table uses: {named(absent)}. Add them, empty if "

@@ -72,7 +72,7 @@ def test_row_numbers_count_the_lines_inside_a_quoted_cell(read):
         ("m,f,class\n" + ROWS + "1e200,5,a\n", "'1e200' in row 6, past the limit"),
         (
             "m;class\n1,5;a\n2.5;b\n",
-            "'2.5' in row 3, which is not a finite number: the decimal mark",
+            "'2.5' in row 3, which is not a finite number",
         ),
         ("@relation r\n@attribute m real\n@attribute c {a,b}\n@data\n1,a\n1,2,b", "line 6"),
         ("@relation r\n@attribute m real\n@data\n{1 1}", "line 4 is no sparse row"),
