@@ -167,7 +167,7 @@ class Companions:
             ):
                 self.unused[name] = usual[name]
             elif is_called(text, "correlation") and is_bounded and follows and len(noisy) > 1:
-                pair = tuple(self.matcher.noisy_before(name, noisy))
+                pair = self.matcher.noisy_before(name, noisy)
                 if len(pair) != 2:
                     self.unused[name] = "correlations", (), ""
                 elif beside.issuperset(pair):
@@ -206,7 +206,7 @@ class Companions:
         """
         kept, noisy = set(measured), self.noisy.intersection(measured)
         matcher = Matcher([name for name in measured if name not in noisy and name not in exempt])
-        strays = {x for text in self.patterns if "{}" in text for x in matcher.fitting(text)}
+        strays = {cut[0] for x in self.patterns if "{}" in x for cut in matcher.cuts(x, "errors")}
         if strays:
             self.table.warnings.append(
                 "These columns fit the pattern of errors but pair with no feature, so they are "

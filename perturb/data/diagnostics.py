@@ -10,7 +10,6 @@ from perturb._checks import Array
 from perturb._messages import listed, named, option, quoted
 from perturb.data.cells import USUAL_MARKERS
 from perturb.data.column import MAX_CATEGORIES, Column
-from perturb.data.dataset import Dataset
 from perturb.data.error_bars import stated_multiple
 from perturb.data.measurements import Reader
 from perturb.data.names import words
@@ -142,19 +141,4 @@ def warn_of_leaks(table: Table, y: Array, names: Array, X: Array, is_ordered: Ar
         table.warnings.append(
             f"One column alone all but gives the label away: {listed(leaks)}. Noise on the others "
             f"will then look free. If it is derived from the label, give it to {option('drop')}."
-        )
-
-
-def warn_of_ranges(data: Dataset) -> None:
-    """Warn of measurements that the training or the new rows lack, or hold in another range."""
-    frame = pd.DataFrame(data.X, columns=data.feature_names).loc[:, ~data.categorical]
-    train, new = frame[: len(data.y)], frame[len(data.y) :]
-    for which, part in (("training", train), ("new", new)):
-        if empty := named(frame.columns[part.isna().all()]):
-            data.warnings.append(f"No {which} row has a usable value of {empty}.")
-    middle = new.quantile(0.5)
-    if apart := named(frame.columns[(middle < train.min()) | (middle > train.max())]):
-        data.warnings.append(
-            f"Most new values of {apart} lie outside the range of the training rows, where the "
-            "classes and probabilities cannot be trusted. Check the units."
         )

@@ -13,7 +13,6 @@ from perturb.data import units
 from perturb.data.assembly import assemble, read_features
 from perturb.data.column import Reason
 from perturb.data.dataset import Dataset
-from perturb.data.diagnostics import warn_of_ranges
 from perturb.data.formats import load_table
 from perturb.data.gram import refuse_gram
 from perturb.data.heuristics import find_id
@@ -169,7 +168,6 @@ def read_training_and_new(train_path: Path, new_path: Path, **given: Any) -> Tra
         raise ValueError(f"{path.name}: {error}") from None
     for own, others in ((data.notes, new.notes), (data.warnings, new.warnings)):
         own += [f"{new_path.name}: {text}" for text in others if text not in own]
-    warn_of_ranges(data)
     ids = new.columns[id].texts.tolist() if id else []
     return TrainingAndNew(data, len(data.y), sources, new_path.name, id, ids)
 

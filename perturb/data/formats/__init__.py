@@ -10,14 +10,14 @@ import lzma
 import os
 import re
 import shlex
-import tarfile
 import unicodedata
 import warnings
-import zipfile
 import zlib
 from dataclasses import replace
 from pathlib import Path
+from tarfile import TarError, TarFile
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import pandas as pd
 
@@ -29,6 +29,7 @@ from perturb.data.options import Options
 from perturb.data.table import Table, check_bytes, damage
 
 MAX_LAYERS = 4  # of packing
+MAX_OPENING = 10_000  # lines in which a format must declare itself
 MAX_WARNINGS = 10  # of a library's that are passed on
 
 _OPENERS: dict[str, Any] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
@@ -52,15 +53,18 @@ _SIGNATURES = {
     "a PDF": rb"%PDF-",
     "a Zstandard, 7z or RAR archive": rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a",
 }
-_TEXT_FORMATS = {
-    "ECSV": (astronomy.is_ecsv, astronomy.read_ecsv),
-    "IPAC": (astronomy.is_ipac, astronomy.read_ipac),
-    "CDS": (astronomy.is_cds, astronomy.read_cds),
-    "ARFF": (learning.is_arff, learning.read_arff),
-    "LIBSVM": (learning.is_libsvm, learning.read_libsvm),
+_TEXT_SIGNATURES = {
+    "ECSV": r"# %ECSV",
+    # The names stand between bars, and the rows under them have none, as Markdown's do.
+    "IPAC": r"(\\.*\n|\s*\n)*+(\|.*\| *\n){1,4}+\s*[^|\n]+(\n|$)",
+    "CDS": r"(?i)(.*\n)*?byte-by-byte description",
+    "ARFF": r"(?i)(\s*[%#].*\n)*+(\s*.*\n){0,4}?\s*@(relation|attribute)",
+    # After any lines with only a label, there are index:value pairs.
+    "LIBSVM": r"([-+.\d \t]*([#%].*)?\n)*+(.*\n){0,4}?"
+    r"[ \t]*[-+.,\deE]+([ \t]+(qid|\d+):[^\s:,;|]+)+[ \t]*(#|\n|$)",
 }
 # zipfile raises a RuntimeError for a password or an unknown method.
-_DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError)
+_DAMAGE = OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, BadZipFile, TarError
 _NO_TABLE = re.compile(r"(.*/)?(\.[^/]*|(readme|licen[cs]e)[^/]*)|__MACOSX/.*", re.I)
 
 
@@ -108,9 +112,10 @@ def _read_content(content: bytes, form: str, options: Options, notes: list[str])
         raise ValueError(f"the file is {form}, which is not read: save it as CSV or xlsx")
     lines, encoding = text.decode_lines(content, options.encoding)
     notes.append(f"The text's encoding is {encoding}.")
-    for form, (is_format, read) in _TEXT_FORMATS.items():
-        if options.separator is None and is_format(lines):
-            return _one_table(form, read(lines), options)
+    opening = "\n".join(lines[:MAX_OPENING]) if options.separator is None else ""
+    for form in (form for form, start in _TEXT_SIGNATURES.items() if re.match(start, opening)):
+        read = {"ARFF": learning.read_arff, "LIBSVM": learning.read_libsvm}.get(form)
+        return _one_table(form, read(lines) if read else astronomy.read_text(lines, form), options)
     return text.read_delimited(lines, options)
 
 
@@ -126,11 +131,11 @@ def unpack(path: Any, sheet: Any, notes: list[str]) -> tuple[bytes, str, Any]:
     stream: Any = Path(path).expanduser().open("rb")
     form = "packed"
     for _ in range(MAX_LAYERS + 1):
-        with damage(form, *_DAMAGE, zipfile.BadZipFile, tarfile.TarError), stream:
+        with damage(form, *_DAMAGE), stream:
             content = stream.read(limits.MAX_BYTES + 1)
         check_bytes(len(content))
         form = next((form for form, start in _SIGNATURES.items() if re.match(start, content)), "")
-        with damage(form, *_DAMAGE, zipfile.BadZipFile, tarfile.TarError):
+        with damage(form, *_DAMAGE):
             if form in _OPENERS:
                 stream = _OPENERS[form](io.BytesIO(content))
                 continue
@@ -149,11 +154,11 @@ def unpack(path: Any, sheet: Any, notes: list[str]) -> tuple[bytes, str, Any]:
 def _members(content: bytes, form: str) -> tuple[dict[str, int], Any]:
     """The sizes of an archive's files, and the function that opens one."""
     if form == "tar":
-        tar = tarfile.TarFile(fileobj=io.BytesIO(content))
+        tar = TarFile(fileobj=io.BytesIO(content))
         return {file.name: file.size for file in tar if file.isfile()}, tar.extractfile
     if form != "zip or xlsx":
         return {}, None
-    archive = zipfile.ZipFile(io.BytesIO(content))
+    archive = ZipFile(io.BytesIO(content))
     sizes = {file.filename: file.file_size for file in archive.infolist() if not file.is_dir()}
     if "xl/workbook.bin" in sizes or {"mimetype", "content.xml"} <= set(sizes):
         raise ValueError("the file is xlsb or ods, which are not read: save it as CSV or xlsx")

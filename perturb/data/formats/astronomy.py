@@ -8,7 +8,6 @@ import math
 import re
 import warnings
 from dataclasses import replace
-from itertools import pairwise, takewhile
 from typing import Any
 from xml.parsers import expat
 
@@ -20,7 +19,6 @@ from perturb.data.formats.frames import from_astropy
 from perturb.data.names import choose_table
 from perturb.data.table import Table, check_bytes, check_shape, damage
 
-_OPENING = 10_000  # lines in which a format must declare itself
 _OLD_VERSION = re.compile(rb"""(<(?:\w+:)?VOTABLE\b[^>]*\sversion\s*=\s*["']v?)1\.[012]""")
 _NULLS = [(mark, "0") for mark in ("", "null", "NULL", "NA", "?")]  # Gaia's ECSV has "null"
 _VALUE_CHANGED = ("W30", "W31", "W46", "W49", "W51", "E02")  # the rest are about conformance
@@ -131,62 +129,28 @@ def _size(text: str) -> int:
     return math.prod(int(size) for size in text.split("x") if size.strip().isdecimal())
 
 
-def is_ecsv(lines: list[str]) -> bool:
-    """Whether the first line declares ECSV."""
-    return lines[0].startswith("# %ECSV")
-
-
-def read_ecsv(lines: list[str]) -> Table:
-    """A YAML header behind ``#``, a line of names, and the rows."""
-    rows = [at for at, line in enumerate(lines, 1) if line.strip() and line.lstrip()[0] != "#"]
-    end = rows[0] - 1 if rows else len(lines)
-    # Single precision would only lose digits that the text holds.
-    header = [re.sub(r"(datatype: float)(16|32)", r"\g<1>64", line) for line in lines[:end]]
-    return _read_text(header + lines[end:], "ECSV", rows[1:], "".join(header).count("name:"))
-
-
-def is_ipac(lines: list[str]) -> bool:
-    """Whether names stand between bars, and the rows under them have none, as Markdown's do."""
-    plain = [line.rstrip() for line in lines[:_OPENING] if line.strip() and line[0] != "\\"]
-    head = list(takewhile(lambda line: line[0] == line[-1] == "|", plain))
-    return 0 < len(head) < min(5, len(plain)) and "|" not in plain[len(head)]
-
-
-def read_ipac(lines: list[str]) -> Table:
-    """Fixed-width columns, with up to four header lines: names, types, units and nulls."""
-    bars = [match.start() for match in re.finditer(r"\|", next(x for x in lines if x[:1] == "|"))]
-    rows = [at for at, line in enumerate(lines, 1) if line.strip() and line[0] not in "\\|"]
-    # astropy would cut off whatever stands under a bar.
-    aligned = re.compile("".join(f"(?: |$).{{0,{b - a - 1}}}+" for a, b in pairwise(bars)) + r"\s*")
-    if stray := next((at for at in rows if not aligned.fullmatch(lines[at - 1])), None):
-        raise ValueError(f"line {stray} of the IPAC table does not fit between the header's bars")
-    return _read_text(lines, "IPAC", rows, len(bars) - 1)
-
-
-def is_cds(lines: list[str]) -> bool:
-    """Whether the text describes its columns byte by byte, as CDS and the AAS journals do."""
-    return any(line.lower().startswith("byte-by-byte description") for line in lines[:_OPENING])
-
-
-def read_cds(lines: list[str]) -> Table:
-    """A machine-readable table: the description, and then the rows."""
-    rules = [at for at, line in enumerate(lines, 1) if line.startswith(("------", "======="))]
-    start = max(rules, default=len(lines))
-    rows = [at for at, line in enumerate(lines[start:], start + 1) if line.strip()]
-    if not rows or lines[rows[0] - 1].startswith("(End)"):
+def read_text(lines: list[str], form: str) -> Table:
+    """ECSV, IPAC or CDS: each declares its columns, and then gives a row on each line."""
+    reader, text = import_extra("astropy.io.ascii", "astro", form), "\n".join(lines)
+    rows = [at for at, line in enumerate(lines, 1) if line.strip() and line[0] not in "#\\|"]
+    if form == "ECSV":  # single precision would only lose digits that the text holds
+        fields = re.findall(r"[{ ]name: ", text)
+        lines = re.sub(r"(datatype: float)(16|32)", r"\g<1>64", text).split("\n")
+    elif form == "IPAC":  # astropy would cut off whatever stands under a bar
+        fields = next(line for line in lines if line[:1] == "|").split("|")[1:-1]
+        aligned = re.compile("".join(f"(?: |$).{{0,{len(name)}}}+" for name in fields) + r"\s*")
+        if stray := next((at for at in rows if not aligned.fullmatch(lines[at - 1])), None):
+            raise ValueError(f"line {stray} of the IPAC table does not fit between the bars")
+    elif "\n(End)" in text:
         raise ValueError("the file only describes a CDS table: fetch its rows as FITS or VOTable")
-    fields = sum(bool(re.match(r"[\d\s-]+ [AIFE]\d", line)) for line in lines[:start])
-    return _read_text(lines, "CDS", rows, fields)
-
-
-def _read_text(lines: list[str], form: str, rows: list[int], fields: int) -> Table:
-    reader = import_extra("astropy.io.ascii", "astro", form)
-    check_shape(len(rows), fields)
+    else:
+        fields = re.findall(r"(?m)^[\d -]+ [AIFE]\d", text.rpartition("\n------")[0])
+    check_shape(len(rows), len(fields))
     with damage(form, Exception):
         source = reader.read(lines, format=form.lower(), guess=False, fill_values=_NULLS)
     table = from_astropy(source)
-    if len(rows) == len(source):
-        table.frame.index = pd.Index(rows)
+    if len(rows) >= len(source):
+        table.frame.index = pd.Index(rows[-len(source) :])
     return table
 
 

@@ -6,7 +6,6 @@ numbers, so ARFF is read here.
 
 import io
 import re
-from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -14,10 +13,6 @@ import pandas as pd
 from perturb._messages import counted, option, quoted
 from perturb.data.column import Reason
 from perturb.data.table import MAX_COLUMNS, Table, check_shape
-
-_NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
-_LABEL_ALONE = re.compile(rf"\s*(?:{_NUMBER}\s*)?(?:[#%].*)?")
-_PAIRS = re.compile(rf"\s*{_NUMBER}(?:,\d+)*(?:\s+(?:qid|\d+):[^\s:,;|]+)+\s*(?:#.*)?")
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _COMMENT = re.compile(rf"((?<![^\s,{{])(?:{_QUOTED}))|(?<![^\s,'\"}}])%.*")
@@ -27,12 +22,6 @@ _BETWEEN_COMMAS = re.compile(rf"\s*+({_QUOTED}|[^,]*?)\s*+(?:,|$)")
 _WEIGHT = re.compile(r"(?<=[\s,}])\{\s*[\d.eE+-]+\s*\}$")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 _EXCLUDED = {"string": Reason.TEXT, "date": Reason.DATES}
-
-
-def is_libsvm(lines: list[str]) -> bool:
-    """Whether the first lines that hold more than a label have ``index:value`` pairs."""
-    filled = (line for line in lines if not _LABEL_ALONE.fullmatch(line))
-    return any(_PAIRS.fullmatch(line) for line in islice(filled, 5))
 
 
 def read_libsvm(lines: list[str]) -> Table:
@@ -53,12 +42,6 @@ def read_libsvm(lines: list[str]) -> Table:
     check_shape(X.shape[0], X.shape[1] - first)
     names = ["label", *(f"feature {index}" for index in range(first, X.shape[1]))]
     return Table(pd.DataFrame(np.c_[y, X.toarray()[:, first:]], list(rows), names), label=0)
-
-
-def is_arff(lines: list[str]) -> bool:
-    """Whether the first lines past the comments declare a relation or an attribute."""
-    filled = (line.lstrip() for line in lines if line.strip() and line.lstrip()[0] not in "%#")
-    return any(line.lower().startswith(("@relation", "@attribute")) for line in islice(filled, 5))
 
 
 def read_arff(lines: list[str]) -> Table:

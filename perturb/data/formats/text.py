@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice, pairwise, takewhile
+from itertools import islice, pairwise
 
 from charset_normalizer import from_bytes
 
@@ -16,7 +16,7 @@ from perturb.data.names import choose_table
 from perturb.data.options import Options
 from perturb.data.table import MAX_COLUMNS, Table, check_shape
 
-_MAX_LINE = 100 * MAX_COLUMNS
+MAX_LINE = 100 * MAX_COLUMNS
 _ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "cp1252"}
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
 _SAMPLE_LINES = 200
@@ -25,7 +25,7 @@ _COMMENT = re.compile(r" *(?![#%] of )(?:#+|%+(?=\s|$)|//|```)")  # "# of cells"
 _PADDING = " \t\n\0\x1a\u00a0\u200b\u3000\ufeff"
 _SPACE_IN_READING = re.compile(r"(?<=\d) +(±|\+/-) +(?=[\d.])|(?<=<) +(?=LO[DQ]\b)")
 _TABLE_TITLE = re.compile(r"#Table\s+(\S+?):?\s*")  # as VizieR writes it
-_MIN_ROWS = 3  # under a second header, for it to start a table
+MIN_ROWS = 3  # under a second header, for it to start a table
 
 
 def read_delimited(lines: list[str], options: Options) -> Table:
@@ -38,9 +38,12 @@ def read_delimited(lines: list[str], options: Options) -> Table:
     records = _read_records(lines, separator, start=header or 1)
     opening = f"Read as {_SEPARATORS.get(separator, quoted(separator))}-separated text"
     tables = _split_tables(records, lines)
+    *earlier, last = ([row for row in table if not row.is_comment] for table in tables.values())
+    # A few settings in two columns, listed above the data, are no table to choose.
+    are_several = any(len(rows) >= len(last) or len(rows[-1].cells) > 2 for rows in earlier if rows)
     if header and sheet is None:
         records = next(iter(tables.values()))
-    elif sheet is not None or _is_choice_open(tables):
+    elif sheet is not None or are_several:
         name = choose_table(list(tables), sheet)
         records, opening = tables[name], f"{opening}, table {quoted(name)} of {len(tables)}"
     table = lay_out(records, options, opening)
@@ -70,8 +73,8 @@ def decode_lines(content: bytes, encoding: str | None) -> tuple[list[str], str]:
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
     check_shape(text.count("\n"), 1)
     lines = unicodedata.normalize("NFC", text).split("\n")
-    if max(map(len, lines)) > _MAX_LINE:
-        raise ValueError(f"a line is past the limit of {_MAX_LINE:,} characters: save a part")
+    if max(map(len, lines)) > MAX_LINE:
+        raise ValueError(f"a line is past the limit of {MAX_LINE:,} characters: save a part")
     return lines, encoding
 
 
@@ -173,37 +176,20 @@ def _split(line: str, separator: str) -> list[str]:
 
 def _split_tables(records: list[Record], lines: list[str]) -> dict[str, list[Record]]:
     """The tables by title or number. One starts at a title, or at a new header after a break."""
-    titles = {
-        at: title[1]
-        for at, record in enumerate(records)
-        if record.is_comment and (title := _TABLE_TITLE.fullmatch(lines[record.line - 1]))
-    }
-    starts = list(titles) if len(titles) > 1 else _table_starts(records)
-    names = list(titles.values())
-    if len(set(names)) != len(starts):
-        names = [str(number) for number in range(1, len(starts) + 1)]
-    edges = pairwise([0, *starts[1:], len(records)])
-    return {name: records[start:end] for name, (start, end) in zip(names, edges, strict=True)}
-
-
-def _table_starts(records: list[Record]) -> list[int]:
-    plain = [(at, record) for at, record in enumerate(records) if not record.is_comment]
-    breaks = [at for at in range(1, len(plain)) if plain[at][1].line > plain[at - 1][1].line + 1]
-    starts, headers = [], []
-    for start, end in pairwise([0, *breaks, len(plain)]):
-        block = [record.cells for _, record in plain[start : min(end, start + _SAMPLE_LINES)]]
-        above = list(takewhile(lambda cells: not any(map(is_value, cells)), block))
-        rows = block[len(above) :]
-        header = next((cells for cells in above if sum(map(is_word, cells)) > 1), None)
-        if header is None or header in headers or len(rows) < _MIN_ROWS:
-            continue
-        if len(rows[0]) == len(header) and all(header):
-            starts.append(plain[start][0])
-            headers.append(header)
-    return starts or [0]
-
-
-def _is_choice_open(tables: dict[str, list[Record]]) -> bool:
-    """Whether there are several tables, and not just a few settings listed above the data."""
-    *earlier, last = ([row for row in table if not row.is_comment] for table in tables.values())
-    return any(len(rows) >= len(last) or len(rows[-1].cells) > 2 for rows in earlier if rows)
+    comments = (
+        (at, lines[record.line - 1]) for at, record in enumerate(records) if record.is_comment
+    )
+    starts = {title[1]: at for at, line in comments if (title := _TABLE_TITLE.fullmatch(line))}
+    if len(starts) < 2:
+        headers: dict[tuple[str, ...], int] = {}
+        for at, (line, names, _) in enumerate(records):
+            if (at and records[at - 1].line == line - 1) or not all(map(is_word, names)):
+                continue
+            rows = [
+                r.cells for r in records[at + 1 : at + 1 + MIN_ROWS] if any(map(is_value, r.cells))
+            ]
+            if len(names) > 1 and list(map(len, rows)) == [len(names)] * MIN_ROWS:
+                headers.setdefault(tuple(names), at)
+        starts = {str(number): at for number, at in enumerate(headers.values() or [0], 1)}
+    edges = pairwise([0, *list(starts.values())[1:], len(records)])
+    return {name: records[start:end] for name, (start, end) in zip(starts, edges, strict=True)}
