@@ -42,29 +42,27 @@ def read_features(reader: Reader, schema: Schema) -> Measurements:
     if links := schema.links["correlations"]:
         sources = (f"{' and '.join(map(quoted, pair))} from {named(links[pair])}" for pair in links)
         table.notes.append(f"Correlated errors, as each row's covariance: {listed(sources, 50)}.")
-    measured = schema.measured
-    if 0 < len(exact := [name for name in measured if name not in reader.scales]) < len(measured):
+    exact = [name for name in schema.measured if name not in reader.scales]
+    if 0 < len(exact) < len(schema.measured):
         table.notes.append(f"Noise-free, having no error column: {named(exact, 50)}.")
     diagnostics.warn_of_bars(reader)
     return found
 
 
-def assemble(
-    table: Table, schema: Schema, name: str, new: Measurements | None = None
-) -> tuple[Dataset, list[str]]:
-    """The table's rows and then any `new` ones; and the column behind each feature."""
+def assemble(schema: Schema, name: str, new: Measurements | None) -> tuple[Dataset, list[str]]:
+    """The rows of a schema's table, and any `new` ones; and the column behind each feature."""
+    table = schema.table
     label, reader = table.columns[schema.outcome], Reader(table, schema.links, schema.levels)
     y, sides, y_std = reader.measure(label.name) if schema.target else (None, 0, None)
     found = read_features(reader, schema)
-    rows, kept = _select(table, schema, found, label.missing | (sides != 0))
+    rows, kept = _select(schema, found, label.missing | (sides != 0))
     found = Measurements(*(part[rows] for part in found))
     if new is not None:
         found = Measurements(*map(np.concatenate, zip(found, new, strict=True)))
     names, n = np.array(schema.features, dtype=object)[kept], rows.sum()
     is_logged, is_coded = np.isin(names, schema.logged), np.isin(names, list(schema.levels))
-    X, std, bounds = _usable_values(
-        table, names, is_logged, *(part[:, kept] for part in found[1:4])
-    )
+    values, sides, std = (part[:, kept] for part in (found.values, found.sides, found.std))
+    X, bounds = _usable_values(table, names, is_logged, values, sides, std)
 
     diagnostics.warn_of_values(table, names[~is_coded], X[:n, ~is_coded])
     for source in names[is_coded]:
@@ -74,16 +72,12 @@ def assemble(
         diagnostics.warn_of_classes(table, label, y[rows])
         diagnostics.warn_of_leaks(table, y[rows], names, X[:n], ~is_coded)
 
-    feature_names, source, X = _encode(table, schema, names, X, n)
+    feature_names, source, X = _encode(schema, names, X, n)
     noise = _noise(table, schema, names[source].tolist(), std[:, source], found.correlations)
     lower, upper = (part[:, source] for part in bounds) if bounds else (None, None)
-    roles = filter(None, [schema.groups, schema.batches, schema.id])
+    roles = filter(None, [schema.batches, schema.id])
     texts: dict[Any, Array] = {column: table.columns[column].texts[rows] for column in roles}
-    groups, group_name = texts.get(schema.groups), schema.groups
-    if group_name:
-        table.notes.append(f"Rows are grouped by {quoted(group_name)}.")
-    elif table.options.groups is None:
-        groups, group_name = find_groups(table, schema, rows, X[:n])
+    groups, group_name = find_groups(schema, rows, X[:n])
     data = Dataset(
         X=X,
         y=y[rows],
@@ -110,10 +104,9 @@ def assemble(
     return data, names[source].tolist()
 
 
-def _select(
-    table: Table, schema: Schema, found: Measurements, unknown: Array
-) -> tuple[Array, Array]:
+def _select(schema: Schema, found: Measurements, unknown: Array) -> tuple[Array, Array]:
     """The rows, (n,), and features, (d,), that ``gaps=`` keeps. Some outcomes are `unknown`."""
+    table = schema.table
     outcome, names, policy = table.columns[schema.outcome], schema.features, table.options.gaps
     rows, features = np.ones(len(found.lines), dtype=bool), np.ones(len(names), dtype=bool)
     losses, advice = list(table.skipped), "fill them in"
@@ -176,8 +169,8 @@ def _select(
 
 def _usable_values(
     table: Table, names: Array, is_logged: Array, values: Array, sides: Array, std: Array
-) -> tuple[Array, Array, list[Array]]:
-    """The values, their errors and any bounds, in logarithms if asked. The unusable become NaN."""
+) -> tuple[Array, list[Array]]:
+    """The values or NaN, and any bounds, in logarithms if asked. `std` follows them in place."""
     X, bounds = np.where(sides, np.nan, values), []
     diagnostics.warn_of_markers(table, dict(zip(names, X.T, strict=True)))
     for lost, cause, log in (
@@ -207,12 +200,10 @@ def _usable_values(
                 f"rough stand-in for them. Rows by feature: {where}."
             )
     std[np.isnan(X)] = 0
-    return X, std, bounds if np.isfinite(bounds).any() else []
+    return X, bounds if np.isfinite(bounds).any() else []
 
 
-def _encode(
-    table: Table, schema: Schema, names: Array, X: Array, n: int
-) -> tuple[list[str], Array, Array]:
+def _encode(schema: Schema, names: Array, X: Array, n: int) -> tuple[list[str], Array, Array]:
     """One-hot encode what the first n rows have: the names, the column behind each, the values."""
     features, sizes = [], []
     for at, name in enumerate(names):
@@ -223,7 +214,7 @@ def _encode(
         else:
             features.append((f"log({name})" if name in schema.logged else name, at, -1))
     if sizes:
-        table.notes.append(f"One-hot encoded, with no noise: {listed(sizes, 50)}.")
+        schema.table.notes.append(f"One-hot encoded, with no noise: {listed(sizes, 50)}.")
     made, source, codes = map(pd.Index, zip(*features, strict=True))
     if made.has_duplicates:
         raise ValueError(f"{named(made[made.duplicated()])} is a column already: rename or drop it")

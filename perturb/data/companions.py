@@ -18,7 +18,7 @@ from perturb.data import heuristics
 from perturb.data.cells import LIMIT_SIGNS, LOWER, UPPER
 from perturb.data.column import Column, Reason
 from perturb.data.error_bars import error_terms, is_error_heading, stated_multiple
-from perturb.data.matching import MAPPINGS, Matcher, Matches, is_named_after
+from perturb.data.matching import MAPPINGS, MEAN, Matcher, Matches, is_named_after
 from perturb.data.names import as_list, find_name, is_called, parse_name, words
 from perturb.data.table import Table
 
@@ -45,23 +45,20 @@ _SD_TERMS = {"sd", "std", "stdev", "stddev", "dev", "deviation", "rsd", "cv"}
 class Companions:
     """The links that a table's options and names make. Rules pass over the columns `taken`."""
 
-    def __init__(
-        self, table: Table, taken: Collection[str] = (), dropped: Collection[str] = ()
-    ) -> None:
+    def __init__(self, table: Table, taken: Collection[str] = ()) -> None:
         self.table, self.taken, columns, options = table, taken, table.columns, table.options
-        values = [x for x, c in columns.items() if heuristics.may_be_measured(c)]
+        values = [name for name in columns if heuristics.may_be_measured(columns[name])]
         self.matcher = matcher = Matcher(list(columns), values)
         self.links: Links = {kind: {} for kind in KINDS}
         # By a column that no option puts to use: its kind, its owners, and the option's value.
         self.unused: dict[str, tuple[str, tuple[str, ...], str]] = {}
-        self.bars = self.links["errors"]
-        self.bars |= {(name,): [] for name in columns if columns[name].has_errors}
-        given = matcher.resolve(options.errors, "errors")
-        if twice := named(name for (name,) in self.bars.keys() & given.keys()):
-            raise ValueError(f"{twice} has errors in its cells: take it out of {option('errors')}")
-        self.bars |= given
+        self.links["errors"] = self.bars = matcher.resolve(options.errors, "errors")
+        for name in (name for name in columns if columns[name].has_errors):
+            if self.bars.setdefault((name,), []):
+                raise ValueError(f"{quoted(name)} has errors in its cells: give it no others")
         self.links["limits"] = matcher.resolve(options.limits, "limits")
-        self.patterns = as_list(None if isinstance(options.errors, Mapping) else options.errors)
+        errors = None if isinstance(options.errors, Mapping) else options.errors
+        self.patterns = as_list(errors, "errors")
         for text in self.patterns:
             self._warn_of_sides(matcher.by_position(matcher.called(text), "errors"))
         if isinstance(options.sigmas, str):
@@ -69,14 +66,11 @@ class Companions:
         elif multiple := next(filter(_is_multiple, self._free()), None):
             self.links["sigmas"][()] = [multiple.name]
         beside = self._find_bars_beside()
-        self.noisy = {name for (name,) in self.bars}
-        self.links["correlations"] = matcher.resolve(
-            options.correlations, "correlations", self.noisy
-        )
+        self.noisy = noisy = {name for (name,) in self.bars}
+        self.links["correlations"] = matcher.resolve(options.correlations, "correlations", noisy)
         self._find_unused_flags()
         self._find_unused_correlations(beside)
         self._find_counts()
-        self.unused = {name: use for name, use in self.unused.items() if name not in dropped}
 
     @property
     def reasons(self) -> dict[str, Reason]:
@@ -92,19 +86,15 @@ class Companions:
         """Give columns such as ``2SE`` to the values beside them, and return those values."""
         columns, free = self.table.columns, [column.name for column in self._free()]
         headings = {name: parse_name(name).heading for name in filter(is_error_heading, free)}
-        counts = Counter(text.lstrip("123") for text in headings.values())
-
-        def is_plain(text: str) -> bool:
+        counts, plain = Counter(text.lstrip("123") for text in headings.values()), []
+        for name, text in headings.items():
             # A lone "sigma", "error" or "2s" may be a measurement in its own right.
-            has_multiple = stated_multiple(text) and not re.fullmatch(r"\ds", text)
-            return bool(
-                counts[text.lstrip("123")] > 1 or has_multiple or re.search(r"±|\+/-", text)
-            )
-
-        plain = [x for x, text in headings.items() if columns[x].is_numeric and is_plain(text)]
+            is_sure = re.search(r"±|\+/-", text) or (stated_multiple(text) and text[1:] != "s")
+            if columns[name].is_numeric and (is_sure or counts[text.lstrip("123")] > 1):
+                plain.append(name)
         closed = {*self.reasons, *headings, *(name for (name,) in self.bars)}
         self.unused |= dict.fromkeys(plain, ("errors", (), ""))
-        matches = {}
+        matches: Matches = {}
         for (owner,), (bar,) in self.matcher.by_position(plain, "errors").items():
             if owner not in closed and columns[owner].is_numeric:
                 matches[(owner,)] = self.bars[(owner,)] = [bar]
@@ -118,9 +108,8 @@ class Companions:
         if not owners or not set(map(after.get, owners)) <= self.matcher.values - set(owners):
             return
         first, columns = next(iter(owners)), self.table.columns
-        left, right = (
-            sum(_misfit(columns[x], columns[s[x]]) for x in owners) for s in (owners, after)
-        )
+        left = sum(_misfit(columns[bar], columns[owners[bar]]) for bar in owners)
+        right = sum(_misfit(columns[bar], columns[after[bar]]) for bar in owners)
         if owners[first] == after[first]:
             doubt = "follow no measurement, so each is read as the error of the value on its right"
         elif left > right + 0.5:
@@ -162,9 +151,8 @@ class Companions:
             name, heading = column.name, parse_name(column.name).heading
             text, follows = parse_name(heading).stem, self.matcher.before.get(name) in ends
             is_bounded = (np.abs(column.filled_values) > 1).mean() < MAX_ODD_SHARE
-            if name in usual and (
-                is_bounded or is_called(name, "covariance") or {*usual[name][1]} <= noisy
-            ):
+            fits = is_bounded or is_called(name, "covariance")
+            if name in usual and (fits or noisy.issuperset(usual[name][1])):
                 self.unused[name] = usual[name]
             elif is_called(text, "correlation") and is_bounded and follows and len(noisy) > 1:
                 pair = self.matcher.noisy_before(name, noisy)
@@ -174,9 +162,7 @@ class Companions:
                     self.links["correlations"].setdefault(pair, [name])
                 else:
                     self.unused[name] = "correlations", pair, heading
-            elif is_called(text, "covariance of two") or (
-                is_bounded and is_called(text, "correlation of two")
-            ):
+            elif fits and is_called(text, "correlation of two", "covariance of two"):
                 self.unused[name] = "correlations", (), ""
 
     def _find_counts(self) -> None:
@@ -189,9 +175,7 @@ class Companions:
                 self.links["percent"][(feature,)] = [bar]
             if lower or not terms & _SD_TERMS:
                 continue
-            stem, is_mean = re.subn(
-                r" ?\b(mean|avg|average)\b ?", "", words(parse_name(feature).stem)
-            )
+            stem, is_mean = MEAN.subn("", words(parse_name(feature).stem))
             spellings = [f"{stem} n", f"n {stem}", *shared]
             if is_mean or "n" in self.table.columns:  # elsewhere, N may be nitrogen
                 spellings += ["n", f"{stem} count", "count"] if is_mean else ["n"]
@@ -200,10 +184,7 @@ class Companions:
                     self.links["counts"].setdefault((feature,), [column.name])
 
     def advise(self, measured: list[str], exempt: Collection[str] = ()) -> None:
-        """Warn of columns that could describe `measured` features.
-
-        A stray, which fits a pattern of errors but pairs with nothing, may be `exempt`.
-        """
+        """Warn of columns that could describe `measured` features, unless they are `exempt`."""
         kept, noisy = set(measured), self.noisy.intersection(measured)
         matcher = Matcher([name for name in measured if name not in noisy and name not in exempt])
         strays = {cut[0] for x in self.patterns if "{}" in x for cut in matcher.cuts(x, "errors")}
@@ -215,6 +196,8 @@ class Companions:
             )
         by_advice = defaultdict(list)
         for name, (kind, owners, value) in self.unused.items():
+            if name in exempt:
+                continue
             if kind == "correlations" and len(noisy) > 1 and noisy.issuperset(owners):
                 by_advice[kind, value].append(quoted(name))
             elif kind == "limits" and kept.issuperset(owners):

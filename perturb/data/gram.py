@@ -13,7 +13,7 @@ from perturb.data.formats import gram_command, load_table, unpack
 from perturb.data.formats.text import decode_lines
 from perturb.data.names import find_name, is_called
 from perturb.data.options import Options
-from perturb.data.table import Table, check_shape
+from perturb.data.table import Table
 
 MIN_SIZE = 4  # a smaller table can be symmetric by chance
 ROUNDING = 1e-5  # of the largest entry, for matrices that were printed or in single precision
@@ -25,22 +25,19 @@ def read_gram(path: str | Path, options: Options | None = None) -> tuple[Array, 
     The file is .npy; LIBSVM's precomputed format; triplets of row, column and entry; or a square
     table in any format, which may have a header, row names and a column of labels.
     """
-    options, labels = options or Options(), None
+    options, columns, labels = options or Options(), list[Column](), None
     content, form, _ = unpack(path, options.sheet, [])
     if form == "NumPy":
-        K, columns = _load_array(content), []
-        if K.ndim != 2 or K.shape[0] != K.shape[1] or K.dtype.kind not in "biufc":
-            raise ValueError(f"the array is {K.dtype} of shape {K.shape}, not a square real matrix")
+        K = _load_array(content)
     else:
         table = load_table(path, options)
-        if (entries := _from_triplets(table)) is not None:
-            return entries, None
-        if not (columns := _matrix_columns(table)):
-            raise ValueError(
-                f"the table has {len(table.lines)} rows and {len(table.columns)} columns, but a "
-                "Gram matrix is square, with at most names and labels beside it"
-            )
-        K, labels = np.column_stack([column.values for column in columns]), _labels(table, columns)
+        K, columns = _find_matrix(table)
+        labels = _labels(table, columns)
+    if K.ndim != 2 or K.shape[0] != K.shape[1] or K.dtype.kind not in "biufc":
+        raise ValueError(
+            f"the file holds {K.dtype} of shape {K.shape}, but a Gram matrix is square and real, "
+            "with at most names and labels beside it"
+        )
 
     def place(i: int, j: int) -> str:
         return columns[j].place(i) if columns else f"entry [{i}, {j}] is {K[i, j]:g}"
@@ -53,10 +50,8 @@ def read_gram(path: str | Path, options: Options | None = None) -> tuple[Array, 
     if (wrong := _is_asymmetric(K)).any():
         i, j = np.argwhere(wrong)[0]
         raise ValueError(f"the matrix is not symmetric: {place(i, j)}, but {place(j, i)}")
-    lowest = int(K.diagonal().argmin())
-    if K[lowest, lowest] < -ROUNDING * np.abs(K).max():
-        where = place(lowest, lowest)
-        raise ValueError(f"{where}, but the diagonal holds squared lengths: check its sign")
+    if K[(at := int(K.diagonal().argmin())), at] < -ROUNDING * np.abs(K).max():
+        raise ValueError(f"{place(at, at)}, but the diagonal holds squared lengths: check its sign")
     return (K + K.T) / 2, labels
 
 
@@ -82,15 +77,10 @@ def read_labels(path: str | Path, n: int) -> Array:
 
 def refuse_gram(table: Table, path: object) -> None:
     """Refuse a table that is a Gram matrix, with the command that takes it."""
-    K, columns = _from_triplets(table), _matrix_columns(table)
-    if K is None and columns:
-        K = np.column_stack([column.values for column in columns])
-    if K is None or len(K) < MIN_SIZE or not np.isfinite(K).all():
-        return
-    if (np.diag(K) > 0).all() and not _is_asymmetric(K).any():
-        command = gram_command(
-            path, has_labels=bool(columns) and _labels(table, columns) is not None
-        )
+    K, columns = _find_matrix(table)
+    is_square = K.shape[0] == K.shape[1] >= MIN_SIZE and np.isfinite(K).all()
+    if is_square and (np.diag(K) > 0).all() and not _is_asymmetric(K).any():
+        command = gram_command(path, has_labels=_labels(table, columns) is not None)
         advice = f"run {command}" if isinstance(path, str | Path) else "give it to compare_edits"
         raise ValueError(
             f"the table is a {len(K)} × {len(K)} Gram matrix, whose columns are no measurements "
@@ -109,31 +99,34 @@ def _is_asymmetric(K: Array) -> Array:
     return np.abs(K - K.T) > ROUNDING * np.nanmax(np.abs(K), initial=0)
 
 
-def _matrix_columns(table: Table) -> list[Column]:
-    """The n columns of a square block, in the order of the rows; or none."""
-    n = len(table.lines)
-    if not n <= len(table.columns) <= n + 3 and "feature 0" not in table.columns:
-        return []
-    numeric = [c for c in table.columns.values() if c.is_numeric and len(c.filled)]
+def _find_matrix(table: Table) -> tuple[Array, list[Column]]:
+    """The square matrix that a table holds, and any columns that are its own; or else NaNs."""
+    n, columns = len(table.lines), list(table.columns.values())
+    if len(columns) == 3 and columns[0].is_integer and columns[1].is_integer:  # triplets
+        indices = np.unique(pairs := [column.values for column in columns[:2]])
+        i, j = indices.searchsorted(pairs)
+        if (size := len(indices)) >= MIN_SIZE and n in (size**2, size * (size + 1) // 2):
+            K = np.full((size, size), np.nan)
+            K[j, i] = columns[2].values
+            K[i, j] = columns[2].values
+            return K, []
+    numeric = [column for column in columns if column.is_numeric and len(column.filled)]
     numeric = [c for c in numeric if not is_called(c.name, "label", "y") or len(numeric) == n]
+    # An index or labels may stand on either side of the matrix, and they are whole numbers.
+    blocks = [numeric[at : at + n] for at in range(len(numeric) - n + 1) if len(numeric) <= n + 2]
+    blocks = [block for block in blocks if all(c.is_integer or c in block for c in numeric)]
     if numeric and numeric[0].name == "feature 0" and numeric[0].is_integer:  # LIBSVM's row numbers
-        names = [f"feature {number:.0f}" for number in numeric[0].filled_values]
+        names = [f"feature {number:.0f}" for number in numeric[0].values]
         if len(set(names) & set(table.columns) - {"feature 0"}) == n:
-            return [table.columns[name] for name in names]
-
-    def asymmetry(block: list[Column]) -> int:
-        return int(_is_asymmetric(np.array([column.values for column in block])).sum())
-
-    # An index or numeric labels may stand on either side of the matrix.
-    starts = range(len(numeric) - n + 1) if len(numeric) <= n + 2 else ()
-    block = min((numeric[start : start + n] for start in starts), key=asymmetry, default=[])
-    # Those are whole numbers, so any others belong to an oblong matrix.
-    return block if all(c.is_integer or c in block for c in numeric) else []
+            blocks = [[table.columns[name] for name in names]]
+    found = [(np.column_stack([column.values for column in block]), block) for block in blocks]
+    neither = np.broadcast_to(np.nan, table.frame.shape), list[Column]()
+    return min(found, key=lambda pair: _is_asymmetric(pair[0]).sum(), default=neither)
 
 
 def _labels(table: Table, matrix: list[Column]) -> Array | None:
     """The labels in the column that is named, or else in the only one that could hold them."""
-    others = [c for c in table.columns.values() if c not in matrix and c.n_distinct > 1]
+    others = [c for c in table.columns.values() if matrix and c not in matrix and c.n_distinct > 1]
     found = [column for column in others if is_called(column.name, "label", "y")]
     found = found or [column for column in others if column.has_few_values]
     if table.options.label is not None:
@@ -143,20 +136,3 @@ def _labels(table: Table, matrix: list[Column]) -> Array | None:
     if found and found[0].missing.any():
         raise ValueError(f"{found[0].place(found[0].missing.argmax())}: every row needs a label")
     return np.array(found[0].categories.tolist()) if found else None
-
-
-def _from_triplets(table: Table) -> Array | None:
-    """The matrix, if the rows give each entry of one triangle, or of both alike."""
-    columns = list(table.columns.values())
-    if len(columns) != 3 or not (columns[0].is_integer and columns[1].is_integer):
-        return None
-    i, j, values = (column.values for column in columns)
-    indices, (i, j) = np.unique([i, j]), np.searchsorted(np.unique([i, j]), [i, j])
-    n = len(indices)
-    if n < MIN_SIZE or len(values) not in (n * n, n * (n + 1) // 2):
-        return None
-    check_shape(n, n)
-    K = np.full((n, n), np.nan)
-    K[j, i] = values
-    K[i, j] = values
-    return K if np.isfinite(K).all() and not _is_asymmetric(K).any() else None

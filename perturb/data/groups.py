@@ -11,18 +11,20 @@ from perturb.data import heuristics
 from perturb.data.column import MAX_CATEGORIES, Reason
 from perturb.data.names import is_called
 from perturb.data.schema import Schema
-from perturb.data.table import Table
 
 MIN_GROUPS = 5  # to fill the usual folds
 _MAX_CHANCE_SHARE = 0.01  # of the repeated rows, that chance alone may explain
 
 
-def find_groups(
-    table: Table, schema: Schema, rows: Array, X: Array
-) -> tuple[Array | None, str | None]:
+def find_groups(schema: Schema, rows: Array, X: Array) -> tuple[Array | None, str | None]:
     """The group of each of the `rows` kept, and the groups' name. `X` holds their features."""
+    table = schema.table
+    if schema.groups:
+        table.notes.append(f"Rows are grouped by {quoted(schema.groups)}.")
+    if table.options.groups is not None:
+        return table.columns[schema.groups].texts[rows] if schema.groups else None, schema.groups
     numbers = np.char.add("row ", table.lines[rows].astype(str))
-    name, ids = _repeated_id(table, schema, rows)
+    name, ids = _repeated_id(schema, rows)
     ids = np.where(ids == "", numbers, ids)
     codes = pd.factorize(ids)[0]
     causes = [f"the id {quoted(name)} repeats"] if name else []
@@ -34,18 +36,16 @@ def find_groups(
             codes, causes = merged, [*causes, "some rows repeat exactly"]
     if not causes:
         return None, None
-    n_groups = codes.max() + 1
+    n_groups, labels = codes.max() + 1, table.columns[schema.outcome].categories[rows]
     found = f"{' and '.join(causes)}: {len(codes)} rows are of {n_groups} objects"
-    labels = table.columns[schema.outcome].categories[rows]
-    confined = [] if schema.target else _confined_classes(labels, codes)
+    by_class = pd.Series(codes).groupby(labels).agg(["nunique", "size"])
+    confined = [] if schema.target else list(by_class.query("nunique == 1 and size > 1").index)
     batches = table.columns[schema.batches].texts[rows] if schema.batches else codes
     obstacle = None
-    if n_groups < MIN_GROUPS:
-        obstacle = "there would be too few groups"
-    elif 2 * len(confined) > len(set(labels)):
+    if 2 * len(confined) > len(by_class):
         obstacle = "most classes would be one group each"
-    elif len(set(zip(codes, batches, strict=True))) > n_groups:
-        obstacle = "the groups would span batches"
+    elif n_groups < MIN_GROUPS or len(set(zip(codes, batches, strict=True))) > n_groups:
+        obstacle = "the groups would be too few" if n_groups < MIN_GROUPS else "they span batches"
     if obstacle:
         advice = f"give {hint('groups', name)}" if name else "remove the repeats"
         table.warnings.append(
@@ -67,10 +67,10 @@ def find_groups(
     return groups, name or "identical rows"
 
 
-def _repeated_id(table: Table, schema: Schema, rows: Array) -> tuple[str | None, Array]:
+def _repeated_id(schema: Schema, rows: Array) -> tuple[str | None, Array]:
     """The first id that repeats, and its texts. They are empty where a row has none."""
-    for name, column in table.columns.items():
-        is_id = name in schema.excluded and heuristics.exclusion(column, table) is Reason.ID
+    for name, column in schema.table.columns.items():
+        is_id = name in schema.excluded and heuristics.exclusion(column, schema.table) is Reason.ID
         is_id = is_id and not is_called(name, "index")  # which repeats where tables were joined
         if is_id or (name == schema.id and name not in schema.excluded and name != schema.batches):
             ids = column.texts[rows]
@@ -95,9 +95,3 @@ def duplicate_rows(X: Array) -> Array | None:
             chances.append((np.sum(counts * (counts - 1)) + 1) / (m * (m - 1)))
     expected = m * (m - 1) / 2 * np.prod(chances)
     return codes if len(chances) > 1 and expected < _MAX_CHANCE_SHARE * (len(X) - m) else None
-
-
-def _confined_classes(labels: Array, codes: Array) -> list[str | int]:
-    """The classes whose several rows are all in one group."""
-    by_class = pd.Series(codes).groupby(labels).agg(["nunique", "size"])
-    return list(by_class.query("nunique == 1 and size > 1").index)

@@ -17,6 +17,8 @@ MIN_COUNT = 8  # fewer rows than this can count 1, 2, 3 by chance
 MIN_CODES = 5  # different texts among whole numbers; fewer are more likely slips or marks
 MIN_NAMES, MAX_ROWS_A_NAME = 8, 5  # so many texts, on so few rows each, are no categories
 
+NAMING = Reason.ID, Reason.NAMES  # the columns that can name a row
+
 _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/. ])(\d\d?|[A-Za-z]{3,9})\3\d{2,4})([ T].*)?"
     r"|\d\d?:\d\d(:.*)?"
@@ -62,9 +64,8 @@ def find_label(table: Table, columns: list[Column]) -> tuple[Column, str]:
         if is_last and stands_out and all(column.is_numeric for column in others):
             return last, "as the last column"
     ranked = sorted(possible, key=lambda c: (c not in named, c not in candidates, c.is_numeric))
-    advice = "the candidates are " + listed(
-        f"{quoted(c.name)} ({c.n_distinct} classes)" for c in ranked
-    )
+    choices = listed(f"{quoted(column.name)} ({column.n_distinct} classes)" for column in ranked)
+    advice = f"the candidates are {choices}"
     if not ranked:
         advice = "none holds a few classes. For a number, give target= (--target, in perturb study)"
     raise ValueError(f"name the label column with {option('label')}: {advice}")
@@ -79,7 +80,7 @@ def _may_be_classes(column: Column, elements: Collection[str]) -> bool:
     return column.name not in elements and not (has_unit and column.n_distinct > 2)
 
 
-def exclusion(column: Column, table: Table, *, has_errors: bool = False) -> Reason | None:
+def exclusion(column: Column, table: Table, has_errors: bool = False) -> Reason | None:
     """Say why a column is no feature, or return None if it is one."""
     if column.excluded not in (None, Reason.TEXT):
         return column.excluded
@@ -125,14 +126,16 @@ def find_id(table: Table, used: Collection[str], known: Collection[str] = ()) ->
         return column.n_distinct, not (column.is_unnamed or is_called(column.name, "index"))
 
     unused = (column for column in table.columns.values() if column.name not in used)
-    found = [
-        c for c in unused if c.name in known or exclusion(c, table) in (Reason.ID, Reason.NAMES)
-    ]
+    found = [c for c in unused if c.name in known or exclusion(c, table) in NAMING]
     return max(found, key=merit).name if found else None
 
 
-def is_long(column: Column) -> bool:
-    """Whether a column holds long whole numbers."""
+def could_be_id(first: Column) -> bool:
+    """Whether a first column that the rules keep holds long whole numbers, all different."""
+    return _is_long(first) and first.n_distinct == len(first.filled) >= MIN_COUNT
+
+
+def _is_long(column: Column) -> bool:
     values = column.filled_values
     return column.is_integer and len(values) > 0 and bool(np.median(values) >= MIN_LONG)
 
@@ -152,14 +155,14 @@ def _is_id(column: Column, table: Table) -> bool:
     if not column.is_integer:  # catalogue numbers, among which are a few such as 2031ab
         is_named = is_called(name, "...id") or (is_first and is_called(name, "counter"))
         return is_named and not column.sides.any()
-    stands_out = is_first and column.is_unnamed and not any(map(is_long, others))
-    if (stands_out or is_called(name, "...id")) and is_long(column):
+    stands_out = is_first and column.is_unnamed and not any(map(_is_long, others))
+    if (stands_out or is_called(name, "...id")) and _is_long(column):
         return True
     leads = is_first and (np.diff(values) > 0).all()
     counts_rows = np.ptp(values) == len(values) - 1 and (values.min() in (0, 1) or leads)
     counts = len(values) >= MIN_COUNT and (counts_rows or (leads and column.is_unnamed))
-    is_named = is_called(name, "index") or (leads and is_called(name, "counter"))
-    return column.n_distinct == len(values) and bool(counts or is_named)
+    is_index = is_called(name, "index") or (leads and is_called(name, "counter"))
+    return column.n_distinct == len(values) and bool(counts or is_index)
 
 
 def _is_mixed(column: Column) -> bool:
@@ -177,9 +180,8 @@ def _holds_names(column: Column) -> bool:
     are_many, are_numbered = _has_thin_categories(column), _mostly(_NUMBERED, column)
     if is_called(column.name, "subject", "object"):
         return are_many or (are_numbered and column.n_distinct >= MIN_CODES)
-    return (
-        are_many and are_numbered and column.has_few_values and not is_called(column.name, "label")
-    )
+    is_label = is_called(column.name, "label")
+    return are_many and are_numbered and column.has_few_values and not is_label
 
 
 def _holds_codes(column: Column) -> bool:

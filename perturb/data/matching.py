@@ -25,20 +25,18 @@ MAPPINGS = {
     "correlations": "{('x', 'y'): 'rho'} (x:y=rho)",
 }
 _LINKS = "{}_{}_W|{}.{}.W|{} {} W|{}{}W|W_{}_{}|W {} {}|W({},{})|W{}{}|W_{}{}|r_{}_{}"
-_CORRELATION_WORDS = ("corr", "cor", "correlation", "rho", "ρ", "cov", "covar", "covariance")
+_LINK_WORDS = ("corr", "cor", "correlation", "rho", "ρ", "cov", "covar", "covariance")
 _USUAL_PATTERNS = {
     "errors": ["{}_err", "{}_error", "{}_unc", "{}_e", "e_{}", "d_{}", "{}err", "{}error", "d{}"],
     "limits": ["l_{}", "{}lim", "{}_lim", "{}_limit", "{}_ul", "{}_uplim", "{}_censored"],
-    "correlations": [
-        x for word in _CORRELATION_WORDS for x in _LINKS.replace("W", word).split("|")
-    ],
+    "correlations": [form.replace("W", word) for word in _LINK_WORDS for form in _LINKS.split("|")],
 }
 _ENDINGS = {  # of an error column's name, by its place among the value's
     0: "",
     1: r"[ _.]?(?:1|\+|plus|pos|p|u|upper|up|hi|high)",
     2: r"[ _.]?(?:2|-|minus|neg|m|l|lower|down|lo|low)",
 }
-_MEAN = re.compile(r"(?i)[ _.](mean|avg|average)$|^(mean|avg|average)[ _.]")
+MEAN = re.compile(r"(?i)[ _.](mean|avg|average)$|^(mean|avg|average)[ _.]")
 _TERM = rf"(?:[123] ?)?(?:{ERROR_WORD})(?:[123]s|9[05])?|[123]s"
 _ERROR_SUFFIX = re.compile(
     rf"(?<=.)(?:[ _.-](?i:(?:rel|abs)[ _.]?)?|(?=[A-Z±123]))(?i:{_TERM}|cv)"
@@ -60,7 +58,7 @@ class Matcher:
         self._folded = {name: parse_name(name).text.casefold() for name in names}
         self._aliases = defaultdict(list)  # by a spelling in lower case: as it stands, and whose
         for column, name in zip(names, map(parse_name, names), strict=True):
-            for alias in {name.text, name.stem, _MEAN.sub("", name.stem), name.text.split("_")[0]}:
+            for alias in {name.text, name.stem, MEAN.sub("", name.stem), name.text.split("_")[0]}:
                 self._aliases[alias.casefold()].append((alias, column))
 
     def resolve(self, given: Any, kind: str, noisy: Collection[str] = ()) -> Matches:
@@ -133,19 +131,16 @@ class Matcher:
         for column in [name for name, text in self._folded.items() if longest in text]:
             name, twins = parse_name(column), {"E" + column[1:]: 1, "e" + column[1:]: 2}
             is_twin = pattern == "e_{}" and twins.keys() <= self._folded.keys()  # as in VizieR
-            places = _ENDINGS if kind == "errors" else [0]
-            for (text, unit), place in product(
-                {name.stem: name.unit, name.text: ""}.items(), places
-            ):
+            spellings = {name.stem: name.unit, name.text: ""}
+            for text, place in product(spellings, _ENDINGS if kind == "errors" else [0]):
                 shape = f"(?i){re.escape(before)}(.+?){re.escape(after)}{_ENDINGS[place]}"
                 if match := re.fullmatch(shape, text):
                     core, place = match[1], twins[column] if is_twin else place
+                    is_exact = text.startswith(before + core + after)
                     joints = re.finditer(re.escape(between[0]), core) if between else ()
-                    halves = [
-                        [core[: joint.start()], core[joint.end() :].strip()] for joint in joints
-                    ]
+                    halves = [[core[: at.start()], core[at.end() :].strip()] for at in joints]
                     for parts in halves if between else [[core]]:
-                        yield column, parts, place, unit, text.startswith(before + core + after)
+                        yield column, parts, place, spellings[text], is_exact
 
     def _owners(self, text: str, unit: str, column: str, pattern: str) -> Iterator[tuple[int, str]]:
         """The values that a text in this column's name may mean, each with its distance."""
@@ -153,16 +148,18 @@ class Matcher:
         for alias, owner in self._aliases.get(key, ()):
             name = parse_name(owner)
             distance = 0 if alias == name.text and not unit else 1 if name.unit == unit else 2
-            if alias in (name.text, name.stem, _MEAN.sub("", name.stem)):
+            if alias in (name.text, name.stem, MEAN.sub("", name.stem)):
                 yield distance + (0 if alias == text else 3), owner
             elif "{}{}" in pattern:  # RADEcor, for RA_ICRS
                 yield 6, owner
-        for distance, side in (
-            ((6, self.before), (7, self.after)) if pattern.rfind("{}") == 0 else ()
-        ):
+        for distance, side in ((6, self.before), (7, self.after)):
             other = self._folded.get(side.get(column, ""), "")  # Fe Concentration, for Fe Error
             is_longer = other.startswith((f"{key} ", f"{key}_", f"{key}."))
-            if is_longer and pattern[2:].casefold() not in other[len(key) :]:
+            if (
+                is_longer
+                and pattern.rfind("{}") == 0
+                and pattern[2:].casefold() not in other[len(key) :]
+            ):
                 yield distance, side[column]
 
     def called(self, text: str) -> list[str]:

@@ -71,7 +71,7 @@ def is_called(name: str, *kinds: str) -> bool:
     return any(re.fullmatch(_KINDS[kind], words(name)) for kind in kinds)
 
 
-def as_list(values: Any, argument: str = "errors") -> list[str]:
+def as_list(values: Any, argument: str) -> list[str]:
     """Read an argument that is one text or number, or several."""
     if values is None:
         return []

@@ -11,11 +11,10 @@ import numpy as np
 from perturb._messages import named, option, quoted
 from perturb.data import units
 from perturb.data.assembly import assemble, read_features
-from perturb.data.column import Reason
 from perturb.data.dataset import Dataset
 from perturb.data.formats import load_table
 from perturb.data.gram import refuse_gram
-from perturb.data.heuristics import find_id
+from perturb.data.heuristics import NAMING, find_id
 from perturb.data.measurements import Measurements, Reader
 from perturb.data.names import find_name, words
 from perturb.data.options import Correlations, Errors, Limits, Names, Options, Sigmas
@@ -116,7 +115,7 @@ def read_table(
     options = Options(**{name: value for name, value in locals().items() if name != "path"})
     table = load_table(path, options)
     name = Path(path).name if isinstance(path, str | os.PathLike) else "table"
-    data = assemble(table, _infer(table, path), name)[0]
+    data = assemble(_infer(table, path), name, None)[0]
     if data.noise is not None:
         data.notes.append(
             "The error bars give the recorded noise, which the values already hold. Any added "
@@ -156,14 +155,12 @@ def read_training_and_new(train_path: Path, new_path: Path, **given: Any) -> Tra
         schema, path = _infer(train, path), new_path
         # A feature's name helps to find the header, as the label's does in the training table.
         new = load_table(path, replace(options, label=schema.features[0]))
-        added = _read_new(new, train, schema)
-        names = [x for x, why in schema.excluded.items() if why in (Reason.ID, Reason.NAMES)]
+        added = _read_new(new, schema)
+        names = [name for name, reason in schema.excluded.items() if reason in NAMING]
         id = find_id(new, {schema.outcome, *schema.inputs}, names)
-        id, path = (
-            id if options.id is None else find_name(options.id, [*new.columns], "id"),
-            train_path,
-        )
-        data, sources = assemble(train, schema, path.name, added)
+        id = id if options.id is None else find_name(options.id, list(new.columns), "id")
+        path = train_path
+        data, sources = assemble(schema, path.name, added)
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from None
     for own, others in ((data.notes, new.notes), (data.warnings, new.warnings)):
@@ -172,9 +169,9 @@ def read_training_and_new(train_path: Path, new_path: Path, **given: Any) -> Tra
     return TrainingAndNew(data, len(data.y), sources, new_path.name, id, ids)
 
 
-def _read_new(new: Table, train: Table, schema: Schema) -> Measurements:
+def _read_new(new: Table, schema: Schema) -> Measurements:
     """The new rows' features, in the units of the training table."""
-    needed, names = schema.inputs, list(train.columns)
+    train, needed, names = schema.table, schema.inputs, list(schema.table.columns)
     if absent := [name for name in needed if name not in new.columns]:
         raise ValueError(
             f"it lacks columns that the training table uses: {named(absent)}. Add them, empty if "

@@ -7,9 +7,9 @@ import numpy as np
 
 from perturb._checks import Array
 from perturb._messages import counted, hint, listed, named, option, quoted
-from perturb.data import heuristics
 from perturb.data.column import MAX_CATEGORIES, Reason
 from perturb.data.companions import Companions, Links, linked_columns
+from perturb.data.heuristics import could_be_id, exclusion, find_id, find_label
 from perturb.data.names import as_list, find_name, find_names
 from perturb.data.table import Table, check_shape
 
@@ -27,7 +27,7 @@ class Schema:
     """The options of `read_table` applied to a table, and the rules wherever they are silent."""
 
     def __init__(self, table: Table) -> None:
-        self._table, names, options = table, list(table.columns), table.options
+        self.table, names, options = table, list(table.columns), table.options
         asked = {role: name for role in _ROLES if (name := getattr(options, role)) is not None}
         if options.groups == "none" and "none" not in names:
             del asked["groups"]
@@ -39,7 +39,7 @@ class Schema:
         # A column asked for by its full name is used whatever the rules think of it.
         in_full = [x for x in as_list(options.features, "features") if "*" not in x or x in names]
         insisted = encoded.union(find_names(in_full, names, "features"))
-        found = Companions(table, {*insisted, *given.values()}, dropped)
+        found = Companions(table, {*insisted, *given.values()})
         describing = found.reasons
         taken = {*insisted, *given.values(), *dropped, *describing, *found.noisy}
         self.outcome = self.target or self._find_label(given.get("label"), taken)
@@ -50,13 +50,12 @@ class Schema:
         self.excluded: dict[str, Reason] = {}
         reserved, considered = {self.outcome, *given.values()}, {*wanted, *describing} - dropped
         for name, column in table.columns.items():
-            if name in reserved or (
-                name in insisted and name in considered and name not in describing
-            ):
-                continue
             reason = describing.get(name) if len(column.filled) else None
-            reason = reason or heuristics.exclusion(column, table, has_errors=name in found.noisy)
-            if reason := reason if name in considered else Reason.ASKED:
+            if name in reserved or name not in considered:
+                reason = None if name in reserved else Reason.ASKED
+            elif name in describing or name not in insisted:
+                reason = reason or exclusion(column, table, name in found.noisy)
+            if reason:
                 self.excluded[name] = reason
         self.features = [x for x in wanted if x not in reserved and x not in self.excluded]
         if not self.features:
@@ -67,25 +66,22 @@ class Schema:
         self.logged = find_names(options.log, self.measured, "log")
         self.links = self._links_in_use(found.links)
         self.inputs = [*self.features, *linked_columns(self.links)]
-        self.id = given.get("id") or heuristics.find_id(
-            table, {*reserved, *self.inputs, *describing}
-        )
+        busy = {*reserved, *self.inputs, *describing}
+        self.id = given.get("id") or find_id(table, busy)
         for name in [*reserved, *self.inputs]:
             self.excluded.pop(name, None)
             if (reason := table.columns[name].excluded) in (Reason.UNSAVED, Reason.OBJECTS):
                 advice = _REMEDIES.get(reason, "put one number or text in each cell")
                 raise ValueError(f"column {quoted(name)} holds {reason}: {advice}, or leave it out")
         table.notes += self._exclusion_notes()
-        found.advise(self.measured, insisted)
+        found.advise(self.measured, insisted | dropped)
         self._advise(insisted | found.noisy)
 
     def _find_label(self, name: str | None, taken: set[str]) -> str:
         """The column of this name, or else one that is not `taken`, if it holds classes."""
-        table = self._table
+        table = self.table
         free = [column for other, column in table.columns.items() if other not in taken]
-        column, why = (
-            (table.columns[name], "as asked") if name else heuristics.find_label(table, free)
-        )
+        column, why = (table.columns[name], "as asked") if name else find_label(table, free)
         # Zeros or -1 may mark missing measurements, and still be one of two classes.
         unmarked = replace(column, notation=column.notation._replace(markers=()))
         if column.n_distinct < unmarked.n_distinct == 2:
@@ -102,14 +98,11 @@ class Schema:
 
     def _find_levels(self, asked: set[str]) -> dict[str, Array]:
         """The categories of the features that have them: those asked for or declared, and texts."""
-        levels, labelled = {}, ~self._table.columns[self.outcome].missing
+        levels, labelled = {}, ~self.table.columns[self.outcome].missing
         for name in self.features:
-            column = self._table.columns[name]
-            if (
-                name in asked
-                or column.is_nominal
-                or (not column.is_numeric and column.has_few_values)
-            ):
+            column = self.table.columns[name]
+            is_stated = name in asked or column.is_nominal
+            if is_stated or (column.has_few_values and not column.is_numeric):
                 levels[name] = np.array(sorted(set(column.categories[labelled & ~column.missing])))
             elif not column.is_numeric:
                 raise ValueError(
@@ -121,28 +114,21 @@ class Schema:
 
     def _links_in_use(self, found: Links) -> Links:
         """The links of the measured features and the target, but for dropped and empty columns."""
-        columns, options, values = (
-            self._table.columns,
-            self._table.options,
-            {*self.measured, self.target},
-        )
+        columns, values = self.table.columns, {*self.measured, self.target or ""}
         empty = {name for name, c in columns.items() if not len(c.filled) and not c.excluded}
         links: Links = {kind: {} for kind in found}
         for kind, matches in found.items():  # the errors come first
             noisy = {name for (name,) in links["errors"]}
-            allowed = {"errors": values, "limits": values, "correlations": noisy - {self.target}}
+            allowed = {"errors": values, "limits": values, "correlations": noisy - {self.outcome}}
             # Empty flags stay, since another table's may not be.
             idle = self._dropped if kind == "limits" else self._dropped | empty
             for owners, names in matches.items():
                 usable = [name for name in names if name not in idle]
-                if (
-                    (usable or not names)
-                    and (owners or noisy)
-                    and {*owners} <= allowed.get(kind, noisy)
-                ):
+                is_owned = {*owners} <= allowed.get(kind, noisy) if owners else noisy
+                if is_owned and (usable or not names):
                     links[kind][owners] = usable
         for name, kind in (("errors", "errors"), ("sigmas", "errors"), ("correlations",) * 2):
-            if getattr(options, name) not in (None, [], {}) and not links[kind]:
+            if getattr(self.table.options, name) not in (None, [], (), {}) and not links[kind]:
                 raise ValueError(
                     f"{option(name)} needs error bars, and finds no feature in use that has them: "
                     f"check {option('errors')}"
@@ -152,7 +138,7 @@ class Schema:
     def _exclusion_notes(self) -> list[str]:
         by_reason = defaultdict(list)
         for name, reason in self.excluded.items():
-            limits = abs(self._table.columns[name].sides).sum() if reason is Reason.LIMITS else 0
+            limits = abs(self.table.columns[name].sides).sum() if reason is Reason.LIMITS else 0
             by_reason[reason].append(
                 quoted(name) + (f" ({counted(limits, 'limit')})" if limits else "")
             )
@@ -163,20 +149,15 @@ class Schema:
 
     def _advise(self, sure: set[str]) -> None:
         """Point out a feature that may be an id, and measurements that were lost."""
-        name, first = next(iter(self._table.columns.items()))
-        is_unique = heuristics.is_long(first) and first.n_distinct == len(first.filled)
-        if (
-            name in {*self.measured} - sure
-            and is_unique
-            and first.n_distinct >= heuristics.MIN_COUNT
-        ):
-            self._table.warnings.append(
+        name, first = next(iter(self.table.columns.items()))
+        if name in self.measured and name not in sure and could_be_id(first):
+            self.table.warnings.append(
                 f"{quoted(name)} is used as a feature, but its long whole numbers never repeat. "
                 f"If it is an id, give {hint('id', name)}."
             )
         for reason, remedy in _REMEDIES.items():
             if lost := [name for name in self.excluded if self.excluded[name] is reason]:
-                self._table.warnings.append(
+                self.table.warnings.append(
                     f"These columns look like measurements but were left out ({reason}): "
                     f"{named(lost, 50)}. To use them, {remedy}."
                 )

@@ -82,7 +82,5 @@ def unit_error(first: str, first_unit: str, second: str, second_unit: str) -> Va
     advice = "put both in one unit"
     if find_spec("astropy") is None:
         advice += f", or let astropy convert them: {install_command('astro')}"
-    return ValueError(
-        f"{first} is in {quoted(first_unit)} but {second} is in {quoted(second_unit)}, and no "
-        f"factor is known to convert them: {advice}"
-    )
+    both = f"{first} is in {quoted(first_unit)} but {second} is in {quoted(second_unit)}"
+    return ValueError(f"{both}, and no factor is known to convert them: {advice}")

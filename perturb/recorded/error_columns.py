@@ -108,7 +108,7 @@ class ErrorColumns:
             bars = X[:, columns]
             if feature in self.without_bars:
                 bars[np.isnan(bars)] = 0
-            is_unknown = (bars > MAX_VALUE).any(axis=1)
+            is_unknown = np.asarray((bars > MAX_VALUE).any(axis=1))
             X[:, columns] = np.where(is_unknown[:, None], np.nan, bars)
             X[is_unknown & np.isinf(X[:, feature]), feature] = np.nan
         if (infinite := np.abs(X) > MAX_VALUE).any():

@@ -87,7 +87,7 @@ def test_a_bad_cell_is_named(write, cell, cause):
         (npy(K[:5]), r"shape \(5, 12\)"),
         (npy(np.triu(K)), r"entry \[0, 1\]"),
         (npy(K.astype(object)), "no array of numbers"),
-        (pd.DataFrame(K[:, :5]).to_csv(index=False, header=False), "12 rows and 5 columns"),
+        (pd.DataFrame(K[:, :5]).to_csv(index=False, header=False), r"shape \(12, 5\)"),
     ],
     ids=["oblong", "asymmetric", "pickled", "oblong text"],
 )

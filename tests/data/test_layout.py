@@ -1,6 +1,7 @@
 import gzip
 import io
 import zipfile
+from functools import partial
 
 import numpy as np
 import openpyxl
@@ -312,3 +313,42 @@ def test_a_data_frame_with_samples_in_columns_is_told_to_be_transposed():
     with pytest.raises(ValueError, match="'kind' names a row: transpose"):
         read_table(frame, label="kind")
     assert read_table(frame.T, label="kind").X.ravel().tolist() == [1.5, 2.5, 3.5, 4.5]
+
+
+STATISTICS = {"mean": np.mean, "max": np.max, "sum": np.sum, "sd": partial(np.std, ddof=1)}
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        {"Mittelwert": "mean"},
+        {"Max": "max"},
+        {"SD": "sd"},
+        {"Gemiddelde": "mean", "Afwijking": "sd"},
+        {"合計": "sum"},
+        {"Ecart type": "sd", "Plus grand": "max"},
+    ],
+)
+@pytest.mark.parametrize("names", ["numbered", "numbers", "words", "classes"])
+def test_a_summary_is_told_by_its_values_whatever_it_is_called(read, names, footer):
+    X = np.random.default_rng(0).normal(50, 5, (20, 3)).round(2)
+    name = {"numbered": "S{}".format, "numbers": str, "words": lambda i: f"N{chr(97 + i)}n"}
+    rows = [[name.get(names, lambda i: "pq"[i % 2])(i), *row] for i, row in enumerate(X)]
+    rows += [[text, *STATISTICS[kind](X, axis=0).round(2)] for text, kind in footer.items()]
+    data = read([["sample", "Rb", "Sr", "Zr"], *rows], target="Rb", drop="sample")
+    np.testing.assert_array_equal(np.c_[data.y, data.X], X)
+    assert "of totals, means or other summaries: 22" in " ".join(data.notes)
+
+
+def test_summaries_in_any_language_after_each_block(read):
+    text, X = blocks("ash {} - {}", [("Keskiarvo", np.mean), ("Hajonta", np.std)])
+    data = read(text, target="Rb", drop="sample")
+    np.testing.assert_array_equal(np.c_[data.y, data.X], X)
+
+
+@pytest.mark.parametrize("d", [2, 4])
+def test_last_rows_of_coarse_data_are_not_taken_for_summaries(read, d):
+    for seed in range(15):
+        X = np.random.default_rng(seed).integers(1, 6, (20, d))
+        rows = [[f"N{chr(97 + i)}n", *row] for i, row in enumerate(X)]
+        assert len(read([["who", *"pqrs"[:d]], *rows], target="p").y) == 20

@@ -1,9 +1,12 @@
 """An error bar means what its file says: units, multiples, cells with errors, correlations."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from perturb import read_table
 from perturb.data import units
+from perturb.data.error_columns import find_roles, read_measurements
 
 
 def with_units(rows, *cells):
@@ -324,3 +327,14 @@ def test_other_places_where_a_file_says_it(read, head, cell, errors, std):
 def test_what_a_name_or_a_remark_leaves_open_is_warned_of(read, table, remark, name, warning):
     rows = [[remark], *table(v=lambda i: 50 + i / 8, **{name: lambda i: 0.4})]
     assert warning in read(rows, errors={"v": name}).warnings[0]
+
+
+def test_the_reader_and_the_estimators_honour_the_unit_of_a_covariance():
+    frame = pd.DataFrame({"x (m)": [1.5, 2.5, 4.5], "y (m)": [7.5, 3.5, 5.5], "x_err": 0.5})
+    frame = frame.assign(**{"y_err": 2.0, "cov_x_y (cm2)": 3000.0})
+    options = {"errors": "{}_err", "correlations": "cov_{}_{}"}
+    expected = [[[0.25, 0.3], [0.3, 4]]] * 3
+    data = read_table(frame.assign(label=list("aba")), **options)
+    np.testing.assert_allclose(data.noise.cov, expected)
+    roles, _ = find_roles(frame, **options)
+    np.testing.assert_allclose(read_measurements(frame, roles).cov, expected)

@@ -53,12 +53,12 @@ _SIGNATURES = {
     "a PDF": rb"%PDF-",
     "a Zstandard, 7z or RAR archive": rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a",
 }
-_TEXT_SIGNATURES = {
+_TEXT_SIGNATURES = {  # with no blank lines
     "ECSV": r"# %ECSV",
     # The names stand between bars, and the rows under them have none, as Markdown's do.
-    "IPAC": r"(\\.*\n|\s*\n)*+(\|.*\| *\n){1,4}+\s*[^|\n]+(\n|$)",
+    "IPAC": r"(\\.*\n)*+(\|.*\| *\n){1,4}+[^|\n]+(\n|$)",
     "CDS": r"(?i)(.*\n)*?byte-by-byte description",
-    "ARFF": r"(?i)(\s*[%#].*\n)*+(\s*.*\n){0,4}?\s*@(relation|attribute)",
+    "ARFF": r"(?i)([ \t]*[%#].*\n)*+(.*\n){0,4}?[ \t]*@(relation|attribute)",
     # After any lines with only a label, there are index:value pairs.
     "LIBSVM": r"([-+.\d \t]*([#%].*)?\n)*+(.*\n){0,4}?"
     r"[ \t]*[-+.,\deE]+([ \t]+(qid|\d+):[^\s:,;|]+)+[ \t]*(#|\n|$)",
@@ -112,7 +112,7 @@ def _read_content(content: bytes, form: str, options: Options, notes: list[str])
         raise ValueError(f"the file is {form}, which is not read: save it as CSV or xlsx")
     lines, encoding = text.decode_lines(content, options.encoding)
     notes.append(f"The text's encoding is {encoding}.")
-    opening = "\n".join(lines[:MAX_OPENING]) if options.separator is None else ""
+    opening = "" if options.separator else "\n".join(filter(str.strip, lines[:MAX_OPENING]))
     for form in (form for form, start in _TEXT_SIGNATURES.items() if re.match(start, opening)):
         read = {"ARFF": learning.read_arff, "LIBSVM": learning.read_libsvm}.get(form)
         return _one_table(form, read(lines) if read else astronomy.read_text(lines, form), options)

@@ -35,15 +35,11 @@ def from_frame(frame: pd.DataFrame, units: Mapping[str, str]) -> Table:
         levels = map(frame.index.get_level_values, range(frame.index.nlevels))
         index = [("index" if level.name is None else level.name, level) for level in levels]
     for name, series in [*index, *frame.items()]:
-        name, kind = (
-            " ".join(map(str, name)) if isinstance(name, tuple) else str(name),
-            series.dtype.kind,
-        )
+        name = " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+        kind, is_nominal = series.dtype.kind, isinstance(series.dtype, pd.CategoricalDtype)
         data = series.to_numpy(f"{kind}8", na_value=0) if kind in "iuf" else series.to_numpy(object)
-        is_nominal = isinstance(series.dtype, pd.CategoricalDtype)
-        fields.append(
-            (name, np.ma.array(data, mask=series.isna()), units.get(name, ""), is_nominal)
-        )
+        values = np.ma.array(data, mask=series.isna())
+        fields.append((name, values, units.get(name, ""), is_nominal))
     table = _assemble(fields, len(frame))
     table.excluded |= dict.fromkeys(range(len(index)), Reason.ID)
     return table
@@ -82,22 +78,17 @@ def read_parquet(content: bytes) -> Table:
             return from_astropy(tables.Table.read(io.BytesIO(content), format="parquet"))
         # As dictionaries, a long text that many rows share is held once.
         texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
-        found = parquet.ParquetFile(io.BytesIO(content), read_dictionary=texts).read(
-            use_threads=False
-        )
-        for at, field in enumerate(schema):  # lists of texts and other objects are never expanded
-            if (
-                not pa.types.is_primitive(getattr(field.type, "value_type", field.type))
-                and field.type.num_fields
-            ):
-                found = found.set_column(at, field.name, pa.array([{}] * len(found)))
+        file = parquet.ParquetFile(io.BytesIO(content), read_dictionary=texts)
+        items = {f.name: getattr(f.type, "value_type", f.type) for f in schema if f.type.num_fields}
+        objects = [name for name, item in items.items() if not pa.types.is_primitive(item)]
+        found = file.read([name for name in schema.names if name not in objects], use_threads=False)
         exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}  # even with nulls
         frame = found.to_pandas(types_mapper=exact.get)
-    metadata = {field.name: field.metadata or {} for field in schema}
-    units = {
-        name: (m.get(b"unit") or m.get(b"units", b"")).decode() for name, m in metadata.items()
-    }
-    return from_frame(frame.astype({name: object for name in texts if name in frame}), units)
+    frame = frame.astype({name: object for name in texts if name in frame})
+    frame = frame.assign(**{name: [{}] * len(frame) for name in objects})  # to list as left out
+    stated = {field.name: field.metadata for field in schema if field.metadata}
+    units = {name: (m.get(b"unit") or m.get(b"units", b"")).decode() for name, m in stated.items()}
+    return from_frame(frame, units)
 
 
 def _assemble(fields: list[tuple[str, Any, str, bool]], n: int) -> Table:

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from typing import NamedTuple
+from itertools import chain
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,8 +21,8 @@ MAX_SAMPLE = 100_000  # cells, from which the typical row is judged
 
 _RULE = re.compile(r"[-=:+ ]*")
 # Words of prose that name no column, as "from", "in" and "per" can.
-_PROSE = re.compile(r"\b(and|the|of|for|was|were|are|with|that|this|these|has|have|been|which)\b")
-_CLAUSE = re.compile(r"(and|but|the|of|for|with|which|by|in|at|from|per|then|all) \w.*")
+_PROSE = re.compile(r"and|the|of|for|was|were|are|with|that|this|these|has|have|been|which")
+_CLAUSE = re.compile(r"(and|but|the|of|for|with|which|by|from|then|all) \w")
 _NO_UNIT = re.compile(  # a type, or a description
     r"^(char|str(ing)?|int(eger)?|long|real|float|double|date|bool)\d*$|[A-Za-z]{4} (\w+ )?[a-z]{4}"
 )
@@ -35,6 +36,9 @@ class Record(NamedTuple):
     is_comment: bool = False
 
 
+Skipped: TypeAlias = dict[str, list[Record]]  # by what the lines are
+
+
 def lay_out(records: list[Record], options: Options, opening: str) -> Table:
     """Arrange records as named columns. The label's name helps to find the header."""
     header, label = options.header, options.label if options.target is None else options.target
@@ -46,14 +50,10 @@ def lay_out(records: list[Record], options: Options, opening: str) -> Table:
         records, plain, header = columns, columns, columns[0].line
         opening += " (the samples are in columns, so row numbers count the columns)"
     typical = _TypicalRows(plain, label)
+    head, start = next((r for r in records if r.line == header), None), (header or 0) + 1
     if header is None:
         head, start = typical.find_header(records)
-    else:
-        head, start = (
-            next((record for record in records if record.line == header), None),
-            header + 1,
-        )
-    if header and head is None:
+    elif header and head is None:
         raise ValueError(f"{option('header')} is {header}, but no row starts on that line")
     rows, skipped = typical.sort_out([record for record in records if record.line >= start], head)
     if not rows:
@@ -66,8 +66,7 @@ def lay_out(records: list[Record], options: Options, opening: str) -> Table:
     if line and len(units) < len(names) - names.count(""):
         units = {}
         warnings.append(
-            f"Line {line.line} looks like units, but has too few cells to line up with the "
-            "columns, so any error is taken to be in its value's unit. Write - for each blank."
+            f"The units on line {line.line} are too few to use: write - for each blank."
         )
     # Where the header is blank, "2SE" in the row of units names the column.
     for at in (at for at in range(len(names)) if is_error_heading(units.get(at, ""))):
@@ -75,9 +74,7 @@ def lay_out(records: list[Record], options: Options, opening: str) -> Table:
     above = [record for record in records if record.line < start and record is not head]
     notes = [f"{opening}, with {f'the header on line {head.line}' if head else 'no header'}."]
     notes += _skip_notes({"above the table": above} | skipped)
-    remarks = [
-        " ".join(r.cells) for found in (above, *skipped.values()) for r in found if r != line
-    ]
+    remarks = [" ".join(r.cells) for r in chain(above, *skipped.values()) if r is not line]
     frame = pd.DataFrame(cells, [record.line for record in rows], names, dtype=object, copy=False)
     return Table(frame, notes, warnings, units, remarks=remarks, skipped=_skip_notes(skipped))
 
@@ -107,14 +104,13 @@ class _TypicalRows:
 
     def find_header(self, records: list[Record]) -> tuple[Record | None, int]:
         """Return the header, if any, and the line from which rows may start."""
-        first = next(
-            (r for r in records if not r.is_comment and self._is_data(r.cells)), records[-1]
-        )
+        data = (r for r in records if not r.is_comment and self._is_data(r.cells))
+        first = next(data, records[-1])
         above = [record for record in records if record.line < first.line]
         # A row that is mostly blank is still a row, to be dropped and counted with the others.
-        sparse = [r for r in above if len(r.cells) == self.width and not self._has_names(r.cells)]
-        wide = [r for r in above if self._spans(r.cells) and not _is_sentence(r.cells)]
-        wide = [record for record in wide if record not in sparse]
+        sparse = [r for r in above if len(r.cells) == self.width and not self._count(r.cells)[1]]
+        sparse = [record for record in sparse if not self._is_numbered_header(record.cells)]
+        wide = [r for r in above if self._spans(r.cells) and r not in sparse and not _is_prose(r)]
         # A header may stand behind a comment mark.
         options = [record for record in wide if not record.is_comment] or [
             r for r in wide if len(r.cells) == self.width and not self._is_data(r.cells)
@@ -154,10 +150,8 @@ class _TypicalRows:
                 f"other: give {line} to {option('header')}, or 0 for none"
             )
 
-    def sort_out(
-        self, records: list[Record], head: Record | None
-    ) -> tuple[list[Record], dict[str, list[Record]]]:
-        """The rows of data under the header, and the other lines by their kind."""
+    def sort_out(self, records: list[Record], head: Record | None) -> tuple[list[Record], Skipped]:
+        """The rows of data under the header, and the other lines."""
         plain, names = [record for record in records if not record.is_comment], head and head.cells
         rows = [record for record in plain if record.cells != names]
         units, below = [], list[Record]()
@@ -167,9 +161,12 @@ class _TypicalRows:
         summaries = [rows[at] for at in sorted(found)]
         rows = [record for at, record in enumerate(rows) if at not in found]
         openings = Counter(record.cells[0] for record in rows)
-        while (
-            len(rows) > 1 and openings[rows[-1].cells[0]] == 1 and self._is_remark(rows[-1].cells)
-        ):
+        while len(rows) > 1:
+            text, *rest = rows[-1].cells
+            # In a narrow table, a lone word may be a row with a missing value.
+            is_lone = not any(rest) and (self.filled > 2 or (not rest and " " in text))
+            if not (is_lone and is_word(text) and openings[text] == 1):
+                break
             below.insert(0, rows.pop())
         return rows, {
             "of comments among the rows": [record for record in records if record.is_comment],
@@ -182,25 +179,16 @@ class _TypicalRows:
     def find_units(self, records: list[Record], head: Record) -> Record | None:
         """The line of units just above the header, or between it and the first row."""
         for record in records:
-            filled = [cell for cell in record.cells if not _RULE.fullmatch(cell)]
-            is_aligned = len(record.cells) == self.width and not _is_sentence(record.cells)
-            if (
-                record.line == head.line - 1
-                and is_aligned
-                and filled
-                and all(map(_is_unit, filled))
-            ):
+            line, cells, is_comment = record
+            filled = [cell for cell in cells if not _RULE.fullmatch(cell)]
+            is_aligned = len(cells) == self.width and not _is_prose(record)
+            if line == head.line - 1 and is_aligned and filled and all(map(_is_unit, filled)):
                 return record
-            if record.line <= head.line or 2 * sum(map(bool, map(_NO_UNIT.search, filled))) > len(
-                filled
-            ):
-                continue
             # A remark has neither blanks, repeats nor signs, and units nearly always have some.
-            has_signs = len(set(filled)) < len(record.cells) or re.search(
-                r"[%/(\[]", "".join(filled)
-            )
-            is_remark = record.is_comment and not (has_signs and is_aligned)
-            if filled and not is_remark and self._is_units(record.cells):
+            has_signs = len(set(filled)) < len(cells) or re.search(r"[%/(\[]", "".join(filled))
+            is_remark = is_comment and not (has_signs and is_aligned)
+            is_remark |= 2 * len(list(filter(_NO_UNIT.search, filled))) > len(filled)
+            if line > head.line and filled and not is_remark and self._is_units(cells):
                 return record
         return None
 
@@ -220,19 +208,11 @@ class _TypicalRows:
         numbers, texts = self._count(cells)
         return self._spans(cells) and numbers > texts and not self._is_numbered_header(cells)
 
-    def _has_names(self, cells: list[str]) -> bool:
-        return self._count(cells)[1] > 0 or self._is_numbered_header(cells)
-
     def _is_units(self, cells: list[str]) -> bool:
         numbers, texts = self._count(cells)
         known = (x for at, x in enumerate(cells) if at in self.texts and self.texts[at][x] > 1)
         is_row = any(map(is_word, known)) and not any(map(_is_unit, cells))
         return all(map(_RULE.fullmatch, cells)) or (numbers == 0 and texts > 0 and not is_row)
-
-    def _is_remark(self, cells: list[str]) -> bool:
-        text, *rest = cells
-        # In a narrow table, a lone word may be a row with a missing value.
-        return is_word(text) and not any(rest) and (self.filled > 2 or (not rest and " " in text))
 
     def _is_numbered_header(self, cells: list[str]) -> bool:
         """Whether numbers name the columns, as wavelengths and pandas' 0, 1, 2 do."""
@@ -249,10 +229,9 @@ class _TypicalRows:
             for at, cell in enumerate(cells)
         )
         if strays:
-            is_ordered = ((steps > 0).all() or (steps < 0).all()) and (
-                len(values) > 3 or stands_out
-            )
-            return bool(is_ordered) or any(map(self._is_label, strays))
+            is_ordered = (steps > 0).all() or (steps < 0).all()
+            is_telling = is_ordered and (len(values) > 3 or stands_out)
+            return bool(is_telling) or any(map(self._is_label, strays))
         counts_up = len(values) > 2 and values[0] in (0, 1) and (steps == 1).all()
         return bool(counts_up and "".join(cells).isdigit() and (len(values) > 4 or stands_out))
 
@@ -281,15 +260,12 @@ def _transpose(records: list[Record], label: str) -> list[Record]:
     return [Record(number, list(column)) for number, column in columns if any(column)]
 
 
-def _is_sentence(cells: list[str]) -> bool:
-    """Whether a line is prose, which spaces or commas happen to cut into as many cells as a row."""
-    filled = list(filter(None, cells))
+def _is_prose(record: Record) -> bool:
+    """Whether a line is a sentence, which spaces or commas happen to cut into cells."""
+    _, *rest = filled = list(filter(None, record.cells)) or [""]
     if not any(" " in cell for cell in filled):
         return any(map(_PROSE.fullmatch, filled))
-    clauses = sum(bool(_CLAUSE.fullmatch(cell)) for cell in filled[1:])
-    # A long list of names may end in a full stop too.
-    is_short = len(filled) <= 4 and re.search(r" [a-z]{3,}\.$", filled[-1])
-    return bool(_PROSE.search(" ".join(filled)) and (2 * clauses > len(filled) - 1 or is_short))
+    return 2 * len(list(filter(_CLAUSE.match, rest))) > len(rest)
 
 
 def _is_unit(text: str) -> bool:
@@ -299,9 +275,7 @@ def _is_unit(text: str) -> bool:
 def _rectangle(rows: list[Record], head: Record | None, width: int) -> tuple[list[str], np.ndarray]:
     """The names, and the cells of shape (n, width). Rows may differ by a trailing separator."""
     needed, names = width, head.cells if head else [""] * width
-    while needed > 1 and not any(
-        any(r.cells[needed - 1 : needed]) for r in [head or rows[0], *rows]
-    ):
+    while needed > 1 and not any(any(r.cells[needed - 1 :]) for r in [head or rows[0], *rows]):
         needed -= 1
     for line, found, _ in rows:
         if len(found) < needed or any(found[width:]):
@@ -321,7 +295,7 @@ def _rectangle(rows: list[Record], head: Record | None, width: int) -> tuple[lis
     )
 
 
-def _skip_notes(skipped: dict[str, list[Record]]) -> list[str]:
+def _skip_notes(skipped: Skipped) -> list[str]:
     notes = []
     for what, records in skipped.items():
         if lines := [record.line for record in records]:

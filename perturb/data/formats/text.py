@@ -176,19 +176,16 @@ def _split(line: str, separator: str) -> list[str]:
 
 def _split_tables(records: list[Record], lines: list[str]) -> dict[str, list[Record]]:
     """The tables by title or number. One starts at a title, or at a new header after a break."""
-    comments = (
-        (at, lines[record.line - 1]) for at, record in enumerate(records) if record.is_comment
-    )
-    starts = {title[1]: at for at, line in comments if (title := _TABLE_TITLE.fullmatch(line))}
+    comments = {at: lines[r.line - 1] for at, r in enumerate(records) if r.is_comment}
+    starts = {m[1]: at for at, line in comments.items() if (m := _TABLE_TITLE.fullmatch(line))}
     if len(starts) < 2:
         headers: dict[tuple[str, ...], int] = {}
         for at, (line, names, _) in enumerate(records):
             if (at and records[at - 1].line == line - 1) or not all(map(is_word, names)):
                 continue
-            rows = [
-                r.cells for r in records[at + 1 : at + 1 + MIN_ROWS] if any(map(is_value, r.cells))
-            ]
-            if len(names) > 1 and list(map(len, rows)) == [len(names)] * MIN_ROWS:
+            below = (record.cells for record in records[at + 1 : at + 1 + MIN_ROWS])
+            n_rows = sum(len(cells) == len(names) and any(map(is_value, cells)) for cells in below)
+            if len(names) > 1 and n_rows == MIN_ROWS:
                 headers.setdefault(tuple(names), at)
         starts = {str(number): at for number, at in enumerate(headers.values() or [0], 1)}
     edges = pairwise([0, *list(starts.values())[1:], len(records)])

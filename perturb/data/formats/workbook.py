@@ -20,7 +20,7 @@ from perturb.data.names import choose_table
 from perturb.data.options import Options
 from perturb.data.table import Table, check_bytes, check_shape, damage
 
-_OPENING_ROWS = 1000
+MAX_OPENING = 1000  # rows in which a sheet must show numbers
 _FORMULA_OR_MERGE = re.compile(rb"[<:](f[ >/]|mergeCell )")
 _LITERAL = re.compile(r'"([^"]*)"|\\(.)|[_*].|\[[^]]*\]')
 # openpyxl lets through whatever its zip and XML readers raise.
@@ -63,20 +63,16 @@ def read_workbook(content: bytes, options: Options) -> Table:
 
 
 def _choose_sheet(book: Any, sheet: str | int | None) -> str:
+    tables = []
     for page in book.worksheets:
         page.reset_dimensions()  # some programs write wrong ones, which would cut the table short
-    if sheet is not None:
-        return choose_table([page.title for page in book.worksheets], sheet)
-    visible = [page for page in book.worksheets if page.sheet_state == "visible"]
-    tables = [page.title for page in visible if _holds_numbers(page)]
-    return choose_table(tables or [book.worksheets[0].title], None)
-
-
-def _holds_numbers(page: Any) -> bool:
-    """Whether a sheet opens like a table, rather than a cover or a page of remarks."""
-    rows = islice(page.iter_rows(values_only=True), _OPENING_ROWS)
-    filled = ([str(value).strip() for value in row if value is not None] for row in rows)
-    return sum(len(cells) > 1 and any(map(is_value, cells)) for cells in filled) > 2
+        opening = islice(page.values, MAX_OPENING if len(book.worksheets) > 1 else 0)
+        filled = ([str(value).strip() for value in row if value is not None] for row in opening)
+        # A cover or a page of remarks is no table.
+        has_rows = sum(len(cells) > 1 and any(map(is_value, cells)) for cells in filled) > 2
+        if sheet is not None or (page.sheet_state == "visible" and has_rows):
+            tables.append(page.title)
+    return choose_table(tables or [book.worksheets[0].title], sheet)
 
 
 def _sheet_rows(page: Any) -> dict[int, list[str]]:
