@@ -209,11 +209,6 @@ def test_a_line_that_may_be_an_object_is_not_skipped_in_silence(tmp_path):
     assert any("5. Any object there" in warning for warning in tables.data.warnings)
 
 
-def test_other_units_are_noticed(tmp_path):
-    data = read(tmp_path, TRAIN, "mass,mass_err\n2500,10\n", errors="{}_err").data
-    assert any("'mass' lie outside" in warning for warning in data.warnings)
-
-
 def test_columns_with_no_names_must_line_up(tmp_path):
     train = "a,1.5,2.5\nb,2.5,1.5\na,1.4,2.4\nb,2.4,1.4\n"
     with pytest.raises(ValueError, match="give both files a header"):

@@ -122,7 +122,7 @@ def test_it_serves_any_model_in_a_search(record):
         ({"errors": "{}_err"}, np.ones((4, 2)), "needs a data frame"),
         ({"errors": "e_{}"}, pd.DataFrame({"a": [1.0], "a_err": [1.0]}), "try errors='{}_err'"),
         ({"errors": "stacked", "noise": 1}, np.ones((4, 2)), "not both"),
-        ({"errors": "stacked"}, [[1, 1], [2, -1]], "negative error bar in row 1, column 1"),
+        ({"errors": "stacked"}, [[1, 1], [2, -1]], "in row 1, a negative error"),
         ({"noise": np.ones((4, 2))}, np.ones((4, 2)), "name them with errors="),
         ({"noise": [1, 2, 3]}, np.ones((4, 2)), "does not fit"),
         ({}, [[1, 2], [np.inf, 3]], "infinite in row 1, column 0"),
@@ -190,7 +190,7 @@ def test_correlation_columns_give_each_row_its_covariance(kind):
     gappy = table.assign(a=table.a.where(table.index > 3), b_err=table.b_err.where(rho > -0.9))
     model = PosteriorSVC(**options).fit(table, truth[:, 0] > 0)
     assert np.isfinite(model.predict_proba(gappy[:20])).all()
-    with pytest.raises(ValueError, match="no covariance can have the correlations in row 0"):
+    with pytest.raises(ValueError, match="no covariance can have the correlations in 300 rows"):
         denoiser.transform(table.assign(**{f"a_b_{kind}": 5.0}))
     with pytest.raises(ValueError, match="needs a data frame"):
         Denoiser(errors="stacked", correlations="{}_{}_corr").fit(np.ones((4, 2)))

@@ -100,7 +100,7 @@ def test_the_names_of_error_columns_are_honoured():
     ("X", "limits", "cause"),
     [
         (pd.DataFrame({"x": [1.0, 2.0], "l_x": ["<", "maybe"]}), "l_{}", "'maybe'"),
-        (np.array([[1.0, 2.0], [2.0, 0.0]]), "stacked", "2 in row 0, column 1"),
+        (np.array([[1.0, 2.0], [2.0, 0.0]]), "stacked", "in row 0.*no flag"),
         (np.ones((4, 3)), "stacked", "X has 3 columns"),
         (np.ones((4, 2)), "l_{}", "needs a data frame"),
     ],
