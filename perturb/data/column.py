@@ -27,6 +27,7 @@ class Reason(StrEnum):
     EMPTY = "empty"
     SPARSE = "missing in most rows"
     LIMITS = "limits or missing values in most rows"
+    ONLY_LIMITS = "limits and no measurement"
     UNSAVED = "formulas with no saved values"
     ID = "an id or index"
     REPLICATE = "the number of a replicate"

@@ -103,7 +103,9 @@ def exclusion(column: Column, table: Table, has_errors: bool = False) -> Reason 
     elif column.n_distinct == 1 or not column.has_few_values:
         return Reason.CONSTANT_TEXT if column.n_distinct == 1 else Reason.NAMES
     lacking = column.missing | ((column.sides != 0) & column.is_numeric)
-    if lacking.all() or (lacking.mean() > 0.5 and table.options.gaps != "keep"):
+    if lacking.all():
+        return Reason.ONLY_LIMITS
+    if lacking.mean() > 0.5 and table.options.gaps != "keep":
         return Reason.LIMITS if column.sides.any() else Reason.SPARSE
     return None
 

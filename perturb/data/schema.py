@@ -19,7 +19,7 @@ _ROLES = ("label", "target", "groups", "batches", "id")
 _REMEDIES = {
     Reason.MIXED: f"keep only numbers, or declare marks with {option('missing')}",
     Reason.UNSAVED: "open the workbook in a spreadsheet program and save it",
-    Reason.LIMITS: "some must be measured; then give gaps='keep', or run perturb classify",
+    Reason.LIMITS: "give gaps='keep' to read_table, or run perturb classify",
 }
 
 
@@ -66,8 +66,7 @@ class Schema:
         self.logged = find_names(options.log, self.measured, "log")
         self.links = self._links_in_use(found.links)
         self.inputs = [*self.features, *linked_columns(self.links)]
-        busy = {*reserved, *self.inputs, *describing}
-        self.id = given.get("id") or find_id(table, busy)
+        self.id = given.get("id") or find_id(table, {self.outcome, *self.inputs, *describing})
         for name in [*reserved, *self.inputs]:
             self.excluded.pop(name, None)
             if (reason := table.columns[name].excluded) in (Reason.UNSAVED, Reason.OBJECTS):
@@ -138,7 +137,8 @@ class Schema:
     def _exclusion_notes(self) -> list[str]:
         by_reason = defaultdict(list)
         for name, reason in self.excluded.items():
-            limits = abs(self.table.columns[name].sides).sum() if reason is Reason.LIMITS else 0
+            column = self.table.columns[name]
+            limits = np.count_nonzero(column.sides) if column.is_numeric else 0
             by_reason[reason].append(
                 quoted(name) + (f" ({counted(limits, 'limit')})" if limits else "")
             )

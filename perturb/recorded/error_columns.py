@@ -102,7 +102,7 @@ class ErrorColumns:
         return with_limits(rows, bounds, sides)
 
     def _measure(self, X: Array) -> tuple[Array, Array, Array, Array | None]:
-        """The values or bounds, the sides of limits, the standard deviations and any covariances."""
+        """The values or bounds, the sides of limits, the error bars and any covariances."""
         X = X.copy()
         for feature, columns in self.bars.items():
             bars = X[:, columns]
