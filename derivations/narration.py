@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from perturb import GaussianNoise, gram_moments
-from perturb.symbolic.steps import Equation, display
+from perturb.symbolic.steps import display
 
 X, Y, SIGMA = np.array([1.0, 0.0]), np.array([0.5, 1.0]), 0.3
 GEOMETRY = {"r2": (X - Y) @ (X - Y), "dot": X @ Y, "dot_xx": X @ X, "dot_yy": Y @ Y}
@@ -57,7 +57,7 @@ def page(story, kernel, derivation, *remarks, title=None):
 
 def formula(left, expr):
     """One displayed equation."""
-    return f"$$\n{display(Equation(left, left, expr))}\n$$"
+    return f"$$\n{display(left, expr)}\n$$"
 
 
 def publish(script, markdown):

@@ -1,14 +1,14 @@
 """The two ways to get a number from an expression: in 64-bit floats, or to any number of digits.
 
-One walk over the expression serves both. Every value in it ends in two axes: (1, 1) for a number,
-(d, 1) for a point or anything else that differs by feature, and (d, d) for a covariance.
+One walk over the expression serves both. For a derivation's results, every value ends in two axes:
+(1, 1) for a number, (d, 1) for anything that differs by feature, and (d, d) for a covariance.
 """
 
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, reduce
-from math import comb, inf, isclose, prod
+from math import comb, inf, prod
 from typing import Any
 
 import mpmath
@@ -17,15 +17,16 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from perturb._checks import Array
-from perturb.symbolic.features import POINTS, FeatureSum, OverFeatures
+from perturb.symbolic.features import FeatureSum, OverFeatures
 
 DIGITS = 60  # a variance under tiny noise is a difference of nearly equal terms
 MAX_CANCELLATION = 1e8  # in floats, which then keep half of their digits
 _STEP_DIGITS = 30
-_LIMIT_DIGITS = 1000  # near a divisor's root, each power of the step cancels its digits
 _KNOTS, _KNOT_SCALE = 700, 0.06  # w from 1e-64 to 1e3, closest near 1
 _MAX_GRID = 100_000  # values of an integrand at one time
 _MAX_DIFFERENCING = 1e7  # a derivative's points times its order squared: some seconds
+_MAX_FACTOR = 1e100  # whose square is still a float
+_SNAP = 2e-14  # a difference under this share of its terms is rounding
 _MAX_ARGUMENT = 1e308  # beyond, even the exponent of a tower of powers is too long to hold
 _MAX_BESSEL_ARGUMENT = 200  # under a deadline: far out, one value can take minutes
 
@@ -66,6 +67,23 @@ class largest_eigenvalue(sp.Function):
         return rf"\lambda_{{\max}}\left({printer._print(self.args[0])}\right)"
 
 
+@dataclass(frozen=True)
+class NumPyFunction:
+    """An expression as a function of arrays of any shape."""
+
+    expr: sp.Expr
+    arguments: tuple[sp.Symbol, ...]
+
+    def __call__(self, *values: Array) -> Array:
+        result = _Walk(dict(zip(map(str, self.arguments), values, strict=True)))(self.expr)
+        return np.broadcast_arrays(result, *values)[0]
+
+
+def is_extreme(number: sp.Expr) -> bool:
+    """Whether a factor is so small or large that what it multiplies may leave the floats."""
+    return number != 0 and not 1 / _MAX_FACTOR < abs(complex(number)) < _MAX_FACTOR
+
+
 def precisely(
     expr: sp.Expr, point: Mapping[Any, Any], digits: int = DIGITS, deadline: Deadline | None = None
 ) -> Any:
@@ -90,44 +108,19 @@ def precisely(
 
 def in_floats(expr: sp.Expr, values: Mapping[str, Array]) -> Array:
     """The value at arrays of points. Where floats will not do, each is found `precisely`."""
-    shape = np.broadcast_shapes(*(x.shape[:-2] for x in values.values()))
-    result, is_lost = np.zeros(shape), np.ones(shape, bool)
-    if not expr.has(sp.Integral, sp.Subs):
-        walk = _Walk(values, is_precise=False)
-        with np.errstate(all="ignore"):
-            result += walk(expr)[..., 0, 0]
-        is_lost &= walk.has_cancelled | (_may_divide_by_zero(expr) & ~np.isfinite(result))
 
     def slowly(point: dict[str, Array]) -> float:
         try:
-            return float((_limit if _may_divide_by_zero(expr) else precisely)(expr, point))
+            return float(precisely(expr, point))
         except OutOfReach:
             return np.nan
 
-    return np.where(is_lost, at_each_point(slowly, values, is_lost), result)
-
-
-@cache
-def _may_divide_by_zero(expr: sp.Expr) -> bool:
-    """The mean of a product times a sum divides by each feature's factor, which then cancels."""
-    return any(x.exp.is_negative and x.base.has(*POINTS.values()) for x in expr.atoms(sp.Pow))
-
-
-def _limit(expr: sp.Expr, point: Mapping[str, Array]) -> float:
-    """The limit at these points, from two others a tiny step away in a generic direction."""
-
-    def at(step: Any) -> float:
-        with mpmath.workdps(_LIMIT_DIGITS):
-            moved = {
-                name: _as_mpmath(point[name].astype(object)) + step * mpmath.sqrt(prime)
-                for name, prime in zip(POINTS, (2, 3, 5), strict=True)
-                if name in point
-            }
-        return float(precisely(expr, {**point, **moved}, _LIMIT_DIGITS))
-
-    near, nearer = (at(mpmath.mpf(10) ** -_STEP_DIGITS / n) for n in (1, 2))
-    vanishes = abs(nearer) < abs(near) and not isclose(near, nearer, rel_tol=0.1)
-    return 0.0 if vanishes else nearer
+    if expr.has(sp.Integral, sp.Subs):
+        return at_each_point(slowly, values)
+    walk = _Walk(values)
+    with np.errstate(all="ignore"):
+        result = np.atleast_2d(walk(expr))[..., 0, 0]
+    return np.where(walk.has_cancelled, at_each_point(slowly, values, walk.has_cancelled), result)
 
 
 def at_each_point(
@@ -170,6 +163,7 @@ def _function(head: Any, count: int, is_precise: bool) -> Callable[..., Any]:
 
 
 _FOLDS = {sp.Add: np.add, sp.Mul: np.multiply, sp.Max: np.maximum, sp.Min: np.minimum}
+_FOLDS |= {sp.And: np.logical_and, sp.Or: np.logical_or}
 
 
 @dataclass
@@ -177,7 +171,7 @@ class _Walk:
     """Works out each distinct part of an expression once, in floats or in mpmath's numbers."""
 
     values: Mapping[str, Any]
-    is_precise: bool
+    is_precise: bool = False
     deadline: Deadline | None = None
     known: dict[sp.Basic, Any] = field(default_factory=dict)
     has_cancelled: Any = False
@@ -194,7 +188,9 @@ class _Walk:
         return int(self.values["d"].item()) if "d" in self.values else 1
 
     def _number(self, number: Any) -> Any:
-        return np.array([[_to_mpmath(number) if self.is_precise else float(number)]])
+        if self.is_precise:
+            return np.array([[_to_mpmath(number)]])
+        return 1j if number is sp.I else np.float64(number)
 
     def _scalar(self, expr: Any) -> Any:
         match expr:
@@ -216,16 +212,34 @@ class _Walk:
                 return self(expr.parent)
             case sp.Trace():
                 return np.trace(self(expr.arg), axis1=-2, axis2=-1)[..., None, None]
-            case sp.Pow(base=sp.Determinant(arg=matrix)) if not self.is_precise:
-                logarithm = np.linalg.slogdet(self(matrix)).logabsdet  # which cannot overflow
-                return np.exp(float(expr.exp) * logarithm)[..., None, None]
-            case sp.Determinant():
+            case sp.Determinant() if self.is_precise:
                 return np.array([[mpmath.det(mpmath.matrix(self(expr.arg).tolist()))]])
             case largest_eigenvalue():
                 return np.linalg.eigvalsh(self(expr.args[0]).astype(float))[..., -1:, None]
-        return self._apply(expr, [self(part) for part in expr.args])
+        return self._apply(expr) if self.is_precise else self._in_floats(expr)
 
-    def _apply(self, expr: sp.Basic, parts: list[Any]) -> Any:
+    def _in_floats(self, expr: sp.Basic) -> Any:
+        """The same, in forms that neither overflow on the way nor round out of their domain."""
+        match expr:
+            case sp.Pow(base=sp.Determinant(arg=matrix)):
+                logarithm = np.linalg.slogdet(self(matrix)).logabsdet
+                return np.exp(float(expr.exp) * logarithm)[..., None, None]
+            case sp.Mul(args=[sp.Float() as number, *rest]) if is_extreme(number):
+                # SymPy splits such a number from exp(q − 1000.5).
+                powers, others = sp.sift(rest, lambda x: isinstance(x, sp.exp), binary=True)
+                size = np.exp(sum(self(x.exp) for x in powers) + float(sp.log(abs(number))))
+                return prod(map(self, others), start=size if number > 0 else -size)
+            # Between a row and itself, rounding takes a cosine past 1 or a squared sine below 0.
+            case sp.acos(args=[part]) | sp.asin(args=[part]):
+                cosine = np.where(abs(abs(self(part)) - 1) < _SNAP, np.sign(self(part)), self(part))
+                return _function(expr.func, 1, False)(cosine)
+            case sp.Pow(base=sp.Add() as base, exp=sp.Number() as n) if float(n) % 1 and n > 0:
+                is_rounding = abs(self(base)) < _SNAP * sum(abs(self(x)) for x in base.args)
+                return np.where(is_rounding, 0.0, self(base)) ** self(n)
+        return self._apply(expr)
+
+    def _apply(self, expr: sp.Basic) -> Any:
+        parts = [self(part) for part in expr.args]
         if expr.func in _FOLDS:
             value = reduce(_FOLDS[expr.func], parts)
             if expr.is_Add and not self.is_precise and _has_noise(expr):
@@ -244,7 +258,7 @@ class _Walk:
         if not pieces:
             return self._number(np.nan)
         (piece, condition), *others = pieces
-        holds = np.array(True) if condition is sp.true else self(condition).astype(bool)
+        holds: Any = np.asarray(condition is sp.true or self(condition), dtype=bool)
         if holds.ndim and others == [(sp.nan, sp.true)]:
             holds = holds.all(axis=-2, keepdims=True)  # a result's conditions bind every feature
         if holds.all() or not holds.any():
@@ -285,7 +299,7 @@ class _Walk:
         for part in np.array_split(w, min(1 + size // _MAX_GRID, _KNOTS)):
             axes = np.ix_(part, *[w] * (len(names) - 1))
             grid = {name: x[..., None, None] for name, x in zip(names, axes, strict=True)}
-            walk = _Walk(floats | grid, is_precise=False, deadline=self.deadline)
+            walk = _Walk(floats | grid, deadline=self.deadline)
             with np.errstate(all="ignore"):
                 blocks.append(walk(node.function)[..., 0, 0])
         fine = np.nan_to_num(np.concatenate(blocks), posinf=0, neginf=0)  # far out, inf · 0 is 0

@@ -1,11 +1,10 @@
 """A kernel in coordinates: its values, and its form for the per-feature engine."""
 
-from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import combinations, islice, product
-from operator import add, mul
+from itertools import combinations, islice, product, starmap
+from operator import add, mul, sub
 from typing import Any
 
 import numpy as np
@@ -14,29 +13,14 @@ import sympy as sp
 from perturb._checks import Array
 from perturb.expectations.differences import squared_distances
 from perturb.expectations.memory import fill
-from perturb.expectations.per_feature.algebra import (
-    Expansion,
-    Factor,
-    Form,
-    Product,
-    Sum,
-    factor,
-)
+from perturb.expectations.per_feature.algebra import Expansion, Factor, Form, Product, Sum, factor
 from perturb.expectations.per_feature.engine import PerFeatureExpectations
 from perturb.symbolic import symbols as s
-from perturb.symbolic.arithmetic import OutOfReach
-from perturb.symbolic.features import (
-    POINTS,
-    SUMMANDS,
-    FeatureProduct,
-    FeatureSum,
-    OverFeatures,
-    degree,
-)
-from perturb.symbolic.patterns import linear_parts
-from perturb.symbolic.profile import NumPyFunction
+from perturb.symbolic.arithmetic import NumPyFunction, OutOfReach, is_extreme
+from perturb.symbolic.features import FeatureSum, OverFeatures, degree
+from perturb.symbolic.terms import Term, linear_parts, separated
 
-x, y = POINTS["x"], POINTS["y"]
+x, y, _ = s.XYZ
 _MAX_TERMS, _MAX_BRANCHES = 64, 4
 _MAX_POWER = 12  # of a sum whose terms may cancel: its square can lose a factor of 4 to this power
 
@@ -49,11 +33,14 @@ class CoordinateExpectations(PerFeatureExpectations):
 
     def __post_init__(self) -> None:
         parts = sorted(
-            self.expr.atoms(OverFeatures) | (self.expr.free_symbols & {*SUMMANDS}), key=str
+            self.expr.atoms(OverFeatures) | self.expr.free_symbols & {*s.SUMMANDS}, key=str
         )
         self._names = {part: sp.Symbol(f"q{number}") for number, part in enumerate(parts)}
         self._outer = NumPyFunction(self.expr.xreplace(self._names), tuple(self._names.values()))
-        self._inner = {part: _other(part.args[0]) for part in parts if part not in SUMMANDS}
+        self._inner = {part: _other(part.args[0]) for part in parts if part not in s.SUMMANDS}
+        forms = (form for inner in self._inner.values() for form in inner.forms)
+        is_shifted = self.expr.has(s.dot, s.dot_xx, s.dot_yy) or any(sum(f.weights) for f in forms)
+        self.is_stationary = not is_shifted
         self._require_symmetric()
 
     def _require_symmetric(self) -> None:
@@ -64,12 +51,6 @@ class CoordinateExpectations(PerFeatureExpectations):
         rounding = 1e-7 * np.abs(values + values.T) + 1e-12 * np.abs(values).max()
         if (np.abs(values - values.T) > rounding).any():
             raise ValueError(f"expr {self.expr} changes when x and y are swapped: a kernel may not")
-
-    @property
-    def is_stationary(self) -> bool:
-        forms = (form for inner in self._inner.values() for form in inner.forms)
-        has_inner_products = self.expr.has(s.dot, s.dot_xx, s.dot_yy)
-        return not (has_inner_products or any(sum(form.weights) for form in forms))
 
     def value(self, X: Array, Y: Array) -> Array:
         values = fill(lambda i, j: self._values(X[i], Y[j]), X, Y)
@@ -97,131 +78,96 @@ class CoordinateExpectations(PerFeatureExpectations):
 
     @cached_property
     def _separable(self) -> Expansion | None:
-        parts = {name: part for part, name in self._names.items()}
-        try:
-            return _KernelExpander(parts).expand(self._outer.expr)
-        except OutOfReach:
-            return None
+        with suppress(OutOfReach):
+            _require_no_cancellation(self.expr.xreplace(self._names))
+            return reduce(add, starmap(_as_expansion, separated(self.expr).items()), Expansion())
+        return None
 
     def separable(self, *, with_white: bool = False) -> Expansion | None:
         return self._separable
 
 
-class _Expander(ABC):
-    """Multiplies out sums, products, whole powers, exponentials, sines and cosines."""
-
-    @abstractmethod
-    def line(self, expr: sp.Expr) -> Expansion | None:
-        """An expression that is linear in the variables, kept whole. None for any other."""
-
-    @abstractmethod
-    def exponential(self, exponent: sp.Expr) -> Expansion: ...
-
-    def expand(self, expr: sp.Expr) -> Expansion:
-        if expr.is_number:
-            return Expansion.constant(as_python_number(expr))
-        if (line := self.line(expr)) is not None:
-            return line
-        if expr.is_Add:  # SymPy writes 2*(x - y) as two terms, which belong together
-            linear = [term for term in expr.args if term.is_number or self.line(term) is not None]
-            parts = [term for term in expr.args if term not in linear]
-            if linear and self.line(sp.Add(*linear)) is not None:
-                linear = [sp.Add(*linear)]
-            return _bounded(reduce(add, map(self.expand, linear + parts)))
-        if expr.is_Mul:
-            return _product(*map(self.expand, expr.args))
-        if isinstance(expr, sp.sin | sp.cos | sp.sinh | sp.cosh):
-            unit = sp.I if isinstance(expr, sp.sin | sp.cos) else sp.S.One
-            up, down = (self.exponential(sign * unit * expr.args[0]) for sign in (1, -1))
-            if isinstance(expr, sp.cos | sp.cosh):
-                return (up + down) * 0.5
-            return (up + down * -1) * as_python_number(0.5 / unit)
-        base, exponent = expr.as_base_exp()
-        if base.is_number:
-            return self.exponential(exponent * sp.log(base))
-        if isinstance(base, sp.exp) and base != expr:
-            return self.exponential(base.exp * exponent)
-        if exponent.is_Integer and exponent > 1:
-            inner = self.expand(base)
-            if len(inner) == 1 or exponent <= _MAX_POWER or sum(map(abs, inner.values())) <= 1:
-                return _product(*[inner] * int(exponent))
-        raise OutOfReach
+def _as_expansion(term: Term, weight: sp.Expr) -> Expansion:
+    parts: list[Any] = [Product((_expanded(term.factor),))] if term.factor != 1 else []
+    for line, power in term.powers.items():
+        parts += [Sum(_expanded(line.args[0]), as_python_number(line.args[1]))] * power
+    return _product(_expanded(weight), *map(Expansion.of, parts))
 
 
-class _FunctionExpander(_Expander):
-    """For a function of x and y. A part that has no closed form is left whole, to be integrated."""
-
-    def line(self, expr: sp.Expr) -> Expansion | None:
-        found = _form(expr)
-        return found and factor("power", found[1]) * found[0]
-
-    def expand(self, expr: sp.Expr) -> Expansion:
-        if isinstance(expr, sp.Max | sp.Min) and len(expr.args) == 2:
-            first, second = expr.args
-            if kink := _form(first - second):  # (a + b ± |a − b|)/2, which leaves one dimension
-                sign = 1 if isinstance(expr, sp.Max) else -1
-                distance = factor("abs", kink[1]) * abs(kink[0])
-                return (self.expand(first + second) + distance * sign) * 0.5
-        parts = (part for part in sp.Mul.make_args(expr) if not part.is_number)
-        if not any(part.is_Pow and part.exp.is_negative for part in parts):  # a 0/0 must stay whole
-            with suppress(OutOfReach):
-                return super().expand(expr)
-        return Expansion.of(_other(expr))
-
-    def exponential(self, exponent: sp.Expr) -> Expansion:
-        total = Expansion.constant(1.0)
-        for monomial, rate in self.expand(exponent).items():
-            if any(base.kind not in ("power", "abs") for base in monomial):
-                raise OutOfReach
-            kinds = [base.kind for base, power in monomial.items() for _ in range(power)]
-            forms, rate = [base.form for base in monomial], rate if rate.imag else rate.real
-            match kinds:
-                case []:
-                    total *= np.exp(rate).item()
-                case ["power"]:
-                    total *= factor("exp", forms[0], rate)
-                case ["abs"]:
-                    total *= factor("exp_abs", forms[0], rate)
-                case ["power" | "abs", _] if len(forms) == 1:
-                    total *= factor("exp_square", forms[0], rate)
-                case ["power", "power"]:  # ab = ((a + b)² − (a − b)²)/4
-                    a, b = ((*form.weights, form.offset) for form in forms)
-                    for sign in (1, -1):
-                        *weights, offset = (p + sign * q for p, q in zip(a, b, strict=True))
-                        total *= factor("exp_square", Form(tuple(weights), offset), sign * rate / 4)
-                case _:
-                    raise OutOfReach
-        return total
-
-
-@dataclass
-class _KernelExpander(_Expander):
-    parts: dict[sp.Symbol, sp.Expr]  # the sum or product that each symbol stands for
-
-    def _as_one_sum(self, expr: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
-        """The summand and the offset of an expression that is linear in sums."""
-        names = sorted(expr.free_symbols, key=str)
-        parts = [self.parts[name] for name in names]
-        if degree(expr, names) != 1 or any(isinstance(part, FeatureProduct) for part in parts):
-            return None
-        offset, *slopes = linear_parts(expr, *names)
-        summands = (SUMMANDS[part] if part in SUMMANDS else part.args[0] for part in parts)
-        return sp.Add(*map(mul, slopes, summands)), offset
-
-    def line(self, expr: sp.Expr) -> Expansion | None:
-        if isinstance(part := self.parts.get(expr), FeatureProduct):
-            return Expansion.of(Product((_FunctionExpander().expand(part.args[0]),)))
-        found = self._as_one_sum(expr)
-        return found and Expansion.of(
-            Sum(_FunctionExpander().expand(found[0]), as_python_number(found[1]))
-        )
-
-    def exponential(self, exponent: sp.Expr) -> Expansion:
-        """The exponential of a sum is a product."""
-        if (found := self._as_one_sum(exponent)) is None:
+def _require_no_cancellation(expr: sp.Expr) -> None:
+    for power in expr.atoms(sp.Pow):
+        size = sum(abs(term.as_coeff_Mul()[0]) for term in sp.Add.make_args(power.base))
+        if power.exp.is_Integer and power.exp > _MAX_POWER and size > 1:
             raise OutOfReach
-        each = _FunctionExpander().expand(sp.exp(found[0], evaluate=False))
-        return Expansion.of(Product((each,))) * as_python_number(sp.exp(found[1]))
+
+
+def _expanded(expr: sp.Expr) -> Expansion:
+    """A function of x and y. A part that has no closed form is left whole, to be integrated."""
+    if expr.is_number:
+        if is_extreme(expr):  # it must stay with the exponential that makes up for it
+            raise OutOfReach
+        return Expansion.constant(as_python_number(expr))
+    if line := _form(expr):
+        return factor("power", line[1]) * line[0]
+    # A quotient stays whole, as it may be 0/0.
+    if not any(
+        part.is_Pow and part.exp.is_negative for part in sp.Mul.make_args(expr) if part.has(x, y)
+    ):
+        with suppress(OutOfReach):
+            return _by_parts(expr)
+    return Expansion.of(_other(expr))
+
+
+def _by_parts(expr: sp.Expr) -> Expansion:
+    if expr.is_Add:  # SymPy writes 2*(x - y) as two terms, which belong together
+        linear, others = sp.sift(expr.args, lambda term: term.is_number or bool(_form(term)), True)
+        parts = [sp.Add(*linear), *others] if others else linear
+        return _product(reduce(add, map(_expanded, parts)))
+    if expr.is_Mul:
+        return _product(*map(_expanded, expr.args))
+    is_extreme_of_two = isinstance(expr, sp.Max | sp.Min) and len(expr.args) == 2
+    if is_extreme_of_two and (kink := _form(sub(*expr.args))):
+        sign = 1 if isinstance(expr, sp.Max) else -1  # (a + b ± |a − b|)/2 leaves one dimension
+        return (_expanded(add(*expr.args)) + factor("abs", kink[1]) * (sign * abs(kink[0]))) * 0.5
+    if isinstance(expr, sp.sin | sp.cos | sp.sinh | sp.cosh):
+        unit = sp.I if isinstance(expr, sp.sin | sp.cos) else sp.S.One
+        up, down = (_exponential(sign * unit * expr.args[0]) for sign in (1, -1))
+        if isinstance(expr, sp.cos | sp.cosh):
+            return (up + down) * 0.5
+        return (up + down * -1) * as_python_number(0.5 / unit)
+    base, exponent = expr.as_base_exp()
+    if base.is_number or (isinstance(base, sp.exp) and base != expr):
+        return _exponential(exponent * (sp.log(base) if base.is_number else base.exp))
+    if exponent.is_Integer and exponent > 1:
+        _require_no_cancellation(expr)
+        return _product(*[_expanded(base)] * int(exponent))
+    raise OutOfReach
+
+
+def _exponential(exponent: sp.Expr) -> Expansion:
+    total = Expansion.constant(1.0)
+    for monomial, rate in _expanded(exponent).items():
+        if any(base.kind not in ("power", "abs") for base in monomial):
+            raise OutOfReach
+        kinds = [base.kind for base, power in monomial.items() for _ in range(power)]
+        forms, rate = [base.form for base in monomial], rate if rate.imag else rate.real
+        match kinds:
+            case []:
+                total *= _expanded(sp.exp(rate))
+            case ["power"]:
+                total *= factor("exp", forms[0], rate)
+            case ["abs"]:
+                total *= factor("exp_abs", forms[0], rate)
+            case ["power" | "abs", _] if len(forms) == 1:
+                total *= factor("exp_square", forms[0], rate)
+            case ["power", "power"]:  # ab = ((a + b)² − (a − b)²)/4
+                a, b = ((*form.weights, form.offset) for form in forms)
+                for sign in (1, -1):
+                    *weights, offset = (p + sign * q for p, q in zip(a, b, strict=True))
+                    total *= factor("exp_square", Form(tuple(weights), offset), sign * rate / 4)
+            case _:
+                raise OutOfReach
+    return total
 
 
 def as_python_number(expr: sp.Expr) -> complex:
@@ -230,14 +176,12 @@ def as_python_number(expr: sp.Expr) -> complex:
     return value if value.imag else value.real
 
 
-def _bounded(expansion: Expansion) -> Expansion:
-    if len(expansion) > _MAX_TERMS:
-        raise OutOfReach
-    return expansion
-
-
 def _product(*parts: Expansion) -> Expansion:
-    return reduce(lambda first, second: _bounded(first * second), parts)
+    total = Expansion.constant(1.0)
+    for part in parts:
+        if len(total := total * part) > _MAX_TERMS:
+            raise OutOfReach
+    return total
 
 
 def _form(expr: sp.Expr) -> tuple[complex, Form] | None:

@@ -11,21 +11,23 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_floats, as_number
 from perturb.kernels.base import Kernel
+from perturb.kernels.conversion import as_kernel
+from perturb.kernels.names import FAMILIES
 from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import OutOfReach, at_each_point, in_floats, precisely
-from perturb.symbolic.derive.definition import Definition, as_derivable, definition_of, f_at_0
+from perturb.symbolic.derive.definition import Definition, definition_of, f_at_0
 from perturb.symbolic.derive.expansion import GENERAL_MEANINGS
+from perturb.symbolic.derive.quantities import QUANTITIES, UNBIASED, Worked
 from perturb.symbolic.derive.routes import work_through
-from perturb.symbolic.derive.rules import QUANTITIES, UNBIASED, Worked
 from perturb.symbolic.evaluation import (
     checked_series,
     in_columns,
     require_possible,
-    require_symbols,
     symbols_of,
     true_moment,
 )
-from perturb.symbolic.features import BY_FEATURE, SUMMANDS, Average
+from perturb.symbolic.features import Average
+from perturb.symbolic.kernel import SymbolicKernel
 from perturb.symbolic.printing import as_text
 from perturb.symbolic.steps import (
     Equation,
@@ -36,9 +38,7 @@ from perturb.symbolic.steps import (
     steps_as_markdown,
     steps_as_text,
 )
-from perturb.symbolic.verify.verification import Truth, Verification, verify_formulas
-
-_NOISES = ("isotropic", "diagonal", "full")
+from perturb.symbolic.verify.verification import Judge, Verification
 
 
 def derive(kernel: Kernel | str, *, noise: str = "isotropic") -> "Derivation":
@@ -61,36 +61,38 @@ def derive(kernel: Kernel | str, *, noise: str = "isotropic") -> "Derivation":
     -------
     Derivation
     """
-    if not (isinstance(noise, str) and noise in _NOISES):
+    if not (isinstance(noise, str) and noise in ("isotropic", "diagonal", "full")):
         raise ValueError(
             f"noise must be 'isotropic', 'diagonal' or 'full', not {noise!r}: its size stays a "
             "symbol"
         )
-    kernel = as_derivable(kernel)
-    definition = definition_of(kernel)
-    worked = work_through(definition, noise)
-    meanings = _meanings(definition, worked, noise)
-    has_expansions = "drift_expansion" in worked.results
+    if isinstance(kernel, str) and (family := FAMILIES.get(kernel.strip().lower())):
+        kernel = family()
+    kernel = SymbolicKernel(kernel) if isinstance(kernel, str | sp.Expr) else as_kernel(kernel)
+    definition = definition_of(kernel, noise)
+    worked = work_through(definition)
+    meanings = _meanings(definition, worked)
     return Derivation(
         kernel=" ".join(repr(kernel).split()),
         method=worked.method,
         results=worked.results,
         symbols=meanings,
         parameters=definition.parameters,
-        roughness=definition.roughness.replace("`", "") if has_expansions else "",
-        steps=(_opening(definition, meanings, noise), *worked.steps),
+        roughness=definition.roughness.replace("`", "") if definition.has_series else "",
+        steps=(_opening(definition, meanings), *worked.steps),
         _definition=definition,
         noise=noise,
     )
 
 
-def _meanings(definition: Definition, worked: Worked, noise: str) -> dict[str, str]:
-    used = set().union(*(result.free_symbols for result in worked.results.values()))
-    if worked.method == "series" or any(x.has(Average) for x in worked.results.values()):
+def _meanings(definition: Definition, worked: Worked) -> dict[str, str]:
+    results = worked.results.values()
+    names = {symbol.name for result in results for symbol in result.free_symbols}
+    if worked.method == "series" or any(result.has(Average) for result in results):
         # The true moments may need symbols that these results lack.
-        q = definition.statistic if worked.method == "series" else None
-        used = used.union(*(symbols_of(quantity, q, noise) for quantity in QUANTITIES.values()))
-    names = {symbol.name for symbol in used} - ({"d"} if noise == "full" else set())
+        names = names.union(*(symbols_of(definition, name) for name in QUANTITIES))
+    if definition.noise == "full":
+        names.discard("d")
     known = s.MEANINGS | GENERAL_MEANINGS | {f_at_0: "the profile at 0"}
     meanings = {symbol.name: text for symbol, text in known.items() if symbol.name in names}
     for name, value in definition.parameters.items():
@@ -100,27 +102,17 @@ def _meanings(definition: Definition, worked: Worked, noise: str) -> dict[str, s
     return meanings
 
 
-def _opening(definition: Definition, meanings: dict[str, str], noise: str) -> Step:
+def _opening(definition: Definition, meanings: dict[str, str]) -> Step:
     # A general profile's derivatives are explained where they arise.
     listed = [name for name in meanings if sp.Symbol(name) not in GENERAL_MEANINGS]
     glossary = "\n".join(f"- `{name}`: {meanings[name]}" for name in listed)
-    lines = [Equation("k(x, y)", "k(x, y)", definition.expr)]
-    text = "Inside a sum or a product over the features, `x` and `y` are one feature's values."
-    if (q := definition.statistic) is not None:
-        text = (
-            "The kernel is a function of one statistic `q` of two points, here their "
-            f"{'squared distance' if q == s.r2 else 'inner product'} `{q}`. That is a sum of terms "
-            "`q_k` over the features."
-        )
-        lines.append(Equation("q_k(x, y)", "q_k(x, y)", SUMMANDS[q]))
-    elif definition.is_geometric:
-        text = "Distances and inner products are sums over the features."
-    between = "points" if noise == "full" else "points and features"
+    between = "points" if definition.noise == "full" else "points and features"
     return Step(
         "The kernel and the noise",
-        f"{text} A prime marks a noisy point: `x' = x + e_x`, where `e_x` is Gaussian with mean 0, "
-        f"and independent between {between}.\n\n{glossary}",
-        tuple(lines),
+        "Distances and inner products are sums over the features. In one term of a sum or product, "
+        "`x` and `y` are one feature's values. A prime marks a noisy point: `x' = x + e_x`, where "
+        f"`e_x` is Gaussian with mean 0, and independent between {between}.\n\n{glossary}",
+        (Equation("k(x, y)", definition.expr),),
     )
 
 
@@ -190,7 +182,7 @@ class Derivation:
             and warn when they are over 1% off.
         """
         expr, definition = self._result(result), self._definition
-        arrays = {*map(str, BY_FEATURE), *(f"Sigma_{x}" for x in "xyz"), *definition.widths}
+        arrays = {*map(str, s.BY_FEATURE), *(f"Sigma_{x}" for x in "xyz"), *definition.widths}
         given = self.parameters | {
             name: as_floats(x, name) if name in arrays else as_number(x, name)
             for name, x in values.items()
@@ -232,11 +224,12 @@ class Derivation:
 
     def _columns(self, result: str, given: dict[str, Any]) -> dict[str, Array]:
         expr = self.results[result]
-        is_numerical = expr.has(Average)
-        needed = (
-            symbols_of(QUANTITIES[result], None, self.noise) if is_numerical else expr.free_symbols
-        )
-        require_symbols(result, needed, given, self.symbols)
+        needed = symbols_of(self._definition, result) if expr.has(Average) else expr.free_symbols
+        unknown = sorted(given.keys() - self.symbols.keys())
+        missing = sorted({*map(str, needed)} & self.symbols.keys() - given.keys())
+        if unknown or missing:
+            problem = f"has no symbol {unknown[0]}" if unknown else f"needs {', '.join(missing)}"
+            raise ValueError(f"{result} {problem}: the symbols are {', '.join(self.symbols)}")
         arrays = {name: np.asarray(x, dtype=float) for name, x in given.items()}
         return in_columns(arrays, self._definition.widths)
 
@@ -278,8 +271,7 @@ class Derivation:
             raise ValueError("verify needs a formula, as in verify(mean='exp(-gamma*r2)')")
         for name in formulas:
             self._result(name)
-        truth = Truth(self._definition, self.results, self.method, [*self.symbols], self.noise)
-        return verify_formulas(truth, formulas)
+        return Judge(self._definition, self.results, self.method, [*self.symbols]).verify(formulas)
 
     def _result(self, name: str) -> sp.Expr:
         if name in UNBIASED and name not in self.results:
@@ -292,8 +284,7 @@ class Derivation:
 
     def summary(self) -> str:
         """Return the kernel, the mean and the variance as a few lines of text, with a key."""
-        moments = (QUANTITIES[name].equation(sp.S.Zero).label for name in ("mean", "variance"))
-        labels = ["k(x, y)", *moments]
+        labels = ["k(x, y)", QUANTITIES["mean"].label, QUANTITIES["variance"].label]
         equations = [line for step in self.steps for line in step.equations]
         final = {line.label: line for line in equations}
         lines = [final[label] for label in labels if label in final]

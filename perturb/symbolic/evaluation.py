@@ -7,7 +7,6 @@ from math import nan, prod
 from typing import Any
 
 import numpy as np
-import sympy as sp
 
 from perturb._checks import Array, as_number
 from perturb.expectations.memory import within_floats
@@ -17,30 +16,19 @@ from perturb.noise import GaussianNoise, NoisyRows, gaussian_rows
 from perturb.noise.rows import split_covariance
 from perturb.symbolic import symbols as s
 from perturb.symbolic.derive.definition import Definition
-from perturb.symbolic.derive.rules import QUANTITIES, Quantity, is_constant
-from perturb.symbolic.features import BY_FEATURE, degree
+from perturb.symbolic.derive.quantities import QUANTITIES, Quantity
+from perturb.symbolic.features import degree
 
 _SQUARES = ("r2", "r2_xz", "r2_yz", "dot_xx", "dot_yy", "dot_zz")
 _FLAT = 1e-6  # slack in the eigenvalues of the points' cosines, for values that were rounded
 _MOMENT_TOLERANCE, _EXPANSION_TOLERANCE = 1e-3, 1e-2
-_COVARIANCE_ERROR = 2e-3  # of quadrature, over the product of the standard deviations
+_COVARIANCE_ERROR = 1e-5  # where none is stated, over the product of the standard deviations
 MAX_FEATURES, MAX_COVARIANCE_FEATURES = 1_000_000, 1000
-
-
-def require_symbols(
-    result: str, needed: Collection[sp.Symbol], given: Collection[str], symbols: Collection[str]
-) -> None:
-    """Refuse a value for an unknown symbol, and the lack of one that is needed."""
-    unknown = sorted(set(given) - set(symbols))
-    missing = sorted({symbol.name for symbol in needed} & set(symbols) - set(given))
-    if unknown or missing:
-        problem = f"has no symbol {unknown[0]}" if unknown else f"needs {', '.join(missing)}"
-        raise ValueError(f"{result} {problem}: the symbols are {', '.join(symbols)}")
 
 
 def in_columns(given: Mapping[str, Array], widths: Collection[str]) -> dict[str, Array]:
     """Values with the two last axes that `arithmetic` takes, and `d` if any differs by feature."""
-    vectors = {*widths, *(symbol.name for symbol in BY_FEATURE)} & given.keys()
+    vectors = {*widths, *(symbol.name for symbol in s.BY_FEATURE)} & given.keys()
     matrices = {name for name in given if name.startswith("Sigma_")}
     d = max((given[name].shape[-1] for name in vectors | matrices if given[name].ndim), default=1)
     columns = {"d": np.array([[d]], dtype=float)}
@@ -112,13 +100,19 @@ def _coordinates(gram: Array, d: int) -> Array:
 # The true moments, as `gram_moments` finds them
 
 
-def symbols_of(quantity: Quantity, q: sp.Symbol | None, noise: str) -> set[sp.Symbol]:
-    """The symbols on which a quantity's true value can depend. Without `q`, it is the points."""
-    if q is not None:
-        return quantity.generating(q).at().free_symbols - {s.t, s.u}
+def symbols_of(definition: Definition, name: str) -> set[str]:
+    """The symbols on which the true value of one of `QUANTITIES` can depend."""
+    quantity = QUANTITIES[name]
     points = set("".join(quantity.entries))
-    stds = {s.STD[x] for x in points & set(quantity.noisy)} if noise == "diagonal" else {s.sigma}
-    return {*map(sp.Symbol, points), *stds}
+    stds = {std.name for std in definition.noise_of(quantity).stds if std != 0}
+    if not definition.has_series:
+        return points | stds
+    pairs = s.DISTANCES if definition.statistic == s.r2 else s.INNER_PRODUCTS
+    names = {symbol.name for pair, symbol in pairs.items() if points.issuperset(pair)} | stds
+    # Against clean points an inner product is Gaussian, and the length of x plays no part.
+    return (
+        names - {"dot_xx"} if quantity.noisy == "x" and pairs is s.INNER_PRODUCTS else names | {"d"}
+    )
 
 
 def _rows(quantity: Quantity, values: Mapping[str, Any], radial: bool) -> dict[str, NoisyRows]:
@@ -153,12 +147,11 @@ def true_moment(
 
     def compute() -> tuple[float, float]:
         if quantity.is_joint:
-            covariance = (
-                expectations.shared_covariance if "z" in rows else expectations.diagonal_covariance
-            )
-            spreads = [moments(entry).variance.item() ** 0.5 for entry in quantity.entries]
-            return covariance(*rows.values()), _COVARIANCE_ERROR * prod(spreads)
-        found, kind = moments(quantity.entries[0]), quantity.kind
+            others = (rows["y"], rows["z"]) if "z" in rows else (None, rows["y"])
+            covariance, error = expectations.covariance(rows["x"], *others)
+            spreads = (moments(entry).variance.item() ** 0.5 for entry in quantity.entries)
+            return covariance, max(3 * error, _COVARIANCE_ERROR * prod(spreads))
+        found, kind = moments(quantity.entries[0]), "mean" if quantity.is_mean else "variance"
         return found["drift" if name == "drift" else kind].item(), found[f"{kind}_error"].sum()
 
     return within_floats(compute, f"the {name}")
@@ -171,12 +164,13 @@ def checked_series(
 
     An expansion that was asked for by name is never replaced.
     """
-    moment, q = result.removesuffix("_expansion"), definition.statistic
-    quantity, is_expansion = QUANTITIES["mean" if moment == "drift" else moment], result != moment
+    moment = result.removesuffix("_expansion")
+    name, is_expansion = moment.replace("drift", "mean"), result != moment
+    quantity, highest = QUANTITIES[name], degree(definition.expr, [definition.statistic])
     # A polynomial's moments stop at sigma to twice its degree, for each entry in them.
-    if is_constant(quantity, q) or degree(definition.expr, [q]) * len(quantity.entries) <= 2:
+    if definition.is_fixed(quantity) or highest * len(quantity.entries) <= 2:
         return series
-    missing = sorted({symbol.name for symbol in symbols_of(quantity, q, "isotropic")} - set(values))
+    missing = sorted(symbols_of(definition, name) - set(values))
     limit = MAX_COVARIANCE_FEATURES if quantity.is_joint else MAX_FEATURES
     if missing or values.get("d", 0) > limit:
         obstacle = f"without {', '.join(missing)}" if missing else f"for d over {limit:,}"

@@ -1,15 +1,12 @@
 """Sums and products over the features, and the way between them and r2 or dot."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from math import inf
 from typing import Any
 
 import sympy as sp
 
 from perturb.symbolic import symbols as s
-
-POINTS = {point: sp.Symbol(point) for point in "xyz"}
-BY_FEATURE = (*POINTS.values(), *s.STD.values())
 
 
 class OverFeatures(sp.Function):
@@ -22,7 +19,7 @@ class OverFeatures(sp.Function):
 
     @classmethod
     def eval(cls, term: sp.Expr) -> sp.Expr | None:
-        return term if term == cls.neutral else None
+        return term if term in (0, cls.neutral) else None
 
     def _sympystr(self, printer: Any) -> str:
         return f"{self.word}({printer._print(self.args[0])})"
@@ -48,17 +45,30 @@ class FeatureProduct(OverFeatures):
     word, neutral = "prod", 1
 
 
-class Average(sp.Function):
-    """The mean of its argument over the noise. In a result, it is one that no rule reaches."""
-
-    nargs, is_number = 1, False
+class _Moment(sp.Function):
+    word: str
+    is_number = False
 
     def _sympystr(self, printer: Any) -> str:
-        return f"E[{printer._print(self.args[0])}]"
+        return f"{self.word}[{printer.stringify(self.args, ', ')}]"
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
-        power = "" if exp is None else f"^{{{exp}}}"
-        return rf"\mathrm{{E}}\left[{printer._print(self.args[0])}\right]{power}"
+        inside = ", ".join(map(printer._print, self.args))
+        return rf"\mathrm{{{self.word}}}\left[{inside}\right]" + (f"^{{{exp}}}" if exp else "")
+
+
+class Average(_Moment):
+    """The mean of its argument over the noise. In a result, it is one that no rule reaches."""
+
+    word = "E"
+
+
+class Variance(_Moment):
+    word = "Var"
+
+
+class Covariance(_Moment):
+    word = "Cov"
 
 
 def require_enclosed(expr: sp.Expr, name: str, widths: Collection[sp.Symbol] = ()) -> None:
@@ -70,7 +80,7 @@ def require_enclosed(expr: sp.Expr, name: str, widths: Collection[sp.Symbol] = (
             "by side, with x and y inside"
         )
     outside = expr.xreplace({part: sp.Dummy() for part in parts}).free_symbols
-    if loose := [symbol for symbol in (*BY_FEATURE, *widths) if symbol in outside]:
+    if loose := [symbol for symbol in (*s.BY_FEATURE, *widths) if symbol in outside]:
         raise ValueError(
             f"{name} has {loose[0]}, which differs by feature: put it inside sum(...) or prod(...)"
         )
@@ -88,12 +98,6 @@ def degree(expr: sp.Expr, variables: Collection[sp.Symbol]) -> float:
     return inf
 
 
-# Each symbol of the geometry, and what it is the sum of.
-SUMMANDS = {symbol: POINTS[a] * POINTS[b] for (a, b), symbol in s.INNER_PRODUCTS.items()} | {
-    symbol: (POINTS[a] - POINTS[b]) ** 2 for (a, b), symbol in s.DISTANCES.items()
-}
-
-
 def in_inner_products(expr: sp.Expr) -> sp.Expr:
     """Write squared distances in inner products, by the law of cosines."""
     dots = s.INNER_PRODUCTS
@@ -104,70 +108,15 @@ def in_inner_products(expr: sp.Expr) -> sp.Expr:
 
 def in_coordinates(expr: sp.Expr) -> sp.Expr:
     """Write r2, dot and their like as sums over the features."""
-    return expr.xreplace({symbol: FeatureSum(term) for symbol, term in SUMMANDS.items()})
+    return expr.xreplace({symbol: FeatureSum(term) for symbol, term in s.SUMMANDS.items()})
 
 
-def quadratic_weights(
-    term: sp.Expr, tidy: Callable[[sp.Expr], sp.Expr] = sp.sympify
-) -> dict[sp.Symbol, sp.Expr] | None:
-    """The weight of each of `SUMMANDS` in a term, and of 1 under `d`. None if it has other parts.
-
-    A term that depends only on differences of the points is written in distances.
-    """
-    points = list(POINTS.values())
-    origin = dict.fromkeys(points, sp.S.Zero)
-    if degree(term, points) > 2:
-        return None
-    slopes = {a: term.diff(point) for a, point in POINTS.items()}
-    if any(tidy(slope.xreplace(origin)) != 0 for slope in slopes.values()):
-        return None
-    curves = {(a, b): tidy(slopes[a].diff(POINTS[b])) for a, b in s.INNER_PRODUCTS}
-    if all(tidy(sum(curves[min(a, b), max(a, b)] for b in POINTS)) == 0 for a in POINTS):
-        weights = {q: -curves[pair] / 2 for pair, q in s.DISTANCES.items()}
-    else:
-        weights = {q: curves[a, b] / (2 if a == b else 1) for (a, b), q in s.INNER_PRODUCTS.items()}
-    return weights | {s.d: tidy(term.xreplace(origin))}
+def in_one_feature(total: sp.Expr) -> sp.Expr:
+    """A formula over the features, for points that have a single one."""
+    total = total.xreplace({part: part.args[0] for part in total.atoms(OverFeatures)})
+    return total.xreplace(s.SUMMANDS | {s.d: sp.S.One})
 
 
-def in_geometry(expr: sp.Expr, tidy: Callable[[sp.Expr], sp.Expr] = sp.sympify) -> sp.Expr:
-    """Write sums and products in d, r2, dot and their like, where one `sigma` serves all features.
-
-    `tidy` is applied to each weight.
-    """
-
-    def summed(term: sp.Expr) -> sp.Expr:
-        weights = quadratic_weights(term, tidy)
-        return FeatureSum(term) if weights is None else gathered(weights)
-
-    return taken_apart(expr, summed, BY_FEATURE)
-
-
-def in_statistics(kernel: sp.Expr) -> sp.Expr:
-    """Write r2, dot and their like for the sums that are just those, whose rules reach further."""
-    known = {}
-    for part in kernel.atoms(OverFeatures):
-        short = in_geometry(part)
-        if len(short.free_symbols & {*s.GEOMETRY}) == 1 and not short.has(OverFeatures, s.d):
-            known[part] = short
-    return kernel.xreplace(known)
-
-
-def taken_apart(
-    expr: sp.Expr, summed: Callable[[sp.Expr], sp.Expr], varying: Collection[sp.Symbol]
-) -> sp.Expr:
-    """Rewrite each sum by `summed`, and split each product: ∏ c^g is c to the sum of g."""
-
-    def multiplied(factor: sp.Expr) -> sp.Expr:
-        base, exponent = factor.as_base_exp()
-        return FeatureProduct(factor) if base.has(*varying) else base ** summed(exponent)
-
-    totals = {part: summed(part.args[0]) for part in expr.atoms(FeatureSum)}
-    for part in expr.atoms(FeatureProduct):
-        totals[part] = sp.Mul(*map(multiplied, sp.Mul.make_args(part.args[0])))
-    return expr.xreplace(totals)
-
-
-def gathered(weights: dict[sp.Symbol, sp.Expr]) -> sp.Expr:
-    """The sum of each symbol times its weight, with equal weights written once."""
-    groups = sp.sift(weights, weights.get)
-    return sp.Add(*(weight * sp.Add(*symbols) for weight, symbols in groups.items()))
+def at_entry(expr: sp.Expr, entry: str) -> sp.Expr:
+    """A function of x and y, taken at two other points, such as "xz"."""
+    return expr.xreplace({s.POINTS["x"]: s.POINTS[entry[0]], s.POINTS["y"]: s.POINTS[entry[1]]})

@@ -2,28 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import lru_cache, reduce
-from itertools import product
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 import sympy as sp
 
 from perturb._checks import as_number
-from perturb.expectations.base import Expectations, Term
+from perturb.expectations.base import Expectations
 from perturb.expectations.polynomial import PolynomialExpectations
 from perturb.expectations.profile import ExactExpectations, QuadratureExpectations
 from perturb.expectations.radial import MixtureExpectations
-from perturb.expectations.sums import sum_of
 from perturb.kernels.base import Kernel
 from perturb.kernels.matern import MaternExpectations
 from perturb.kernels.rational_quadratic import RationalQuadraticExpectations
 from perturb.symbolic import symbols as s
+from perturb.symbolic.arithmetic import OutOfReach
 from perturb.symbolic.coordinates import CoordinateExpectations, as_python_number
 from perturb.symbolic.expression import read_kernel, require_free_name
-from perturb.symbolic.features import OverFeatures, in_statistics
-from perturb.symbolic.patterns import exponential_terms, power_of_line, scale_mixture
-from perturb.symbolic.profile import SymbolicProfile
+from perturb.symbolic.features import OverFeatures, degree
+from perturb.symbolic.profile import SymbolicProfile, scale_mixture
+from perturb.symbolic.terms import in_statistics, linear_parts, multiplied_out
 
 
 class SymbolicKernel(Kernel):
@@ -102,57 +102,35 @@ def _read(expr: sp.Expr | str, parameters: tuple[tuple[str, float], ...]) -> sp.
 
 
 @lru_cache(maxsize=64)
-def _as_profile(expr: sp.Expr) -> SymbolicProfile | None:
-    if expr.has(OverFeatures) or expr.free_symbols not in ({s.r2}, {s.dot}):
-        return None
-    return SymbolicProfile.checked(expr, *expr.free_symbols)
-
-
-@lru_cache(maxsize=64)
 def _expectations_for(expr: sp.Expr) -> Expectations:
-    if profile := _as_profile(expr):
-        return _profile_expectations(profile)
-    try:
-        return sum_of(_standard_terms(expr))
-    except ValueError:
+    if expr.has(OverFeatures) or expr.free_symbols not in ({s.r2}, {s.dot}):
         return CoordinateExpectations(expr)
+    profile = SymbolicProfile.checked(expr, *expr.free_symbols)
+    for route in (_power_of_line, _exponential_polynomial, _built_in_mixture):
+        with suppress(OutOfReach):
+            return route(profile)
+    return QuadratureExpectations(profile)
 
 
-def _standard_terms(expr: sp.Expr) -> list[Term]:
-    """A mix of r2 and dot as a sum of products of built-in kernels, whose rules take any noise."""
-    if expr.is_number:
-        return [Term(float(expr))]
-    if profile := _as_profile(expr):
-        terms = _profile_expectations(profile).summands()
-        if all(term.is_standard for term in terms):
-            return terms
-    elif (expr.is_Add or expr.is_Mul) and not expr.has(OverFeatures):
-        # This keeps the factors in r2 together.
-        parts = expr.as_independent(s.dot, as_Add=expr.is_Add)
-        each = map(_standard_terms, expr.args if expr in parts else parts)
-        if expr.is_Add:
-            return [term for terms in each for term in terms]
-        return reduce(lambda a, b: sum_of([u * v for u, v in product(a, b)]).summands(), each)
-    raise ValueError(f"{expr} is not made of built-in kernels")
+def _power_of_line(profile: SymbolicProfile) -> Expectations:
+    base, power = profile.expr.as_base_exp()
+    if profile.is_radial or not (power.is_Integer and power > 1):
+        raise OutOfReach
+    offset, slope = map(float, linear_parts(base, s.dot))
+    sign = np.sign(slope)
+    coefficients = [0] * int(power) + [sign ** int(power)]
+    return PolynomialExpectations(coefficients, scale=abs(slope), offset=sign * offset)
 
 
-def _profile_expectations(profile: SymbolicProfile) -> Expectations:
-    line = None if profile.is_radial else power_of_line(profile.expr, s.dot)
-    if line is not None:
-        offset, slope, degree = line
-        sign = np.sign(float(slope))
-        coefficients = [0] * degree + [sign**degree]
-        return PolynomialExpectations(
-            coefficients, scale=abs(float(slope)), offset=sign * float(offset)
-        )
-    terms = exponential_terms(profile.expr.rewrite([sp.sin, sp.cos], sp.exp), profile.statistic)
-    if terms == {}:
-        raise ValueError(f"expr {profile.expr} is 0 everywhere: check its signs")
-    if terms is None:
-        return _built_in_mixture(profile) or QuadratureExpectations(profile)
+def _exponential_polynomial(profile: SymbolicProfile) -> Expectations:
+    """Polynomials times exponentials, whose rates are complex for sines and cosines."""
+    q = profile.statistic
     by_rate: dict[complex, dict[int, complex]] = defaultdict(lambda: defaultdict(float))
-    for (power, rate), coefficient in terms.items():
-        by_rate[as_python_number(rate)][power] += as_python_number(coefficient)
+    for (monomial, exponent), coefficient in multiplied_out(profile.expr, [q]).items():
+        rate = as_python_number(linear_parts(exponent, q)[1])
+        by_rate[rate][int(degree(monomial, [q]))] += as_python_number(coefficient)
+    if not by_rate:
+        raise ValueError(f"expr {profile.expr} is 0 everywhere: check its signs")
     polynomials = {
         rate: np.array([by_power[power] for power in range(max(by_power) + 1)])
         for rate, by_power in by_rate.items()
@@ -160,7 +138,7 @@ def _profile_expectations(profile: SymbolicProfile) -> Expectations:
     # A steep exponential far from 0, such as exp(800 − 800 q), has parts outside the floats.
     in_range = all(np.isfinite(c).all() and c.any() for c in polynomials.values())
     if not in_range or profile.is_dwarfed_by(polynomials):
-        return QuadratureExpectations(profile)
+        raise OutOfReach
     # The quicker routes know only the terms, which cancel where a power of a sum has its root.
     may_cancel = any(part.base.is_Add for part in profile.expr.atoms(sp.Pow))
     if may_cancel or any(rate.imag for rate in polynomials):
@@ -173,15 +151,11 @@ def _profile_expectations(profile: SymbolicProfile) -> Expectations:
     return ExactExpectations(profile, polynomials)
 
 
-def _built_in_mixture(profile: SymbolicProfile) -> Expectations | None:
+def _built_in_mixture(profile: SymbolicProfile) -> Expectations:
     """Spot a rational quadratic or Matérn kernel, whose own rules are more accurate far out."""
-    is_unit = profile.is_radial and abs(profile.at_zero - 1) < 1e-14
-    mixture = scale_mixture(profile.expr) if is_unit else None
-    if mixture is None:
-        return None
-    weight, rate, _ = mixture
-    shape = 1 + float(weight.as_powers_dict()[s.w])
+    if not profile.is_radial or abs(profile.at_zero - 1) > 1e-14:
+        raise OutOfReach
+    weight, rate, _ = scale_mixture(profile.expr, {})
     factor, power = rate.as_coeff_exponent(s.w)
-    return (RationalQuadraticExpectations if power == 1 else MaternExpectations)(
-        shape, float(factor)
-    )
+    family = RationalQuadraticExpectations if power == 1 else MaternExpectations
+    return family(1 + float(weight.as_powers_dict()[s.w]), float(factor))

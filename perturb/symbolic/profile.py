@@ -1,72 +1,36 @@
-"""A user's profile as a NumPy function, and what a scan of it finds: poles, peaks and growth.
+"""What is known of a profile: its derivatives, its scale mixture, and its poles, peaks and growth.
 
 Gaussian noise reaches every value of the statistic, so the profile must be real and finite on all
-of them. The scan is numerical because SymPy's solvers have no bound on their time.
+of them. They are scanned in numbers, because SymPy's solvers have no bound on their time.
 """
 
-from collections.abc import Callable
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, reduce
+from functools import cache, cached_property, lru_cache
+from itertools import product
 
 import numpy as np
 import sympy as sp
 
 from perturb._checks import Array
+from perturb.expectations.base import ORDER
 from perturb.symbolic import symbols as s
-from perturb.symbolic.arithmetic import precisely
-from perturb.symbolic.patterns import derivatives
+from perturb.symbolic.arithmetic import NumPyFunction, OutOfReach, precisely
+from perturb.symbolic.terms import linear_parts
 
 _POSITIVE = np.geomspace(1e-12, 1e12, 2400)
 _MAX_DIPS = 50
 _PROBE_STEPS = 2.0 ** np.arange(-30, 20)  # as shares of a place
 _MAX_CANCELLATION = 1e4  # a variance loses twice these digits
 _DIGITS = 100  # a third derivative at 1e-24 can cancel 72 of them
-_SNAP = 2e-14  # a difference under this share of its terms is rounding
+_MAX_NODES = 3000  # of a derivative
 _KINKS = (sp.Max, sp.Min, sp.Piecewise)
-
-
-@dataclass(frozen=True)
-class NumPyFunction:
-    """An expression as a function of arrays. Unlike `lambdify`'s, it can be pickled."""
-
-    expr: sp.Expr
-    arguments: tuple[sp.Symbol, ...]
-
-    def __call__(self, *values: Array) -> Array:
-        return _compiled(self.expr, self.arguments)(*values)
-
-
-def _snapped_cosine(cosine: Array) -> Array:
-    return np.where(np.abs(np.abs(cosine) - 1) < _SNAP, np.sign(cosine), cosine)
-
-
-def _snapped_sum(*terms: Array) -> Array:
-    total = sum(terms)
-    return np.where(np.abs(total) < _SNAP * sum(map(np.abs, terms)), 0.0, total)
-
-
-@lru_cache(maxsize=256)
-def _compiled(expr: sp.Expr, arguments: tuple[sp.Symbol, ...]) -> Callable[..., Array]:
-    # Between a row and itself, rounding would take a cosine past 1, or its sine's square below 0.
-    snapped = {"snapped_cosine": _snapped_cosine, "snapped_sum": _snapped_sum}
-    cosine, total = map(sp.Function, snapped)
-    for inverse in (sp.acos, sp.asin):
-        expr = expr.replace(inverse, lambda part, inverse=inverse: inverse(cosine(part)))
-    expr = expr.replace(_is_root_of_difference, lambda root: total(*root.base.args) ** root.exp)
-    # Early releases of SymPy 1.13 print Max and Min in a form that fails on arrays.
-    for extreme, name in ((sp.Max, "maximum"), (sp.Min, "minimum")):
-        expr = expr.replace(extreme, lambda *parts, name=name: reduce(sp.Function(name), parts))
-    return sp.lambdify(arguments, expr, [snapped, "scipy", "numpy"], cse=not expr.has(sp.Piecewise))
-
-
-def _is_root_of_difference(expr: sp.Basic) -> bool:
-    is_root = expr.is_Pow and expr.exp.is_positive and not expr.exp.is_integer and expr.base.is_Add
-    return bool(is_root) and any(term.could_extract_minus_sign() for term in expr.base.args)
 
 
 def _evaluate(expr: sp.Expr, q: sp.Symbol, points: Array) -> Array:
     with np.errstate(all="ignore"):
-        return _compiled(expr, (q,))(points) + np.zeros_like(points)
+        return NumPyFunction(expr, (q,))(points) + np.zeros_like(points)
 
 
 def _grid(q: sp.Symbol) -> Array:
@@ -182,7 +146,7 @@ def _require_real(expr: sp.Expr, q: sp.Symbol, grid: Array) -> None:
         place = undefined[np.abs(np.log(np.abs(undefined))).argmin()]
         try:
             with np.errstate(all="ignore", over="raise", under="raise"):
-                _compiled(expr, (q,))(np.array([place]))
+                NumPyFunction(expr, (q,))(np.array([place]))
         except FloatingPointError:
             return  # inf/inf far out, which matters only if the rows reach it
         raise _refusal(expr, q, "is complex or undefined", place)
@@ -236,3 +200,83 @@ def _growth(expr: sp.Expr, q: sp.Symbol, direction: int) -> float:
     if heights[-1] < 100 or after < 0.85 * before:
         return 0.0
     return float(after) if after < 1.15 * before else np.inf
+
+
+# Its derivatives and its scale mixture, in symbols
+
+
+class _BesselK(sp.besselk):
+    """K with the derivative rule that lowers the order, under which z^a K_a(z) stays one term."""
+
+    def fdiff(self, argindex: int = 2) -> sp.Expr:
+        a, z = self.args
+        return -_BesselK(a - 1, z) - a / z * self
+
+
+@cache
+def derivatives(profile: sp.Expr, q: sp.Symbol) -> tuple[sp.Expr, ...] | None:
+    """The profile and its derivatives away from any kink, or None if they grow too long."""
+    chain = [profile.replace(sp.besselk, _BesselK)]
+    # Multiplying out gathers like terms, but can take for ever on a product of sums.
+    is_simple = not any(part.has(q) for part in profile.atoms(sp.Add))
+    for _ in range(ORDER):
+        if sum(1 for _ in sp.preorder_traversal(chain[-1])) > _MAX_NODES:
+            return None
+        slope = chain[-1].diff(q).replace(sp.DiracDelta, lambda *_: sp.S.Zero)
+        chain.append(sp.factor_terms(sp.expand_mul(slope)) if is_simple else slope)
+    return tuple(f.replace(_BesselK, sp.besselk) for f in chain)
+
+
+def scale_mixture(
+    profile: sp.Expr, parameters: Mapping[str, float]
+) -> tuple[sp.Expr, sp.Expr, str]:
+    """Write f(r2) as the integral over w > 0 of weight(w) exp(−rate(w) r2), or raise `OutOfReach`.
+
+    Returns the weight, the rate and a description of the standard integral that does it. The
+    weight is a multiple of a gamma density with mean 1. Signs are judged at `parameters`.
+    """
+    for factor, rule in product(sp.Mul.make_args(profile), (_gamma_integral, _bessel_integral)):
+        with suppress(OutOfReach):
+            positive, weight, exponent, description = rule(factor)
+            if not all(x.subs(parameters).evalf().is_positive for x in positive):
+                continue
+            offset, slope = linear_parts(sp.expand(exponent), s.r2)
+            weight = sp.expand_power_base(profile / factor * weight, force=True)
+            weight = sp.powsimp(sp.powdenest(weight, force=True), combine="exp")
+            if not weight.has(s.r2):
+                return weight * sp.exp(offset), -slope, description
+    raise OutOfReach
+
+
+def _gamma_integral(factor: sp.Expr) -> tuple[list[sp.Expr], sp.Expr, sp.Expr, str]:
+    """What must be positive, the weight, the exponent and the description."""
+    base, exponent = factor.as_base_exp()
+    if not base.has(s.r2) or exponent.has(s.r2):
+        raise OutOfReach
+    a, unit = -exponent, linear_parts(base, s.r2)[0]
+    description = (
+        "Euler's integral for the gamma function says that `A^(-a)` is the integral of "
+        "`a^a w^(a - 1) exp(-a A w) / Gamma(a)` over `w > 0`."
+    )
+    weight = a**a * unit**-a * s.w ** (a - 1) / sp.gamma(a)
+    return [a], weight, -a * base / unit * s.w, description
+
+
+def _bessel_integral(factor: sp.Expr) -> tuple[list[sp.Expr], sp.Expr, sp.Expr, str]:
+    description = (
+        "The Bessel function `besselk(a, z)` is the integral of "
+        "`(2 a / z)^a w^(a - 1) exp(-a w - z^2 / (4 a w)) / 2` over `w > 0`."
+    )
+    if isinstance(factor, sp.besselk):
+        (a, z), scale = factor.args, sp.S.One
+    elif isinstance(factor, sp.exp):
+        a, z = sp.S.Half, -factor.args[0]
+        scale = sp.sqrt(2 * z / sp.pi)
+        description += " And `exp(-z)` is `sqrt(2 z / pi) besselk(1/2, z)`."
+    else:
+        raise OutOfReach
+    slope, root = z.as_independent(s.r2, as_Add=False)
+    if root != sp.sqrt(s.r2):
+        raise OutOfReach
+    weight = scale * (2 * a / z) ** a * s.w ** (a - 1) / 2
+    return [a, slope], weight, -a * s.w - z**2 / (4 * a * s.w), description

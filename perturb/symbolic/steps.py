@@ -19,11 +19,14 @@ _MAX_TITLE, _MAX_LINES = 45, 12
 
 @dataclass(frozen=True)
 class Equation:
-    """One line of a derivation: its left side as text and as LaTeX, and its right side."""
+    """One line of a derivation. A left side that is text is written as in a step's prose."""
 
-    label: str
-    latex_label: str
+    left: sp.Expr | str
     expr: sp.Expr
+
+    @property
+    def label(self) -> str:
+        return self.left if isinstance(self.left, str) else as_text(self.left)
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,6 @@ class Step:
     title: str
     text: str
     equations: tuple[Equation, ...] = ()
-
-
-def named(symbol: sp.Expr, expr: sp.Expr) -> Equation:
-    """State the value of a symbol."""
-    return Equation(as_text(symbol), as_latex(symbol), expr)
 
 
 def is_short(expr: sp.Basic, max_parts: int = 150) -> bool:
@@ -98,7 +96,7 @@ def steps_as_markdown(kernel: str, steps: Sequence[Step], widths: Collection[str
     for number, step in enumerate(steps, 1):
         blocks += [f"## {number}. {step.title}", step.text]
         for equation in step.equations:
-            blocks += [f"$$\n{display(equation, widths)}\n$$", _proviso(equation, widths)]
+            blocks += [f"$$\n{_display(equation, widths)}\n$$", _proviso(equation, widths)]
     return "\n\n".join(filter(None, blocks))
 
 
@@ -111,7 +109,7 @@ def steps_as_latex(kernel: str, steps: Sequence[Step], widths: Collection[str]) 
         blocks += [rf"\subsection*{{{number}. {_prose(step.title)}}}"]
         blocks += map(_paragraph, step.text.split("\n\n"))
         for equation in step.equations:
-            blocks[-1] += f"\n\\[\n{_on_pages(display(equation, widths))}\n\\]"
+            blocks[-1] += f"\n\\[\n{_on_pages(_display(equation, widths))}\n\\]"
             if proviso := _proviso(equation, widths):
                 blocks[-1] += f"\n{proviso}"
     return "\n\n".join(filter(None, blocks))
@@ -141,10 +139,15 @@ def _proviso(equation: Equation, widths: Collection[str]) -> str:
     return f"This is finite if {' and '.join(conditions)}." if conditions else ""
 
 
-def display(equation: Equation, widths: Collection[str] = ()) -> str:
-    """One formula in LaTeX, in as many lines as it needs."""
-    label = equation.latex_label
-    expr, taken = split_condition(equation.expr)[0], printed_width(label)
+def _display(equation: Equation, widths: Collection[str]) -> str:
+    left = equation.left
+    label = inline_latex(left) if isinstance(left, str) else as_latex(left, widths)
+    return display(label, equation.expr, widths)
+
+
+def display(label: str, expr: sp.Expr, widths: Collection[str] = ()) -> str:
+    """One formula in LaTeX, after a left side that is LaTeX, in as many lines as it needs."""
+    expr, taken = split_condition(expr)[0], printed_width(label)
     lines = latex_lines(expr, _LATEX_WIDTH, widths)
     if len(lines) == 1 and taken + printed_width(lines[0]) <= _LATEX_WIDTH:
         return f"{label} = {lines[0]}"

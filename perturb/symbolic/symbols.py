@@ -9,21 +9,25 @@ r2, r2_xz, r2_yz = sp.symbols("r2 r2_xz r2_yz")
 dot, dot_xx, dot_yy, dot_zz, dot_xz, dot_yz = sp.symbols("dot dot_xx dot_yy dot_zz dot_xz dot_yz")
 sigma, d, t, u, w, v = sp.symbols("sigma d t u w v")
 
-# One feature's noise on the points x, y and z, its standard deviation, and the noisy value.
-NOISE = {point: sp.Symbol(f"e_{point}") for point in "xyz"}
+# In one feature: each point's clean value, its noisy value, and its noise's standard deviation.
+POINTS = {point: sp.Symbol(point) for point in "xyz"}
+NOISY = {symbol: sp.Symbol(f"{point}'") for point, symbol in POINTS.items()}
 STD = {point: sp.Symbol(f"sigma_{point}") for point in "xyz"}
-NOISY = {point: sp.Symbol(f"{point}'") for point in "xyz"}
-STDS = (sigma, *STD.values())
+XYZ, STDS = tuple(POINTS.values()), (sigma, *STD.values())
+BY_FEATURE = (*XYZ, *STD.values())
 
-# In the steps only: any Gaussian value and its standard deviation, and differences of coordinates.
-e, s, delta = sp.symbols("e s delta")
-DIFFERENCES = sp.symbols("delta_y delta_z")
+# In the steps only: each point's noise, and any Gaussian value and its standard deviation.
+NOISE = {point: sp.Symbol(f"e_{point}") for point in "xyz"}
+e, s = sp.symbols("e s")
 
 # By their two points.
 INNER_PRODUCTS = {("x", "y"): dot, ("x", "x"): dot_xx, ("y", "y"): dot_yy}
 INNER_PRODUCTS |= {("z", "z"): dot_zz, ("x", "z"): dot_xz, ("y", "z"): dot_yz}
 DISTANCES = {("x", "y"): r2, ("x", "z"): r2_xz, ("y", "z"): r2_yz}
 GEOMETRY = (*DISTANCES.values(), *INNER_PRODUCTS.values())
+# What each of those is the sum of.
+SUMMANDS = {symbol: POINTS[a] * POINTS[b] for (a, b), symbol in INNER_PRODUCTS.items()}
+SUMMANDS |= {symbol: (POINTS[a] - POINTS[b]) ** 2 for (a, b), symbol in DISTANCES.items()}
 
 MEANINGS = {
     r2: "squared distance between the clean points x and y",
@@ -47,6 +51,7 @@ LATEX = {
     r2_xz: "r_{xz}^{2}",
     r2_yz: "r_{yz}^{2}",
     e: r"\varepsilon",
+    sp.Symbol("E"): r"\mathrm{E}",
     **{symbol: rf"\langle {a}, {b} \rangle" for (a, b), symbol in INNER_PRODUCTS.items()},
     **{symbol: rf"\varepsilon_{{{point}}}" for point, symbol in NOISE.items()},
 }

@@ -215,8 +215,7 @@ def test_a_rectified_product_has_the_textbook_mean():
         ("exp(-(dot_xx + dot_yy - 2*dot)/2)", RBF(gamma=0.5), STD),
         ("(1 + sum((x + y)^2 - (x - y)^2)/8)^3", Polynomial(degree=3, gamma=0.5), STD),
         ("prod(exp(-(x - y)^2/2))", RBF(gamma=0.5), GaussianNoise(cov=0.1 + 0.1 * np.eye(2))),
-        ("exp(-r2)*dot + 2*sum(x*y)", (RBF() + 2) * Linear(), GaussianNoise(cov=np.ones((2, 2)))),
-        ("sqrt(2*r2)*besselk(1, sqrt(2*r2))*dot", Matern(nu=1) * Linear(), 0.3),
+        ("exp(-r2)*dot + 2*sum(x*y)", (RBF() + 2) * Linear(), STD),
     ],
     ids=str,
 )
@@ -284,6 +283,7 @@ def test_an_offset_cancels_within_its_batch():
         (FIDELITY, GaussianNoise(cov=0.1 + 0.1 * np.eye(2))),
         (PERIODIC, CustomNoise(stats.uniform())),
         (FIDELITY * Matern(), 0.3),
+        (SymbolicKernel("exp(-r2)*dot"), GaussianNoise(cov=np.ones((2, 2)))),
         (SymbolicKernel("(1 + sum(cos(x - y)))^30"), 0.3),
         (SymbolicKernel("1/(1 + sum(abs(x - y)))"), 0.3),
         (SymbolicKernel("prod(1 + x*y)"), BatchNoise(std=0.3)),

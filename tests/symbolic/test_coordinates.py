@@ -22,7 +22,7 @@ from perturb import (
     unbiased_gram,
 )
 from perturb.kernels.conversion import as_kernel
-from perturb.symbolic.derive.rules import QUANTITIES, UNBIASED
+from perturb.symbolic.derive.quantities import QUANTITIES, UNBIASED
 from tests.reference import HermiteGram
 
 STDS = {
@@ -40,6 +40,8 @@ KERNELS = {
     "waves": SymbolicKernel("sum(cos(x - y)) + sum(x^2*y^2)"),
     "shifted wave": SymbolicKernel("cos(sum(x - y))*exp(-r2/2)"),
     "mixed": SymbolicKernel("prod(2 + x*y)*dot"),
+    "damped waves": SymbolicKernel("exp(-r2/2)*sum(cos(x - y))"),
+    "fidelity and linear": FIDELITY + Linear(),
     "lengths": SymbolicKernel("dot*exp(-(dot_xx + dot_yy)/4)"),
     "cosine of dot": SymbolicKernel("cos(dot)"),
     "sine of r2": SymbolicKernel("sin(r2/2 + 1)"),

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 import sympy as sp
 
-from perturb.symbolic.derive.generating import M_1, generating_steps
-from perturb.symbolic.symbols import r2, t, u
+from perturb import derive
 
 FOLDER = Path(__file__).parents[2] / "derivations"
 SCRIPTS = sorted(path for path in FOLDER.glob("*.py") if path.stem != "narration")
@@ -29,11 +28,12 @@ def test_every_family_has_a_script():
 
 
 def test_the_steps_that_no_result_rests_on_are_true():
-    lines = [line for step in generating_steps(r2) for line in step.equations]
-    D, square = lines[:2]
-    left = sp.sympify(square.label, {"e": sp.Symbol("e")})
-    assert sp.cancel(left - square.expr.subs("D", D.expr)) == 0
-    one_noisy, moved, joint = (line.expr for line in lines[-3:])
-    moved = moved.replace(M_1, lambda a, b: one_noisy.xreplace({t: a, u: b}))
-    point = {"t": -0.3, "u": -0.8, "sigma": 0.6, "d": 3, "r2": 1, "r2_xz": 2, "r2_yz": 1.5}
-    assert float(moved.subs(point)) == pytest.approx(float(joint.subs(point)), rel=1e-12)
+    steps = derive("exp(dot/3 - r2)").steps[1:4]
+    (D, square, rule), *applications = (step.equations for step in steps)
+    assert sp.cancel(square.left - square.expr.subs("D", D.expr)) == 0
+    point, scale = {"x": 0.7, "x'": 0.7, "y": -0.4, "sigma": 0.6, "s": 0.6}, 1
+    for abc, mean in applications:
+        values = point | dict(zip("abc", abc.expr.subs(point), strict=True))
+        expected = scale * rule.expr.subs("D", D.expr).subs(values)
+        assert float(mean.expr.subs(point)) == pytest.approx(float(expected), rel=1e-12)
+        scale = D.expr.subs(values) ** -0.5

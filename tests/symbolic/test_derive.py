@@ -22,7 +22,6 @@ from perturb.noise import noisy_rows
 from perturb.symbolic import symbols as s
 from perturb.symbolic.derive.definition import definition_of
 from perturb.symbolic.derive.one_feature import average
-from perturb.symbolic.derive.rules import complete_square
 from perturb.symbolic.steps import split_condition
 
 KERNELS = [
@@ -34,6 +33,7 @@ KERNELS = [
     Matern(nu=np.inf),
     RationalQuadratic(alpha=0.7, length_scale=1.5),
     *map(SymbolicKernel, ["exp(dot/3)", "(1 + r2)*exp(-r2)", "r2^2 - r2/2", "3/(2 + r2)"]),
+    SymbolicKernel("r2*cos(r2)"),
 ]
 
 
@@ -121,18 +121,13 @@ def test_polynomials_for_every_noise_shape(rows, noise):
         assert fast.variance[0, 1] == pytest.approx(square - mean**2, rel=1e-6)
 
 
-@pytest.mark.slow
 def test_the_rules_against_integration():
-    e, x = s.NOISE["x"], sp.Symbol("x")
-    density = sp.exp(-(e**2) / 8) / sp.sqrt(8 * sp.pi)
-    exponent, polynomial = -(e**2) / 3 + e / 2 - 1, (e + 1) ** 6
-    determinant, rest = complete_square(exponent, e, 2)
-    for integrand, rule in (
-        (sp.exp(exponent), sp.exp(rest) / sp.sqrt(determinant)),
-        (polynomial, average(x**6, (sp.S(2), sp.S.Zero, sp.S.Zero))[0].subs(x, 1)),
-    ):
-        integral = sp.Integral(integrand * density, (e, -30, 30)).evalf(10)
-        assert float(rule) == pytest.approx(float(integral), rel=1e-9)
+    x = sp.Symbol("x")
+    density = sp.exp(-((x - 1) ** 2) / 8) / sp.sqrt(8 * sp.pi)
+    for function in (sp.exp(-(x**2) / 3 + x / 2 - 1), x**6, x**3 * sp.exp(-(x**2)) * sp.sin(x)):
+        rule = average(function, (sp.S(2), sp.S.Zero, sp.S.Zero))[0].subs(x, 1)
+        integrand = sp.lambdify(x, function * density)(np.linspace(-29, 31, 6001))
+        assert float(rule) == pytest.approx(integrand.sum() / 100, rel=1e-9)
 
 
 def test_known_values_by_each_way_of_putting_numbers_in(derived):

@@ -25,6 +25,10 @@ def test_symbols_may_carry_any_assumptions(symbol):
         ("Max(0, 1 - r2)", (1 - SQUARES).clip(0)),
         (sp.Piecewise((sp.sqrt(1 - r2), r2 < 1), (0, True)), np.sqrt((1 - SQUARES).clip(0))),
         (sp.Abs(r2 - 1), np.abs(SQUARES - 1)),
+        ("2 r2 (1 + r2)", 2 * SQUARES * (1 + SQUARES)),
+        # SymPy takes a factor out of each of these that no float can hold.
+        ("exp(1234.567*(dot/4 - 1)) + 1", np.exp(1234.567 * (LINE @ LINE.T / 4 - 1)) + 1),
+        ("prod(exp(1e5*(cos(x - y) - 1)))", np.eye(3)),
         ("sin(r2)/r2", np.sinc(SQUARES / np.pi)),
         ("1/(0.001 + (r2 - 1)^2)", 1 / (0.001 + (SQUARES - 1) ** 2)),
         ("exp(dot)/(1 + exp(dot))", 1 / (1 + np.exp(-LINE @ LINE.T))),
@@ -65,7 +69,10 @@ def test_values(expr, values):
         ("0^r2", "base above 0"),
         ("3", "constant"),
         ("(r2 + 1)^2 - r2^2 - 2*r2 - 1", "0 everywhere"),
-        ("2 r2", "cannot be read"),
+        ("2 r2 +", "cannot be read at character 7"),
+        ("1/2 r2", "ambiguous"),
+        ("exp -r2 + 1", "ambiguous"),
+        ("exp(-rate*r2)", "symbol rate"),
         ("", "cannot be read"),
         ("exp(r2, 2)", "takes 1"),
         (sp.Function("exp")(r2), "undefined function"),
@@ -89,6 +96,6 @@ def test_other_types_are_refused(expr):
 )
 def test_text_is_never_run(text, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(ValueError, match="not mathematics"):
+    with pytest.raises(ValueError, match=r"not mathematics|not one of|symbol lambda"):
         SymbolicKernel(text)(LINE)
     assert not list(tmp_path.iterdir())

@@ -142,6 +142,19 @@ def test_a_covariance_near_a_root_where_the_terms_cancel():
     assert moments.covariance(0, 0, 0, 1) == pytest.approx(truth, rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    "text", ["exp(sum(1e5*(cos(x - y) - 1)))", "prod(exp(401.5*cos(x - y) - 401.5))"]
+)
+def test_a_sharp_periodic_kernel_does_not_overflow(text):
+    rate, rows, std = 1e5 if "1e5" in text else 401.5, np.array([[0.0], [0.004]]), 0.005
+    z = np.linspace(-9, 9, 20_001)
+    values = np.exp(rate * (np.cos(0.004 + 2**0.5 * std * z) - 1))
+    weights = stats.norm.pdf(z) * (z[1] - z[0])
+    moments, mean = gram_moments(SymbolicKernel(text), rows, std), weights @ values
+    assert moments.mean[0, 1] == pytest.approx(mean, rel=1e-5)
+    assert moments.variance[0, 1] == pytest.approx(weights @ (values - mean) ** 2, rel=1e-5)
+
+
 def test_covariance_in_many_dimensions():
     X = np.random.default_rng(0).standard_normal((3, 6)) / 2
     # Adding next to nothing takes the kernel out of the exact rules' reach.

@@ -1,25 +1,31 @@
 """A kernel's definition in symbols, from its formula. A derivation is told nothing else."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from math import ceil, isclose, isinf
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 from sklearn.base import clone
 
 from perturb.kernels.base import Combination, Kernel, Sum, expectations_of
-from perturb.kernels.conversion import as_kernel
 from perturb.kernels.matern import Matern
-from perturb.kernels.names import FAMILIES
 from perturb.symbolic import symbols as s
+from perturb.symbolic.derive.quantities import QUANTITIES, Quantity
 from perturb.symbolic.expression import general_statistic, read_kernel
-from perturb.symbolic.features import POINTS, SUMMANDS, FeatureSum, in_coordinates, in_statistics
+from perturb.symbolic.features import (
+    FeatureSum,
+    OverFeatures,
+    at_entry,
+    in_coordinates,
+    in_one_feature,
+)
 from perturb.symbolic.kernel import SymbolicKernel, parameters_of, with_values
 from perturb.symbolic.profile import SymbolicProfile
+from perturb.symbolic.terms import in_statistics
 
 # The n-th derivative in r2 carries sigma^2n at r2 = 0, so the remainder there needs three.
 _SMOOTH = 3
@@ -34,27 +40,43 @@ class f(sp.Function):
 f_at_0 = sp.Symbol("f_at_0")
 
 
+class Noise(NamedTuple):
+    """One feature's noise, and whether all features are alike, so that sums can be carried out."""
+
+    stds: tuple[sp.Expr, ...]  # of x, y and z: 0 for a clean point
+    is_geometric: bool
+
+    def over(self, features: type[OverFeatures], total: sp.Expr) -> sp.Expr:
+        """The sum or the product over the features, given what it is if they are alike."""
+        return total if self.is_geometric else features(in_one_feature(total))
+
+
 @dataclass(frozen=True)
 class Definition:
     """k(x, y) = expr, in the geometry of the points or in sums and products over their features."""
 
     expr: sp.Expr
-    at_zero: sp.Expr  # for a function of one statistic, its value at 0, or its limit
+    diagonal: sp.Expr  # k(x, x) in coordinates, or its limit
     roughness: str = ""
     parameters: dict[str, Any] = field(default_factory=dict)  # a list if one for each feature
     paths: dict[str, str] = field(default_factory=dict)  # each one's name in `set_params`
     kernel: Kernel | None = None  # None for a general profile
+    noise: str = "isotropic"
 
     @property
     def statistic(self) -> sp.Symbol | None:
         """r2 or dot, if the kernel is a function of that alone."""
-        used = self.expr.free_symbols & {*s.GEOMETRY, *POINTS.values()} or {s.dot}
+        used = self.expr.free_symbols & {*s.GEOMETRY, *s.XYZ} or {s.dot}
         return used.pop() if used in ({s.r2}, {s.dot}) else None
 
     @property
     def is_geometric(self) -> bool:
-        """Whether the kernel needs only the points' distance and inner products."""
-        return not self.expr.has(*POINTS.values())
+        """Whether the results need only the points' distances and inner products."""
+        return self.noise == "isotropic" and not self.expr.has(*s.XYZ)
+
+    @property
+    def has_series(self) -> bool:
+        return self.is_geometric and self.statistic is not None
 
     @property
     def widths(self) -> list[str]:
@@ -84,105 +106,102 @@ class Definition:
                 )
         return kernel
 
+    def noise_of(self, quantity: Quantity) -> Noise:
+        stds = s.STD if self.noise == "diagonal" else dict.fromkeys("xyz", s.sigma)
+        noisy = set(quantity.noisy) & set("".join(quantity.entries))
+        return Noise(tuple(stds[x] if x in noisy else sp.S.Zero for x in "xyz"), self.is_geometric)
 
-def as_derivable(kernel: Any) -> Kernel:
-    """A user's `kernel` argument, which may also be a name or an expression."""
-    if isinstance(kernel, str) and (family := FAMILIES.get(kernel.strip().lower())):
-        return family()
-    return SymbolicKernel(kernel) if isinstance(kernel, str | sp.Expr) else as_kernel(kernel)
+    def is_fixed(self, quantity: Quantity) -> bool:
+        """Whether the noise cancels from an entry of it, as it does from a distance to itself."""
+        return "xx" in quantity.entries and not self.diagonal.has(*s.XYZ)
+
+    def each_result(self, find: Callable[[Quantity], sp.Expr]) -> dict[str, sp.Expr]:
+        """Every one of `QUANTITIES`. `find` is asked only for those that the noise moves."""
+        results = {}
+        for name, quantity in QUANTITIES.items():
+            fixed = self.diagonal if quantity.is_mean else sp.S.Zero
+            results[name] = fixed if self.is_fixed(quantity) else find(quantity)
+        return results
 
 
-def definition_of(kernel: Kernel) -> Definition:
+def definition_of(kernel: Kernel, noise: str = "isotropic") -> Definition:
     """Check a kernel, and return its definition."""
     if isinstance(kernel, SymbolicKernel) and (q := general_statistic(kernel.expr)) is not None:
         if kernel.parameters:
             raise ValueError(f"the general profile {kernel.expr} takes no parameters")
-        return Definition(
-            f(q), f_at_0, "The profile is taken to be smooth wherever the noise reaches."
-        )
+        roughness = "The profile is taken to be smooth wherever the noise reaches."
+        return Definition(f(q), f_at_0 if q == s.r2 else _on_diagonal(f(q)), roughness, noise=noise)
     expectations_of(kernel)
-    whole = _by_path(kernel)
+    whole = _by_path(kernel, "")
     # Operands that share a parameter's name have it numbered, from the left.
     own = {path: path.rpartition("__")[2] for path in whole.parameters}
-    uses, seen, names = Counter(own.values()), Counter[str](), {}
+    uses, seen, paths = Counter(own.values()), Counter[str](), {}
     for path, name in own.items():
         seen[name] += 1
-        names[path] = f"{name}_{seen[name]}" if uses[name] > 1 else name
-    paths = {name: path for path, name in names.items()}
-    if len(paths) < len(names):
+        paths[f"{name}_{seen[name]}" if uses[name] > 1 else name] = path
+    if len(paths) < len(own):
         raise ValueError("kernel's parameters clash once they are numbered: rename your own")
-    return replace(_renamed(whole, names), paths=paths, kernel=clone(kernel))
+    symbols = {sp.Symbol(path): sp.Symbol(name) for name, path in paths.items()}
+    expr, diagonal = whole.expr.xreplace(symbols), whole.diagonal.xreplace(symbols)
+    parameters = {name: whole.parameters[path] for name, path in paths.items()}
+    return Definition(expr, diagonal, whole.roughness, parameters, paths, clone(kernel), noise)
 
 
-def _by_path(kernel: Any, prefix: str = "") -> Definition:
-    """The definition of a sum or a product, with each parameter named as in `set_params`."""
-    if not isinstance(kernel, Combination):
-        one = _of_one(kernel)
-        return _renamed(one, {name: prefix + name for name in one.parameters})
-    a, b = _by_path(kernel.k1, f"{prefix}k1__"), _by_path(kernel.k2, f"{prefix}k2__")
-    combine = sp.Add if isinstance(kernel, Sum) else sp.Mul
-    roughness = (
-        a.roughness if b.roughness in a.roughness else f"{a.roughness} {b.roughness}".strip()
-    )
-    return Definition(
-        combine(a.expr, b.expr),
-        combine(a.at_zero, b.at_zero),
-        roughness,
-        a.parameters | b.parameters,
-    )
-
-
-def _renamed(definition: Definition, names: dict[str, str]) -> Definition:
-    symbols = {sp.Symbol(old): sp.Symbol(new) for old, new in names.items()}
-    expr, at_zero = definition.expr.xreplace(symbols), definition.at_zero.xreplace(symbols)
-    parameters = {new: definition.parameters[old] for old, new in names.items()}
-    return Definition(expr, at_zero, definition.roughness, parameters)
-
-
-def _of_one(kernel: Any) -> Definition:
+def _by_path(kernel: Any, prefix: str) -> Definition:
+    """A definition in which each parameter is named as in `set_params`."""
+    if isinstance(kernel, Combination):
+        a, b = _by_path(kernel.k1, f"{prefix}k1__"), _by_path(kernel.k2, f"{prefix}k2__")
+        combine = sp.Add if isinstance(kernel, Sum) else sp.Mul
+        expr, diagonal = combine(a.expr, b.expr), combine(a.diagonal, b.diagonal)
+        roughness = " ".join(dict.fromkeys([a.roughness, b.roughness])).strip()
+        return Definition(expr, diagonal, roughness, a.parameters | b.parameters)
     if not callable(kernel):
         return Definition(*[_exact(sp.Float(kernel))] * 2)
-    if isinstance(kernel, SymbolicKernel):
-        return _of_users(kernel)
+    return (_of_users if isinstance(kernel, SymbolicKernel) else _of_built_in)(kernel, prefix)
+
+
+def _of_built_in(kernel: Kernel, prefix: str) -> Definition:
     if kernel.formula is None:
         raise TypeError(
             f"kernel {kernel!r} has no formula: write it as SymbolicKernel(expr). gram_moments "
             "takes it as it is"
         )
     values = {name: np.asarray(x, dtype=float).tolist() for name, x in kernel.get_params().items()}
-    symbols = {name: sp.Symbol(name) for name in values}
+    symbols = {name: sp.Symbol(prefix + name) for name in sorted(values)}
     expr = read_kernel(kernel.formula, symbols)
-    expr = expr.xreplace({sp.Symbol("degree"): sp.Integer(values.get("degree", 0))})
-    parameters = {name: values[name] for name in sorted(symbols) if expr.has(symbols[name])}
-    at_zero = sp.S.One if expr.has(sp.besselk) else expr.xreplace({s.r2: 0, s.dot: 0})
-    for name in parameters:
-        if isinstance(parameters[name], list) and expr.has(s.r2):
-            scaled = FeatureSum(symbols[name] ** _WIDTH_POWERS[name] * SUMMANDS[s.r2])
+    expr = expr.xreplace({symbols.get("degree"): sp.Integer(values.get("degree", 0))})
+    parameters = {x.name: values[name] for name, x in symbols.items() if expr.has(x)}
+    diagonal = sp.S.One if expr.has(sp.besselk) else _on_diagonal(expr)
+    for name, power in _WIDTH_POWERS.items():
+        if isinstance(values.get(name), list) and expr.has(s.r2):
+            scaled = FeatureSum(symbols[name] ** power * s.SUMMANDS[s.r2])
             expr = expr.xreplace({symbols[name]: 1, s.r2: scaled})
-    roughness = ""
-    if isinstance(kernel, Matern) and not isinf(kernel.nu):
-        # Near 0 the profile is a power series in r2, plus a term in r2^nu.
-        roughness = _roughness(s.r2, ceil(kernel.nu) - 1)
-    return Definition(expr, sp.sympify(at_zero), roughness, parameters)
+    # Near 0, a Matérn profile is a power series in r2, plus a term in r2^nu.
+    is_rough = isinstance(kernel, Matern) and not isinf(kernel.nu)
+    roughness = _roughness(s.r2, ceil(values["nu"]) - 1) if is_rough else ""
+    return Definition(expr, diagonal, roughness, parameters)
 
 
-def _of_users(kernel: SymbolicKernel) -> Definition:
-    parameters = parameters_of(kernel)
-    symbols = {name: sp.Symbol(name) for name in parameters}
+def _of_users(kernel: SymbolicKernel, prefix: str) -> Definition:
+    parameters = {prefix + name: value for name, value in parameters_of(kernel).items()}
+    symbols = {path.removeprefix(prefix): sp.Symbol(path) for path in parameters}
     expr = in_statistics(_exact(read_kernel(kernel.expr, symbols)))
-    on_diagonal = in_coordinates(expr).xreplace({POINTS["y"]: POINTS["x"]})
-    definition = Definition(expr, on_diagonal, "", parameters)
+    definition = Definition(expr, _on_diagonal(expr), "", parameters)
     if (q := definition.statistic) is None:
         return definition
     profile = SymbolicProfile.checked(with_values(kernel), q)
-    notes = [_roughness(q, profile.finite_derivatives(_SMOOTH))]
+    roughness = _roughness(q, profile.finite_derivatives(_SMOOTH))
     if profile.has_kinks:
-        notes.append(
-            "The kernel may have kinks or jumps, and the expansions fail within the noise's reach "
+        roughness += (
+            " The kernel may have kinks or jumps, and the expansions fail within the noise's reach "
             "of one."
         )
-    at_zero = _at_zero(definition, q, profile.at_zero)
-    return replace(definition, at_zero=at_zero, roughness=" ".join(filter(None, notes)))
+    diagonal = _at_zero(definition, profile.at_zero) if q == s.r2 else definition.diagonal
+    return replace(definition, diagonal=diagonal, roughness=roughness.strip())
+
+
+def _on_diagonal(expr: sp.Expr) -> sp.Expr:
+    return at_entry(in_coordinates(expr), "xx")
 
 
 def _exact(expr: sp.Expr) -> sp.Expr:
@@ -192,22 +211,22 @@ def _exact(expr: sp.Expr) -> sp.Expr:
     return expr.xreplace({x: sp.Rational(t) for x, t in decimals.items() if float(t) == float(x)})
 
 
-def _at_zero(definition: Definition, q: sp.Symbol, value: float) -> sp.Expr:
-    """A profile at 0, or its limit there, in its parameters. At their own values it is `value`."""
+def _at_zero(definition: Definition, value: float) -> sp.Expr:
+    """A profile at r2 = 0, or its limit there, in its parameters. `value` is that in numbers."""
     signed = {symbol: sp.Dummy(positive=True) for symbol in definition.positive}
-    found = definition.expr.xreplace(signed).subs(q, 0)
+    found = definition.expr.xreplace(signed).subs(s.r2, 0)
     if not definition.parameters:
         return found if found.is_real else sp.Float(value)
     if found.has(sp.nan, sp.zoo, sp.oo):
         with suppress(NotImplementedError, ValueError):
-            found = sp.limit(definition.expr.xreplace(signed), q, 0)
+            found = sp.limit(definition.expr.xreplace(signed), s.r2, 0)
     found = found.xreplace({dummy: symbol for symbol, dummy in signed.items()})
     number = found.subs(definition.parameters).evalf()
     if not (
         number.is_Number and number.is_real and isclose(number, value, abs_tol=1e-9, rel_tol=1e-6)
     ):
         raise ValueError(
-            f"kernel's limit at {q} = 0 was not found in its parameters: put numbers in their place"
+            "kernel's limit at r2 = 0 was not found in its parameters: put numbers in their place"
         )
     return found
 

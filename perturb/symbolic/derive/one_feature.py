@@ -1,47 +1,85 @@
-"""The mean of a function of one feature's values under Gaussian noise.
+"""Gaussian expectations in one feature. No kernel appears here.
 
-The function is multiplied out into polynomials times exponentials of quadratics, which are complex
-for sines and cosines. Each exponential tilts the noise into another Gaussian, under which the
-polynomial is averaged.
+One rule does the work: completing the square averages the exponential of a quadratic, which is
+complex for sines and cosines. A polynomial in front of it is reached through the derivatives of
+that average, as cumulants.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property, partial
+from itertools import pairwise, product
+from math import comb, factorial, prod
+from operator import mul
+from typing import Any, TypeAlias
 
 import sympy as sp
 
 from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import OutOfReach
-from perturb.symbolic.derive.rules import Order, Stds, expect_exponential, factored
-from perturb.symbolic.features import (
-    POINTS,
-    SUMMANDS,
-    Average,
-    FeatureSum,
-    degree,
-    gathered,
-    quadratic_weights,
-)
-from perturb.symbolic.patterns import multiplied_out
+from perturb.symbolic.features import Average, FeatureSum, degree, in_one_feature
 from perturb.symbolic.steps import is_short
+from perturb.symbolic.terms import as_total, multiplied_out, powers_of
 
-_MAX_FACTORED = 200  # parts of a ratio: beyond, factoring it is slow
-XYZ = tuple(POINTS.values())
-PRIMES = {POINTS[point]: noisy for point, noisy in s.NOISY.items()}
+Order: TypeAlias = tuple[int, ...]  # of a joint moment or cumulant: a power for each variable
+Stds: TypeAlias = tuple[sp.Expr, ...]  # of x, y and z in one feature: 0 for a clean point
+
+_MAX_FACTORED = 100  # parts of a polynomial: beyond, factoring it is slow
+
+
+def _splits(order: Order) -> Iterator[tuple[int, Order, Order]]:
+    """The ways to choose the variables that share a cumulant with the first, and the rest."""
+    first = next(index for index, power in enumerate(order) if power)
+    free = [power - (index == first) for index, power in enumerate(order)]
+    for rest in product(*(range(power + 1) for power in free)):
+        chosen = tuple(power - left for power, left in zip(order, rest, strict=True))
+        yield prod(map(comb, free, rest)), chosen, rest
+
+
+def cumulants_from(moment: Callable[[Order], Any]) -> Callable[[Order], Any]:
+    """Joint cumulants from joint moments, which may be expressions or elements of a ring."""
+    moment = cache(moment)
+
+    @cache
+    def cumulant(order: Order) -> Any:
+        lower = (split for split in _splits(order) if any(split[2]))
+        return moment(order) - sum(n * cumulant(chosen) * moment(rest) for n, chosen, rest in lower)
+
+    return cumulant
+
+
+def moment_from(cumulant: Callable[[sp.Expr], sp.Expr], *monomials: sp.Expr) -> sp.Expr:
+    """The mean of a monomial in random variables, or the covariance of two, from their cumulants.
+
+    `cumulant` takes a monomial too: for a²b, it gives the joint cumulant of a, a and b.
+    """
+    powers = powers_of(sp.Mul(*monomials))
+    orders = filter(any, product(*(range(power + 1) for power in powers.values())))
+    values = {order: cumulant(sp.Mul(*map(pow, powers, order))) for order in orders}
+    values = {order: value for order, value in values.items() if value != 0}
+    # In a ring, the cumulants stay whole while their products are multiplied out.
+    ring, *generators = sp.ring([sp.Dummy() for _ in values], sp.ZZ)
+    kappa = defaultdict(int, zip(values, generators, strict=True))
+
+    @cache
+    def moment(order: Order) -> Any:
+        if not any(order):
+            return ring.one
+        return sum(ways * kappa[chosen] * moment(rest) for ways, chosen, rest in _splits(order))
+
+    total = moment(tuple(powers.values()))
+    if len(monomials) == 2:
+        total -= prod(moment(tuple(powers_of(x).get(a, 0) for a in powers)) for x in monomials)
+    return total.as_expr(*values.values())
 
 
 def complex_parts(expr: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     """The real and imaginary parts, for real symbols. SymPy's own would multiply everything out."""
     if not expr.has(sp.I) or expr is sp.I:
         return (sp.S.Zero, sp.S.One) if expr is sp.I else (expr, sp.S.Zero)
-    if expr.is_Add:
+    if isinstance(expr, sp.Add | FeatureSum):
         real, imaginary = zip(*map(complex_parts, expr.args), strict=True)
-        return sp.Add(*real), sp.Add(*imaginary)
-    if isinstance(expr, FeatureSum):
-        real, imaginary = complex_parts(expr.args[0])
-        return FeatureSum(real), FeatureSum(imaginary)
+        return expr.func(*real), expr.func(*imaginary)
     if isinstance(expr, sp.exp):
         growth, angle = complex_parts(expr.exp)
         return sp.exp(growth) * sp.cos(angle), sp.exp(growth) * sp.sin(angle)
@@ -65,135 +103,135 @@ def multiplicity(exponent: sp.Expr) -> int:
     return 1 if imaginary == 0 else 0 if imaginary.could_extract_minus_sign() else 2
 
 
-def _readable(ratio: sp.Expr) -> sp.Expr:
-    """A quadratic in one feature's values, over one denominator and in differences if it can be."""
-    top, bottom = sp.fraction(factored(ratio))
-    top = sp.expand(top)
-    weights = quadratic_weights(top, sp.expand)
-    if weights is not None:
-        top = gathered({q: factored(x) for q, x in weights.items()}).xreplace(SUMMANDS | {s.d: 1})
-    return (factored(top) if weights is None else sp.factor_terms(top)) / sp.expand(bottom)
+@cache
+def factored(expr: sp.Expr) -> sp.Expr:
+    """Factor an expression, with factors such as 1 − 2σ²t where SymPy would choose 2σ²t − 1.
+
+    Variances stay whole, so that 1 − σ² does not become (1 − σ)(1 + σ).
+    """
+    if not expr.has(sp.Add) or expr.has(sp.I, sp.Float) or not is_short(expr, _MAX_FACTORED):
+        return expr
+    variances = {std: sp.Dummy(positive=True) for std in s.STDS}
+    expr = sp.factor(expr.xreplace({std: sp.sqrt(x) for std, x in variances.items()}))
+    factors = []
+    for factor in sp.Mul.make_args(expr.xreplace({x: std**2 for std, x in variances.items()})):
+        base, power = factor.as_base_exp()
+        flips = base.is_Add and power.is_Integer and base.as_coeff_Add()[0] < 0
+        factors += [(-1) ** power, (-base) ** power] if flips else [factor]
+    return sp.Mul(*factors)
 
 
-@dataclass(frozen=True)
-class Tilt:
-    """The weight exp(exponent), for a quadratic in one feature, and the Gaussian that it makes."""
+class Generating:
+    """E exp(exponent + Σ t_j summand_j) = exp(N / D) / √D, where all are quadratics in one feature.
 
-    exponent: sp.Expr
-    stds: Stds
+    Its answers are for d features that are alike, and so in d, r2, dot and their like where that is
+    possible. `in_one_feature` takes them back to one.
+    """
+
+    def __init__(self, exponent: sp.Expr, stds: Stds, *summands: sp.Expr) -> None:
+        self._exponent, self._stds = exponent, stds
+        variables = [sp.Dummy() for _ in summands]
+        whole = exponent + sum(map(mul, variables, summands))
+        if degree(whole, s.XYZ) > 2:
+            raise OutOfReach
+        floats = {x: sp.Dummy() for x in whole.atoms(sp.Float)}  # so that division is exact
+        ring, (N, *_) = sp.sring([whole.xreplace(floats), *stds, *s.XYZ, *variables], field=True)
+        self._symbols = [x.xreplace({floats[key]: key for key in floats}) for x in ring.symbols]
+        self._variables, self._D = list(map(ring, variables)), [ring.one]
+        # With the density's own exponent, aε² + bε + c becomes a square and c + b²σ²/2(1 − 2aσ²).
+        # Here that is done to N / D for each point's noise in turn, and the fractions are cleared.
+        for point, std in zip(map(ring, s.XYZ), map(ring, stds), strict=True):
+            slope, D = N.diff(point), self._D[-1]
+            self._D.append(D - std**2 * slope.diff(point))
+            N = (N * self._D[-1] + std**2 * slope**2 / 2).exquo(D)
+        self._N = N
+
+    def _derivative(self, polynomial: Any, order: Order = ()) -> Any:
+        """At t = 0."""
+        for t, n in zip(self._variables, order or [0] * len(self._variables), strict=True):
+            polynomial = polynomial.coeff_wrt(t, n) * factorial(n)
+        return polynomial
 
     @cached_property
-    def _completed(self) -> tuple[list[sp.Expr], sp.Expr]:
-        if degree(self.exponent, XYZ) > 2:
-            raise OutOfReach
-        i = sp.Dummy()  # as a symbol, SymPy cancels it far faster
-        moved = self.exponent.xreplace(
-            {sp.I: i} | {POINTS[p]: POINTS[p] + s.NOISE[p] for p in "xyz"}
-        )
-        factors, rest = expect_exponential(moved, dict(zip("xyz", self.stds, strict=True)))
-        return [x.xreplace({i: sp.I}) for x in factors], rest.xreplace({i: sp.I})
+    def _determinants(self) -> list[sp.Expr]:
+        return [self._derivative(D).as_expr(*self._symbols) for D in self._D]
+
+    def _over_D(self, numerator: Any, power: int) -> sp.Expr:
+        parts = complex_parts(numerator.as_expr(*self._symbols))
+        real, imaginary = (as_total(part, factored) or factored(part) for part in parts)
+        total, D = real + sp.I * imaginary, self._determinants[-1]
+        return total if D == 1 else sp.factor_terms(total) / factored(D) ** power
+
+    @cached_property
+    def peak(self) -> sp.Expr:
+        """N / D at t = 0."""
+        numerator, denominator = sp.fraction(self._over_D(self._derivative(self._N), 1))
+        return numerator / sp.expand(denominator)
 
     @cached_property
     def polar(self) -> tuple[sp.Expr, sp.Expr]:
-        """The modulus and the argument of the weight's mean."""
-        factors, rest = self._completed
-        growth, angle = map(_readable, complex_parts(rest))
-        a, b = (sp.expand(sp.cancel(x)) for x in complex_parts(sp.Mul(*factors)))
+        """The modulus and the argument of the mean at t = 0."""
+        growth, angle = complex_parts(self.peak)
+        a, b = complex_parts(self._determinants[-1])
         if b == 0:
-            return sp.exp(growth) / sp.sqrt(a), angle
-        # The principal root is the right one where the real part is positive, as each D's is.
+            return sp.exp(growth) * a ** (-s.d / 2), angle
+        # The principal root is the right one where the real part is positive, as each square's is.
         is_right = a.xreplace({x: sp.Dummy(real=True) for x in a.free_symbols}).is_positive
-        parts = [(a, b)] if is_right else map(complex_parts, factors)
-        turn = sp.Add(*(sp.atan(factored(imaginary / real)) for real, imaginary in parts))
-        return sp.exp(growth) / sp.root(sp.expand(a**2 + b**2), 4), angle - turn / 2
+        each = (complex_parts(after / before) for before, after in pairwise(self._determinants))
+        turn = sp.Add(*(sp.atan(factored(y / x)) for x, y in ([(a, b)] if is_right else each)))
+        return sp.exp(growth) * sp.expand(a**2 + b**2) ** (-s.d / 4), angle - s.d * turn / 2
 
-    @cached_property
+    @property
     def minors(self) -> list[sp.Expr]:
-        """What must be positive for the mean to be finite. Only the weight's modulus matters."""
-        factors = tilt_of(complex_parts(self.exponent)[0], self.stds)._completed[0]
-        return [sp.expand(sp.cancel(sp.Mul(*factors[:count]))) for count in (1, 2, 3)]
+        """What must be positive for the mean to be finite. Only the modulus matters."""
+        return generating(complex_parts(self._exponent)[0], self._stds)._determinants
 
     @cached_property
-    def gaussian(self) -> tuple[dict[sp.Symbol, sp.Expr], dict[tuple[Any, Any], sp.Expr]]:
-        """The tilted mean of each value and their covariances, by Tweedie's formula."""
-        rest = self._completed[1]
-        variances = {p: std**2 for p, std in zip(XYZ, self.stds, strict=True)}
-        means = {p: p + variances[p] * rest.diff(p) for p in XYZ}
-        covariances = {(p, q): tidy(variances[q] * means[p].diff(q)) for p in XYZ for q in XYZ}
-        return {p: tidy(x) for p, x in means.items()}, covariances
+    def _logarithm(self) -> Callable[[Order], Any]:
+        """The derivatives of log(D + εN) in ε and t, each times D to the power of its order."""
+        D = self._D[-1]
 
-    def ring_moments(self, polynomials: list[sp.Expr]) -> Callable[[Order], Any]:
-        """The tilted moments of polynomials, in a ring where x, y and z are the tilted means."""
-        ring, elements = sp.sring([*polynomials, *XYZ, *self._names.values()], field=True)
-        place = ring.symbols.index
-        pairs = [
-            (place(p), place(q), ring(self._names[c]))
-            for (p, q), c in self.gaussian[1].items()
-            if c != 0
-        ]
+        def derivative(order: Order) -> Any:
+            polynomial = self._N if order[0] else D
+            return self._derivative(polynomial, order[1:]) * self._derivative(D) ** (sum(order) - 1)
 
-        def moment(order: Order) -> Any:
-            """E P = exp(Σ C_pq ∂_p ∂_q / 2) P at the mean: a series that ends."""
-            term = ring.one
-            for polynomial, power in zip(elements, order, strict=False):
-                term *= polynomial**power if power else 1
-            total, count = term, 0
-            while term:
-                count += 1
-                term = sum((c * term.diff(p).diff(q) for p, q, c in pairs), ring.zero) / (2 * count)
-                total += term
-            return total
+        return cumulants_from(derivative)
 
-        return moment
-
-    @cached_property
-    def _names(self) -> dict[sp.Expr, sp.Dummy]:
-        return {value: sp.Dummy() for value in self.gaussian[1].values() if value != 0}
-
-    def as_expr(self, element: Any, over: Callable[[sp.Expr], sp.Expr] | None = None) -> sp.Expr:
-        """An element of that ring, written out. With `over`, that sum is taken of it."""
-        means, values = self.gaussian[0], {name: value for value, name in self._names.items()}
-        if over is None or self.exponent == 0:
-            return (over or sp.sympify)(element.as_expr().xreplace(means | values))
-        # A monomial at a time, which spares multiplying out the long coefficients.
-        parts = [
-            term.as_independent(*XYZ, as_Add=False) for term in sp.Add.make_args(element.as_expr())
-        ]
-        return sp.Add(
-            *(
-                sp.Add(*(c for c, _ in group)).xreplace(values) * over(monomial.xreplace(means))
-                for monomial, group in sp.sift(parts, lambda part: part[1]).items()
-            )
-        )
+    def cumulant(self, order: Order) -> sp.Expr:
+        """A joint cumulant of the summands, under the Gaussian that exp(exponent) tilts."""
+        # It is a derivative of N / D − log(D) / 2, and N / D is that of log(D + εN) in ε.
+        of_ratio, of_log = (self._logarithm((n, *order)) for n in (1, 0))
+        return self._over_D(of_ratio - of_log * self._derivative(self._D[-1]) / 2, sum(order) + 1)
 
 
-tilt_of = cache(Tilt)
+generating = cache(Generating)
 
 
 @cache
-def tidy(ratio: sp.Expr) -> sp.Expr:
-    if ratio.is_Atom or not is_short(ratio, _MAX_FACTORED):
-        return ratio
-    i = sp.Dummy()
-    return factored(ratio.xreplace({sp.I: i})).xreplace({i: sp.I})
-
-
-@cache
-def average(function: sp.Expr, stds: Stds) -> tuple[sp.Expr, tuple[sp.Expr, ...]]:
+def average(function: sp.Expr, stds: Stds) -> tuple[sp.Expr, list[sp.Expr]]:
     """The mean of a real function of one feature, and what must be positive for it to be finite."""
-    noisy = {p: PRIMES[p] for p, std in zip(XYZ, stds, strict=True) if std != 0}
+    noisy = {point: s.NOISY[point] for point, std in zip(s.XYZ, stds, strict=True) if std != 0}
     if not function.has(*noisy):
-        return function, ()
+        return function, []
     terms, minors = [], []
     try:
-        for (monomial, exponent), coefficient in multiplied_out(function, XYZ).items():
+        for (monomial, exponent), coefficient in multiplied_out(function, s.XYZ).items():
             if count := multiplicity(exponent):
-                tilt = tilt_of(exponent, stds)
-                modulus, angle = tilt.polar
-                moment = tilt.as_expr(tilt.ring_moments([monomial])((1,)))
+                tilt = generating(exponent, stds)
+                modulus, angle = map(in_one_feature, tilt.polar)
+                moment = moment_from(partial(_of_values, exponent, stds), monomial)
                 wave = sp.cos(angle) + sp.I * sp.sin(angle)
                 terms.append(count * modulus * complex_parts(coefficient * wave * moment)[0])
                 minors += tilt.minors
     except OutOfReach:
-        return Average(function.xreplace(noisy)), ()
-    return sp.Add(*terms), tuple(minors)
+        return Average(function.xreplace(noisy)), []
+    return sp.Add(*terms), minors
+
+
+@cache
+def _of_values(exponent: sp.Expr, stds: Stds, monomial: sp.Expr) -> sp.Expr:
+    """A cumulant of x, y and z themselves. They are Gaussian, so have none past the second."""
+    powers = powers_of(monomial)
+    if sum(powers.values()) > 2:
+        return sp.S.Zero
+    return in_one_feature(generating(exponent, stds, *powers).cumulant(tuple(powers.values())))

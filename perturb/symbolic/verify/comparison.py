@@ -10,7 +10,7 @@ import mpmath
 import sympy as sp
 
 from perturb.symbolic.arithmetic import Deadline, OutOfReach, precisely
-from perturb.symbolic.expression import LongNumber
+from perturb.symbolic.builder import LongNumber
 from perturb.symbolic.verify.over_features import proves_for_any_features
 from perturb.symbolic.verify.probes import Point, with_noise
 

@@ -12,15 +12,13 @@ import sympy as sp
 from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import Deadline, OutOfReach
 from perturb.symbolic.features import (
-    BY_FEATURE,
     FeatureProduct,
     FeatureSum,
     OverFeatures,
     in_coordinates,
     in_inner_products,
-    taken_apart,
 )
-from perturb.symbolic.patterns import polynomial_terms
+from perturb.symbolic.terms import polynomial_terms, taken_apart
 from perturb.symbolic.verify.prover import is_zero
 
 
@@ -36,7 +34,7 @@ def proves_for_any_features(
             difference = in_inner_products(difference)
         return is_zero(difference, positive, deadline)
     difference = in_coordinates(difference).xreplace({s.d: FeatureSum(1)})
-    varying = [*BY_FEATURE, *map(sp.Symbol, widths)]
+    varying = [*s.BY_FEATURE, *map(sp.Symbol, widths)]
     split = _split(difference, varying)
     # Merging decides what is linear in the sums and the products, and splitting what is polynomial.
     return any(

@@ -20,7 +20,7 @@ from typing import Any, TypeAlias
 import sympy as sp
 
 from perturb.symbolic.arithmetic import Deadline, OutOfReach
-from perturb.symbolic.expression import LongNumber
+from perturb.symbolic.builder import LongNumber
 
 _SPARE_VARIABLES = 24
 MAX_PRODUCTS = 200_000  # of terms, in one multiplication: under a second

@@ -6,8 +6,8 @@ from typing import Any
 import sympy as sp
 
 from perturb.symbolic import symbols as s
-from perturb.symbolic.derive.rules import UNBIASED
-from perturb.symbolic.features import POINTS, FeatureSum
+from perturb.symbolic.derive.quantities import UNBIASED
+from perturb.symbolic.features import FeatureSum
 from perturb.symbolic.printing import as_text
 from perturb.symbolic.steps import is_short
 
@@ -58,7 +58,7 @@ def _other_quantities(name: str, results: Mapping[str, sp.Expr]) -> Iterator[tup
         yield "it has two noisy sides for one", results[moment]
     if name in ("diagonal_mean", "diagonal_variance"):
         same_point = {s.r2: sp.S.Zero, s.dot: s.dot_xx, s.dot_yy: s.dot_xx}
-        same_point |= {POINTS["y"]: POINTS["x"], s.STD["y"]: s.STD["x"]}
+        same_point |= {s.POINTS["y"]: s.POINTS["x"], s.STD["y"]: s.STD["x"]}
         yield "it has two draws, where the diagonal has one", results[moment].xreplace(same_point)
     if moment == "variance":
         mean = results[name.removesuffix(moment) + "mean"]

@@ -1,0 +1,83 @@
+"""Scale mixtures of RBF kernels, whose moments are integrals of the RBF kernel's."""
+
+import sympy as sp
+
+from perturb.symbolic import symbols as s
+from perturb.symbolic.arithmetic import OutOfReach
+from perturb.symbolic.derive.definition import Definition
+from perturb.symbolic.derive.narration import point_steps
+from perturb.symbolic.derive.quantities import QUANTITIES, Quantity, Worked
+from perturb.symbolic.derive.separable import product_mean
+from perturb.symbolic.features import FeatureSum, at_entry, in_coordinates
+from perturb.symbolic.printing import as_text
+from perturb.symbolic.profile import scale_mixture
+from perturb.symbolic.steps import Equation, Step
+
+# The weight, the rate and the generating functions, by name. In the steps only.
+p, g, M, M_1, M_xz = (
+    type(name, (sp.Function,), {"__module__": __name__})  # `Function(name)` cannot be pickled
+    for name in ("p", "g", "M", "M_1", "M_xz")
+)
+
+
+def derive_mixture(definition: Definition) -> Worked:
+    """Derive the moments of ∫ p(w) exp(−g(w) q) dw, where q is r2 or a weighted form of it."""
+    kernel = in_coordinates(definition.expr)
+    q = min(kernel.atoms(FeatureSum), key=str, default=FeatureSum(1))
+    profile, (summand,) = kernel.xreplace({q: s.r2}), q.args
+    values = {name: min(sp.flatten([x])) for name, x in definition.parameters.items()}
+    if profile.has(*s.XYZ) or not (summand / s.SUMMANDS[s.r2]).subs(values).is_positive:
+        raise OutOfReach
+    weight, rate, description = scale_mixture(profile, values)
+
+    def generating(quantity: Quantity) -> sp.Expr:
+        terms = zip((s.t, s.u), quantity.distinct, strict=False)
+        exponent = sum(t * at_entry(summand, entry) for t, entry in terms)
+        return product_mean(sp.exp(exponent), definition.noise_of(quantity))
+
+    def mixed(inner: sp.Expr, *variables: sp.Symbol) -> sp.Expr:
+        return sp.Integral(sp.Mul(*map(p, variables), inner), *((x, 0, sp.oo) for x in variables))
+
+    def expect(quantity: Quantity) -> sp.Expr:
+        variables = (s.w, s.v)[: len(quantity.entries)]
+        t = -g(s.w) if quantity.is_joint else -sum(map(g, variables))
+        return mixed(generating(quantity).xreplace({s.t: t, s.u: -g(s.v)}), *variables)
+
+    shown = definition.each_result(lambda quantity: quantity.centred(expect))
+    # As an exponential of a logarithm, the weight of a large order stays within the floats.
+    log_weight = sp.expand_log(sp.log(weight), force=True)
+    log_weight = log_weight.replace(sp.log(sp.gamma(a := sp.Wild("a"))), sp.loggamma(a))
+    spelled = {}
+    for x in (s.w, s.v):
+        spelled[g(x)], spelled[p(x)] = rate.subs(s.w, x), weight.subs(s.w, x)
+        if weight.free_symbols - {s.w}:
+            spelled[p(x)] = sp.exp(log_weight.subs(s.w, x), evaluate=False)
+    results = {name: result.xreplace(spelled) for name, result in shown.items()}
+
+    means = mixed(M(-g(s.w)), s.w) * mixed(M_xz(-g(s.w)), s.w)
+    shown["covariance"] = mixed(M(-g(s.w), -g(s.v)), s.w, s.v) - means
+    shown["one_noisy_covariance"] = shown["covariance"].replace(M, M_1)
+    calls = {M(s.t): "mean", M(s.t, s.u): "covariance", M_1(s.t, s.u): "one_noisy_covariance"}
+    steps = [
+        Step(
+            "Write the kernel as a mixture of RBF kernels",
+            f"{description} So the kernel is the integral of `p(w) exp(-g(w) q)` over `w > 0`, "
+            f"where `q` is the sum of `{as_text(summand)}` over the features.",
+            (Equation(p(s.w), weight), Equation(g(s.w), rate)),
+        ),
+        *point_steps(s.t * summand, definition),
+        Step(
+            "Multiply the features",
+            "The features' noise is independent, so their means multiply. That gives the "
+            "generating function `M` of `q`. Two entries that share `x'` have a joint one, in `t` "
+            "and `u`, which is found in the same way. With only `x` noisy it is `M_1`.",
+            tuple(Equation(call, generating(QUANTITIES[name])) for call, name in calls.items()),
+        ),
+    ]
+    last_move = (
+        "The mixture's integrand is positive, so the expectation may go inside, where it is `M` at "
+        "`t = -g(w)`. The product of two entries is a double integral. Subtract the product of the "
+        "means to get a variance or covariance. Here `M_xz` is the generating function of the "
+        "second entry, which has `z` for `y`."
+    )
+    return Worked("quadrature", steps, results, last_move, shown)
