@@ -112,7 +112,7 @@ def as_number(
     return number
 
 
-def as_count(value: Any, name: str, *, least: int = 1) -> int:
+def as_count(value: Any, name: str, *, least: float = 1) -> int:
     """Return a whole number no smaller than `least`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
@@ -123,8 +123,6 @@ def as_count(value: Any, name: str, *, least: int = 1) -> int:
 
 def as_index(value: Any, name: str, size: int) -> int:
     """Return a place among `size` items. A negative one counts from the end."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if not -size <= int(value) < size:
+    if not -size <= as_count(value, name, least=-math.inf) < size:
         raise ValueError(f"{name} is {value}, which is out of range: use 0 to {size - 1}")
     return int(value) % size

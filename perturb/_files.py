@@ -5,12 +5,13 @@ import hashlib
 import os
 import shutil
 import signal
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from perturb._signals import handling
 
 
 def digest(content: bytes) -> str:
@@ -30,11 +31,15 @@ def write_together(folder: Path, files: Mapping[str, bytes], *, remove: Iterable
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-        with _signals_held(), ExitStack() as undo:
+        held: list[int] = []  # Ctrl-C and a polite kill take effect only afterwards
+        hold = handling(lambda number, _: held.append(number), signal.SIGINT, signal.SIGTERM)
+        with hold, ExitStack() as undo:
             for name in [*files, *remove]:
                 undo.callback(_swap(folder / name, new / name, old / name))
             undo.pop_all()
     _sync(folder)
+    for number in held:
+        signal.raise_signal(number)
 
 
 def _swap(target: Path, new: Path, backup: Path) -> Callable[[], object]:
@@ -66,19 +71,3 @@ def _sync(folder: Path) -> None:
             raise
     finally:
         os.close(handle)
-
-
-@contextmanager
-def _signals_held() -> Iterator[None]:
-    """Let Ctrl-C and a polite kill take effect only afterwards."""
-    held: list[int] = []
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-    handlers = {n: signal.signal(n, lambda number, _: held.append(number)) for n in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for pending in held:
-            signal.raise_signal(pending)

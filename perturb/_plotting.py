@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.ticker import PercentFormatter
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -44,11 +43,9 @@ def _tidy(ax: "Axes") -> "Axes":
     return ax
 
 
-def percent() -> "PercentFormatter":
+def percent() -> Callable[[float, object], str]:
     """Tick labels that show fractions as percentages."""
-    from matplotlib.ticker import PercentFormatter
-
-    return PercentFormatter(1.0)
+    return lambda value, _: f"{round(100 * value, 6):zg}%".replace("-", "−")
 
 
 def literal(text: object, longest: int = 40) -> str:

@@ -6,21 +6,27 @@ out while it is None, and a name such as ``class_`` is stored without its unders
 
 import math
 from collections.abc import Mapping
-from dataclasses import MISSING, Field, fields, is_dataclass
+from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
 from enum import Enum
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Union, dataclass_transform, get_args, get_origin, get_type_hints
 
 import numpy as np
 import pandas as pd
-
-T = TypeVar("T")
 
 # JSON has no NaN and no infinity, so both are stored as null, which a plain float reads as NaN.
 Unbounded = Annotated[float, "null is infinity"]
 # A plain data frame is stored as a list of rows.
 Columns = Annotated[pd.DataFrame, "stored as lists by column"]
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Record:
+    """Each subclass is a frozen dataclass, whose fields are given by keyword unless it says not."""
+
+    def __init_subclass__(cls, kw_only: bool = True) -> None:
+        dataclass(frozen=True, kw_only=kw_only)(cls)
 
 
 def encode(value: Any) -> Any:
@@ -49,50 +55,36 @@ def encode(value: Any) -> Any:
     raise TypeError(f"results cannot hold a {type(value).__name__}")
 
 
-def decode(kind: type[T], plain: Any) -> T:
+def decode(kind: Any, plain: Any, where: str = "results") -> Any:
     """The `kind` that `encode` turned into `plain`. Keys that it does not know are passed over."""
-    return _decode(kind, plain, getattr(kind, "__name__", "results"))
-
-
-def _decode(kind: Any, plain: Any, where: str) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if kind is Any:
         return plain
     if origin in (Union, UnionType):
-        return _decode(_member(arguments, plain), plain, where)
+        return decode(_member(arguments, plain), plain, where)
     if kind in (float, Unbounded):
         missing = math.nan if kind is float else math.inf
         return missing if plain is None else float(_checked(plain, int | float, where))
     if kind in (pd.DataFrame, Columns):
         frame = pd.DataFrame(_checked(plain, list | dict, where))
         return frame.astype({name: float for name in frame if frame[name].isna().all()})
-    if origin is Literal:
-        if plain not in arguments:
-            raise ValueError(f"{where} is {plain!r}, which is not one of {arguments}")
-        return plain
     if origin is dict:
         items = _checked(plain, dict, where).items()
-        return {key: _decode(arguments[1], item, f"{where}.{key}") for key, item in items}
+        return {key: decode(arguments[1], item, f"{where}.{key}") for key, item in items}
     if origin in (list, tuple):  # the items of a tuple are of one type too
-        return origin(_decode(arguments[0], item, where) for item in _checked(plain, list, where))
+        return origin(decode(arguments[0], item, where) for item in _checked(plain, list, where))
     if is_dataclass(kind):
         return _record(kind, _checked(plain, dict, where), where)
-    if issubclass(kind, tuple):  # a NamedTuple
-        pairs = zip(get_type_hints(kind).values(), _checked(plain, list, where), strict=True)
-        return kind(*(_decode(each, item, where) for each, item in pairs))
     return kind(plain) if issubclass(kind, Enum) else _checked(plain, kind, where)
 
 
 def _record(kind: Any, plain: dict[str, Any], where: str) -> Any:
     if missing := _required(kind) - set(plain):
         raise ValueError(f"{where} lacks {', '.join(sorted(missing))}")
-    return kind(
-        **{
-            field.name: _decode(each, plain[_key(field)], f"{where}.{_key(field)}")
-            for field, each in _schema(kind)
-            if _key(field) in plain
-        }
-    )
+    stored = [
+        (field.name, _key(field), each) for field, each in _schema(kind) if _key(field) in plain
+    ]
+    return kind(**{name: decode(each, plain[key], f"{where}.{key}") for name, key, each in stored})
 
 
 def _member(kinds: tuple[Any, ...], plain: Any) -> Any:

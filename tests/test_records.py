@@ -3,7 +3,6 @@
 import json
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -11,20 +10,18 @@ import pytest
 
 from perturb._records import Columns, Unbounded, decode, encode
 from perturb.error.metrics import RMSE, Metric
-from perturb.report.statistics import Estimate
 from perturb.studies.records import Skipped, Target
 
 
 @dataclass(frozen=True, kw_only=True)
 class Example:
-    class_: Literal["a", "b"] = "a"
+    class_: str = "a"
     value: float = 1.5
     limit: Unbounded = math.inf
     known: float | None
     target: Target | None = None
     parts: dict[str, Target | Skipped]
     levels: tuple[float, ...] = (0.0, 1.0)
-    estimate: Estimate
     metric: Metric = RMSE.plain
 
 
@@ -37,7 +34,6 @@ class Tables:
 EXAMPLE = Example(
     known=None,
     parts={"ran": Target(np.float32(2), 0.1), "not": Skipped("As asked.")},
-    estimate=Estimate(1.0, 0.0, 2.0),
 )
 
 
@@ -69,10 +65,10 @@ def test_tables_keep_their_layout_and_missing_values():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ({"value": "1.5"}, "Example.value cannot be '1.5'"),
-        ({"class": "c"}, "Example.class is 'c'"),
-        ({"parts": {"ran": {"mean": 1}}}, "Example.parts.ran lacks spread"),
-        ({"levels": None}, "Example.levels cannot be None"),
+        ({"value": "1.5"}, "results.value cannot be '1.5'"),
+        ({"class": 3}, "results.class cannot be 3"),
+        ({"parts": {"ran": {"mean": 1}}}, "results.parts.ran lacks spread"),
+        ({"levels": None}, "results.levels cannot be None"),
     ],
 )
 def test_a_wrong_value_is_refused_with_its_place(damage, message):

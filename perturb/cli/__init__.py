@@ -5,10 +5,9 @@ import io
 import os
 import signal
 import sys
-import threading
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TextIO
@@ -16,6 +15,7 @@ from typing import Any, TextIO
 from tqdm import tqdm
 
 from perturb._progress import progress_bar
+from perturb._signals import handling, interrupt
 from perturb.cli.options import make_parser
 
 _FIRST_STEPS = {"derive": "Deriving", "verify": "Verifying"}
@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     with redirect_stdout(_UntilClosed(sys.stdout)), redirect_stderr(_UntilClosed(sys.stderr)):
         try:
-            with _sigterm_as_ctrl_c(), warnings.catch_warnings():
+            with handling(interrupt, signal.SIGTERM), warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
                 args = make_parser().parse_args(argv)
                 with progress_bar(_FIRST_STEPS.get(args.command, "Reading")):
@@ -48,23 +48,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _say(message: str) -> None:
     tqdm.write(f"perturb: {' '.join(message.split())}", file=sys.stderr)  # above any progress bar
-
-
-@contextmanager
-def _sigterm_as_ctrl_c() -> Iterator[None]:
-    """Unwind on SIGTERM, so that joblib stops its workers. Dying at once would leave them."""
-    if threading.current_thread() is not threading.main_thread():  # which alone gets signals
-        yield
-        return
-
-    def interrupt(number: int, _: object) -> None:
-        raise KeyboardInterrupt(number)
-
-    earlier = signal.signal(signal.SIGTERM, interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, earlier)
 
 
 class _UntilClosed:

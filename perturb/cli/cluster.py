@@ -15,6 +15,7 @@ from typing import Any
 import joblib
 
 from perturb._messages import install_command
+from perturb._signals import handling, interrupt
 
 _PATIENCE = 10.0  # seconds to wait for the scheduler, and again for a first worker
 _PATIENCE_MIDWAY = 60.0  # for a worker to come back, once all have gone
@@ -83,20 +84,13 @@ def _watched(client: Any, address: str) -> Iterator[None]:
             if any(future.status == "error" for future in list(client.futures.values())):
                 faults.append("one task kept killing workers, perhaps by running out of memory")
         if faults and not finished.is_set():
-            _thread.interrupt_main()
+            _thread.interrupt_main(signal.SIGTERM)  # a background job would ignore SIGINT
 
-    def interrupt_at_a_fault(*_: object) -> None:
-        if faults:
-            raise KeyboardInterrupt
-
-    # A script's background job ignores Ctrl-C, and would ignore the watcher too.
-    ignores_ctrl_c = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
-    if ignores_ctrl_c:
-        signal.signal(signal.SIGINT, interrupt_at_a_fault)
     watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
     try:
-        yield
+        with handling(interrupt, signal.SIGTERM):
+            watcher.start()
+            yield
     except (KeyboardInterrupt, Exception) as error:
         finished.set()
         # Between two looks of the watcher, a lost scheduler can surface as almost any error.
@@ -109,8 +103,6 @@ def _watched(client: Any, address: str) -> Iterator[None]:
     finally:
         finished.set()
         watcher.join(_PATIENCE)
-        if ignores_ctrl_c:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _count_workers(client: Any) -> int | None:

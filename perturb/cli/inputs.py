@@ -104,10 +104,10 @@ def _table_options(args: Namespace) -> dict[str, Any]:
     if replicates and options.setdefault("groups", replicates) != replicates:
         raise ValueError("--replicates groups the rows too: drop --groups")
     return options | {
-        "errors": args.errors and _error_columns(args.errors),
+        "errors": _columns(args.errors, "--errors", "feature=column"),
+        "limits": _columns(args.limits, "--limits", "feature=column"),
+        "correlations": _columns(args.correlations, "--correlations", "feature:feature=column"),
         "sigmas": args.sigmas and _sigmas(args.sigmas),
-        "limits": args.limits and _patterns_or_pairs(args.limits, "--limits", "feature=column"),
-        "correlations": args.correlations and _correlation_columns(args.correlations),
     }
 
 
@@ -131,29 +131,21 @@ def read_pairs(items: list[str], option: str, example: str) -> dict[str, str]:
     return {name: value for name, _, value in (item.rpartition("=") for item in items)}
 
 
-def _patterns_or_pairs(values: list[str], option: str, pair: str) -> list[str] | dict[str, str]:
+def _columns(values: list[str] | None, option: str, pair: str) -> list[str] | dict | None:
+    """Patterns, or else columns by feature. A colon joins two features, or an error's two sides."""
     items = []
-    for value in values:  # a comma between brackets is part of a name, as in cov({},{})
+    for value in values or []:  # a comma between brackets is part of a name, as in cov({},{})
         items += [value] if re.fullmatch(r"[^,=]*\([^()]*\)[^,=]*", value) else read_items([value])
     if all("{}" in item or "=" not in item for item in items):
-        return items
-    return read_pairs(items, option, f"a pattern with {{}}, or else {pair} for every item")
-
-
-def _error_columns(values: list[str]) -> Any:
-    found = _patterns_or_pairs(values, "--errors", "feature=column")
-    if isinstance(found, list):
+        return items or None
+    found = read_pairs(items, option, f"a pattern with {{}}, or else {pair} for every item")
+    if option == "--errors":
+        return {name: tuple(to.split(":")) if ":" in to else to for name, to in found.items()}
+    if option == "--limits":
         return found
-    return {name: tuple(text.split(":")) if ":" in text else text for name, text in found.items()}
-
-
-def _correlation_columns(values: list[str]) -> Any:
-    found = _patterns_or_pairs(values, "--correlations", "feature:feature=column")
-    if isinstance(found, list):
-        return found
-    if wrong := [pair for pair in found if pair.count(":") != 1]:
+    if wrong := [name for name in found if name.count(":") != 1]:
         raise ValueError(f"--correlations needs two features, as in x:y=rho, not {wrong[0]!r}")
-    return {tuple(pair.split(":")): column for pair, column in found.items()}
+    return {tuple(name.split(":")): column for name, column in found.items()}
 
 
 def _sigmas(text: str) -> float | str | dict[str, float]:

@@ -3,6 +3,7 @@
 import argparse
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 from perturb import __version__
@@ -62,17 +63,12 @@ def _choice(meaning: str, *choices: str, **more: Any) -> dict[str, Any]:
     return _option(None, meaning, choices=choices, **more)
 
 
-def _list(metavar: str, meaning: str) -> dict[str, Any]:
-    return _option(metavar, meaning, action="extend", nargs="+")
-
-
-def _repeated(metavar: str, meaning: str, **more: Any) -> dict[str, Any]:
-    return _option(metavar, meaning, action="append", **more)
-
-
 def _switch(meaning: str, **more: Any) -> dict[str, Any]:
     return {"help": meaning, "action": "store_true", **more}
 
+
+_list = partial(_option, action="extend", nargs="+")
+_repeated = partial(_option, action="append")
 
 _TABLE = {
     "label": _option("COLUMN", "the column of classes, if it is not plain which"),

@@ -1,23 +1,17 @@
 """The paper's two printed expansions, checked with SymPy in any number of dimensions.
 
 An inner product is a sum over coordinates. So one coordinate's term is expanded, and each product
-of two coordinates in it then stands for the inner product of their vectors. They are judged as a
-user's formula is: right by a proof, or wrong by a counterexample.
+of two coordinates in it then stands for the inner product of their vectors. Both forms are then
+polynomials in lengths and inner products, which vary freely, so their difference decides.
 """
 
 import sympy as sp
 
 from perturb.paper.records import Algebra, Expansion
-from perturb.symbolic.arithmetic import Deadline
-from perturb.symbolic.derive.one_feature import average
-from perturb.symbolic.symbols import NOISE
-from perturb.symbolic.verify.comparison import Comparison
 
-x, y, u, v = sp.symbols("x y u v")
-e, e_ = NOISE["x"], NOISE["y"]
+x, y, e, e_, u, v = sp.symbols("x y e e_ u v")
 _NAMES = {x: "x", y: "y", e: "ε", e_: "ε′", u: "x−y", v: "ε−ε′"}
 _EXAMPLE = {x: (1, 2), y: (3, 1), e: (1, 0), e_: (0, 1)}
-MAX_SECONDS = 10
 
 
 def check_algebra() -> Algebra:
@@ -41,7 +35,7 @@ def check_algebra() -> Algebra:
         == printed_linear.subs(_inner(x, e_), _inner(x, e)),
         distance_is_upper_bound=bool(excess.is_nonnegative),
         only_difference_enters=squared_difference.free_symbols == {u, v},
-        difference_variance=float(average((x - y) ** 2, (sp.S.One,) * 3)[0].subs(x, y)),
+        difference_variance=float(sum(weight**2 for weight in sp.Poly(e - e_).coeffs())),
     )
 
 
@@ -68,15 +62,11 @@ def _compare(printed: sp.Expr, right: sp.Expr) -> Expansion:
     vectors |= {u: vectors[x] - vectors[y], v: vectors[e] - vectors[e_]}
     values = {_length(a): vector.norm() for a, vector in vectors.items()}
     values |= {_inner(a, b): vectors[a].dot(vectors[b]) for a in vectors for b in vectors if a != b}
-    comparison = Comparison(printed, right, Deadline.after(MAX_SECONDS))
-    is_identity = comparison.is_identity(positive=[_length(a) for a in vectors])
-    if not is_identity and comparison.counterexample([values]) is None:
-        raise RuntimeError(f"{printed} is neither proved nor refuted by the example")
     return Expansion(
         printed=_text(printed),
         right=_text(right),
         difference=_text(sp.expand(printed - right)),
-        is_identity=is_identity,
+        is_identity=sp.expand(printed - right) == 0,
         printed_value=float(printed.xreplace(values)),
         right_value=float(right.xreplace(values)),
     )

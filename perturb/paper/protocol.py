@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import SVC
 
-from perturb._checks import Array, as_count
+from perturb._checks import Array
 from perturb._parallel import one_blas_thread, stream
 from perturb.error.metrics import ErrorMetric
 from perturb.error.problem import Draws, Problem
@@ -66,55 +66,38 @@ _STANDARD = Plan(
     shuffles=5,
     edit_protocol={"repeats": 3, "copies": 3},
 )
-_PLANS = {
-    "quick": Plan(
-        curves=Sweep((0.0, 3.0, 6.0, 7.0, 8.5), 4),
-        side=Sweep((0.0, 7.0), 3),
-        retuned=Sweep((0.0, STATED_PEAK), 2),
-        retuning={"sigma": (SIGMA, 30.0), "C": (1.0,)},
-        predicted=(0.0, 3.0),
-        predicted_held_out=(),
-        sigmas=(5.0, SIGMA, 10.0),
-        gaussian_Cs=(10.0, 30.0),
-        linear_Cs=(0.1, 10.0),
-        step_limits=(1000,),
-        shuffles=2,
-        edit_protocol={
-            "cv": 3,
-            "repeats": 1,
-            "inner_folds": 2,
-            "budget": 4,
-            "copies": 1,
-            "draws": 2,
-        },
-    ),
-    "standard": _STANDARD,
-    "full": replace(
-        _STANDARD,
-        side=_PAPER,
-        retuned=replace(_STANDARD.retuned, draws=_PAPER.draws),
-        shuffles=10,
-        predicted_held_out=_PAPER.levels,
-        edit_protocol={"repeats": 5},
-    ),
-}
+_QUICK = Plan(
+    curves=Sweep((0.0, 3.0, 6.0, 7.0, 8.5), 4),
+    side=Sweep((0.0, 7.0), 3),
+    retuned=Sweep((0.0, STATED_PEAK), 2),
+    retuning={"sigma": (SIGMA, 30.0), "C": (1.0,)},
+    predicted=(0.0, 3.0),
+    predicted_held_out=(),
+    sigmas=(5.0, SIGMA, 10.0),
+    gaussian_Cs=(10.0, 30.0),
+    linear_Cs=(0.1, 10.0),
+    step_limits=(1000,),
+    shuffles=2,
+    edit_protocol={"cv": 3, "repeats": 1, "inner_folds": 2, "budget": 4, "copies": 1, "draws": 2},
+)
+_FULL = replace(
+    _STANDARD,
+    side=_PAPER,
+    predicted_held_out=_PAPER.levels,
+    shuffles=10,
+    edit_protocol={"repeats": 5},
+)
 
 
 def make_plan(size: str, draws: int | None) -> Plan:
     """Return the grids for `size`. `draws` replaces the curves' own, and caps the others."""
-    if size not in _PLANS:
-        raise ValueError(f"size must be one of {', '.join(_PLANS)}, not {size!r}")
-    plan = _PLANS[size]
-    if draws is None:
-        return plan
-    draws = as_count(draws, "draws", least=2)
-    side = draws if size == "full" else min(draws, plan.side.draws)
-    return replace(
-        plan,
-        curves=replace(plan.curves, draws=draws),
-        side=replace(plan.side, draws=side),
-        retuned=replace(plan.retuned, draws=side),
+    plan = {"quick": _QUICK, "standard": _STANDARD, "full": _FULL}[size]
+    most = plan.curves.draws if draws is None else draws
+    side, retuned = (
+        replace(sweep, draws=most if size == "full" else min(most, sweep.draws))
+        for sweep in (plan.side, plan.retuned)
     )
+    return replace(plan, curves=replace(plan.curves, draws=most), side=side, retuned=retuned)
 
 
 # Refitting under each reading

@@ -1,10 +1,10 @@
 """What a rerun of the paper's experiment finds, as results.json holds it."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
 import pandas as pd
 
+from perturb._records import Record
 from perturb.studies.records import Comparison
 
 
@@ -13,16 +13,14 @@ def select(frame: pd.DataFrame, **values: object) -> pd.DataFrame:
     return frame[frame[list(values)].eq(list(values.values())).all(axis=1)]
 
 
-@dataclass(frozen=True)
-class Sweep:
+class Sweep(Record, kw_only=False):
     """Noise levels, and the draws at each."""
 
     levels: tuple[float, ...]
     draws: int
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Record):
     """The grids of one run."""
 
     curves: Sweep  # the paper's two kernels, under every reading
@@ -39,8 +37,7 @@ class Plan:
     edit_protocol: dict[str, int]  # options of compare_edits
 
 
-@dataclass(frozen=True)
-class Expansion:
+class Expansion(Record):
     """A printed formula beside the right one, and their values in the example."""
 
     printed: str
@@ -51,8 +48,7 @@ class Expansion:
     right_value: float
 
 
-@dataclass(frozen=True)
-class Algebra:
+class Algebra(Record):
     """Both expansions, and the facts behind the paper's reasoning."""
 
     linear: Expansion
@@ -64,8 +60,7 @@ class Algebra:
     difference_variance: float  # of ε − ε′, over that of ε
 
 
-@dataclass(frozen=True, kw_only=True)
-class Measurements:
+class Measurements(Record):
     """Every number of a run. The function that fills each table names its columns."""
 
     size: str
@@ -108,8 +103,7 @@ class Verdict(StrEnum):
     NOT_TESTABLE = "not testable"
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(Record, kw_only=False):
     """A claim's test under one reading, with the number that matters most."""
 
     reading: str
@@ -120,8 +114,7 @@ class Evidence:
     uncertainty: float = 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Claim:
+class Claim(Record):
     """A judged claim. claims.toml explains the texts."""
 
     number: int
@@ -136,7 +129,6 @@ class Claim:
     evidence: list[Evidence]
 
 
-@dataclass(frozen=True, kw_only=True)
 class PaperRecord(Measurements):
     """The numbers, and the claims that follow from them."""
 

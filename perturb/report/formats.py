@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
+from markupsafe import Markup
 
 from perturb.error.metrics import ERROR_RATE, Metric
 from perturb.report.statistics import Estimate
@@ -28,6 +29,11 @@ def amount(change: float, metric: Metric = ERROR_RATE) -> str:
     """The size of a difference of values, to two digits."""
     size = two_digits(abs(change))
     return points(float(size), "g") if metric.is_share else size
+
+
+def whole_options(html: Markup) -> Markup:
+    """Marks each option, so that no line breaks at one of its hyphens."""
+    return Markup(re.sub(r"--[A-Za-z][\w-]*", r"<code>\g<0></code>", html))
 
 
 def change_form(metric: Metric) -> str:
@@ -75,4 +81,4 @@ def _cell(value: Any, form: str) -> tuple[str, bool]:
     return text.replace("-", "−") if re.search("[1-9]", text) else text.lstrip("+-"), True
 
 
-FILTERS = [two_digits, points, amount, change_form, rounded, cells]
+FILTERS = [two_digits, points, amount, whole_options, change_form, rounded, cells]

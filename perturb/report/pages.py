@@ -17,6 +17,7 @@ from perturb.studies.comparison.plots import plot_best_arms, plot_pooled
 from perturb.studies.comparison.pooled import errors_by_table, latex_table
 from perturb.studies.comparison.result import edge_caution
 from perturb.studies.records import Header
+from perturb.validation.verdict import plot_convergence
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,8 +32,14 @@ def check_page(record: records.CheckRecord, header: Header) -> Page:
         "inconclusive": [name for name, c in checks.items() if c.passed and not c.conclusive],
         "failed": [name for name, check in checks.items() if not check.passed],
         "worst": max(checks, key=lambda name: checks[name].max_z / checks[name].threshold),
+        "plot_discrepancies": _plot_discrepancies,
     }
     return Page("report/check.html", header, vars(record) | context)
+
+
+def _plot_discrepancies(ax: "Axes", frame: pd.DataFrame) -> None:
+    plot_convergence(ax, frame)
+    ax.set(xlabel="Noisy copies simulated, N", ylabel="Typical discrepancy")
 
 
 def edits_page(record: records.EditsRecord, header: Header) -> Page:
@@ -55,14 +62,14 @@ def pooled_page(record: records.PooledRecord, header: Header) -> Page:
     pooled, comparisons = record.edits, {name: each.edits for name, each in record.tables.items()}
     errors = errors_by_table(comparisons)
     tuned, margin = errors[TUNED], detectable_change(errors[TUNED].sem(), len(errors))
-    by_table = [
-        {"table": name, "rows": each.rows, "error": tuned[name], "summary": each.summary}
+    lines = [
+        (name, each.rows, tuned[name], ", ".join(each.winners) or "none", each.summary)
         for name, each in comparisons.items()
     ]
     context = _best_arms(pooled.table, list(comparisons.values())) | {
         "margin": pooled.margin,
         "tuned": Estimate.within(tuned.mean(), margin).clipped(0, 1),
-        "by_table": pd.DataFrame(by_table),
+        "by_table": pd.DataFrame(lines, columns=["table", "rows", "error", "winners", "summary"]),
         "errors": errors.reset_index(names="table"),
         "latex": latex_table(pooled.table, pooled.margin),
         "plot_pooled": plot_pooled,

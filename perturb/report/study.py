@@ -4,7 +4,7 @@ import pandas as pd
 
 from perturb._plotting import MAX_FEATURES
 from perturb.error.metrics import POINT, Metric
-from perturb.error.plots import plot_row_errors
+from perturb.error.predict import plot_row_errors
 from perturb.output import file_word
 from perturb.report import statistics
 from perturb.report.render import Page
@@ -58,6 +58,7 @@ class Outcome:
     def __init__(self, model: records.ModelRecord, study: StudyRecord) -> None:
         self.model, self.is_checked = model, not isinstance(model.check, Skipped)
         self.word = file_word(model.name, [each.name for each in study.models])
+        self.checked = model.title if model.name == model.title else f"{model.name} kernel"
         self.rows = model.rows.dropna(subset="measured")  # those that some fold scores
         self.source = "measured" if model.why_not_predicted else "predicted"  # of the rows' errors
         self._over_levels(study)

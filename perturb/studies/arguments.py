@@ -12,9 +12,9 @@ from sklearn.base import clone
 
 from perturb._checks import Array
 from perturb._messages import listed, option
+from perturb.error.metrics import in_words
 from perturb.error.problem import Problem, UnitsWarning, make_problem
 from perturb.error.response import read_draws
-from perturb.error.scorers import in_words
 from perturb.models.splitting import LeakageWarning, keep_groups_together
 from perturb.studies.budget.costs import read_tolerance
 from perturb.studies.curve import read_levels

@@ -1,7 +1,7 @@
 """The plots of a noise curve's table, and the axes of a metric."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -11,17 +11,15 @@ from perturb.error.metrics import ERROR_RATE, Metric
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_BAND: dict[str, Any] = {"color": BLUE, "alpha": 0.15, "lw": 0}
 _LEVEL = "Added noise, as a multiple of the given standard deviation"
 
 
 def plot_errors(ax: "Axes", frame: pd.DataFrame, metric: Metric = ERROR_RATE) -> None:
     """The measured and the predicted metric against the level of noise."""
     frame = in_metric(frame, metric).sort_values("level")
-    level = frame.level
-    ax.fill_between(
-        level, frame.low, frame.high, color=BLUE, alpha=0.15, lw=0, label="90% of draws"
-    )
-    is_predicted = frame.predicted.notna().any()
+    level, is_predicted = frame.level, frame.predicted[frame.level > 0].notna().any()
+    ax.fill_between(level, frame.low, frame.high, label="90% of draws", **_BAND)
     ax.plot(level, frame.measured, "o" if is_predicted else "o-", color=BLUE, label="measured")
     if is_predicted:
         marker = "_" if frame.predicted.isna().any() else ""  # or a lone level would not show
@@ -45,7 +43,7 @@ def plot_errors(ax: "Axes", frame: pd.DataFrame, metric: Metric = ERROR_RATE) ->
 def plot_cost(ax: "Axes", frame: pd.DataFrame, metric: Metric, bound: float | None) -> None:
     """The measured metric alone, with the stated noise marked, and a `bound` on its change."""
     frame = in_metric(frame, metric).sort_values("level")
-    ax.fill_between(frame.level, frame.low, frame.high, color=BLUE, alpha=0.15, lw=0)
+    ax.fill_between(frame.level, frame.low, frame.high, **_BAND)
     ax.plot(frame.level, frame.measured, "o-", color=BLUE, ms=4)
     stated = frame[frame.level == 1].iloc[0]
     ax.plot(1, stated.measured, "D", color=VERMILION, ms=8, label="this noise")
@@ -73,22 +71,11 @@ def label_briefly(ax: "Axes", metric: Metric) -> None:
 
 def in_metric(frame: pd.DataFrame, metric: Metric) -> pd.DataFrame:
     """A curve's table, with the score's columns in place of the error's if `metric` is a score."""
-    if "method" in frame:  # refits are no prediction, so they are not drawn as one
-        is_predicted = frame.method != "refit"
-        frame = frame.assign(
-            predicted=frame.predicted.where(is_predicted),
-            predicted_score=frame.predicted_score.where(is_predicted),
-        )
     if not metric.is_score:
         return frame
-    return frame.assign(
-        clean_error=frame.clean_score,
-        measured=frame.measured_score,
-        stderr=frame.score_stderr,
-        low=frame.score_low,
-        high=frame.score_high,
-        predicted=frame.predicted_score,
-    )
+    columns = {"clean_error": "clean_score", "measured": "measured_score", "stderr": "score_stderr"}
+    columns |= {"low": "score_low", "high": "score_high", "predicted": "predicted_score"}
+    return frame.assign(**{name: frame[source] for name, source in columns.items()})
 
 
 def units_of_change(metric: Metric) -> tuple[float, str]:
@@ -116,14 +103,11 @@ def plot_change_against_drift(
     for (name, frame), colour, marker in zip(frames.items(), COLOURS, MARKERS, strict=False):
         frame = in_metric(frame, metric).sort_values("level")
         prefix = f"{literal(name)}, " if name else ""
-        measured, predicted = (
-            unit * (frame[c] - frame.clean_error) for c in ("measured", "predicted")
-        )
-        bars = 2 * unit * frame.stderr.astype(float)
-        ax.errorbar(
-            frame.drift, measured, bars, fmt=marker, color=colour, label=f"{prefix}measured"
-        )
-        ax.plot(frame.drift, predicted, color=colour, label=f"{prefix}predicted")
+        change = unit * frame[["measured", "predicted"]].sub(frame.clean_error, axis=0)
+        bars, label = 2 * unit * frame.stderr.astype(float), f"{prefix}measured"
+        ax.errorbar(frame.drift, change.measured, bars, fmt=marker, color=colour, label=label)
+        if frame.predicted[frame.level > 0].notna().any():
+            ax.plot(frame.drift, change.predicted, color=colour, label=f"{prefix}predicted")
     ax.set(xlabel="Gram drift, relative to the clean matrix", ylabel=f"Change in {changed}")
     ax.xaxis.set_major_formatter(percent())
     ax.legend(frameon=False)

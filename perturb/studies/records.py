@@ -1,18 +1,17 @@
 """What the commands find, as results.json holds it. docs/studies.md describes the layout."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from dataclasses import field
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from perturb._checks import Array
-from perturb._records import Columns, Unbounded
+from perturb._records import Columns, Record, Unbounded
 from perturb.error.metrics import ERROR_RATE, RMSE, ErrorMetric, Metric, Unit
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(Record, kw_only=False):
     """All that is needed to run a command again."""
 
     format: int
@@ -23,8 +22,7 @@ class Header:
     versions: dict[str, str]
 
 
-@dataclass(frozen=True)
-class Skipped:
+class Skipped(Record, kw_only=False):
     """A part that did not run, and why."""
 
     skipped: str
@@ -33,8 +31,7 @@ class Skipped:
 # The data
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Record, kw_only=False):
     """The numeric target of a regression."""
 
     mean: float
@@ -45,8 +42,7 @@ class Target:
         return cls(float(y.mean()), float(y.std()))
 
 
-@dataclass(frozen=True)
-class Groups:
+class Groups(Record, kw_only=False):
     """The column whose rows stay together in the folds."""
 
     name: str | None
@@ -57,8 +53,7 @@ class Groups:
         return None if groups is None else cls(name, len(np.unique(groups)))
 
 
-@dataclass(frozen=True, kw_only=True)
-class TableSummary:
+class TableSummary(Record):
     """What a report says of any table and its noise."""
 
     name: str
@@ -75,11 +70,10 @@ class TableSummary:
     warnings: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True, kw_only=True)
 class DataSummary(TableSummary):
     """A study's table. `features` has feature, spread, noise and noise_to_spread."""
 
-    noise_on: Literal["train", "test", "both"] | None  # None if the noise is zero
+    noise_on: str | None  # "train", "test" or "both"; None if the noise is zero
     other_noise: str | None = None  # its kinds besides independent Gaussian noise
     is_noise_assumed: bool = False  # whether none was stated, so that a default stands in
 
@@ -87,8 +81,7 @@ class DataSummary(TableSummary):
 # perturb check
 
 
-@dataclass(frozen=True, kw_only=True)
-class KernelCheck:
+class KernelCheck(Record):
     """One kernel's `MomentCheck`, with its table as `convergence`."""
 
     kernel: str
@@ -103,8 +96,7 @@ class KernelCheck:
     convergence: pd.DataFrame
 
 
-@dataclass(frozen=True, kw_only=True)
-class CheckRecord:
+class CheckRecord(Record):
     """The checks, by the name of the kernel."""
 
     data: DataSummary
@@ -116,8 +108,7 @@ class CheckRecord:
 # perturb edits
 
 
-@dataclass(frozen=True, kw_only=True)
-class Protocol:
+class Protocol(Record):
     """How `compare_edits` tuned and scored its arms."""
 
     outer_folds: int
@@ -134,8 +125,7 @@ class Protocol:
     margin: float | None  # None if equivalence was not tested
 
 
-@dataclass(frozen=True, kw_only=True)
-class Comparison:
+class Comparison(Record):
     """An `EditComparison`, with its frame as `table`."""
 
     rows: int
@@ -149,8 +139,7 @@ class Comparison:
     independent_rows: float | None = None  # the effective number of rows, or groups, scored
 
 
-@dataclass(frozen=True, kw_only=True)
-class EditsRecord:
+class EditsRecord(Record):
     """The comparison around one `model`, whose settings are in words."""
 
     data: DataSummary
@@ -158,8 +147,7 @@ class EditsRecord:
     edits: Comparison
 
 
-@dataclass(frozen=True, kw_only=True)
-class Pooled:
+class Pooled(Record):
     """A `PooledComparison`, with its frame as `table`."""
 
     summary: str
@@ -170,8 +158,7 @@ class Pooled:
     table: pd.DataFrame
 
 
-@dataclass(frozen=True, kw_only=True)
-class PooledRecord:
+class PooledRecord(Record):
     """The comparison on each table, by its name, and across them."""
 
     tables: dict[str, EditsRecord]
@@ -181,8 +168,7 @@ class PooledRecord:
 # perturb study
 
 
-@dataclass(frozen=True, kw_only=True)
-class ScoreErrors:
+class ScoreErrors(Record):
     """A chosen score's standard errors over other rows. NaN if they are not known."""
 
     clean: float
@@ -191,8 +177,7 @@ class ScoreErrors:
     is_discrete: bool  # whether the score moves only when a row changes class
 
 
-@dataclass(frozen=True)
-class ActingDrift:
+class ActingDrift(Record, kw_only=False):
     """The share of the drift's sum of squares that moves an SVM's scores, to first order."""
 
     share: float
@@ -200,8 +185,7 @@ class ActingDrift:
     free: int  # the support vectors that lie on a margin
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelRecord:
+class ModelRecord(Record):
     """One model under the added noise."""
 
     name: str
@@ -223,8 +207,7 @@ class ModelRecord:
         return self.curve[self.curve.level == 1].iloc[0]
 
 
-@dataclass(frozen=True, kw_only=True)
-class UpgradeRecord:
+class UpgradeRecord(Record):
     """An `UpgradeGain` for halved error bars, with the noisy lines of its frame as `features`."""
 
     metric: str
@@ -242,8 +225,7 @@ class UpgradeRecord:
     features: pd.DataFrame
 
 
-@dataclass(frozen=True, kw_only=True)
-class BudgetRecord:
+class BudgetRecord(Record):
     """A `NoiseBudget`, with the noisy lines of its frame as `costs`."""
 
     method: str
@@ -257,6 +239,7 @@ class BudgetRecord:
     costliest: str | None
     tolerance: float
     largest_level: Unbounded
+    level_method: str | None = None
     level_error: float
     level_score: float
     level_uncertainty: float
@@ -267,8 +250,7 @@ class BudgetRecord:
     classes: pd.DataFrame | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class StudyRecord:
+class StudyRecord(Record):
     """The first model is the main one, which the upgrade, the budget and the edits are for."""
 
     data: DataSummary
@@ -299,7 +281,6 @@ class StudyRecord:
 # perturb classify
 
 
-@dataclass(frozen=True, kw_only=True)
 class TrainingSummary(TableSummary):
     """The training table, and the name of the new one.
 
@@ -309,8 +290,7 @@ class TrainingSummary(TableSummary):
     new_name: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class ClassifierSettings:
+class ClassifierSettings(Record):
     """What the `PosteriorSVC` chose on all the training rows."""
 
     C: float
@@ -320,8 +300,7 @@ class ClassifierSettings:
     converged: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class Validation:
+class Validation(Record):
     """The cross-validation of the whole procedure."""
 
     error: float
@@ -333,8 +312,7 @@ class Validation:
     design_effect: float | None = None  # with groups: how many rows are worth an independent one
 
 
-@dataclass(frozen=True, kw_only=True)
-class Objects:
+class Objects(Record):
     """The answers for the new objects, by column."""
 
     id_name: str | None
@@ -348,8 +326,7 @@ class Objects:
     novelty_p_value: list[float] | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class ClassifyRecord:
+class ClassifyRecord(Record):
     """The classes of new objects, and how far to trust them."""
 
     data: TrainingSummary

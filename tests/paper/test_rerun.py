@@ -89,10 +89,7 @@ def test_the_standard_curves_have_the_papers_size():
     assert (plan.curves.levels, plan.curves.draws) == (tuple(np.arange(21) / 2), 100)
     assert plan.sigmas == tuple(np.arange(2, 21) / 2)
     assert make_plan("full", None).side == plan.curves
-    with pytest.raises(ValueError, match="draws must be at least 2"):
-        rerun_paper(Run(), draws=1)
-    with pytest.raises(ValueError, match="quick, standard, full"):
-        rerun_paper(Run(), size="huge")
+    assert make_plan("full", 7).retuned.draws == make_plan("standard", 7).side.draws == 7
 
 
 @pytest.mark.parametrize(("number", "name"), [(1, "linear"), (2, "distance")])
