@@ -83,8 +83,6 @@ class OutputFolder:
                 raise ValueError(
                     f"the results would overwrite {file}, which is an input: choose another folder"
                 )
-            if file.is_dir():
-                raise IsADirectoryError(f"{file} is a folder: move it, or write elsewhere")
         taken = [name for name in names if name not in ours and os.path.lexists(self.path / name)]
         if taken:
             listed = ", ".join(str(self.path / name) for name in sorted(taken))

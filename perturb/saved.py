@@ -128,15 +128,12 @@ def load_results(path: str | os.PathLike[str]) -> SavedResults:
     SavedResults
     """
     file = Path(path, RESULTS) if Path(path).is_dir() else Path(path)
-    content = file.read_bytes()
     with _blaming(file):
-        results = SavedResults(json.loads(content), file)
-        stored = results.data["format"]
-        if stored == FORMAT:
+        results = SavedResults(json.loads(file.read_bytes()), file)
+        if (stored := results.data["format"]) == FORMAT:
             results.findings  # noqa: B018  builds the page, so that most damage shows now
-    if stored != FORMAT:
-        raise ValueError(f"{file} has format {stored!r}, but this perturb reads {FORMAT}: upgrade")
-    return results
+            return results
+    raise ValueError(f"{file} has format {stored!r}, but this perturb reads {FORMAT}: upgrade")
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from perturb.noise import NoiseLike
 from perturb.output import OutputFolder, possible_files
 from perturb.saved import SavedResults, new_results
 from perturb.studies import noise_summary
-from perturb.studies.arguments import MAX_MODELS, Question, read_question
+from perturb.studies.arguments import MAX_MODELS, Question
 from perturb.studies.records import DataSummary, Groups, Target
 from perturb.studies.run import Run
 from perturb.studies.study import study_noise
@@ -111,7 +111,7 @@ def run_study(
     cv = list(cv) if isinstance(cv, Iterator) else cv  # it is read more than once
     scored = {"cv": cv, "groups": groups, "scoring": scoring, "positive": positive}
     wanted = {"levels": levels, "draws": draws, "tolerance": tolerance, "skip": skip}
-    read = partial(read_question, models, X, y, **scored | wanted)
+    read = partial(Question, models, X, y, **scored | wanted)
     question, recorded = read(train_noise=train_noise, test_noise=test_noise), None
     if is_recorded:
         rows = question.problem.recorded_rows(recorded_noise, "recorded_noise")

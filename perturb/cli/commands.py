@@ -32,13 +32,12 @@ from perturb.noise import NoisyRows
 from perturb.output import OutputFolder, input_files, possible_files
 from perturb.paper.rerun import rerun_paper
 from perturb.saved import SavedResults, load_results, new_results, versions
-from perturb.studies.arguments import read_question
+from perturb.studies.arguments import Question
 from perturb.studies.classify import classify_objects
 from perturb.studies.comparison.pooled import pool_records
-from perturb.studies.edits import compare_around
 from perturb.studies.records import CheckRecord, EditsRecord, Groups, KernelCheck, PooledRecord
 from perturb.studies.run import Run
-from perturb.studies.study import check_kernel, kernel_inputs, study_noise
+from perturb.studies.study import check_kernel, compare_around, kernel_inputs, study_noise
 
 Answer = tuple[str, int]
 
@@ -55,7 +54,7 @@ def study(args: Namespace) -> Answer:
     models = _models(args, data, ["rbf", "linear"])
     options = {name: vars(args)[name] for name in ("scoring", "positive", "draws", "tolerance")}
     options |= {"levels": levels, "skip": read_items(args.skip or []), **_added(args, rows)}
-    question = read_question(models, data.X, data.y, cv=args.folds, groups=data.groups, **options)
+    question = Question(models, data.X, data.y, cv=args.folds, groups=data.groups, **options)
     groups = Groups.of(data.group_name or data.batch_name, question.problem.groups)
     columns = {"row": data.row_numbers, "id": data.ids}
     if groups is not None:
@@ -216,15 +215,11 @@ def verify(args: Namespace) -> Answer:
 
 
 def _derivation(args: Namespace) -> "perturb.Derivation":
-    from perturb.symbolic.expression import general_statistic  # SymPy is slow to load
-
     if args.parameter and args.kernel.strip().lower() in FAMILIES:
         raise ValueError(f"--parameter is for an expression, not for {args.kernel}")
-    pairs, read = read_pairs(args.parameter, "--parameter", "g=0.5"), None
-    values = {name.strip(): read_number(text, "--parameter") for name, text in pairs.items()}
-    if values or general_statistic(args.kernel) is not None:
-        read = partial(perturb.SymbolicKernel, parameters=values or None)
-    (kernel,) = named_kernels([args.kernel], vars(args), read)
+    pairs = read_pairs(args.parameter, "--parameter", "g=0.5")
+    symbols = {name.strip(): read_number(text, "--parameter") for name, text in pairs.items()}
+    (kernel,) = named_kernels([args.kernel], vars(args) | {"symbols": symbols})
     return perturb.derive(kernel, noise=args.noise)
 
 

@@ -1,7 +1,7 @@
 """The kernels and models that the commands name."""
 
 import difflib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -40,16 +40,14 @@ _COST_FACTORS_ALONE = (*_COST_FACTORS, 0.01, 100)
 _INNER_FOLDS = 3
 
 
-def named_kernels(
-    texts: list[str], parameters: Mapping[str, Any], read: Callable[[str], Kernel] | None = None
-) -> list[Kernel]:
-    """The kernels that `texts` name, each with the `parameters` that are given for it."""
+def named_kernels(texts: list[str], options: Mapping[str, Any]) -> list[Kernel]:
+    """The kernels that `texts` name, each with those of the `options` that are its parameters."""
     if len(texts) > MAX_MODELS:
         raise ValueError(f"--kernel may be given at most {MAX_MODELS} times")
-    kernels = [(read or _named_kernel)(text) for text in texts]
+    kernels = [_named_kernel(text, options.get("symbols")) for text in texts]
     for name in KERNEL_PARAMETERS:
         takers = [kernel for kernel in kernels if name in kernel.get_params()]
-        value = parameters.get(name)
+        value = options.get(name)
         if value is not None and not takers:
             option = name.replace("_", "-")
             raise ValueError(f"--{option} is not a parameter of {' or '.join(texts)}: drop it")
@@ -68,7 +66,11 @@ def named_models(
     """
     family = options.get("model") or ("svr" if data.regression else "svc")
     _check_options(family, options, data.regression)
-    front = _front(data, options)
+    front = [StandardScaler()] if options["scale"] else []
+    if components := options.get("pca"):
+        if components > data.X.shape[1]:
+            raise ValueError(f"--pca {components} is more than the number of features: lower it")
+        front.append(PCA(components, svd_solver="full"))
     seen = clone(make_pipeline(*front, "passthrough")).fit_transform(data.X)
     gammas = {"scale": default_gamma(NoisyRows.clean(seen)), "auto": 1 / seen.shape[1]}
     C, weights = options.get("C", 1.0), class_weight(options)
@@ -126,27 +128,11 @@ def _check_options(family: str, options: Mapping[str, Any], is_regression: bool)
             raise ValueError(f"--model {family} takes no --{name.replace('_', '-')}: {fix}")
 
 
-def _front(data: Dataset, options: Mapping[str, Any]) -> list[Any]:
-    """The steps before the estimator."""
-    steps = [StandardScaler()] if options["scale"] else []
-    if (components := options.get("pca")) is None:
-        return steps
-    rows, features = data.X.shape
-    rows = rows * (options["folds"] - 1) // options["folds"]
-    if options["tune"]:
-        rows = rows * (_INNER_FOLDS - 1) // _INNER_FOLDS
-    if components > min(rows, features):
-        raise ValueError(
-            f"--pca {components} is more than the {features} features or the {rows} rows of a fit "
-            "allow: lower it"
-        )
-    return [*steps, PCA(components, svd_solver="full")]
-
-
 def _kernel_model(
     family: str, kernel: Kernel, options: Mapping[str, Any], gammas: Mapping[str, float]
 ) -> Any:
     """`gammas` has what the rules "scale" and "auto" give on the clean rows."""
+    expectations_of(kernel)  # which refuses an expression that is no kernel
     allowed = _ONLY_KERNELS.get(family)
     if allowed and type(kernel) not in {FAMILIES[name] for name in allowed}:
         raise ValueError(f"--model {family} takes only the kernels {', '.join(allowed)}")
@@ -206,7 +192,7 @@ def _rounded(value: float) -> float:
     return float(f"{value:.3g}")
 
 
-def _named_kernel(text: str) -> Kernel:
+def _named_kernel(text: str, symbols: dict[str, float] | None) -> Kernel:
     name = text.strip().lower()
     if name == "precomputed":
         raise ValueError("--kernel precomputed is only for perturb edits, with no other --kernel")
@@ -216,8 +202,6 @@ def _named_kernel(text: str) -> Kernel:
         near = difflib.get_close_matches(name, FAMILIES, n=1)
         hint = f"did you mean {near[0]}?" if near else f"use {KERNELS}"
         raise ValueError(f"there is no kernel {text!r}; {hint}")
-    from perturb.symbolic.kernel import SymbolicKernel
+    from perturb.symbolic.kernel import SymbolicKernel  # SymPy is slow to load
 
-    kernel = SymbolicKernel(text)
-    expectations_of(kernel)
-    return kernel
+    return SymbolicKernel(text, parameters=symbols or None)

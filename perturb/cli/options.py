@@ -1,7 +1,7 @@
 """The commands and their options. Nothing heavy is imported, so that help is instant."""
 
-import argparse
 import math
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
@@ -26,7 +26,7 @@ def _number(
             (value <= most, f"at most {most:,}"),
         ):
             if not holds:
-                raise argparse.ArgumentTypeError(f"must be {rule}, not {text}")
+                raise ArgumentTypeError(f"must be {rule}, not {text}")
         return value
 
     number.__name__ = "whole number" if kind is int else "number"  # which argparse's errors give
@@ -43,7 +43,7 @@ def _gamma(text: str) -> float | str:
 def _components(text: str) -> float:
     value = _POSITIVE(text)
     if value > 1 and not value.is_integer():
-        raise argparse.ArgumentTypeError(f"must be a count, or a share under 1, not {text!r}")
+        raise ArgumentTypeError(f"must be a count, or a share under 1, not {text!r}")
     return value if value < 1 else int(value)
 
 
@@ -80,68 +80,54 @@ _TABLE = {
     "categorical": _list("COLUMNS", "columns of codes to one-hot encode"),
     "log": _list("COLUMNS", "heavy-tailed columns to replace by their logarithms, errors included"),
     "errors": _repeated("PATTERN", "the error columns: '{}_err', or mass=dm,age=upper:lower"),
-    "correlations": _repeated(
-        "PATTERN", "or covariances, of errors: '{}_{}_corr', or mass:age=rho"
-    ),
+    "correlations": _repeated("PATTERN", "between errors: '{}_{}_corr', or mass:age=rho"),
     "limits": _repeated("PATTERN", "flags that mark values as limits: 'l_{}', or mass=flag"),
     "sigmas": _option("K", "the standard deviations in an error bar: 2, mass=2,age=1, or a column"),
     "gaps": _choice("for gaps and limits (default drop-rows)", "drop-rows", "drop-columns", "keep"),
     "missing": _repeated("MARK", "a mark for missing values, such as -999"),
-    "invalid": _choice(
-        "for impossible errors and correlations (default refuse)", "refuse", "missing"
-    ),
+    "invalid": _choice("what becomes of impossible errors (default refuse)", "refuse", "missing"),
     "encoding": _option("NAME", "the text encoding, if it is not UTF-8, UTF-16 or cp1252"),
     "separator": _option("CHAR", "between cells: one character, tab or space"),
     "decimal": _option("MARK", "the decimal point or comma", choices=(".", ",")),
     "header": _option("LINE", "the line of the names, or 0 for none", _number(int)),
     "sheet": _option("NAME", "a sheet, a table or an archive's file, among several"),
     "max-rows": _count("use a random sample of this many rows if there are more", 2),
-    "labels": _repeated(
-        "FILE", "a Gram matrix's labels, one on each line or as .npy; one for each"
-    ),
+    "labels": _repeated("FILE", "a Gram matrix's labels, as lines or .npy; once for each matrix"),
 }
 _NOISE_SIZES = {
     "noise": _option("STD", "a standard deviation: 0.5, or by feature as mass=0.2,age=3"),
     "noise-percent": _option("P", "a percentage of each value: 5, or by feature as mass=2,age=10"),
-    "noise-spread": _option(
-        "S", f"S times each feature's spread (study and check assume {ASSUMED_SPREAD})", _number()
-    ),
-    "replicates": _option("COLUMN", "rows that share its value measure one object, and so show it"),
+    "noise-spread": _option("S", "S times each feature's standard deviation", _number()),
+    "replicates": _option("COLUMN", "estimate the noise from rows that share its value"),
 }
 _NOISE = {
     "noise-on": _choice("the rows that get added noise", "train", "test", "both", default="both"),
-    "recorded": _switch("the values already hold the stated noise, as they do that of error bars"),
-    "bias": _option(
-        "SIZE", "a shift on top of other noise: 0.5, mass=0.2,age=-3, or a gain as 5%%"
-    ),
-    "batch-noise": _option("SIZE", "the standard deviation of a batch's offset, written likewise"),
+    "recorded": _switch("the values already hold the stated noise"),
+    "bias": _option("SIZE", "a fixed shift to add: 0.5, mass=0.2,age=-3, or a gain as 5%%"),
+    "batch-noise": _option("SIZE", "the standard deviation of a batch's offset, as for --bias"),
     "batches": _option("COLUMN", "the column that names each row's batch (default: all are one)"),
 }
 _MODEL = {
     "model": _choice("by default svc, or svr with --target", *_MODELS),
-    "kernel": _repeated("KERNEL", f"{KERNELS}. It may be repeated, with the main one first"),
+    "kernel": _repeated("KERNEL", f"{KERNELS}; repeat it for several, with the main one first"),
     "gamma": _option("G", "for rbf, poly and laplacian: a number, scale (default) or auto", _gamma),
     "degree": _count("for poly (default 3)", 0),
     "coef0": _option("C0", "for poly (default 1)", _number(least=-math.inf)),
     "nu": _option("NU", "for matern (default 1.5)", float),
     "alpha": _option("A", "for rq (default 1)", _POSITIVE),
     "length-scale": _option("L", "for matern and rq (default: as --gamma scale)", _POSITIVE),
-    "C": _option(
-        "C", "a miss's cost, or 1 / ridge (default 1; svr: the target's spread)", _POSITIVE
+    "C": _option("C", "the cost of a miss (default 1; for svr, the target's spread)", _POSITIVE),
+    "epsilon": _option(
+        "E", "for svr, the miss that costs nothing (default: spread / 10)", _number()
     ),
-    "epsilon": _option("E", "svr's free miss (default: a tenth of the target's spread)", _number()),
     "class-weight": _choice("balanced weighs each class alike", "none", "balanced", default="none"),
-    "scale": _switch(
-        "standardise in each fit", action=argparse.BooleanOptionalAction, default=True
-    ),
+    "scale": {"help": "standardise in each fit", "action": BooleanOptionalAction, "default": True},
     "pca": _option("N", "keep N principal components, or that share of the variance", _components),
     "tune": _switch("search for C and the kernel's width in each fit: slow, and only measured"),
 }
 _AIMS = {
     "levels": _option("LIST", "multiples of the noise to try", default="0,0.25,0.5,1,1.5,2,3,4"),
-    "scoring": _option(
-        "NAME", "a score to go by: balanced_accuracy, roc_auc, specificity, r2, ..."
-    ),
+    "scoring": _option("NAME", "a score to go by, such as roc_auc, recall, specificity or r2"),
     "positive": _option("CLASS", "the positive class, for a score such as recall"),
     "tolerance": _option("T", "the cost you can bear (default 0.01, or 5%% of an RMSE)", _POSITIVE),
     "skip": _list("PARTS", "parts to leave out, with commas: upgrade, curve, budget, edits, check"),
@@ -180,12 +166,13 @@ _GROUPS = {
 _READS = " ".join(name for name in _TABLE if name not in ("target", "gaps", "max-rows", "labels"))
 _KERNEL = " ".join(KERNEL_PARAMETERS).replace("_", "-")
 _RUNS = "out seed jobs scheduler json"
-_SAMPLES = f"{_READS} gaps max-rows noise noise-percent noise-spread kernel {_KERNEL} scale draws"
+_SIZES = "noise noise-percent noise-spread"
+_SAMPLES = f"{_READS} {_KERNEL} {_RUNS} gaps max-rows {_SIZES} kernel scale draws"
 _OFFSETS = "bias batch-noise batches"
 _TRAINS = "noise-on recorded C class-weight folds"
 
 
-class _Parser(argparse.ArgumentParser):
+class _Parser(ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a longer option is added.
         super().__init__(allow_abbrev=False, **options)
@@ -208,7 +195,7 @@ class _Parser(argparse.ArgumentParser):
                     action.help += " (default %(default)s)"
 
 
-def make_parser() -> argparse.ArgumentParser:
+def make_parser() -> ArgumentParser:
     """The parser for every command."""
     about = "What Gaussian measurement noise does to Gram matrices and SVMs."
     parser = _Parser(prog="perturb", description=about)
@@ -218,15 +205,13 @@ def make_parser() -> argparse.ArgumentParser:
     def command(name: str, job: str, more: str = "") -> _Parser:
         return commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}. {more}")
 
-    data = _option(
-        "DATA", "a table, or wisconsin, sonar or ionosphere", nargs="?", default="wisconsin"
-    )
-    both = "The table is wisconsin by default, and the kernels are rbf and linear."
+    data = _option("DATA", "a table, or wisconsin (the default), sonar or ionosphere", nargs="?")
+    both = f"By default the kernels are rbf and linear, and --noise-spread is {ASSUMED_SPREAD}."
 
     study = command("study", "report what noise costs a model on a table, and what to do", both)
-    study.add_argument("data", **data)
+    study.add_argument("data", **data, default="wisconsin")
     own = "target replicates model epsilon pca tune levels scoring positive tolerance skip"
-    study.takes(f"{_SAMPLES} {_OFFSETS} {_TRAINS} {_RUNS} {own}", max_rows=2000, draws=100)
+    study.takes(f"{_SAMPLES} {_OFFSETS} {_TRAINS} {own}", max_rows=2000, draws=100)
 
     classify = command("classify", "classify new objects by their values and error bars")
     classify.add_argument("data", metavar="TRAIN", help="a table of objects whose class is known")
@@ -246,24 +231,16 @@ def make_parser() -> argparse.ArgumentParser:
         add_form(f"--{form}", dest="form", action="store_const", const=form, help=f"print {form}")
     verify.takes(f"{_KERNEL} parameter mean variance covariance result json")
 
-    check = command(
-        "check", "check the formulas against Monte Carlo; exit 1 if they disagree", both
-    )
-    check.add_argument("data", **data)
-    check.takes(
-        f"{_SAMPLES} {_OFFSETS} {_RUNS} target", needs_out=False, max_rows=100, draws=20_000
-    )
+    check = command("check", "hold the formulas to Monte Carlo; exit 1 if they disagree", both)
+    check.add_argument("data", **data, default="wisconsin")
+    check.takes(f"{_SAMPLES} {_OFFSETS} target", needs_out=False, max_rows=100, draws=20_000)
 
-    one = (
-        "It takes one kernel, by default rbf. --kernel precomputed says that DATA is a Gram matrix."
-    )
+    one = "It takes one kernel, by default rbf. With --kernel precomputed, DATA is a Gram matrix."
     edits = command("edits", "test whether an edited Gram matrix beats the clean one", one)
-    edits.add_argument("data", **data)
-    more = _option(
-        "DATA", "more tables, to be judged together", nargs="*", default=argparse.SUPPRESS
-    )
+    edits.add_argument("data", **data, default="wisconsin")
+    more = _option("DATA", "more tables, to be judged together", nargs="*", default=SUPPRESS)
     edits.add_argument("more_data", **more)
-    edits.takes(f"{_SAMPLES} {_TRAINS} {_RUNS} labels repeats margin", max_rows=1000, draws=20)
+    edits.takes(f"{_SAMPLES} {_TRAINS} labels repeats margin", max_rows=1000, draws=20)
 
     paper = command("paper", "rerun Lee and Zhang's experiment, claim by claim")
     paper.takes(f"{_RUNS} draws quick full")

@@ -14,7 +14,7 @@ import pandas as pd
 
 from perturb.paper import protocol
 from perturb.paper.protocol import GAUSSIAN, LINEAR, READINGS, RETUNED, STATED_PEAK, STATED_WRONG
-from perturb.paper.records import Claim, Evidence, Expansion, Measurements, Verdict, select
+from perturb.paper.records import Claim, Evidence, Expansion, PaperRecord, Verdict, select
 from perturb.report.render import sentence
 from perturb.studies.comparison.arms import NOISE_AWARE, TUNED
 from perturb.studies.comparison.result import edge_caution
@@ -40,7 +40,7 @@ NAMES = {name: value for name, value in (vars(protocol) | vars()).items() if nam
 NAMES |= {"with_stderr": with_stderr, "select": select, "Verdict": Verdict}
 
 
-def judge_claims(run: Measurements) -> list[Claim]:
+def judge_claims(run: PaperRecord) -> list[Claim]:
     """Each claim with its verdict, in the paper's order."""
     table = tomllib.loads(files("perturb.paper").joinpath("claims.toml").read_text("utf-8"))
     claims = []
@@ -85,7 +85,7 @@ def _exceeds(a: Point, b: Point, by: float = 0.0) -> bool | None:
     return _is_positive(a.error - b.error - by, a.stderr, b.stderr)
 
 
-def most_helpful_noise(run: Measurements, kernel: str) -> Point | None:
+def most_helpful_noise(run: PaperRecord, kernel: str) -> Point | None:
     """The level at which training noise most lowers the held-out error, if it clearly does."""
     curve = run.curve(kernel, "held_noisy_train")
     better = [point for point in curve.itertuples() if _exceeds(curve.loc[0], point)]
@@ -101,7 +101,7 @@ def _expansion(form: Expansion) -> Outcome:
     return [evidence], {"form": form}
 
 
-def _gaussian_drifts_less(run: Measurements) -> Outcome:
+def _gaussian_drifts_less(run: PaperRecord) -> Outcome:
     noisy = run.drift[run.drift.s > 0]
     offsets = run.shared_offset.pivot(index="s", columns="kernel", values="drift")
     # The linear matrix's size depends on the origin, though the SVM does not, so it is centred.
@@ -114,7 +114,7 @@ def _gaussian_drifts_less(run: Measurements) -> Outcome:
     return evidence, {"centred": centred, "raw": noisy.gaussian / noisy.linear, "shared": shared}
 
 
-def _linear_error(run: Measurements) -> Outcome:
+def _linear_error(run: PaperRecord) -> Outcome:
     (stated,) = select(run.linear_costs, C=protocol.LINEAR_C).itertuples()
     evidence, spans = [], run.linear_costs.max() - run.linear_costs.min()
     for reading, key, sd in [
@@ -128,7 +128,7 @@ def _linear_error(run: Measurements) -> Outcome:
     return evidence, {"stated": stated, "span": max(spans.wrong, spans.held_out_wrong)}
 
 
-def _gaussian_is_perfect(run: Measurements) -> Outcome:
+def _gaussian_is_perfect(run: PaperRecord) -> Outcome:
     rows = select(run.sigma_search, sigma=protocol.SIGMA)
     perfect = " or ".join(f"{C:g}" for C in rows.C[rows.wrong == 0])
     costs, fewest = f", with C = {perfect}" if perfect else "", int(rows.wrong.min())
@@ -141,7 +141,7 @@ def _gaussian_is_perfect(run: Measurements) -> Outcome:
     return evidence, {"costs": costs, "best": best}
 
 
-def _linear_rises(run: Measurements) -> Outcome:
+def _linear_rises(run: PaperRecord) -> Outcome:
     evidence, quantity = [], f"error at s = {STATED_PEAK:g}"
     for reading, name in READINGS.items():
         clean, *_, peak = points = list(run.curve(LINEAR, reading).loc[:STATED_PEAK].itertuples())
@@ -152,7 +152,7 @@ def _linear_rises(run: Measurements) -> Outcome:
     return evidence, {"clean": clean, "peaks": peaks}
 
 
-def _linear_falls(run: Measurements) -> Outcome:
+def _linear_falls(run: PaperRecord) -> Outcome:
     evidence, dips, quantity = [], [], "the lower of the two errors, minus the clean one"
     for reading, name in READINGS.items():
         curve = run.curve(LINEAR, reading)
@@ -167,7 +167,7 @@ def _furthest(points: pd.DataFrame) -> Point:
     return points.loc[points.change.abs().idxmax()]
 
 
-def _are_flat(run: Measurements, points: pd.DataFrame) -> Iterable[bool | None]:
+def _are_flat(run: PaperRecord, points: pd.DataFrame) -> Iterable[bool | None]:
     """For each model of `points`, whether its error barely changes, and less than the linear."""
     for (_, _, reading), curve in points.groupby(["kernel", "C", "reading"]):
         far, rival = _furthest(curve), _furthest(run.curve(LINEAR, reading).loc[curve.s])
@@ -181,7 +181,7 @@ def _change_evidence(holds: bool | None, far: Point) -> Evidence:
     return Evidence(READINGS[far.reading], holds, quantity, None, far.change, far.stderr)
 
 
-def _gaussian_is_flat(run: Measurements) -> Outcome:
+def _gaussian_is_flat(run: PaperRecord) -> Outcome:
     """The paper gives no C, so any that was tried will do."""
     evidence, far = [], {reading: _furthest(run.curve(GAUSSIAN, reading)) for reading in READINGS}
     for reading in READINGS:
@@ -193,14 +193,14 @@ def _gaussian_is_flat(run: Measurements) -> Outcome:
     return evidence, {"fitted": far["fitted"], "is_retuned_worse": is_worse, **peaks}
 
 
-def _others_are_flat(run: Measurements) -> Outcome:
+def _others_are_flat(run: PaperRecord) -> Outcome:
     tried = {reading: run.points("other_kernels", reading=reading) for reading in READINGS}
     worst = {reading: _furthest(points) for reading, points in tried.items()}
     evidence = [_change_evidence(_all(_are_flat(run, tried[r])), worst[r]) for r in READINGS]
     return evidence, {"worst": worst}
 
 
-def _edits_help(run: Measurements) -> Outcome:
+def _edits_help(run: PaperRecord) -> Outcome:
     evidence, wins = [], []
     quantity = "best edit's error minus the tuned clean matrix's"
     for case, comparison in run.edits.items():
@@ -218,7 +218,7 @@ def _edits_help(run: Measurements) -> Outcome:
     return evidence, {"wins": wins, "helps_both": helps_both}
 
 
-_TESTS: dict[str, Callable[[Measurements], Outcome]] = {
+_TESTS: dict[str, Callable[[PaperRecord], Outcome]] = {
     "linear_expansion": lambda run: _expansion(run.algebra.linear),
     "distance_expansion": lambda run: _expansion(run.algebra.distance),
     "gaussian_drifts_less": _gaussian_drifts_less,

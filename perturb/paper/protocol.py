@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product, starmap
 from typing import Any
@@ -17,6 +17,7 @@ from sklearn.svm import SVC
 
 from perturb._checks import Array
 from perturb._parallel import one_blas_thread, stream
+from perturb._records import Record
 from perturb.error.metrics import ErrorMetric
 from perturb.error.problem import Draws, Problem
 from perturb.error.trial import ScoringSet, Trial, count_unconverged
@@ -25,7 +26,6 @@ from perturb.models.refit import Refitter
 from perturb.models.solvers.choice import quickest_solver
 from perturb.models.splitting import Fold, make_folds
 from perturb.noise import NoisyRows
-from perturb.paper.records import Plan, Sweep
 
 LINEAR_C = 10.0
 SIGMA = 7.5  # of the Gaussian kernel exp(-r²/σ²)
@@ -50,22 +50,38 @@ HELD_OUT = {
 }
 READINGS = SAME_ROWS | HELD_OUT
 
+
+class Sweep(Record, kw_only=False):
+    """Noise levels, and the draws at each."""
+
+    levels: tuple[float, ...]
+    draws: int
+
+
 _PAPER = Sweep(tuple(step / 2 for step in range(21)), 100)
-_COARSE = (0.0, 1.0, 2.0, 3.0, 4.5, 6.0, 7.0, 8.5, 10.0)
-_STANDARD = Plan(
-    curves=_PAPER,
-    side=Sweep(_COARSE, 16),
-    retuned=Sweep((0.0, 3.0, STATED_PEAK, 10.0), 16),
-    retuning={"sigma": (SIGMA, 15.0, 30.0, 60.0), "C": (0.3, 3.0, 30.0)},
-    predicted=_PAPER.levels,
-    predicted_held_out=_PAPER.levels[::2],
-    sigmas=tuple(step / 2 for step in range(2, 21)),
-    gaussian_Cs=(1.0, 10.0, 30.0, 100.0, 1000.0),
-    linear_Cs=(0.01, 0.1, 1.0, 10.0, 100.0, 1000.0),
-    step_limits=(1000, 10_000),
-    shuffles=5,
-    edit_protocol={"repeats": 3, "copies": 3},
-)
+_COARSE = Sweep((0.0, 1.0, 2.0, 3.0, 4.5, 6.0, 7.0, 8.5, 10.0), 16)
+_SPARSE = Sweep((0.0, 3.0, STATED_PEAK, 10.0), 16)
+_RETUNING = {"sigma": (SIGMA, 15.0, 30.0, 60.0), "C": (0.3, 3.0, 30.0)}
+
+
+class Plan(Record):
+    """The grids of one run, which by default are the standard ones."""
+
+    curves: Sweep = _PAPER  # the paper's two kernels, under every reading
+    side: Sweep = _COARSE  # other values of C, other kernels and the diagnostics
+    retuned: Sweep = _SPARSE  # the Gaussian SVM with σ and C chosen anew in every fit
+    retuning: dict[str, tuple[float, ...]] = field(default_factory=_RETUNING.copy)  # its choices
+    predicted: tuple[float, ...] = _PAPER.levels  # at which the curves are predicted
+    predicted_held_out: tuple[float, ...] = _PAPER.levels[::2]
+    sigmas: tuple[float, ...] = tuple(step / 2 for step in range(2, 21))
+    gaussian_Cs: tuple[float, ...] = (1.0, 10.0, 30.0, 100.0, 1000.0)
+    linear_Cs: tuple[float, ...] = (0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
+    step_limits: tuple[int, ...] = (1000, 10_000)
+    shuffles: int = 5  # of the rows into folds, for held-out errors with no noise
+    edit_protocol: dict[str, int]  # options of compare_edits
+
+
+_STANDARD = Plan(edit_protocol={"repeats": 3, "copies": 3})
 _QUICK = Plan(
     curves=Sweep((0.0, 3.0, 6.0, 7.0, 8.5), 4),
     side=Sweep((0.0, 7.0), 3),
@@ -80,12 +96,8 @@ _QUICK = Plan(
     shuffles=2,
     edit_protocol={"cv": 3, "repeats": 1, "inner_folds": 2, "budget": 4, "copies": 1, "draws": 2},
 )
-_FULL = replace(
-    _STANDARD,
-    side=_PAPER,
-    predicted_held_out=_PAPER.levels,
-    shuffles=10,
-    edit_protocol={"repeats": 5},
+_FULL = Plan(
+    side=_PAPER, predicted_held_out=_PAPER.levels, shuffles=10, edit_protocol={"repeats": 5}
 )
 
 

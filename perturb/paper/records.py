@@ -1,40 +1,18 @@
 """What a rerun of the paper's experiment finds, as results.json holds it."""
 
+from dataclasses import field
 from enum import StrEnum
 
 import pandas as pd
 
 from perturb._records import Record
+from perturb.paper.protocol import Plan
 from perturb.studies.records import Comparison
 
 
 def select(frame: pd.DataFrame, **values: object) -> pd.DataFrame:
     """The lines whose columns have these values."""
     return frame[frame[list(values)].eq(list(values.values())).all(axis=1)]
-
-
-class Sweep(Record, kw_only=False):
-    """Noise levels, and the draws at each."""
-
-    levels: tuple[float, ...]
-    draws: int
-
-
-class Plan(Record):
-    """The grids of one run."""
-
-    curves: Sweep  # the paper's two kernels, under every reading
-    side: Sweep  # other values of C, other kernels and the diagnostics
-    retuned: Sweep  # the Gaussian SVM with σ and C chosen anew in every fit
-    retuning: dict[str, tuple[float, ...]]  # the values of "sigma" and "C" that it may choose
-    predicted: tuple[float, ...]  # levels at which the curves are predicted
-    predicted_held_out: tuple[float, ...]
-    sigmas: tuple[float, ...]
-    gaussian_Cs: tuple[float, ...]
-    linear_Cs: tuple[float, ...]
-    step_limits: tuple[int, ...]
-    shuffles: int  # of the rows into folds, for held-out errors with no noise
-    edit_protocol: dict[str, int]  # options of compare_edits
 
 
 class Expansion(Record):
@@ -60,7 +38,7 @@ class Algebra(Record):
     difference_variance: float  # of ε − ε′, over that of ε
 
 
-class Measurements(Record):
+class PaperRecord(Record):
     """Every number of a run. The function that fills each table names its columns."""
 
     size: str
@@ -74,13 +52,14 @@ class Measurements(Record):
     shared_offset: pd.DataFrame
     predictions: pd.DataFrame
     curves: pd.DataFrame  # this and the next five: the points of `error_curves`
-    retuned: pd.DataFrame
+    retuned: pd.DataFrame = field(default_factory=pd.DataFrame)  # older results lack it
     cost_sweep: pd.DataFrame
     other_kernels: pd.DataFrame
     shuffled: pd.DataFrame
     stopped_early: pd.DataFrame
-    worst_case: pd.DataFrame
+    worst_case: pd.DataFrame = field(default_factory=pd.DataFrame)  # and this
     edits: dict[str, Comparison]  # by the case, in words
+    claims: "list[Claim]" = field(default_factory=list)  # which follow from the rest
 
     def points(self, *tables: str, **values: object) -> pd.DataFrame:
         """Those points of these `tables` that have these `values`, with the error's change."""
@@ -127,9 +106,3 @@ class Claim(Record):
     remark: str = ""
     readings: list[str]  # under which it holds
     evidence: list[Evidence]
-
-
-class PaperRecord(Measurements):
-    """The numbers, and the claims that follow from them."""
-
-    claims: list[Claim]

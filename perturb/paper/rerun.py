@@ -27,7 +27,7 @@ from perturb.moments.gram import gram_moments
 from perturb.paper import protocol
 from perturb.paper.claims import judge_claims
 from perturb.paper.protocol import GAUSSIAN, LINEAR, SIGMA, Experiment, gaussian_svm, linear_svm
-from perturb.paper.records import Algebra, Measurements, PaperRecord, Plan, Sweep, select
+from perturb.paper.records import Algebra, PaperRecord, select
 from perturb.studies.comparison.compare import compare_edits
 from perturb.studies.comparison.result import saved_comparison
 from perturb.studies.fragility import held_out_radii
@@ -80,7 +80,7 @@ def rerun_paper(run: Run, *, size: str = "standard", draws: int | None = None) -
         title: str,
         length: float,
         named: list[tuple[str, Any]],
-        sweep: Sweep = plan.side,
+        sweep: protocol.Sweep = plan.side,
         experiment: Experiment = wisconsin,
         hold_out: tuple[bool, ...] = (False, True),
     ) -> pd.DataFrame:
@@ -115,7 +115,7 @@ def rerun_paper(run: Run, *, size: str = "standard", draws: int | None = None) -
     shuffled = replace(wisconsin, y=stream(wisconsin.root, _SHUFFLE).permutation(data.y))
     stopped = [(f"{steps:,} steps", linear_svm(max_iter=steps)) for steps in plan.step_limits]
     fragile = [(*model, 20 if size == "quick" else 1) for model in models]
-    found = Measurements(
+    found = PaperRecord(
         size=size,
         plan=plan,
         credit=data.notes[0],
@@ -135,7 +135,7 @@ def rerun_paper(run: Run, *, size: str = "standard", draws: int | None = None) -
         worst_case=table("The worst case", 0.02, _radii, fragile),
         edits=_all_edits(wisconsin, plan, run),
     )
-    return PaperRecord(**vars(found), claims=judge_claims(found))
+    return replace(found, claims=judge_claims(found))
 
 
 def _count_mistakes(
@@ -207,7 +207,7 @@ def _predict(experiment: Experiment, name: str, model: SVC, reading: str, s: flo
 # The paper's closing idea, that what noise does to a Gram matrix can be done on purpose
 
 
-def _all_edits(experiment: Experiment, plan: Plan, run: Run) -> dict[str, Comparison]:
+def _all_edits(experiment: Experiment, plan: protocol.Plan, run: Run) -> dict[str, Comparison]:
     compare = partial(_compare_edits, experiment, plan)
     linear, gaussian = (partial(compare, kernel=kernel) for kernel in _KERNELS.values())
     data = load_dataset("ionosphere")
@@ -222,7 +222,10 @@ def _all_edits(experiment: Experiment, plan: Plan, run: Run) -> dict[str, Compar
 
 
 def _compare_edits(
-    experiment: Experiment, plan: Plan, test_noise: Array | float | None = None, **options: Any
+    experiment: Experiment,
+    plan: protocol.Plan,
+    test_noise: Array | float | None = None,
+    **options: Any,
 ) -> Comparison:
     """Compare the edits that imitate noise with the clean matrix."""
     s, scales, new_rows = test_noise, [1.0], "one-sided"

@@ -92,7 +92,11 @@ def _parts(node: ast.expr) -> Parts:
         case ast.BinOp(left=left, op=ast.Div(), right=right):
             return [_tag("mfrac", _row(_parts(left)), _row(_parts(right)))]
         case ast.BinOp(left=base, op=ast.Pow(), right=exponent):
-            return [_tag("msup", _row(_base(base)), _row(_exponent(exponent)))]
+            # r2 is written with an exponent already.
+            is_atom = isinstance(base, ast.Name | ast.Constant | ast.Call | ast.Subscript)
+            is_bare = is_atom and not ast.unparse(base).startswith(("r2", "Integral"))
+            shown = _parts(base) if is_bare else _fenced(_parts(base))
+            return [_tag("msup", _row(shown), _row(_parts(exponent)))]
         case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _RELATIONS:
             return [*_parts(left), _infix(_RELATIONS[type(op)]), *_parts(right)]
         case ast.Subscript(value=ast.Name(id=operator), slice=inside):
@@ -153,20 +157,3 @@ def _fenced(parts: Parts, fences: str = "()") -> Parts:
 def _factor(node: ast.expr) -> Parts:
     is_sum = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
     return _fenced(_parts(node)) if is_sum else _parts(node)
-
-
-def _base(node: ast.expr) -> Parts:
-    match node:
-        case ast.BinOp() | ast.UnaryOp() | ast.Call(func=ast.Name(id="Integral")):
-            return _fenced(_parts(node))
-        case ast.Name(id=name) if name.startswith("r2"):  # it has an exponent already
-            return _fenced(_parts(node))
-    return _parts(node)
-
-
-def _exponent(node: ast.expr) -> Parts:
-    """A simple fraction is written on one line, where it stays legible."""
-    match node:
-        case ast.BinOp(left=left, op=ast.Div(), right=ast.Constant() as right):
-            return [*_factor(left), _tag("mi", "/"), *_parts(right)]
-    return _parts(node)

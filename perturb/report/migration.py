@@ -22,13 +22,13 @@ def migrate(stored: Json) -> Json:
     """A copy of results.json with all that today's records need. A new file is left as it is."""
     results = deepcopy(stored)
     if results["kind"] == "paper":
-        _paper(results)
-        return results
-    if results["kind"] == "pooled":
-        return results
-    _table(results["data"])
-    if "table" in results.get("edits", {}):
-        _comparison(results["edits"])
+        for case, edits in results["edits"].items():
+            edits.setdefault("rows", 351 if case.startswith("Ionosphere") else 683)
+            _comparison(edits)
+    elif results["kind"] != "pooled":
+        _table(results["data"])
+        if "table" in results.get("edits", {}):
+            _comparison(results["edits"])
     if results["kind"] == "study":
         _study(results)
     return results
@@ -92,12 +92,3 @@ def _metric(results: Json) -> None:
     clean = line["clean_score" if metric.is_score else "clean_error"]
     stated = results["budget"].get("tolerance") or results["settings"].get("tolerance")
     results["tolerance"] = stated or metric.default_budget(clean)
-
-
-def _paper(results: Json) -> None:
-    results.setdefault("retuned", [])
-    results.setdefault("worst_case", [])
-    results["plan"] = {"retuned": {"levels": [], "draws": 0}, "retuning": {}} | results["plan"]
-    for case, edits in results["edits"].items():
-        edits.setdefault("rows", 351 if case.startswith("Ionosphere") else 683)
-        _comparison(edits)

@@ -8,6 +8,7 @@ import base64
 import csv
 import io
 import math
+import re
 import textwrap
 import warnings
 from collections.abc import Callable, Mapping
@@ -21,14 +22,15 @@ from markupsafe import Markup
 from perturb._messages import counted, listed, option
 from perturb._plotting import HEIGHT, SUMMARY_HEIGHT, SUMMARY_WIDTH, WIDTH, new_axes
 from perturb._progress import aside
-from perturb.error.metrics import ERROR_RATE
+from perturb.error.metrics import ERROR_RATE, Metric
 from perturb.output import file_word
-from perturb.report import formats
 from perturb.report.mathml import derivation_lines, typeset
+from perturb.report.statistics import Estimate
 from perturb.studies.comparison.plots import plot_forest
 from perturb.studies.records import Header
 from perturb.validation.verdict import plot_convergence
 
+POINTS = "{:+.2%} pt"  # a table's format for a difference of errors
 _LABELS_LOST = '<p class="note">Some labels could not be drawn in full. The tables have them.</p>'
 
 
@@ -103,10 +105,19 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         extensions=["jinja2.ext.do"],
     )
-    filters = [counted, listed, textwrap.shorten, typeset, derivation_lines, file_word]
-    environment.filters |= {each.__name__: each for each in [*filters, *formats.FILTERS]}
+    of_text = [
+        counted,
+        listed,
+        textwrap.shorten,
+        typeset,
+        derivation_lines,
+        file_word,
+        whole_options,
+    ]
+    of_numbers = [two_digits, points, amount, change_form, rounded, cells]
+    environment.filters |= {each.__name__: each for each in [*of_text, *of_numbers]}
     environment.filters["fmt"], environment.tests["infinite"] = format, math.isinf
-    environment.globals |= {"ERROR_RATE": ERROR_RATE, "POINTS": formats.POINTS, "option": option}
+    environment.globals |= {"ERROR_RATE": ERROR_RATE, "POINTS": POINTS, "option": option}
     environment.globals |= {"plot_convergence": plot_convergence, "plot_forest": plot_forest}
     return environment
 
@@ -123,3 +134,73 @@ def _not_a_formula(value: Any) -> Any:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe leads it."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula else value
+
+
+# How pages write numbers: the templates' filters
+
+
+def two_digits(number: float) -> str:
+    """Such as 0.68 or 120."""
+    return f"{float(f'{number:.2g}'):g}"
+
+
+def points(share: float, form: str = ".2f") -> str:
+    """A difference of shares, such as "1.20 points" or "1 point"."""
+    number = format(100 * share, form)
+    return f"{number} point" if number == "1" else f"{number} points"
+
+
+def amount(change: float, metric: Metric = ERROR_RATE) -> str:
+    """The size of a difference of values, to two digits."""
+    size = two_digits(abs(change))
+    return points(float(size), "g") if metric.is_share else size
+
+
+def whole_options(html: Markup) -> Markup:
+    """Marks each option, so that no line breaks at one of its hyphens."""
+    return Markup(re.sub(r"--[A-Za-z][\w-]*", r"<code>\g<0></code>", html))
+
+
+def change_form(metric: Metric) -> str:
+    """A table's format for a difference of values."""
+    return POINTS if metric.is_share else "{:+.3g}"
+
+
+def rounded(found: Estimate, metric: Metric, is_change: bool) -> list[str]:
+    """An estimate and its interval's ends, to the place of the second digit of the width."""
+    if metric.is_share and not is_change:
+        return [f"{found.value:.1%}", f"{100 * found.low:.1f}", f"{found.high:.1%}"]
+    unit, name = (100, " points") if metric.is_share else (1, "")
+    width = unit * (found.high - found.low)
+    decimals = 1 - math.floor(math.log10(width)) if width > 0 else 3
+    if metric.is_share:
+        decimals = 2 if 0 < width < 0.5 else 1
+    form = f"z,.{max(decimals, 0)}f" if -4 < decimals < 6 else "z.3g"
+    value, low, high = (format(unit * number, form).replace("-", "−") for number in found)
+    return [value + name, low, high]
+
+
+def cells(
+    frame: pd.DataFrame, columns: Mapping[str, str | tuple[str, str]], rows: int
+) -> list[list[tuple[str, bool]]]:
+    """The headings and the first `rows` of a table. Columns with nothing in them are left out.
+
+    A cell is its text, and whether that is a number.
+    `columns` gives each one's heading, or its heading and format, as in ``("Error", "{:.1%}")``.
+    """
+    shown = []
+    for name, column in columns.items():
+        if name in frame and frame[name].notna().any():
+            heading, form = (column, "{}") if isinstance(column, str) else column
+            body = [_cell(value, form) for value in frame[name].head(rows).tolist()]
+            shown.append([(heading, any(is_number for _, is_number in body)), *body])
+    return [list(row) for row in zip(*shown, strict=True)]
+
+
+def _cell(value: Any, form: str) -> tuple[str, bool]:
+    if isinstance(value, bool | str):
+        return {True: "yes", False: "no"}.get(value, value), False
+    if pd.isna(value):
+        return "–", True
+    text = form.format(value).replace("% pt", " pt")
+    return text.replace("-", "−") if re.search("[1-9]", text) else text.lstrip("+-"), True

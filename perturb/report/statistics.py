@@ -15,6 +15,7 @@ from perturb.error.metrics import ERROR_RATE, ErrorMetric, Unit
 from perturb.studies.records import ScoreErrors, StudyRecord
 
 _CONFIDENCE = 0.95
+_Z = float(ndtri((1 + _CONFIDENCE) / 2))
 
 
 class Estimate(NamedTuple):
@@ -107,9 +108,9 @@ def effect_on_score(
     )
 
 
-def share_interval(share: Any, rows: Any, confidence: float = _CONFIDENCE) -> Estimate:
+def share_interval(share: Any, rows: Any) -> Estimate:
     """Wilson's interval for a share of so many independent rows, or for each of several."""
-    weight = float(ndtri((1 + confidence) / 2)) ** 2 / rows
+    weight = _Z**2 / rows
     centre = (share + weight / 2) / (1 + weight)
     margin = np.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
     return Estimate(share, np.maximum(centre - margin, 0), np.minimum(centre + margin, 1))
@@ -167,13 +168,6 @@ def _paired_margin(
     return _t_quantile(rows, confidence) * stderr
 
 
-def errors_by_class(rows: pd.DataFrame) -> pd.DataFrame:
-    """Each class's rows, and the mean of their errors."""
-    groups = rows.groupby("label")
-    errors = groups[rows.columns.intersection(["clean_error", "predicted", "measured"])].mean()
-    return pd.concat([groups.size().rename("rows"), errors], axis=1).reset_index()
-
-
 def class_hurt_beyond(rows: pd.DataFrame, tolerance: float) -> str | None:
     """The class whose error rises most, of those that clearly rise by over so much.
 
@@ -202,7 +196,7 @@ def tolerated_levels(
 
 def expected_count(chances: pd.Series) -> Estimate:
     """How many of some independent events will happen, with a normal 95% range."""
-    mean, margin = chances.sum(), ndtri(0.975) * math.sqrt((chances * (1 - chances)).sum())
+    mean, margin = chances.sum(), _Z * math.sqrt((chances * (1 - chances)).sum())
     return Estimate.within(mean, margin).clipped(0, len(chances))
 
 

@@ -32,9 +32,8 @@ def study_page(record: StudyRecord, header: records.Header) -> Page:
         for name, part in [*parts.items(), *(("check", model.check) for model in record.models)]
         if isinstance(part, Skipped) and name not in record.skip
     ]
+    ran = {name: None if isinstance(part, Skipped) else part for name, part in parts.items()}
     context = {
-        name: None if isinstance(part, Skipped) else part for name, part in parts.items()
-    } | {
         "study": record,
         "data": record.data,
         "metric": record.leading,
@@ -43,13 +42,11 @@ def study_page(record: StudyRecord, header: records.Header) -> Page:
         "main": outcomes[0],
         "left_out": list(dict.fromkeys(left_out)),
         "limit": _limit(outcomes[0], record),
-        **_FOR_PLOTS,
     }
+    template = "report/study.html"
     if isinstance(record.upgrade, UpgradeRecord):
-        context["gains"] = _gains(record.upgrade, record.leading)
-    return Page(
-        "report/upgrade.html" if "gains" in context else "report/study.html", header, context
-    )
+        template, context["gains"] = "report/upgrade.html", _gains(record.upgrade, record.leading)
+    return Page(template, header, context | ran | _FOR_PLOTS)
 
 
 class Outcome:
@@ -99,7 +96,12 @@ class Outcome:
 
     def _by_class(self, study: StudyRecord) -> None:
         rows, clean = self.rows.astype({"label": str}), self.model.stated.clean_error
-        self.classes = statistics.errors_by_class(rows)
+        means = {
+            name: (name, "mean")
+            for name in ("clean_error", "predicted", "measured")
+            if name in rows
+        }
+        self.classes = rows.groupby("label", as_index=False).agg(rows=("label", "size"), **means)
         self.guess, self.beats_guess = statistics.against_guessing(clean, self.classes.rows)
         tolerance = study.tolerance if study.leading.is_share else POINT
         self.hurt_class = statistics.class_hurt_beyond(rows, tolerance)

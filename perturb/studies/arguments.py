@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,64 +33,51 @@ _ONE_SIDED = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
 class Question:
-    """The models, by name and with the main one first; their problem; and what to find of it."""
+    """The models, by name and with the main one first; their problem; and what to find of it.
 
-    models: Mapping[str, Any]
-    problem: Problem
-    levels: list[float]
-    draws: int
-    tolerance: float | None
-    skip: list[str]
-    has_own_folds: bool  # if not, they can be shuffled anew
-    leaks: list[str]  # warnings about the folds
+    The arguments are those of `run_study`, and `options` are the noise, `cv` and `groups`.
+    """
 
-    @property
-    def main(self) -> Any:
-        return next(iter(self.models.values()))
+    def __init__(
+        self,
+        models: Mapping[str, Any],
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        levels: ArrayLike,
+        draws: int,
+        tolerance: float | None,
+        skip: str | Iterable[str] | None,
+        scoring: Any,
+        positive: Any,
+        **options: Any,
+    ) -> None:
+        self.models, self.main = models, next(iter(models.values()))
+        skipped = [skip] if isinstance(skip, str) else [] if skip is None else list(skip)
+        if unknown := [part for part in skipped if part not in PARTS]:
+            raise ValueError(f"{option('skip')} takes {', '.join(PARTS)}, not {unknown[0]!r}")
+        self.skip = [part for part in PARTS if part in skipped]
 
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            warnings.simplefilter("ignore", UnitsWarning)  # the report names each such feature
+            first, *others = (make_problem(X, y, model=m, **options) for m in models.values())
+            if any(other.metric != first.metric for other in others):
+                raise ValueError("model mixes classifiers and regressors: study each kind alone")
+            scoring, label = choose_score(scoring, positive, first.y, first.metric.has_classes)
+            problem = make_problem(X, y, model=[*models.values()][-1], scoring=scoring, **options)
+        if label is not None:
+            problem = replace(problem, scorer=replace(problem.scorer, label=label))
+        for model in models.values():
+            _check_model_suits(model, problem, scoring)
+        leaks = (str(each.message) for each in caught if issubclass(each.category, LeakageWarning))
+        self.problem, self.leaks = problem, list(dict.fromkeys(leaks))
+        self.has_own_folds = not (options["cv"] is None or np.isscalar(options["cv"]))
 
-def read_question(
-    models: Mapping[str, Any],
-    X: ArrayLike,
-    y: ArrayLike,
-    *,
-    levels: ArrayLike,
-    draws: int,
-    tolerance: float | None,
-    skip: str | Iterable[str] | None,
-    scoring: Any,
-    positive: Any,
-    **options: Any,
-) -> Question:
-    """From the arguments of `run_study`. `options` are the noise, `cv` and `groups`."""
-    skipped = [skip] if isinstance(skip, str) else [] if skip is None else list(skip)
-    if unknown := [part for part in skipped if part not in PARTS]:
-        raise ValueError(f"{option('skip')} takes {', '.join(PARTS)}, not {unknown[0]!r}")
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        warnings.simplefilter("ignore", UnitsWarning)  # the report names each such feature
-        problem, *others = (make_problem(X, y, model=each, **options) for each in models.values())
-        if any(other.metric != problem.metric for other in others):
-            raise ValueError("model mixes classifiers and regressors: study each kind alone")
-        scoring, label = choose_score(scoring, positive, problem.y, problem.metric.has_classes)
-        problem = make_problem(X, y, model=[*models.values()][-1], scoring=scoring, **options)
-    if label is not None:
-        problem = replace(problem, scorer=replace(problem.scorer, label=label))
-    for model in models.values():
-        _check_model_suits(model, problem, scoring)
-    asked = [] if "curve" in skipped else read_levels(levels, problem)
-    leaks = (str(each.message) for each in caught if issubclass(each.category, LeakageWarning))
-    return Question(
-        models=models,
-        problem=problem,
-        levels=sorted({*read_levels([0, 1], problem), *asked}),  # 1 too must be within the limit
-        draws=read_draws(draws, least=2),
-        tolerance=None if tolerance is None else read_tolerance(tolerance, problem.leading),
-        skip=[part for part in PARTS if part in skipped],
-        has_own_folds=not (options["cv"] is None or np.isscalar(options["cv"])),
-        leaks=list(dict.fromkeys(leaks)),
-    )
+        asked = [] if "curve" in skipped else read_levels(levels, problem)
+        self.levels = sorted({*read_levels([0, 1], problem), *asked})  # 1 too has to be in range
+        self.draws = read_draws(draws, least=2)
+        self.tolerance = None if tolerance is None else read_tolerance(tolerance, problem.leading)
 
 
 def _check_model_suits(model: Any, problem: Problem, scoring: Any) -> None:

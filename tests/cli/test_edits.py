@@ -11,7 +11,7 @@ import pytest
 import perturb
 from perturb.cli import main
 from perturb.output import possible_files
-from perturb.studies import edits as study
+from perturb.studies import study
 
 QUICK = ["--repeats", "1", "--folds", "2", "--jobs", "1", "--out", "out"]
 NAMES = ["a.csv", "=<b>$x^$.csv", "more/a.csv"]

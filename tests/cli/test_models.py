@@ -121,7 +121,7 @@ def test_edits_gives_the_comparison_its_groups(table, monkeypatch, tmp_path):
     def compare_edits(X, y, *, groups, **options):
         raise ValueError(f"{len(set(groups))} groups")
 
-    monkeypatch.setattr("perturb.studies.edits.compare_edits", compare_edits)
+    monkeypatch.setattr("perturb.studies.study.compare_edits", compare_edits)
     monkeypatch.setattr("perturb.cli._say", (said := []).append)
     main(["edits", str(table), *CLASSES.split(), "--groups", "patient_id", "--out", str(tmp_path)])
     assert said == ["error: 20 groups"]

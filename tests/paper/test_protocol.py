@@ -12,11 +12,11 @@ from perturb.paper.protocol import (
     SAME_ROWS,
     Experiment,
     RetunedSVM,
+    Sweep,
     error_curves,
     gaussian_svm,
     linear_svm,
 )
-from perturb.paper.records import Sweep
 
 
 @pytest.mark.parametrize("held_out", [False, True])

@@ -13,7 +13,7 @@ from perturb.models.splitting import make_folds
 from perturb.output import possible_files
 from perturb.paper.claims import judge_claims
 from perturb.paper.protocol import READINGS, make_plan
-from perturb.paper.records import Measurements
+from perturb.paper.records import PaperRecord
 from perturb.paper.rerun import rerun_paper
 from perturb.saved import new_results
 from perturb.studies.run import Run
@@ -45,7 +45,7 @@ def level(record):
 
 
 def judged(results):
-    return encode(judge_claims(decode(Measurements, results)))
+    return encode(judge_claims(decode(PaperRecord, results)))
 
 
 def saved(results):

@@ -32,10 +32,10 @@ def coverage(intervals, truth):
     return np.mean([found.low <= truth <= found.high for found in intervals])
 
 
-@pytest.mark.parametrize(("wrong", "confidence"), [(0, 0.95), (7, 0.9), (50, 0.95)])
-def test_a_shares_interval_is_wilsons(wrong, confidence):
-    expected = stats.binomtest(wrong, 50).proportion_ci(confidence, method="wilson")
-    assert share_interval(wrong / 50, 50, confidence)[1:] == pytest.approx(tuple(expected))
+@pytest.mark.parametrize("wrong", [0, 7, 50])
+def test_a_shares_interval_is_wilsons(wrong):
+    expected = stats.binomtest(wrong, 50).proportion_ci(method="wilson")
+    assert share_interval(wrong / 50, 50)[1:] == pytest.approx(tuple(expected))
 
 
 def test_an_errors_interval_covers_only_if_it_knows_the_groups():
