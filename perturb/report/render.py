@@ -158,7 +158,7 @@ def amount(change: float, metric: Metric = ERROR_RATE) -> str:
 
 def whole_options(html: Markup) -> Markup:
     """Marks each option, so that no line breaks at one of its hyphens."""
-    return Markup(re.sub(r"--[A-Za-z][\w-]*", r"<code>\g<0></code>", html))
+    return Markup(re.sub(r"--[A-Za-z][\w-]*", r"<code>\g<0></code>", str(html)))
 
 
 def change_form(metric: Metric) -> str:
