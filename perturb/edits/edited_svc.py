@@ -1,7 +1,7 @@
 """An SVM trained on an edited Gram matrix."""
 
 import warnings
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -220,17 +220,10 @@ class EditedSVC(KernelClassifier):
         return tags
 
 
-class EditedGram(NamedTuple):
-    """The matrix that the SVM trains on, and the fitted chain that treats new rows."""
-
-    K: Array
-    chain: Chain
-    negativity: float  # before any repair
-    repaired: bool
-
-
-def edit_gram(edit: EditLike, K: Array, train: TrainingRows, *, repair: bool) -> EditedGram:
-    """Apply a clone of `edit`. With `repair`, `Clip` joins the chain if it is needed.
+def edit_gram(
+    edit: EditLike, K: Array, train: TrainingRows, *, repair: bool
+) -> tuple[Array, Chain, float, bool]:
+    """The edited matrix, the fitted chain, the negativity, and whether `Clip` had to follow.
 
     The empty chain is never repaired: no edit must mean the matrix as it is.
     """
@@ -243,4 +236,4 @@ def edit_gram(edit: EditLike, K: Array, train: TrainingRows, *, repair: bool) ->
     if repaired:
         chain.steps_.append(Clip())
         K = chain.steps_[-1].edit_train(K, train)
-    return EditedGram(K, chain, found, repaired)
+    return K, chain, found, repaired

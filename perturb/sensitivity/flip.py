@@ -1,6 +1,5 @@
 """`flip_radius`: the smallest measurement error that changes a row's label, between two bounds."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -141,26 +140,15 @@ def flip_radius(
                 if (move := nearest_flip(near)) is not None:
                     moves[i, scales[i] > 0] = move
                 lower[i] = prover.radius(near, float(np.linalg.norm(moves[i], norm)) or np.inf)
-    examples, new_labels = _confirmed(predict, rows, moves * scales, labels)
+    examples, new_labels = np.full(rows.shape, np.nan), labels.copy()
+    for push in _PUSHES:
+        tried = rows + push * moves * scales
+        found = predict(tried)
+        is_first = (found != labels) & (new_labels == labels)
+        examples[is_first], new_labels[is_first] = tried[is_first], found[is_first]
     moves = np.divide(examples - rows, scales, out=np.zeros(rows.shape), where=scales > 0)
     upper = np.where(new_labels == labels, np.inf, np.linalg.norm(moves, norm, axis=1))
     given = as_given(examples).set_axis(X.index) if isinstance(X, pd.DataFrame) else examples
     return FlipRadius(
         lower, upper, given, labels, new_labels, prover.method, float(norm), scale is not None
     )
-
-
-def _confirmed(
-    predict: Callable[[Array], Array], rows: Array, changes: Array, labels: Array
-) -> tuple[Array, Array]:
-    """The changed rows that the model itself relabels, with NaN for the rest; and their labels."""
-    examples, new_labels = np.full(rows.shape, np.nan), labels.copy()
-    pending = np.flatnonzero(changes.any(axis=1))
-    for push in _PUSHES:
-        if not pending.size:
-            break
-        tried = rows[pending] + push * changes[pending]
-        new_labels[pending] = predict(tried)
-        is_flipped = new_labels[pending] != labels[pending]
-        examples[pending[is_flipped]], pending = tried[is_flipped], pending[~is_flipped]
-    return examples, new_labels

@@ -130,7 +130,8 @@ class NestedSearch:
             train = replace(space.training_rows(), _new=None)
             K, X = space.K_scored, None if train.X is None else space.scored.X
             with suppress(NotApplicable):  # which the search reports
-                for step in edit_gram(edit, space.K, train, repair=False).chain.steps_:
+                _, chain, *_ = edit_gram(edit, space.K, train, repair=False)
+                for step in chain.steps_:
                     is_ours = step.edit_new.__module__.startswith("perturb.")
                     given, K = K, edit_new_rows([deepcopy(step)], K, X)
                     if not is_ours and _depends_on_batch(step, given, X):

@@ -75,6 +75,7 @@ def corrected_t_test(differences: pd.DataFrame, design: Design) -> pd.DataFrame:
     # Reshuffling a few groups gives the same folds again, which are no further evidence.
     count = differences.count().clip(upper=rows.clip(2))
     mean, variance = differences.mean(), differences.var()
+    mean[mean.abs() < _EQUAL] = 0
     # Errors are counts, so a few can agree exactly by luck. That is not certainty: allow the
     # variance of rounding to a whole row.
     variance[(variance < _EQUAL**2) & (mean != 0)] = 1 / (12 * design.scored_rows**2)

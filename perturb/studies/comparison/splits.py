@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,8 +39,7 @@ def entry_sampler(entry_noise: Any, K: Array) -> EntrySampler:
                 f"shots estimate probabilities, but X runs from {K.min():.3g} to {K.max():.3g}: "
                 "give entry_noise as a standard deviation"
             )
-        shots = as_count(entry_noise["shots"], "entry_noise's shots")
-        return lambda rows, rng: rng.binomial(shots, K[rows].clip(0, 1)) / shots
+        return partial(_binomial, K, as_count(entry_noise["shots"], "entry_noise's shots"))
     if isinstance(entry_noise, numbers.Integral) and int(entry_noise) > np.abs(K).max():
         raise ValueError(
             f"entry_noise={entry_noise} is a standard deviation larger than every entry: for a "
@@ -52,7 +51,15 @@ def entry_sampler(entry_noise: Any, K: Array) -> EntrySampler:
             "entry_noise must be a standard deviation from 0 up, a symmetric matrix of them of "
             f"shape {K.shape}, or {{'shots': count}}"
         )
-    return lambda rows, rng: rng.normal(K[rows], np.broadcast_to(std, K.shape)[rows])
+    return partial(_normal, K, std)
+
+
+def _binomial(K: Array, shots: int, rows: Array, rng: np.random.Generator) -> Array:
+    return rng.binomial(shots, K[rows].clip(0, 1)) / shots
+
+
+def _normal(K: Array, std: Array, rows: Array, rng: np.random.Generator) -> Array:
+    return rng.normal(K[rows], std[rows] if std.ndim else std)
 
 
 @dataclass(frozen=True, eq=False)

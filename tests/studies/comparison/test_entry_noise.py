@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -18,7 +20,8 @@ LIGHT = {"kernel": "precomputed", "cv": 3, "repeats": 1, "inner_folds": 2, "budg
 )
 def test_entries_have_the_stated_moments(entry_noise, variance):
     rows = np.array([4, 0, 2])
-    drawn = entry_sampler(entry_noise, K)(np.tile(rows, 3000), np.random.default_rng(0))
+    sampler = pickle.loads(pickle.dumps(entry_sampler(entry_noise, K)))  # as a job would get it
+    drawn = sampler(np.tile(rows, 3000), np.random.default_rng(0))
     drawn, block = drawn.reshape(3000, 3, -1)[..., rows], np.ix_(rows, rows)
     for values, expected in ((drawn, K[block]), ((drawn - K[block]) ** 2, variance[block])):
         stderr = values.std(axis=0) / len(values) ** 0.5

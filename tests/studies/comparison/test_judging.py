@@ -42,6 +42,10 @@ def test_folds_that_agree_by_luck_are_not_certainty():
     assert 0.05 < found.p[1] < 1
 
 
+def test_errors_that_differ_only_by_rounding_are_a_tie():
+    assert t_test(np.full((1, 2), 0.1 + 0.2 - 0.3), FOLDS).equals(t_test(np.zeros((1, 2)), FOLDS))
+
+
 def test_the_least_margin_is_where_two_one_sided_tests_begin_to_reject():
     differences = np.random.default_rng(0).normal([[0.3], [-0.2], [0]], size=(3, 12))
     found = t_test(differences, Design(0, 100, 100))
