@@ -123,12 +123,6 @@ class Expectations(ABC):
     def diagonal_covariance(self, x: NoisyRows, b: NoisyRows) -> float:
         return self.covariance(x, None, b)[0]
 
-    def has_fixed_diagonal(self, rows: NoisyRows) -> bool:
-        if self.is_stationary or self.has_means(rows, rows):
-            return self.is_stationary
-        diagonal = self.diagonal(rows)
-        return bool((np.sqrt(diagonal.variance) <= 1e-13 * np.abs(diagonal.mean)).all())
-
     def _covariance(self, x: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float | None:
         """The same by a rule of the family's own, if it has one."""
         return None

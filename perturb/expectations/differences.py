@@ -35,7 +35,7 @@ class SquaredDistances:
         centre = Y.mean(axis=0)
         self._left = self._turn(X - centre)
         right = self._left if X is Y else self._turn(Y - centre)
-        self._right = np.column_stack([right, np.ones(len(Y)), np.vecdot(right, right)])
+        self._right, self._squares = np.column_stack([right, np.ones((len(Y), 2))]), right**2
 
     def _turn(self, vectors: Array) -> Array:
         return vectors if self._axes is None else vectors @ self._axes
@@ -45,14 +45,14 @@ class SquaredDistances:
     ) -> Array:
         """Return a tile. The weights are of one sign: a number, or (1 or the tile's rows, d)."""
         left, second = self._left[rows], self._right[columns]
-        weighted, factors = weights * left, np.full((len(left), 1), np.ravel(weights)[0])
-        lengths = np.vecdot(weighted, left)[:, None]
-        if np.ndim(weights):
-            terms, factors = second[:, :-2] ** 2, np.asarray(weights)
-            if len(factors) == 1:
-                terms, factors = terms @ factors.T, np.ones_like(lengths)
-            second = np.hstack([second[:, :-1], terms])
-        sums = np.hstack([-2 * weighted, lengths + offset, factors]) @ second.T
+        weights = weights + np.zeros((1, left.shape[1]))
+        weighted = weights * left
+        lengths, factors = np.vecdot(weighted, left)[:, None], np.ones((len(left), 1))
+        if len(weights) == 1:
+            second[:, -1] = self._squares[columns] @ weights[0]
+        else:
+            factors, second = weights, np.hstack([second[:, :-1], self._squares[columns]])
+        sums = np.concatenate([-2 * weighted, lengths + offset, factors], axis=1) @ second.T
         # Cancellation needs y close to x, and then |x|² stands for both lengths.
         least = 2 * _MIN_SHARE * np.abs(lengths)
         if self._axes is not None:  # turning leaks the rounding of a long axis into a short one
@@ -61,8 +61,8 @@ class SquaredDistances:
             return sums
         cancelled = np.flatnonzero(~(np.abs(sums) > least))
         X, Y = self._X[rows], self._Y[columns]
-        if not np.ndim(weights) and cancelled.size > sums.size / 8:
-            return weights * cdist(X, Y, "sqeuclidean") + offset
+        if cancelled.size > sums.size / 8 and not np.ptp(weights) and self._axes is None:
+            return weights[0, 0] * cdist(X, Y, "sqeuclidean") + offset
         weights, offset = np.broadcast_to(weights, X.shape), np.broadcast_to(offset, (len(X), 1))
         for part in np.array_split(cancelled, cancelled.size * X.shape[1] // 2**16 + 1):
             i, j = np.divmod(part, len(Y))
@@ -148,14 +148,14 @@ def principal_axes(cov: Array) -> tuple[Array, Array]:
 
 
 def tiled_differences(
-    a: NoisyRows, b: NoisyRows, *, reused: bool = True
+    a: NoisyRows, b: NoisyRows, *, by_axis: bool = False
 ) -> tuple[Callable[[slice, slice], Differences], float]:
     """A function from a tile to its differences, and the numbers that it holds for each entry.
 
-    Under common noise, holding the distances pays only if they are `reused` at many rates.
+    With `by_axis`, even isotropic noise keeps its axes, which are then the features.
     """
     is_correlated, is_common = a.is_correlated or b.is_correlated, a.is_common and b.is_common
-    is_isotropic = a.is_isotropic and b.is_isotropic and (reused or not is_common)
+    is_isotropic = a.is_isotropic and b.is_isotropic and not by_axis
     if not (is_isotropic or is_common or (b.is_common and not is_correlated)):
         return lambda i, j: ExplicitDifferences.between(a[i], b[j]), held_by_pair(a, b)
     variances, axes = a.var + b.var[:1], None
@@ -169,7 +169,7 @@ def tiled_differences(
             return IsotropicDifferences(distances(i, j), both, a.X.shape[1])
         return SharedAxesDifferences(partial(distances, i, j), variances[ALL if is_common else i])
 
-    return tile, 1
+    return tile, 1 if is_isotropic else 1 / 2
 
 
 def held_by_pair(a: NoisyRows, b: NoisyRows) -> float:
@@ -181,6 +181,6 @@ def held_by_pair(a: NoisyRows, b: NoisyRows) -> float:
     return (d if a.is_common or b.is_common else d * d) / 16
 
 
-def all_differences(a: NoisyRows, b: NoisyRows) -> Differences:
+def all_differences(a: NoisyRows, b: NoisyRows, *, by_axis: bool = False) -> Differences:
     """The differences of every pair, as one tile."""
-    return tiled_differences(a, b)[0](ALL, ALL)
+    return tiled_differences(a, b, by_axis=by_axis)[0](ALL, ALL)

@@ -24,7 +24,7 @@ def log_mean(differences: Differences, rate: float | Array) -> Array:
     return differences.squares(-rate / (1 + u), -0.5 * differences.total(np.log1p(u)))
 
 
-def log_shift(differences: Differences, rate: float) -> Array:
+def log_shift(differences: Differences, rate: float | Array) -> Array:
     """log of the mean over the clean value."""
     u = 2 * rate * differences.variances
     w = u / (1 + u)

@@ -72,11 +72,6 @@ def _project(vectors: Array, matrices: Array) -> Array:
     return (vectors[..., None, :] @ matrices)[..., 0, :]
 
 
-def _root(covariances: Array) -> Array:
-    variances, axes = principal_axes(covariances)
-    return axes * np.sqrt(variances)[..., None, :]
-
-
 _Blocks: TypeAlias = list[list[_Matrices]]  # 2 by 2
 
 
@@ -124,24 +119,20 @@ class InnerProducts:
         return _Matrices(np.ones((1, 1, 1)) if self.A.is_diagonal else np.eye(d)[None, None])
 
     def forms(self) -> QuadraticForms:
-        """Along paired axes, the noise adds s z z' + α z + β z', where z and z' correlate by ρ.
+        """Along a feature, the noise adds s z z' + α z + β z', where z and z' correlate by ρ.
 
         Their sum and their difference are independent, and make that two squares.
         """
         x, y, A, B, C = self.x, self.y, self.A.values, self.B.values, self.C.values
-        if self.A.is_diagonal:
-            s, alpha, beta = np.sqrt(A) * np.sqrt(B), np.sqrt(A) * y, np.sqrt(B) * x
-            rho = (C / np.where(s > 0, s, 1)).clip(-1, 1)
-        elif not C.any():
-            left, right, rho = _root(A), _root(B), np.zeros(())
-            u, s, vt = np.linalg.svd(left.mT @ right)
-            alpha, beta = _project(y, left @ u), _project(x, right @ vt.mT)
-        else:  # no axes pair off
+        if not self.A.is_diagonal:  # no axes pair off
             A, B, C = np.broadcast_arrays(A, B, C)
-            left, right = np.split(_root(np.block([[A, C], [C, B]])), 2, axis=-2)
+            variances, axes = principal_axes(np.block([[A, C], [C, B]]))
+            left, right = np.split(axes * np.sqrt(variances)[..., None, :], 2, axis=-2)
             eigenvalues, axes = np.linalg.eigh((left.mT @ right + right.mT @ left) / 2)
             b = _project(y, left @ axes) + _project(x, right @ axes)
             return QuadraticForms.flattened(self.clean, eigenvalues, b**2)
+        s, alpha, beta = np.sqrt(A) * np.sqrt(B), np.sqrt(A) * y, np.sqrt(B) * x
+        rho = (C / np.where(s > 0, s, 1)).clip(-1, 1)
         eigenvalues = np.dstack([s * (rho + 1), s * (rho - 1)]) / 2
         halves = [(alpha + beta) ** 2 * (1 + rho) / 2, (alpha - beta) ** 2 * (1 - rho) / 2]
         size = x.shape[-1] // s.shape[-1]

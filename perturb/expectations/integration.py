@@ -4,11 +4,11 @@ The density has no closed form, but the mean of a cosine or an exponential of th
 So the profile is fitted by cosines on a window that holds all but e⁻³⁰ of each tail, and the fit is
 averaged exactly. Where the window reaches the least value of a sum of squares, both density and
 profile may be singular, and exponentials of geometric rates join the fit. The nodes are multiplied
-until two rules agree, and their difference is the error estimate. They may not stop while a peak of
-the profile could fall between nodes, and the last few rules crowd their nodes round any that does.
+until two rules agree. They may not stop while a peak of the profile could fall between nodes, and
+the last few rules crowd their nodes round any that does. The error estimate is the rules'
+difference, plus the mean size of the fit's residual, which both rules may share.
 """
 
-from dataclasses import dataclass
 from functools import cache
 from typing import Protocol
 
@@ -80,8 +80,8 @@ def integrate(profile: Profile, form: QuadraticForms, power: int) -> Array:
     kinds = np.digitize(clearance, _CLEARANCES)
     for kind, taper in enumerate(_TAPERS):
         part, start = kinds == kind, low if taper is None else least
-        window = _Window(form[part], start[part], (high - start)[part], taper)
-        outcome[:, noisy[part]] += _refine(profile, window, power)[:, power - 1]
+        window = np.array([start, high - start])[:, part, None]
+        outcome[:, noisy[part]] += _refine(profile, form[part], window, taper, power)
     return outcome
 
 
@@ -93,95 +93,77 @@ def _reach(form: QuadraticForms, side: int) -> Array:
     return side * np.min([(form.log_generating(side * t) + _TAIL) / t for t in slopes], axis=0)
 
 
-@dataclass(frozen=True)
-class _Window:
-    form: QuadraticForms
-    start: Array  # measured from the clean statistic
-    length: Array
-    taper: int | None
-
-    def __getitem__(self, index: Array) -> "_Window":
-        return _Window(self.form[index], self.start[index], self.length[index], self.taper)
-
-    def cosines(self, start: int, stop: int) -> tuple[Array, Array]:
-        """The means of the cosines in a range of orders, and a bound on all later ones."""
-        frequencies = np.pi * np.arange(start, stop) / self.length[:, None]
-        modulus, means = self.form.characteristic(frequencies, self.start)
-        return means, modulus[:, -1]
-
-    def rule(self, cosines: Array) -> tuple[Array, Array]:
-        """Nodes and weights, each (entries, nodes), that average every fitted function exactly."""
-        size = cosines.shape[1]
-        if self.taper is not None:
-            nodes, rates, first, second = _edge_rule(size, self.taper)
-            exponentials = self.form.laplace(rates / self.length[:, None])
-            weights = np.hstack([cosines, exponentials]) @ first @ second
-        else:
-            nodes, weights = (np.arange(size) + 0.5) / size, dct(cosines, type=3) / size
-        return (self.form.clean + self.start)[:, None] + self.length[:, None] * nodes, weights
-
-
 @cache
-def _edge_rule(size: int, taper: int) -> tuple[Array, Array, Array, Array]:
-    """Nodes, rates and the fit's pseudo-inverse, kept as two factors for the sake of digits."""
+def _edge_fit(size: int, taper: int) -> tuple[Array, Array, Array, Array]:
+    """Nodes, rates, and the fit's pseudo-inverse as two factors, for the sake of its digits."""
     even = np.linspace(0, 1, 2 * size)[4:]
     nodes = np.concatenate([np.geomspace(1e-13, even[0], 140, endpoint=False), even])
     rates = np.geomspace(0.5, 1e11, 56 + 3 * _SIZES.index(size))
-    basis = np.hstack(
-        [np.cos(np.pi * np.outer(nodes, range(size))), np.exp(-np.outer(nodes, rates))]
-    )
-    emphasis = nodes[:, None] ** taper
-    u, singular, vt = np.linalg.svd(emphasis * basis, full_matrices=False)
+    basis = np.cos(np.pi * np.outer(nodes, range(size))), np.exp(-np.outer(nodes, rates))
+    u, singular, vt = np.linalg.svd(nodes[:, None] ** taper * np.hstack(basis), full_matrices=False)
     kept = singular > 1e-11 * singular[0]
-    return nodes, rates, vt[kept].T / singular[kept], (emphasis * u[:, kept]).T
+    return nodes, rates, vt[kept].T / singular[kept], u[:, kept].T
 
 
-def _refine(profile: Profile, window: _Window, moments: int) -> Array:
-    """Grow the rule for each entry until its first `moments` moments settle."""
-    count = len(window.start)
-    outcome = np.zeros((3, 2, count))
+def _refine(
+    profile: Profile, form: QuadraticForms, window: Array, taper: int | None, power: int
+) -> Array:
+    """Grow each entry's rule until it settles. `window` is its start, from q, and its length."""
+    count, sizes = len(form.clean), _SIZES if taper is None else _EDGE_SIZES
+    outcome = np.zeros((3, count))
     active, cosines, bound = np.arange(count), np.empty((count, 0)), np.ones(count)
     previous, last_change = np.full((2, 2, count), np.inf)
-    sizes = _SIZES if window.taper is None else _EDGE_SIZES
     for size in sizes:
         if not active.size:
             break
-        known, alive = cosines.shape[1], bound > 1e-14
+        # The modulus of the last cosine's mean bounds all later ones.
+        (start, length), known, alive = window, cosines.shape[1], bound > 1e-14
+        frequencies = np.pi * np.arange(known, size) / length[alive]
+        moduli, means = form[alive].characteristic(frequencies, start[alive])
         cosines = np.pad(cosines, ((0, 0), (0, size - known)))
-        cosines[alive, known:], bound[alive] = window[alive].cosines(known, size)
-        nodes, weights = window.rule(cosines)
-        hidden = _hidden_peaks(profile, nodes)
+        cosines[alive, known:], bound[alive] = means, moduli[:, -1]
+        if taper is None:
+            places, weights = (np.arange(size) + 0.5) / size, dct(cosines, type=3) / size
+        else:
+            places, rates, inverse, span = _edge_fit(size, taper)
+            shares = np.hstack([cosines, form.laplace(rates / length)]) @ inverse @ span
+            weights = shares * places**taper
+        nodes = form.clean[:, None] + start + length * places
+        hidden, centre = _hidden_peaks(profile, nodes), profile(form.mean)
         if size in sizes[-3:] and hidden.any():
             nodes, weights = _graded(profile, hidden, nodes, weights)
-        value, floor, rounding = _apply(profile, window, nodes, weights)
+        changes, is_hidden = profile(nodes) - centre[:, None], hidden.any(axis=1)
+        value, rounding, floor = _sums(weights, changes, centre, form.clean / length[:, 0])
+        # Across a kink or a narrow peak the error wanders, and two rules may agree by chance.
         change = np.abs(value - previous)
-        # Across a kink the error wanders, and two rules may agree by chance.
-        error = np.maximum(change, last_change) if profile.has_kinks else change.copy()
+        error = np.where(is_hidden | profile.has_kinks, np.maximum(change, last_change), change)
         spread = np.sqrt(value[1])
-        tolerance = _TOLERANCE * (size / _SIZES[0]) ** 1.5 * np.array([spread, spread**2]) + floor
-        unsettled = (error > tolerance)[:moments].any(axis=0) | hidden.any(axis=1)
+        tolerance = _TOLERANCE * (size / _SIZES[0]) ** 1.5 * np.array([spread, value[1]]) + floor
+        unsettled = (error > tolerance)[:power].any(axis=0) | is_hidden
         error[1] += 2 * spread * np.where(spread > 0, error[0], 0)  # at first, errors are infinite
-        outcome[:, :, active] = value, _SAFETY_FACTOR * error + floor, rounding
-        active, window = active[unsettled], window[unsettled]
+        error = _SAFETY_FACTOR * (1 + profile.has_kinks) * error + floor
+        if taper is not None:
+            done = ~is_hidden & (~unsettled | (size == sizes[-1]))
+            fitted = (changes[done, : len(places)] - value[0, done, None]) ** power * places**taper
+            error[:, done] += np.vecdot(abs(shares[done]), abs(fitted - fitted @ span.T @ span))
+        outcome[:, active] = np.array([value, error, rounding])[:, power - 1]
+        active, form, window = active[unsettled], form[unsettled], window[:, unsettled]
         cosines, bound = cosines[unsettled], bound[unsettled]
         previous, last_change = value[:, unsettled], change[:, unsettled]
     return outcome
 
 
-def _apply(profile: Profile, window: _Window, nodes: Array, weights: Array) -> tuple[Array, ...]:
-    """One rule's mean and variance, the error that no rule removes, and its rounding."""
-    centre = profile(window.form.mean)
-    changes = profile(nodes) - centre[:, None]
-    mean = np.einsum("en,en->e", weights, changes)
-    changes -= mean[:, None]
+def _sums(weights: Array, changes: Array, centre: Array, offset: Array) -> tuple[Array, ...]:
+    """A rule's mean and variance, their rounding, and the error that no rule removes."""
+    mean = np.vecdot(weights, changes)
+    changes = changes - mean[:, None]
     # Some weights are negative, so a variance that is lost in the error may have either sign.
-    variance = np.abs(np.einsum("en,en,en->e", weights, changes, changes))
-    reach = np.abs(changes).max(axis=1)
-    blur = ROUNDING * (np.abs(centre) + reach * (1 + np.abs(window.form.clean) / window.length))
+    variance, reach = np.abs(np.vecdot(weights * changes, changes)), np.abs(changes).max(axis=1)
+    blur = ROUNDING * (np.abs(centre) + reach * (1 + np.abs(offset)))
     rounding = np.array([blur, blur * (2 * np.sqrt(variance) + blur)])
     # The tails hold e⁻³⁰ each, and the weights are good to about ten times that.
     tails = 20 * np.exp(-_TAIL) * np.array([reach, reach**2])
-    return np.array([mean, variance]), rounding + tails, rounding
+    return np.array([mean, variance]), rounding, rounding + tails
 
 
 def _hidden_peaks(profile: Profile, nodes: Array) -> Array:

@@ -54,8 +54,8 @@ class AbsoluteDifferences:
         if (small := b < _MAX_SERIES_RATE).any():
             excess[small] = _erfcx_difference(a[small] / 2**0.5, b[small] / 2**0.5)
         shift = b * b / 2 + np.log1p(-0.5 * np.exp(-0.5 * (a - b) ** 2) * excess)
-        wide = (a < b) & ~small
-        shift[wide] = (a * (b - a / 2))[wide] + np.log((near + self._beyond)[wide] / 2)
+        if (wide := (a < b) & ~small).any():
+            shift[wide] = (a * (b - a / 2))[wide] + np.log((near + self._beyond)[wide] / 2)
         return shift
 
     def noise_moments(self, order: int) -> Array:

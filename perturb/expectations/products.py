@@ -142,10 +142,10 @@ class ProductTile:
         terms = drift_terms(self._taylor(factors.polynomial), series)
         return sum(terms, start=next(terms))
 
-    def _differences(self, rates: Rates) -> tuple[Differences, float]:
-        if isinstance(rates, np.ndarray):
+    def _differences(self, rates: Rates) -> tuple[Differences, Rates]:
+        if np.ndim(rates) and (self._a.is_correlated or self._b.is_correlated):
             return all_differences(*rescaled(rates, self._a, self._b)), 1.0
-        return self._plain_differences(), rates
+        return self._plain_differences(by_axis=np.ndim(rates) > 0), rates
 
 
 def _averaged(moment: Callable[[Factors], Array], factors: Factors) -> Array:

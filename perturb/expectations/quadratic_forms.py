@@ -71,7 +71,7 @@ class QuadraticForms:
 
     def characteristic(self, frequencies: Array, origin: Array) -> tuple[Array, Array]:
         """The modulus and real part of E exp(iω (q' − q − origin)), for ω of shape (entries, k)."""
-        decay, phase = np.zeros_like(frequencies), -2 * origin[:, None] * frequencies
+        decay, phase = np.zeros_like(frequencies), -2 * origin * frequencies
         for eigenvalues, b_squared in self.groups():
             damping = b_squared * frequencies * frequencies
             if eigenvalues.any():

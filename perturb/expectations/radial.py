@@ -62,7 +62,9 @@ class MixtureExpectations(RadialExpectations):
         return _weighted_sum((weight, np.exp(x, out=x)) for weight, x in exponents)
 
     def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
-        differences, held = tiled_differences(a, b, reused=len(self.terms) > 1)
+        # For one rate under common noise, one matrix product then gives each whole exponent.
+        by_axis = len(self.terms) == 1 and a.is_common and b.is_common
+        differences, held = tiled_differences(a, b, by_axis=by_axis)
         return Moments.tiled(lambda i, j: self._moments(differences(i, j)), a, b, held)
 
     def _moments(self, tile: Differences) -> Moments:

@@ -13,7 +13,7 @@ import numpy as np
 from perturb._checks import Array
 from perturb.expectations.base import Expectations
 from perturb.expectations.memory import tile_entries
-from perturb.expectations.per_feature.distribution import DistributionExpectations
+from perturb.expectations.per_feature.distribution import under_distribution
 from perturb.expectations.profile import NODES_HELD
 from perturb.expectations.sampler import DRAWS, SEED, Entry, Sampler
 from perturb.expectations.sums import batch_moments, covariance_of_sum
@@ -46,8 +46,7 @@ class Entries:
         kernel.method(a, b)  # which checks that a kernel's widths fit the features
         has_batches = self.a.has_batches and self.b.has_batches
         if a.customs or b.customs:
-            rules = DistributionExpectations(kernel)
-            return rules if not has_batches and rules.takes(a, b) else None
+            return None if has_batches else under_distribution(kernel, a, b)
         if has_batches and not batch_moments(kernel, RowPairs(self.a[:1], self.b[:1])):
             return None
         return kernel if kernel.has_means(a, b) or (a.is_clean and b.is_clean) else None
@@ -129,10 +128,3 @@ class Entries:
 
 def _alone(rows: NoisyRows) -> NoisyRows:
     return replace(rows.marginal(), customs=rows.customs)
-
-
-class GaussianEntries(Entries):
-    """Until the edits call `Expectations.matrix`."""
-
-    def matrix(self, moment: str) -> Array:
-        return self.kernel.matrix(self.a, self.b, moment)

@@ -1,7 +1,7 @@
 """How far noise moves a Gram matrix's eigenvalues, leading eigenspace and alignment."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-_COLUMNS = "clean", "bound", "estimate", "shift", "measured", "stderr"
+_COLUMNS = "quantity", "clean", "bound", "estimate", "shift", "measured", "stderr", "method"
+_MAX_MIXING = 0.2  # the share of an eigenvector that may turn, for perturbation theory to hold
 _NEIGHBOURS = 50  # eigenvalues below the leading ones that keep their own gap; the rest share one
 MAX_ENTRY = 1e70  # the standard error of a mean square takes fourth powers
 _BATCH = 25  # draws in one task
@@ -47,11 +48,15 @@ class GramSpectrum(Tabular):
         inequalities, applied to the moments. They are loose, so only `to_frame()` and
         ``plot(bounds=True)`` show them.
     estimate : array
-        From perturbation theory about the expected matrix. It can fall on either side.
+        From perturbation theory about the expected matrix, where that holds. It can fall on either
+        side.
     shift : array
         The estimated mean change, with its sign. For the eigenspace, the part due to the drift.
     measured, stderr : arrays
         The change in Monte Carlo draws, and its standard error. NaN with no draws.
+    method : array of str
+        Where `estimate` and `shift` are from: "perturbation", or else "monte-carlo" if the noise
+        mixes the eigenvectors too much for that. With no draws, those are "unreliable".
     draws : int
         The number of Monte Carlo draws.
     """
@@ -63,6 +68,7 @@ class GramSpectrum(Tabular):
     shift: Array
     measured: Array
     stderr: Array
+    method: Array
     draws: int
     _components: int
 
@@ -70,13 +76,13 @@ class GramSpectrum(Tabular):
         """Return one line for each quantity, with the arrays above as its columns."""
         import pandas as pd
 
-        return pd.DataFrame({name: getattr(self, name) for name in ("quantity", *_COLUMNS)})
+        return pd.DataFrame({name: getattr(self, name) for name in _COLUMNS})
 
     def _shown(self) -> "pd.DataFrame":
         return self.to_frame().drop(columns="bound")
 
     def plot(self, ax: "Axes | None" = None, *, bounds: bool = False) -> "Axes":
-        """Plot the estimates beside Monte Carlo and, with `bounds`, the bounds too."""
+        """Plot the estimates of perturbation theory beside Monte Carlo, and any `bounds`."""
         return draw(_plot, ax, self, bounds)
 
     def __repr__(self) -> str:
@@ -151,7 +157,7 @@ def gram_spectrum(
     basis = vectors[:, :p]
     clean = np.r_[values[:p], 0, _alignment(gram, space.target())]
     bound = _bounds(gram, space.view(moments.drift), moments.variance, values, clean[-1])
-    expected, spread = _estimates(moments, basis, space)
+    expected, spread, is_mixed = _estimates(moments, basis, space)
     shift = expected - clean
     estimate = np.hypot(shift, spread)
     estimate[p] = min(estimate[p], 1)
@@ -160,16 +166,19 @@ def gram_spectrum(
     if draws:
         batches = (range(draws)[first : first + _BATCH] for first in range(0, draws, _BATCH))
         tasks = [(expectations, rows, basis, space, seed, numbers) for numbers in batches]
-        squares = (np.vstack(run_tasks(_sample, tasks, n_jobs=n_jobs)) - clean) ** 2
-        measured = np.sqrt(squares.mean(axis=0))
-        stderr = squares.std(axis=0, ddof=1) / draws**0.5 / np.where(measured > 0, 2 * measured, 1)
+        changes = np.vstack(run_tasks(_sample, tasks, n_jobs=n_jobs)) - clean
+        measured = np.sqrt(np.mean(changes**2, axis=0))
+        stderr = (
+            np.std(changes**2, axis=0, ddof=1) / draws**0.5 / np.where(measured, 2 * measured, 1)
+        )
+        estimate = np.where(is_mixed, measured, estimate)
+        shift[:p] = np.where(is_mixed, changes.mean(axis=0), shift)[:p]
 
     names = (*(f"eigenvalue {k + 1}" for k in range(p)), "eigenspace", "alignment")
-    kept = slice(-1 if y is None else None)
-    columns = (values[kept] for values in (clean, bound, estimate, shift, measured, stderr))
-    return GramSpectrum(
-        names[kept], **dict(zip(_COLUMNS, columns, strict=True)), draws=draws, _components=p
-    )
+    method = np.where(is_mixed, "monte-carlo" if draws else "unreliable", "perturbation")
+    columns: list[Any] = [names, clean, bound, estimate, shift, measured, stderr, method]
+    kept = (column[: -1 if y is None else None] for column in columns)
+    return GramSpectrum(**dict(zip(_COLUMNS, kept, strict=True)), draws=draws, _components=p)
 
 
 def _as_classes(y: ArrayLike, n: int) -> Array:
@@ -245,8 +254,8 @@ def _bounds(clean: Array, drift: Array, variance: Array, values: Array, alignmen
     return np.r_[np.full(p, spectral), push / gap if push < gap else 1, turn]
 
 
-def _estimates(moments: GramMoments, basis: Array, space: _Space) -> tuple[Array, Array]:
-    """Each quantity's estimated mean, and its spread about that."""
+def _estimates(moments: GramMoments, basis: Array, space: _Space) -> tuple[Array, ...]:
+    """Each quantity's estimated mean, its spread about that, and whether the theory fails."""
     (n, p), mean, target = basis.shape, space.view(moments.mean), space.target()
     values, vectors = space.leading(mean, p + _NEIGHBOURS)
     squares, lost = moments.variance.sum(), np.zeros(p)
@@ -265,7 +274,11 @@ def _estimates(moments: GramMoments, basis: Array, space: _Space) -> tuple[Array
     pushes, leaks = np.transpose([_repulsion(values, couplings[:, k], k, p) for k in range(p)])
 
     expected = np.r_[values[:p] + pushes, _sine(basis, vectors[:, :p]), alignment]
-    return expected, np.sqrt(np.r_[couplings.diagonal(), leaks.mean(), noise.overlap])
+    # The squared sine of the angle by which each eigenvector turns towards each of the others.
+    turns = couplings / np.where(couplings, (values[:, None] - values[:p]) ** 2 + couplings, 1)
+    is_mixed = turns.sum(axis=0) - turns.diagonal() > _MAX_MIXING
+    spread = np.sqrt(np.r_[couplings.diagonal(), leaks.mean(), noise.overlap])
+    return expected, spread, np.r_[is_mixed, turns[p:].sum(axis=0).max() > _MAX_MIXING, False]
 
 
 def _repulsion(values: Array, couplings: Array, k: int, p: int) -> tuple[float, float]:
@@ -292,7 +305,7 @@ def _plot(ax: "Axes", spectrum: GramSpectrum, bounds: bool) -> None:
     unit = np.where(places < p, np.abs(spectrum.clean[:p]).max() or 1.0, 1.0)
     if bounds:
         ax.plot(spectrum.bound / unit, places, "<", color=VERMILION, label="bound")
-    estimate = spectrum.estimate / unit
+    estimate = np.where(spectrum.method == "perturbation", spectrum.estimate / unit, np.nan)
     ax.plot(estimate, places, "o", color=BLUE, fillstyle="none", markersize=9, label="estimate")
     if spectrum.draws:
         label, reach = "Monte Carlo, ±2 standard errors", 2 * spectrum.stderr / unit

@@ -151,14 +151,14 @@ class Statistics:
         other = 1.5 * alignment * bottom - top
         bias = (variance(bottom + other) - variance(bottom - other)) / 4
         spread = variance(top - alignment * bottom)
-        return self._computed(name, evaluate, alignment + bias, spread, "delta")
+        return self._computed(name, evaluate, "delta", alignment + bias, spread)
 
     @np.errstate(over="ignore", invalid="ignore")  # the result is checked
     def _sum(self, weights: Array, name: str) -> GramStatistic:
-        evaluate, variance = partial(_weighted_sums, weights), self._variance(weights)
+        evaluate, variance = partial(np.tensordot, b=weights), self._variance(weights)
         mean = float(np.vdot(weights, self.mean))
         if variance is not None:
-            return self._computed(name, evaluate, mean, variance, "exact")
+            return self._computed(name, evaluate, "exact", mean, variance)
         sampled = self._sampled(name, evaluate)
         # The mean needs no covariances, so the entries' own may give it better than the draws.
         error = float(np.vdot(np.abs(weights), self.mean_error))
@@ -194,22 +194,22 @@ class Statistics:
             return None
         return float(np.vdot(distinct**2, self.variance) + sum(sums))
 
-    def _computed(
-        self, name: str, evaluate: Evaluate, mean: float, variance: float, method: str
-    ) -> GramStatistic:
-        clean = self.clean
-        found = within_floats(lambda: np.r_[evaluate(clean[None]), mean, variance], f"the {name}")
-        value, mean, variance = found.tolist()
-        std, draws = math.sqrt(max(variance, 0)), self._draws
-        return GramStatistic(name, value, mean, std, method, 0.0, 0.0, evaluate, clean.shape, draws)
+    def _computed(self, name: str, evaluate: Evaluate, method: str, *moments: Any) -> GramStatistic:
+        """From the mean and the variance and, if they were sampled, their standard errors."""
+        found = within_floats(
+            lambda: np.r_[evaluate(self.clean[None]), *moments, 0, 0], f"the {name}"
+        )
+        clean, mean, variance, mean_error, variance_error = found[:5].tolist()
+        std = math.sqrt(max(variance, 0))
+        errors = mean_error, variance_error / (2 * std) if std else 0.0
+        return GramStatistic(
+            name, clean, mean, std, method, *errors, evaluate, self._shape, self._draws
+        )
 
     def _sampled(self, name: str, evaluate: Evaluate) -> GramStatistic:
-        with np.errstate(over="ignore", invalid="ignore"):
-            sampled = self._entries.sampler.moments_of(evaluate)
-        found = self._computed(name, evaluate, sampled.mean, sampled.variance, "monte-carlo")
-        mean_error, variance_error = float(sampled["mean_error"]), float(sampled["variance_error"])
-        std_error = variance_error / (2 * found.std) if found.std else 0.0
-        return replace(found, mean_error=mean_error, std_error=std_error)
+        found = self._entries.sampler.moments_of(evaluate)
+        moments = found.mean, found.variance, found["mean_error"], found["variance_error"]
+        return self._computed(name, evaluate, "monte-carlo", *moments)
 
 
 def centred(matrix: Array) -> Array:
@@ -218,13 +218,9 @@ def centred(matrix: Array) -> Array:
     return matrix - matrix.mean(axis=-2, keepdims=True)
 
 
-def _weighted_sums(weights: Array, matrices: Array) -> Array:
-    return np.tensordot(matrices, weights, 2)
-
-
 def _alignments(target: Array, matrices: Array) -> Array:
     matrices = centred(matrices)
-    return _weighted_sums(target, matrices) / np.linalg.norm(matrices, axis=(1, 2))
+    return np.tensordot(matrices, target) / np.linalg.norm(matrices, axis=(1, 2))
 
 
 def _target(y: ArrayLike, n: int) -> tuple[Array, str]:

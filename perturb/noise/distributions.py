@@ -231,6 +231,7 @@ def _central_moment(standard: Standard, order: int) -> float:
     return standard.moment(order, standard.centre) if order else 1.0
 
 
+@lru_cache(maxsize=4)
 def noisy_columns(rows: NoisyRows) -> list[NoisyColumn]:
     """Each row taken alone. Empty for correlations, functions and distributions with no rule."""
     gaussian, shape = rows.marginal(), rows.X.shape

@@ -1,9 +1,9 @@
 """Formulas for the moments of a noisy Gram matrix, against Monte Carlo."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import accumulate, combinations_with_replacement, product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,16 +16,15 @@ from perturb.moments.gram import as_sides, gram_moments
 from perturb.moments.statistics import GramStatistic
 from perturb.noise import NoiseLike, NoisyRows
 from perturb.noise.pairs import RowPairs
-from perturb.validation.claims import read_claims, statistic_claim
+from perturb.validation.claims import read_claims
 from perturb.validation.evidence import FORMULA_ROUNDING, Claim, Evidence, Significance
-from perturb.validation.monte_carlo import CrossProductTile, Pilot, StatisticTile, Tile, draw_sums
+from perturb.validation.monte_carlo import CrossProductTile, GramTile, Pilot, StatisticTile, Tile
 from perturb.validation.quadrature import polynomial_moments
 from perturb.validation.verdict import Finding, MomentCheck, conclude
 
 _TILE_ROWS = 128
 _DEFAULT_VALUES = 10**8  # kernel values in a default run: a few seconds' work
 _DEFAULT_DRAWS = (2_000, 20_000)
-_SIZING_DRAWS = 16
 MAX_DEGREE = 20  # a little past this, the outer weights of a Gauss rule are lost in rounding
 _QUADRATURE_TOLERANCE = 0.01  # of an entry's typical deviation, or of its variance
 
@@ -82,28 +81,22 @@ def check_moments(
         If the check passes without being conclusive.
     """
     expectations = expectations_of(kernel)
-    rows, columns = as_sides(X, noise, Y, Y_noise)
-    n, m, others = len(rows), len(columns), None if Y is None else columns
+    a, b = as_sides(X, noise, Y, Y_noise)
     if moments is None:
         moments = gram_moments(kernel, X, noise, Y=Y, Y_noise=Y_noise)
-    gram_entries = n * (n + 1) // 2 if others is None else n * m
-    tests = []
-    if isinstance(moments, GramStatistic):
-        both, offset = (rows, 0) if others is None else (rows.followed_by(others), n)
-        tile = StatisticTile(expectations.value, both, n, offset, moments._evaluate)
-        tests.append(_Test(statistic_claim(moments, (n, m)), [(tile, *tile.places)], True))
-    else:
-        gram, cross = read_claims(moments, n, others)
-        if gram is not None:
-            tests.append(_Test(gram, _gram_tiles(expectations, rows, others), others is None))
-        if cross is not None:
-            tests.append(_Test(cross, _cross_product_tiles(expectations, rows, columns.X), True))
-    entries = sum(test.entries for test in tests)
+    claims = read_claims(moments, a, b)
+    symmetric = [a is b or "cross_product" in claim.names for claim in claims]
+    entries = sum(map(_count, (claim.values.shape[1:] for claim in claims), symmetric))
     if draws is None:
-        draws = int(np.clip(_DEFAULT_VALUES // max(entries, gram_entries), *_DEFAULT_DRAWS))
+        work = max(entries, _count((len(a), len(b)), a is b))
+        draws = int(np.clip(_DEFAULT_VALUES // work, *_DEFAULT_DRAWS))
     totals = _running_totals(as_count(draws, "draws", least=2))
-    level, seed = Significance.for_entries(entries), root_seed(rng)
-    findings = [_judge(expectations, test, totals, level, seed, n_jobs) for test in tests]
+    level, seed, findings = Significance.for_entries(entries), root_seed(rng), []
+    for claim, is_symmetric in zip(claims, symmetric, strict=True):
+        tiles = _tiles(expectations, a, b, claim, moments)
+        findings.append(
+            _judge(expectations, claim, tiles, is_symmetric, totals, level, seed, n_jobs)
+        )
     result = conclude(findings, level.threshold, totals, entries)
     if result.passed and not result.conclusive:
         warnings.warn(
@@ -115,76 +108,47 @@ def check_moments(
     return result
 
 
-_PlacedTile = tuple[Tile, Array, Array]  # a tile, and each entry's row and column in the matrix
+def _count(shape: tuple[int, ...], is_symmetric: bool) -> int:
+    """The distinct entries of a matrix."""
+    return shape[0] * (shape[0] + 1) // 2 if is_symmetric else shape[0] * shape[1]
 
 
-class _Test(NamedTuple):
-    """A claim about one random matrix, and the tiles that draw it."""
-
-    claim: Claim
-    tiles: Iterable[_PlacedTile]
-    is_symmetric: bool
-
-    @property
-    def entries(self) -> int:
-        _, n, m = self.claim.values.shape
-        return n * (n + 1) // 2 if self.is_symmetric else n * m
-
-
-def _blocks(n: int) -> list[Array]:
-    return np.array_split(np.arange(n), -(-n // _TILE_ROWS))
-
-
-def _gram_tiles(
-    expectations: Expectations, rows: NoisyRows, others: NoisyRows | None
-) -> Iterator[_PlacedTile]:
-    pairs: Iterable[tuple[Array, ...]] = combinations_with_replacement(_blocks(len(rows)), 2)
-    first_column = 0
-    if others is not None:
-        # k(X', Y') is a corner of the Gram matrix of X's rows followed by Y's.
-        first_column = len(rows)
-        pairs = product(_blocks(len(rows)), [first_column + b for b in _blocks(len(others))])
-        rows = rows.followed_by(others)
-    for top, side in pairs:
-        index = np.union1d(top, side)
-        tile = Tile(
-            expectations.value,
-            rows[index],
-            len(top),
-            len(index) - len(side),
-            has_fixed_diagonal=_has_fixed_diagonal(expectations, rows[index]),
-            is_stationary=expectations.is_stationary,
-        )
-        yield tile, index[tile.places[0]], index[tile.places[1]] - first_column
-
-
-def _has_fixed_diagonal(kernel: Expectations, rows: NoisyRows) -> bool:
-    if not rows.customs:
-        return kernel.has_fixed_diagonal(rows.marginal())
-    like_it = NoisyRows(rows.X, rows.sample(stream(0, 0), _SIZING_DRAWS).var(axis=0))
-    return kernel.is_stationary if like_it.is_clean else kernel.has_fixed_diagonal(like_it)
-
-
-def _cross_product_tiles(
-    expectations: Expectations, rows: NoisyRows, Y: Array
-) -> Iterator[_PlacedTile]:
-    for top, side in combinations_with_replacement(_blocks(len(Y)), 2):
-        index = np.union1d(top, side)
+def _tiles(
+    kernel: Expectations, a: NoisyRows, b: NoisyRows, claim: Claim, moments: Any
+) -> Iterator[tuple[Tile, Array, Array]]:
+    """The tiles that draw the matrix of a claim, each with its entries' places in that matrix."""
+    # k(X', Y') is a corner of the Gram matrix of X's rows followed by Y's.
+    rows, is_cross = a if b is a else a.followed_by(b), "cross_product" in claim.names
+    if isinstance(moments, GramStatistic):
+        i = np.zeros(1, dtype=int)
+        yield StatisticTile(kernel.value, rows, i, i, len(a), moments._evaluate), i, i
+        return
+    first = 0 if b is a or is_cross else len(a)
+    tops, sides = (
+        np.array_split(np.arange(n), -(-n // _TILE_ROWS)) for n in claim.values.shape[1:]
+    )
+    for top, side in product(tops, sides) if first else combinations_with_replacement(tops, 2):
+        index = np.union1d(top, first + side)
         offset = len(index) - len(side)
-        tile = CrossProductTile(expectations.value, rows, len(top), offset, Y[index])
-        yield tile, index[tile.places[0]], index[tile.places[1]]
+        i, j = np.triu_indices(len(top), -offset, len(side))
+        if is_cross:
+            tile: Tile = CrossProductTile(kernel.value, a, i, offset + j, b.X[index])
+        else:
+            tile = GramTile(kernel.value, rows[index], i, offset + j, kernel.is_stationary)
+        yield tile, top[i], side[j]
 
 
 def _judge(
     kernel: Expectations,
-    test: _Test,
+    claim: Claim,
+    tiles: Iterator[tuple[Tile, Array, Array]],
+    is_symmetric: bool,
     totals: Array,
     level: Significance,
     seed: int,
     n_jobs: int | None,
 ) -> dict[str, Finding]:
     """What the draws say of each moment that is claimed."""
-    claim, tiles, is_symmetric = test
     shape: tuple[int, int] = claim.values.shape[1:]
     z = np.zeros((2, *shape))
     tested, moved = np.zeros((2, *shape), dtype=bool), np.zeros(shape, dtype=bool)
@@ -193,19 +157,16 @@ def _judge(
     for number, (tile, i, j) in enumerate(tiles):
         with one_blas_thread():
             pilot = tile.pilot(stream(seed, number))
-        tasks = [
-            (tile, pilot.centre, int(count), seed, (number, part))
-            for part, count in enumerate(np.diff(totals, prepend=0))
-        ]
-        running = list(accumulate(run_tasks(draw_sums, tasks, n_jobs=n_jobs)))
+        sizes = enumerate(np.diff(totals, prepend=0).tolist())
+        tasks = [(pilot.centre, count, seed, (number, part)) for part, count in sizes]
+        running = list(accumulate(run_tasks(tile.power_sums, tasks, n_jobs=n_jobs)))
         # Claims may be NaN or absurd. They get an infinite z, not a warning.
         with np.errstate(over="ignore", invalid="ignore"), one_blas_thread():
             evidence, part = Evidence.weigh(pilot, running[-1], level), claim.at(i, j)
             is_counted = evidence.testable & (evidence.std > 0)
-            errors = [*(evidence.differences(part, sums) for sums in running), part.errors]
-            squares += np.square(errors / np.where(is_counted, evidence.std, 1)).sum(
-                axis=2, where=is_counted
-            )
+            errors = np.array([*(evidence.differences(part, s) for s in running), part.errors])
+            errors /= np.where(is_counted, evidence.std, 1)
+            squares += np.square(errors).sum(axis=2, where=is_counted)
             counts += is_counted.sum(axis=1)
 
             evidence.allow_for_rare_values(tile, part, stream(seed, number, 0, 0))
@@ -250,23 +211,22 @@ def _by_quadrature(
     """The `wanted` moments of a polynomial kernel and their tolerances, (2, entries); else NaN."""
     truth, tolerance = np.full((2, *wanted.shape), np.nan)
     degree = kernel.polynomial_degree
-    if degree is None or degree > MAX_DEGREE or type(tile) is not Tile:
+    if degree is None or degree > MAX_DEGREE or not isinstance(tile, GramTile):
         return truth, tolerance
     # The rule is for Gaussian rows that are independent, or are one and the same.
-    (i, j), is_gaussian = tile.places, ~tile.rows.has_custom_noise()
+    i, j, is_gaussian = tile.i, tile.j, ~tile.rows.has_custom_noise()
     wanted = wanted & is_gaussian[i] & is_gaussian[j]
     if tile.rows.has_batches:
         wanted &= (i == j) | ~RowPairs(tile.rows[i], tile.rows[j]).covariance.any(axis=1)
     entries = np.flatnonzero(wanted.any(axis=0))
-    i, j = (place[entries] for place in tile.places)
     mean, variance, deviation = polynomial_moments(
-        kernel.value, degree, tile.rows.marginal(), i, j, radial=kernel.is_radial
+        kernel.value, degree, tile.rows.marginal(), i[entries], j[entries], radial=kernel.is_radial
     )
     allowed = _QUADRATURE_TOLERANCE * np.array([deviation, variance])
     allowed[0] += FORMULA_ROUNDING * np.abs(mean)
     # Noise that is all but lost in the rounding of the values leaves nothing to test.
     clear = np.isfinite(variance) & (
-        pilot.rounding[entries] < _QUADRATURE_TOLERANCE / 4 * deviation
+        4 * pilot.rounding[entries] < _QUADRATURE_TOLERANCE * deviation
     )
     truth[:, entries] = mean, variance
     tolerance[:, entries] = np.where(wanted[:, entries] & clear, allowed, np.nan)

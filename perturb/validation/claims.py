@@ -1,7 +1,6 @@
 """Reading the `moments` argument of `check_moments`."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,63 +15,53 @@ from perturb.validation.evidence import Claim
 from perturb.validation.verdict import MOMENTS
 
 
-def read_claims(
-    moments: Any, n: int, others: NoisyRows | None
-) -> tuple[Claim | None, Claim | None]:
-    """The claims about the matrix and about its cross product. NaN is kept, so that it fails."""
-    given = _named(moments)
-    if "cross_product" in given and (others is None or not others.is_clean):
-        raise ValueError("a cross_product needs clean rows: give check_moments Y and no Y_noise")
-    m, columns = (n, "X") if others is None else (len(others), "Y")
-    claims = {}
-    for name, claim in given.items():
-        values = np.asarray(claim)
-        if values.dtype.kind not in "fiu":
-            raise TypeError(f"moments.{name} must be an array of real numbers")
-        height, rows = (m, "Y") if name == "cross_product" else (n, "X")
-        if values.shape != (height, m):
+def read_claims(moments: Any, a: NoisyRows, b: NoisyRows) -> list[Claim]:
+    """The claims about a statistic, or a matrix and its cross product. NaN is kept, to fail."""
+    if isinstance(moments, GramStatistic):
+        if moments._shape != (shape := (len(a), len(b))):
             raise ValueError(
-                f"moments.{name} must have shape ({height}, {m}), one value for each row of {rows} "
-                f"with each row of {columns}, not {values.shape}"
+                f"moments is a statistic of a matrix of shape {moments._shape}, not {shape}: give "
+                "check_moments the X and Y that gram_moments had"
             )
-        claims[name] = values.astype(float)
-    gram, cross = _claim(claims, "mean", "variance"), _claim(claims, "cross_product", None)
-    if gram and isinstance(moments, GramMoments):
-        # A distribution's variance is a difference, which tiny noise leaves to its stated error.
-        has_customs = moments._entries.a.customs or moments._entries.b.customs
-        if moments.method == "monte-carlo" or has_customs:
-            errors = np.array([moments.mean_error, moments.variance_error])
-            gram = _with_sampling(replace(gram, errors=errors), moments)
-    return gram, cross
+        std = abs(moments.std)
+        found = [moments.mean, moments.std * std], [moments.mean_error, 2 * std * moments.std_error]
+        return [_with_errors(moments, *np.reshape(found, (2, 2, 1, 1)))]
+    given = {name: _as_matrix(name, claim, a, b) for name, claim in _named(moments).items()}
+    # A distribution's variance is a difference, which tiny noise leaves to its stated error.
+    if isinstance(moments, GramMoments) and (
+        moments.method == "monte-carlo" or a.customs + b.customs
+    ):
+        errors = np.array([moments.mean_error, moments.variance_error])
+        return [_with_errors(moments, np.array(list(given.values())), errors)]
+    claims = []
+    for pair in ("mean", "variance"), ("cross_product", None):
+        first, second = names = [name if name in given else None for name in pair]
+        if made := first or second:
+            unclaimed = np.full_like(given[made], np.inf)
+            values = np.array([given[name] if name else unclaimed for name in names])
+            claims.append(Claim(values, (first, second), np.broadcast_to(0.0, values.shape)))
+    return claims
 
 
-def statistic_claim(statistic: GramStatistic, shape: tuple[int, int]) -> Claim:
-    """The claim about a statistic, as a matrix of one entry."""
-    if statistic._shape != shape:
+def _with_errors(result: GramMoments | GramStatistic, values: Array, errors: Array) -> Claim:
+    counts = np.where(errors.any(axis=(1, 2)), result._draws, np.inf)  # the means may be exact
+    draws = counts[:, None] if result.method == "monte-carlo" else None
+    return Claim(values, ("mean", "variance"), errors, draws, REPLICATES)
+
+
+def _as_matrix(name: str, claim: Any, a: NoisyRows, b: NoisyRows) -> Array:
+    if name == "cross_product" and (b is a or not b.is_clean):
+        raise ValueError("a cross_product needs clean rows: give check_moments Y and no Y_noise")
+    values, columns = np.asarray(claim), "X" if b is a else "Y"
+    if values.dtype.kind not in "fiu":
+        raise TypeError(f"moments.{name} must be an array of real numbers")
+    height, rows = (len(b), "Y") if name == "cross_product" else (len(a), "X")
+    if values.shape != (height, len(b)):
         raise ValueError(
-            f"moments is a statistic of a matrix of shape {statistic._shape}, not {shape}: give "
-            "check_moments the X and Y that gram_moments had"
+            f"moments.{name} must have shape ({height}, {len(b)}), one value for each row of "
+            f"{rows} with each row of {columns}, not {values.shape}"
         )
-    std = statistic.std
-    values = np.reshape([statistic.mean, std * abs(std)], (2, 1, 1))
-    errors = np.reshape([statistic.mean_error, 2 * abs(std) * statistic.std_error], (2, 1, 1))
-    return _with_sampling(Claim(values, ("mean", "variance"), errors), statistic)
-
-
-def _with_sampling(claim: Claim, result: GramMoments | GramStatistic) -> Claim:
-    if result.method != "monte-carlo":
-        return claim
-    counts = np.where(claim.errors.any(axis=(1, 2)), result._draws, np.inf)  # means may be exact
-    return replace(claim, draws=counts[:, None], replicates=REPLICATES)
-
-
-def _claim(given: dict[str, Array], mean: str, variance: str | None) -> Claim | None:
-    first, second = (name if name in given else None for name in (mean, variance))
-    if (name := first or second) is None:
-        return None
-    unclaimed = np.full_like(given[name], np.inf)
-    values = np.array([given[name] if name else unclaimed for name in (first, second)])
-    return Claim(values, (first, second), np.broadcast_to(0.0, values.shape))
+    return values.astype(float)
 
 
 def _named(moments: Any) -> dict[str, Any]:

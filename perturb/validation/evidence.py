@@ -6,7 +6,7 @@ chance z²/2N as often as a normal value passes z. So each tolerance is z standa
 weight of that many missing draws, and a moment whose tolerance rivals its size is untestable.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -38,8 +38,7 @@ class Significance(NamedTuple):
         return cls(alpha, float(-ndtri(alpha / 2)))
 
 
-@dataclass(frozen=True, eq=False)
-class Claim:
+class Claim(NamedTuple):
     """Claimed means and then variances, along the first axis of each array."""
 
     values: Array  # infinite where nothing is claimed: such a variance puts no bound on the mean
@@ -54,7 +53,7 @@ class Claim:
 
     def at(self, i: Array, j: Array) -> "Claim":
         """The claim for some entries of its matrix."""
-        return replace(self, values=self.values[:, i, j], errors=self.errors[:, i, j])
+        return self._replace(values=self.values[:, i, j], errors=self.errors[:, i, j])
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,13 +109,13 @@ class Evidence:
         z = self.z_scores(claim).max(axis=0)
         failing = np.flatnonzero(z > self.level.threshold)
         for entry in failing[np.argsort(-z[failing])]:
-            if not (tile.may_have_rare_values(entry) and self.testable[claim.is_made, entry].any()):
+            if not self.testable[claim.is_made, entry].any():
                 return
             weights = []
             for values in tile.further_draws(entry, rng):
                 sizes = np.abs(values - self.pilot.centre[entry])
                 unseen = sizes[sizes > self.sums.unit[entry]]
-                weights.append(np.array([unseen.sum(), unseen @ unseen]) / sizes.size)
+                weights.append(np.array([unseen.sum(), unseen @ unseen]) / max(sizes.size, 1))
             self.tolerance[:, entry] += _RARE_MARGIN * np.mean(weights, axis=0)
             if self.z_scores(claim)[:, entry].max() > self.level.threshold:
                 return

@@ -1,12 +1,13 @@
 """Draws of a noisy Gram matrix from the kernel's own values, summarised a tile at a time."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate
 from math import comb
 from operator import add, mul
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,10 +19,9 @@ from perturb.noise.pairs import RowPairs
 
 _CHUNK = 2**18  # kernel values, or noisy features, held at once
 _PILOT_DRAWS = 15
-_CROSSED_DRAWS, _CROSSED_STEP = 3000, 100
-_LONE_ROWS = 10**6  # noisy rows drawn for a second look at an entry whose other side is clean
+_CROSSED_DRAWS = 3000  # of each of two rows, for a second look at their entry
+_LONE_ROWS = 10**6  # noisy rows for a second look at any other entry
 _FUNCTION_CALLS = 50_000  # in place of that, for a user's function that draws the whole table
-_MATRIX_VALUES = 10**8  # kernel values in a second look at a statistic
 _EPS = float(np.finfo(float).eps)
 MIN_STD = 1e-150  # below this, a variance underflows
 
@@ -68,8 +68,7 @@ class PowerSums:
         return np.maximum(total, 0)
 
 
-@dataclass(frozen=True, eq=False)
-class Pilot:
+class Pilot(NamedTuple):
     """What a few draws, apart from those that are judged, say of each entry."""
 
     centre: Array  # the median, about which deviations avoid cancellation
@@ -78,157 +77,143 @@ class Pilot:
 
 
 @dataclass(frozen=True, eq=False)
-class Tile:
-    """The entries (i, j), i ≤ j, of the rows ``[:height]`` against the rows ``[offset:]``."""
+class Tile(ABC):
+    """Some entries (i, j), with i ≤ j, of a random matrix that depends on the noisy `rows`."""
 
     value: Callable[[Array, Array], Array]
     rows: NoisyRows
-    height: int
-    offset: int
-    has_fixed_diagonal: bool = field(default=False, kw_only=True)  # under this noise
-    is_stationary: bool = field(default=False, kw_only=True)
+    i: Array
+    j: Array
 
-    @cached_property
-    def places(self) -> tuple[Array, Array]:
-        """Each entry's two rows."""
-        i, j = np.triu_indices(self.height, -self.offset, len(self.rows) - self.offset)
-        return i, j + self.offset
-
-    def matrices(self, noisy: Array) -> Array:
-        """The matrices, (draws, height, width), of noisy copies of the rows, (draws, n, d)."""
-        left = noisy[:, : self.height]
-        right = noisy[:, self.offset :] if self.offset else left
-        return gram_of_each(self.value, left, right)
-
+    @abstractmethod
     def entries(self, noisy: Array) -> Array:
-        """The values to test, shape (draws, entries), of the same."""
-        (i, j), matrices = self.places, self.matrices(noisy)
-        flat = i * matrices.shape[2] + j - self.offset  # far quicker than indexing by both
-        return _finite(matrices.reshape(len(noisy), -1).take(flat, axis=1))
+        """The values, shape (draws, entries), at noisy copies of the rows, shape (draws, n, d)."""
+
+    def constant(self) -> Array:
+        """The entries that the noise cannot move."""
+        return np.full(len(self.i), not (self.rows.var.any() or self.rows.has_random_terms))
+
+    def alone(self, entry: int) -> "Tile":
+        """A tile that draws this one entry as cheaply as can be."""
+        return self
+
+    def further_draws(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
+        """Far more values of one entry than the main sample has."""
+        tile = self.alone(entry)
+        draws = _FUNCTION_CALLS if tile.rows.has_function else _LONE_ROWS // len(tile.rows) + 1
+        return (values[:, 0] for values in tile.draws(draws, rng))
+
+    def draws(self, count: int, rng: np.random.Generator) -> Iterator[Array]:
+        """So many draws of the entries, some at a time."""
+        step = max(1, _CHUNK // max(len(self.i), self.rows.X.size))
+        for start in range(0, count, step):
+            yield _finite(self.entries(self.rows.sample(rng, min(step, count - start))))
+
+    def power_sums(self, centre: Array, count: int, seed: int, key: tuple[int, ...]) -> PowerSums:
+        """Summarise so many draws, from the stream that `key` names."""
+        return reduce(
+            add, (PowerSums.of(v - centre) for v in self.draws(count, stream(seed, *key)))
+        )
 
     def pilot(self, rng: np.random.Generator) -> Pilot:
-        """Draw the pilot."""
         noisy = self.rows.sample(rng, _PILOT_DRAWS)
-        values = self.entries(noisy)
+        values = _finite(self.entries(noisy))
         nudged = self.entries(noisy * (1 + 8 * _EPS * rng.standard_normal(noisy.shape)))
         centre = np.median(values, axis=0)
         rounding = 2 * np.abs(nudged - values).max(axis=0) + 32 * _EPS * np.abs(centre) + MIN_STD
         return Pilot(centre, rounding, self.constant())
 
+
+@dataclass(frozen=True, eq=False)
+class GramTile(Tile):
+    """The kernel's values between rows i and j."""
+
+    is_stationary: bool
+
+    def entries(self, noisy: Array) -> Array:
+        left, offset = noisy[:, : self.i[-1] + 1], self.j[0]
+        matrices = gram_of_each(self.value, left, noisy[:, offset:] if offset else left)
+        flat = self.i * matrices.shape[2] + self.j - offset  # far quicker than indexing by both
+        return matrices.reshape(len(noisy), -1).take(flat, axis=1)
+
     def constant(self) -> Array:
-        """The entries that the noise cannot move."""
-        i, j = self.places
-        is_gaussian = ~self.rows.has_custom_noise()
+        i, j, is_gaussian = self.i, self.j, ~self.rows.has_custom_noise()
         clean = is_gaussian & ~self.rows.marginal().var.any(axis=1)
         # Equal draws would prove nothing, as a kernel may be flat where most of them fall.
-        constant = clean[i] & clean[j] | (i == j) & self.has_fixed_diagonal
+        constant = clean[i] & clean[j] | (i == j) & (self.is_stationary or self._is_normalised())
         if self.is_stationary and self.rows.has_batches:  # an offset can cancel in x − y
             only_offsets = is_gaussian & ~self.rows.var.any(axis=1)
-            some = np.flatnonzero(only_offsets[i] & only_offsets[j])
-            if some.size:
+            if (some := np.flatnonzero(only_offsets[i] & only_offsets[j])).size:
                 difference = RowPairs(self.rows[i[some]], self.rows[j[some]]).difference
                 constant[some] |= ~difference.var.any(axis=1)
         return constant
 
-    def may_have_rare_values(self, entry: int) -> bool:
-        """False for k(x', x') under Gaussian noise, where no near encounter can be missed."""
-        return self.places[0][entry] != self.places[1][entry] or bool(self.rows.customs)
+    def _is_normalised(self) -> bool:
+        """Whether k(x, x) is one number, as the cosine's is, at noisy rows shrunk by any factor."""
+        probes = self.rows.sample(stream(0, 0), _PILOT_DRAWS)[:, :_PILOT_DRAWS]
+        probes = (probes * 0.5 ** np.arange(_PILOT_DRAWS)[:, None, None]).reshape(
+            -1, probes.shape[2]
+        )
+        values = self.value(probes, probes).diagonal()
+        return bool(np.ptp(values) < 512 * _EPS * np.abs(values).max())
+
+    def alone(self, entry: int) -> Tile:
+        index, first = np.unique([self.i[entry], self.j[entry]]), np.zeros(1, dtype=int)
+        return GramTile(self.value, self.rows[index], first, first + len(index) - 1, False)
 
     def further_draws(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
-        """Millions of values of one entry, from each draw of one row with each of the other.
+        """Each draw of one row with each of the other gives millions, with rare near encounters.
 
-        They are not independent, but they show near encounters far too rare for the main sample.
+        Shared noise must be drawn together, and an outlier needs many draws of its one row.
         """
-        i, j = (self.rows[[place[entry]]] for place in self.places)
-        if self.rows.customs or RowPairs(i, j).covariance.any():
-            # Shared noise must be drawn together, and an outlier needs many draws of its one row.
-            rows = self.rows[np.unique([place[entry] for place in self.places])]
-            alone = Tile(self.value, rows, 1, len(rows) - 1)
-            yield from map(alone.entries, _many_draws(rows, rng))
-            return
-        if j.is_clean:
-            yield from (self.value(noisy[:, 0], j.X) for noisy in _many_draws(i, rng))
-            return
-        right = j.sample(rng, _CROSSED_DRAWS)[:, 0]
-        for _ in range(_CROSSED_DRAWS // _CROSSED_STEP):
-            yield self.value(i.sample(rng, _CROSSED_STEP)[:, 0], right)
-
-
-class _AggregateTile(Tile):
-    """Values that each depend on all the rows."""
-
-    def constant(self) -> Array:
-        """All or none."""
-        is_random = self.rows.var.any() or self.rows.has_random_terms
-        return np.full(len(self.places[0]), not is_random)
-
-    def may_have_rare_values(self, entry: int) -> bool:
-        return True
+        x, y = self.rows[self.i[[entry]]], self.rows[self.j[[entry]]]
+        if self.i[entry] == self.j[entry] and not self.rows.customs:
+            return iter([np.empty(0)])  # k(x', x') has no near encounters to miss
+        if self.rows.customs or RowPairs(x, y).covariance.any():
+            return super().further_draws(entry, rng)
+        count = 1 if y.is_clean else _CROSSED_DRAWS
+        right, step = y.sample(rng, count)[:, 0], _CHUNK // max(count, x.X.size) + 1
+        starts = range(0, _LONE_ROWS if y.is_clean else _CROSSED_DRAWS, step)
+        return (self.value(x.sample(rng, step)[:, 0], right) for _ in starts)
 
 
 @dataclass(frozen=True, eq=False)
-class StatisticTile(_AggregateTile):
-    """One statistic of the matrix of the rows ``[:height]`` against the rows ``[offset:]``."""
+class StatisticTile(Tile):
+    """One statistic of the matrix of the first `height` rows against the rest, or themselves."""
 
+    height: int
     statistic: Callable[[Array], Array]
 
-    @cached_property
-    def places(self) -> tuple[Array, Array]:
-        return np.zeros(1, dtype=int), np.zeros(1, dtype=int)
-
     def entries(self, noisy: Array) -> Array:
-        """The statistic, shape (draws, 1), of noisy copies of the rows, (draws, n, d)."""
-        chunks = _in_chunks(noisy, self.height * (len(self.rows) - self.offset))
-        values = [self.statistic(_finite(self.matrices(some))) for some in chunks]
-        return _finite(np.concatenate(values))[:, None]
-
-    def further_draws(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
-        """As many as take a second or so: each is a whole matrix."""
-        draws = min(_FUNCTION_CALLS, _MATRIX_VALUES // len(self.rows) ** 2 + 1)
-        for _ in range(0, draws, _CROSSED_STEP):
-            yield self.entries(self.rows.sample(rng, _CROSSED_STEP))
+        values = []
+        for some in _in_chunks(noisy, len(self.rows) ** 2):
+            left, right = np.split(some, [self.height], axis=1)
+            values.append(
+                self.statistic(gram_of_each(self.value, left, right if right.size else left))
+            )
+        return np.concatenate(values)[:, None]
 
 
 @dataclass(frozen=True, eq=False)
-class CrossProductTile(_AggregateTile):
-    """The entries (j, l), j ≤ l, of Σ_i k(x_i', y_j) k(x_i', y_l), for noisy `rows` and a clean Y.
-
-    The entries are those of ``Y[:height]`` against ``Y[offset:]``.
-    """
+class CrossProductTile(Tile):
+    """Σ_k k(x_k', y_i) k(x_k', y_j), for the rows of a clean Y."""
 
     Y: Array
 
-    @cached_property
-    def places(self) -> tuple[Array, Array]:
-        """Each entry's two rows of Y."""
-        i, j = np.triu_indices(self.height, -self.offset, len(self.Y) - self.offset)
-        return i, j + self.offset
-
     def entries(self, noisy: Array) -> Array:
-        """Cross products, shape (draws, entries), of noisy copies of the rows, (draws, n, d)."""
         (n, d), values = self.rows.X.shape, []
         for some in _in_chunks(noisy, n * len(self.Y)):
-            K = _finite(self.value(some.reshape(-1, d), self.Y)).reshape(len(some), n, -1)
-            values.append((K.mT @ K)[:, *self.places])
+            K = self.value(some.reshape(-1, d), self.Y).reshape(len(some), n, -1)
+            values.append((K.mT @ K)[:, self.i, self.j])
         return np.concatenate(values)
 
-    def further_draws(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
-        """Further values of one entry, which cost far less than as many of the whole tile."""
-        pair = self.Y[[place[entry] for place in self.places]]
-        for noisy in _many_draws(self.rows, rng):
-            K = self.value(noisy.reshape(-1, pair.shape[1]), pair)
-            yield K.prod(axis=1).reshape(len(noisy), -1).sum(axis=1)
+    def alone(self, entry: int) -> Tile:
+        pair = self.Y[[self.i[entry], self.j[entry]]]
+        return CrossProductTile(self.value, self.rows, np.array([0]), np.array([1]), pair)
 
 
 def _in_chunks(noisy: Array, values_per_draw: int) -> list[Array]:
     return np.array_split(noisy, min(len(noisy), len(noisy) * values_per_draw // _CHUNK + 1))
-
-
-def _many_draws(rows: NoisyRows, rng: np.random.Generator) -> Iterator[Array]:
-    if rows.has_function:
-        return (rows.sample(rng, _CROSSED_STEP) for _ in range(_FUNCTION_CALLS // _CROSSED_STEP))
-    step = max(1, _CHUNK // rows.X.size)
-    return (rows.sample(rng, step) for _ in range(0, _LONE_ROWS, step * len(rows)))
 
 
 def _finite(values: Array) -> Array:
@@ -237,13 +222,3 @@ def _finite(values: Array) -> Array:
             "kernel is NaN or infinite on a noisy draw of X: rescale X or lower the noise"
         )
     return values
-
-
-def draw_sums(tile: Tile, centre: Array, draws: int, seed: int, key: tuple[int, ...]) -> PowerSums:
-    """Summarise `draws` draws of a tile's entries, from the stream that `key` names."""
-    rng = stream(seed, *key)
-    step = max(1, _CHUNK // max(len(centre), tile.rows.X.size))
-    counts = (min(step, draws - start) for start in range(0, draws, step))
-    return reduce(
-        add, (PowerSums.of(tile.entries(tile.rows.sample(rng, n)) - centre) for n in counts)
-    )

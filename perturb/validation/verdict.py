@@ -1,7 +1,7 @@
 """The verdict of `check_moments`, put together from what the draws say of each moment."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -95,8 +95,7 @@ class MomentCheck(Tabular):
         )
 
 
-@dataclass(frozen=True, eq=False)
-class Finding:
+class Finding(NamedTuple):
     """What the draws say of one claimed moment."""
 
     z: Array  # NaN where the entry is untestable and breaks no bound

@@ -177,3 +177,32 @@ def test_operands_are_parameters():
     assert_allclose(sum([RBF(), Linear()])(X), RBF()(X) + X @ X.T)
     with pytest.raises(TypeError, match="unsupported operand"):
         RBF() + "linear"
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [Laplacian(gamma=0.3) + Linear(), Laplacian(gamma=0.3) * Polynomial(gamma=0.2) + RBF()],
+    ids=repr,
+)
+def test_covariances_are_exact_where_the_method_is(kernel):
+    """Two entries against one clean point vary as one. Moved a hair apart, they all but do."""
+    rows = np.random.default_rng(0).normal(size=(2, 5))
+    moments = gram_moments(kernel, rows[:1], 0.6, Y=rows[[1, 1]], Y_noise=1e-9)
+    assert moments.method == "exact"
+    assert moments.covariance(0, 0, 0, 1) == pytest.approx(moments.variance[0, 0], rel=1e-6)
+
+
+def test_an_approximate_covariance_states_its_error():
+    rows = np.random.default_rng(0).normal(size=(3, 6))
+    families = Matern(nu=1e9, length_scale=5**0.5), RBF(gamma=0.1)  # which are all but equal
+    near, exact = (gram_moments(k + 0.01 * Linear(), rows, 0.6) for k in families)
+    with pytest.warns(UserWarning, match="standard error") as caught:
+        miss = near.covariance(0, 1, 0, 2) - exact.covariance(0, 1, 0, 2)
+    assert abs(miss) < 4 * float(str(caught[0].message).split()[-1]) < 0.01 * exact.variance[0, 1]
+
+
+def test_a_term_with_means_of_its_own_keeps_them_in_a_sum():
+    parts = SymbolicKernel("exp(dot/4)"), RBF(gamma=0.3)
+    moments = gram_moments(parts[0] + parts[1], X, STD)
+    assert moments.method == "monte-carlo"
+    assert_allclose(moments.mean, sum(gram_moments(k, X, STD).mean for k in parts), rtol=1e-12)

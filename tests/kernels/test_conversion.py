@@ -33,7 +33,7 @@ from perturb import (
 )
 from perturb.cli.models import named_models
 from perturb.kernels.conversion import as_kernel
-from perturb.models.discrepancy import UnsupportedModel
+from perturb.models.fitting import UnsupportedModel
 
 X = np.random.default_rng(0).normal(size=(48, 2))
 y = X[:, 0] > X[:, 1] ** 2 - 0.5

@@ -257,11 +257,7 @@ def test_a_distribution_damps_a_cosine_by_its_characteristic_function(distributi
     assert_allclose(moments.mean[0, 1:], expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "kernel",
-    [FIDELITY, SymbolicKernel("sum(exp(-(x - y)^2))"), SymbolicKernel("r2*dot + dot_xx*dot_yy")],
-    ids=repr,
-)
+@pytest.mark.parametrize("kernel", [FIDELITY, SymbolicKernel("sum(cos(x - y))^2")], ids=repr)
 def test_a_normal_distribution_gives_the_closed_forms(kernel):
     found, exact = (gram_moments(kernel, X, n) for n in (CustomNoise(stats.norm(0, 0.3)), 0.3))
     assert found.method == "quadrature"
@@ -282,6 +278,7 @@ def test_an_offset_cancels_within_its_batch():
     [
         (FIDELITY, GaussianNoise(cov=0.1 + 0.1 * np.eye(2))),
         (PERIODIC, CustomNoise(stats.uniform())),
+        (SymbolicKernel("r2*dot + dot_xx*dot_yy"), CustomNoise(stats.uniform())),
         (FIDELITY * Matern(), 0.3),
         (SymbolicKernel("exp(-r2)*dot"), GaussianNoise(cov=np.ones((2, 2)))),
         (SymbolicKernel("(1 + sum(cos(x - y)))^30"), 0.3),

@@ -138,6 +138,33 @@ def test_a_covariance_with_no_rule_warns_that_it_was_sampled():
     assert_mean_of(values[:, 0, 2] * values[:, 1, 4], found, error)
 
 
+@pytest.mark.parametrize("size", [1e-7, 1e-12, 1e-30])
+@pytest.mark.parametrize("offset", [0, 2.0**20])
+def test_a_tiny_bias_keeps_the_digits_of_its_drift(size, offset):
+    rows, shift = (
+        np.round(64 * X) / 64 + offset,
+        size * np.random.default_rng(0).normal(size=X.shape),
+    )
+    deltas, moves = rows[:, None] - rows, shift[:, None] - shift
+    squares = np.vecdot(2 * deltas + moves, moves)
+    distances = (np.sign(deltas) * moves).sum(axis=-1)
+    for kernel, truth in [
+        (Linear(), shift @ (rows + shift).T + rows @ shift.T),
+        (RBF(), RBF()(rows) * np.expm1(-squares)),
+        (Laplacian(), Laplacian()(rows) * np.expm1(-distances)),
+    ]:
+        drift = gram_moments(kernel, rows, Bias(shift=shift)).drift
+        np.testing.assert_allclose(drift, truth, rtol=1e-6)
+
+
+def test_a_tiny_bias_under_a_function_or_a_distribution():
+    truth = 1e-15 * np.add.outer(X.sum(axis=1), X.sum(axis=1))
+    drift = gram_moments(lambda A, B: A @ B.T, X, Bias(shift=1e-15)).drift
+    np.testing.assert_allclose(drift, truth, rtol=1e-6)
+    drift = gram_moments(Linear(), X, CustomNoise(stats.norm(1e-15, 1e-20))).drift
+    np.testing.assert_allclose(drift, truth, rtol=1e-6)
+
+
 # Distributions
 
 

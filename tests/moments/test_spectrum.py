@@ -32,6 +32,17 @@ def test_bounds_hold(kernel, std, centre):
     assert np.isfinite(result.estimate).all()
 
 
+@pytest.mark.parametrize("kernel", [RBF(gamma=0.5), Polynomial(gamma=0.2)], ids=repr)
+def test_under_large_noise_an_estimate_is_close_or_says_that_it_is_not_theory(kernel):
+    found = [gram_spectrum(kernel, X[:40], std, draws=100, rng=0) for std in (0.02, 0.5, 3)]
+    assert set(found[0].method) == {"perturbation"}
+    assert found[-1].method[2] == "monte-carlo"
+    for result in found:
+        miss = np.abs(result.estimate - result.measured)[:3]
+        assert (miss < 0.25 * result.measured[:3] + 3 * result.stderr[:3]).all()
+    assert "unreliable" in repr(gram_spectrum(kernel, X[:40], 3, draws=0))
+
+
 def test_weyls_bound_is_nearly_reached_by_a_single_noisy_row():
     result = gram_spectrum(Linear(), [[5.0], [0.0]], [[0.01], [0]], components=1, rng=0)
     assert abs(result.bound[0] - result.measured[0]) < 4 * result.stderr[0]

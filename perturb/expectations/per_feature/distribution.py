@@ -1,37 +1,29 @@
-"""The mean of a function of one feature under noise from a SciPy distribution.
+"""A kernel's moments under noise from a SciPy distribution, whose features are independent.
 
-A polynomial needs only the distribution's moments, and a sine or cosine its characteristic
+A polynomial in x·y needs only the distribution's moments, and a sine or cosine its characteristic
 function. With w² = 1/(2 rate), exp(−rate (x − y)²) has the mean √(2π) w ∫ f g, where f and g are
 the densities of the two noisy values after adding N(0, w²/2) to each. Every term of that integral
 is positive, so far rows suffer no cancellation, and any tails will do.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache, partial, reduce
-from math import prod
+from functools import cache, lru_cache, partial, reduce
 from operator import mul
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import hankel, toeplitz
-from scipy.special import rgamma
+from scipy.special import factorial, rgamma
 
 from perturb._checks import Array
 from perturb.expectations.base import PROMISED_ACCURACY, Expectations, Term
 from perturb.expectations.cumulants import Series, series_of
+from perturb.expectations.factors import DotPolynomial
 from perturb.expectations.moments import Moments
-from perturb.expectations.per_feature.algebra import (
-    DIFFERENCE,
-    ONE,
-    Expansion,
-    Form,
-    Monomial,
-    evaluate,
-    product_of,
-)
-from perturb.expectations.per_feature.engine import PerFeatureExpectations, along_axes, degree_of
+from perturb.expectations.per_feature.algebra import Monomial, evaluate
+from perturb.expectations.per_feature.engine import PerFeatureExpectations, along_axes
 from perturb.expectations.per_feature.feature import Estimate, Feature
-from perturb.expectations.polynomial import PolynomialExpectations, polynomial_of
+from perturb.expectations.polynomial import polynomial_of
 from perturb.noise import NoisyRows
 from perturb.noise.distributions import NoisyColumn, noisy_columns
 
@@ -41,19 +33,33 @@ _MAX_POINTS, _MAX_WORK = 3000, 2e9  # of a lattice, and of its table for each di
 _ROUNDING = 4e-15  # of a feature's factor
 
 
-class DistributionExpectations(PerFeatureExpectations):
-    """Another kernel's moments, for rows with no bias or batches that `takes` accepts."""
+def under_distribution(kernel: Expectations, *sides: NoisyRows) -> Expectations | None:
+    """The kernel's moments for these rows, which have no batches, if a rule reaches them all."""
+    terms, columns = kernel.summands(), list(map(noisy_columns, sides))
+    if not all(columns):
+        return None
+    if not all(term.is_standard for term in terms):
+        rules = _Distribution(kernel)
+        factors = rules._between.factors + rules._own.factors
+        is_wave = all(base.kind == "exp" and not rate.real for base, rate in factors)
+        return rules if rules._between and is_wave else None
+    if all(term.factors.is_polynomial and term.factors.degree <= _MAX_DEGREE for term in terms):
+        return _Polynomial(kernel)
+    if any(term.factors.degree or not term.factors.keeps_noise_gaussian for term in terms):
+        return None
+    rates = reduce(np.maximum, (term.factors.gaussian for term in terms), np.zeros(len(columns[0])))
+    is_affordable = all(map(_is_affordable, zip(*columns, strict=True), 2 * rates))
+    return _Distribution(kernel) if is_affordable else None
+
+
+class _Distribution(PerFeatureExpectations):
+    """Of sums of RBF kernels, or of sines and cosines. Drifts and variances are differences."""
 
     tolerance = PROMISED_ACCURACY
+    _held = 1 / 16  # each tile tabulates its noise
 
     def __init__(self, kernel: Expectations) -> None:
         self._kernel, self.is_stationary = kernel, kernel.is_stationary
-        self._kinds = {base.kind for base, _ in self._between.factors + self._own.factors}
-        self._is_polynomial = self._kinds <= {"power"}
-
-    @property
-    def _held(self) -> float:
-        return 1 / 4 if self._is_polynomial else 1 / 16  # each tile tabulates its noise
 
     def value(self, X: Array, Y: Array) -> Array:
         return self._kernel.value(X, Y)
@@ -64,83 +70,95 @@ class DistributionExpectations(PerFeatureExpectations):
     def method(self, a: NoisyRows, b: NoisyRows) -> str:
         return "quadrature"
 
-    def takes(self, *sides: NoisyRows) -> bool:
-        """Whether one of the three rules reaches every moment of these rows."""
-        factors = self._between.factors
-        if not (self._between and all(columns := list(map(noisy_columns, sides)))):
-            return False
-        if self._is_polynomial:
-            return degree_of(self._between) <= _MAX_DEGREE
-        if self._kinds == {"exp"}:
-            return not any(rate.real for _, rate in factors)
-        is_rbf = self._kinds == {"exp_square"} and all(
-            base.form == DIFFERENCE and not rate.imag and rate.real < 0 for base, rate in factors
-        )
-        by_feature = enumerate(zip(*columns, strict=True))
-        return is_rbf and all(_is_affordable(each, 2 * self._rate(k)) for k, each in by_feature)
+    def matrix(self, a: NoisyRows, b: NoisyRows, moment: str) -> Array:
+        if moment == "drift":
+            return self.matrix(a, b, "mean") - self.value(a.X, b.X)
+        if moment == "variance_error":
+            return _ROUNDING * a.X.shape[1] * self.matrix(a, b, "mean") ** 2
+        return super().matrix(a, b, moment)
+
+    def _features(self, *sides: NoisyRows) -> Iterator[Feature]:
+        return map(_DistributionFeature, zip(*map(noisy_columns, sides), strict=True))
+
+
+class _DistributionFeature(Feature):
+    """RBF factors are measured from 0, as if that were their clean value, at half the cost."""
+
+    def __init__(self, columns: tuple[NoisyColumn, ...]) -> None:
+        super().__init__(along_axes(column.centres for column in columns), [])
+        self._columns = columns
+
+    def _connected(self, monomial: Monomial) -> Estimate:
+        rows, columns, centres = monomial.rows, self._columns, self.centres
+        if next(iter(monomial)).kind == "exp":
+            rates = np.imag(list(monomial.values())) @ [base.form.weights for base in monomial]
+            parts = (columns[r].characteristic(rates[r]).reshape(centres[r].shape) for r in rows)
+            mean = reduce(mul, parts, clean := evaluate(monomial, self.at))
+            return Estimate(clean, mean, mean - clean)
+        widths = {base.form.weights.index(-1): (-2 * n) ** -0.5 for base, n in monomial.items()}
+        others = [(columns[row], widths[row]) for row in rows[1:]]
+        mean = (_rbf_mean if len(others) == 1 else _rbf_product_mean)(columns[0], *others)
+        return Estimate.centred(mean.reshape(np.broadcast(*(centres[r] for r in rows)).shape))
+
+
+class _Polynomial(_Distribution):
+    """Of a polynomial in x·y. Feature k changes that by xη + εy + εη, or by 2xε + ε² for x·x."""
+
+    def __init__(self, kernel: Expectations) -> None:
+        super().__init__(kernel)
+        self._apart = polynomial_of([term for term in kernel.summands() if not term.is_white])
+        self._together = polynomial_of(kernel.summands())
 
     def matrix(self, a: NoisyRows, b: NoisyRows, moment: str) -> Array:
-        if moment == "drift" and not self._is_polynomial:
-            return self.matrix(a, b, "mean") - self.value(a.X, b.X)
-        matrix = super().matrix(a, b, moment)
+        matrix = Expectations.matrix(self, a, b, moment)
         if moment == "drift":  # so far it is from the values' means
-            matrix += self._kernel.bias_drift(
-                a.X, b.X, *(_centres(s.around(0 * s.X)) for s in (a, b))
-            )
-        if moment == "variance_error" and not self._is_polynomial:  # it is a difference
-            matrix += _ROUNDING * a.X.shape[1] * self.matrix(a, b, "mean") ** 2
+            shifts = (_centres(side.around(0 * side.X)) for side in (a, b))
+            matrix += self._kernel.bias_drift(a.X, b.X, *shifts)
         return matrix
 
-    def _rate(self, k: int) -> float:
-        """That of the narrowest RBF factor in feature k."""
-
-        def rate(function: Expansion) -> float:
-            return max((-sum(monomial.values()).real for monomial in function), default=0)
-
-        return max(
-            sum(power * rate(b.functions[k % len(b.functions)]) for b, power in monomial.items())
-            for monomial in self._between
-        )
-
-    def _in_dot(self, *, on_diagonal: bool) -> PolynomialExpectations | None:
-        """The kernel, if it is a polynomial in x·y. Its cumulants are five times as fast."""
-        terms = [term for term in self.summands() if on_diagonal or not term.is_white]
-        is_in_dot = self._is_polynomial and all(term.is_standard for term in terms)
-        return polynomial_of(terms) if is_in_dot else None
-
     def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
-        if not (kernel := self._in_dot(on_diagonal=False)):
-            return super().pairs(a, b)
         x, y, X, Y = noisy_columns(a), noisy_columns(b), _centres(a), _centres(b)
-        table = cache(_table)
+        kernel, table = self._apart, cache(_table)
 
         def tile(i: slice, j: slice) -> Moments:
             def moment(k: int, p: int) -> Array:
-                return table(x[k], p)[i] @ (kernel.scale**p * _multinomial(p)) @ table(y[k], p)[j].T
+                return table(x[k], p)[i] @ _multinomial(p, kernel.scale) @ table(y[k], p)[j].T
 
             return kernel.of_series(X[i] @ Y[j].T, partial(_summed_series, moment, len(x)))
 
         return Moments.tiled(tile, a, b, kernel.polynomial_degree or 1)
 
     def diagonal(self, a: NoisyRows) -> Moments:
-        if not (kernel := self._in_dot(on_diagonal=True)):
-            return super().diagonal(a)
-        x, X = noisy_columns(a), _centres(a)
+        x, X, kernel = noisy_columns(a), _centres(a), self._together
 
-        def moment(k: int, p: int) -> Array:  # of 2xε + ε², by the binomial theorem
-            shares = kernel.scale**p * 2.0 ** np.arange(p + 1) * _multinomial(p)[0]
-            return _table(x[k], p, 2 * p) @ shares
+        def moment(k: int, p: int) -> Array:
+            return _table(x[k], p, 2 * p) @ _binomial(p, kernel.scale)
 
         return kernel.of_series(np.vecdot(X, X), partial(_summed_series, moment, len(x)))
 
+    def _covariance(self, x: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
+        from scipy.signal import convolve2d  # slow to import
+
+        polynomials = (self._apart if a else self._together).polynomial, self._apart.polynomial
+        joint, slopes = np.ones((1, 1)), []  # E ΔⁱΔ'ʲ / i! j! for the two changes in s
+        for k, column in enumerate(noisy_columns(x)):
+            others = (rows and noisy_columns(rows)[k] for rows in (a, b))
+            left, right = map(partial(_given_noise, column), others, polynomials)
+            moments = np.hstack(
+                [column.moment(r) for r in range(left.shape[1] + right.shape[1] - 1)]
+            )
+            own = left @ hankel(moments[: left.shape[1]], moments[left.shape[1] - 1 :]) @ right.T
+            joint = convolve2d(joint, own)[: len(left), : len(right)]
+        for f, other in zip(polynomials, (a or x, b), strict=True):
+            taylor = f.taylor(np.vecdot(_centres(x), _centres(other)), f.degree)
+            slopes.append(np.ravel(taylor) * factorial(np.arange(1, f.degree + 1)))
+        return float(slopes[0] @ (joint - np.outer(joint[:, 0], joint[0]))[1:, 1:] @ slopes[1])
+
     def psi2(self, rows: NoisyRows, Z: Array) -> Array | None:
         if not self._kernel.is_linear:
-            return super().psi2(rows, Z)
+            return None
         variances = np.column_stack([column.moment(2) for column in noisy_columns(rows)])
         return self._kernel.psi2(NoisyRows(_centres(rows), variances), Z)
-
-    def _features(self, *sides: NoisyRows) -> Iterator[Feature]:
-        return map(_DistributionFeature, zip(*map(cache(noisy_columns), sides), strict=True))
 
 
 def _centres(rows: NoisyRows) -> Array:
@@ -153,11 +171,26 @@ def _table(column: NoisyColumn, p: int, degree: int | None = None) -> Array:
     return np.column_stack(rising[::-1]) * np.vander(column.centres, p + 1, increasing=True)
 
 
-@cache
-def _multinomial(p: int) -> Array:
-    """The coefficients of (xη)ʳ (εy)ˢ in (x'y' − xy)ᵖ/p!, which is (xη + εy + εη)ᵖ/p!."""
+@lru_cache(maxsize=256)
+def _multinomial(p: int, scale: float) -> Array:
+    """The coefficients of (xη)ʳ (εy)ˢ in scaleᵖ (xη + εy + εη)ᵖ/p!."""
     r, s = np.ogrid[: p + 1, : p + 1]
-    return rgamma(r + 1) * rgamma(s + 1) * rgamma(p - r - s + 1)
+    return scale**p * rgamma(r + 1) * rgamma(s + 1) * rgamma(p - r - s + 1)
+
+
+def _binomial(p: int, scale: float) -> Array:
+    """The coefficients of xʳ in scaleᵖ (2xε + ε²)ᵖ/p!."""
+    return 2.0 ** np.arange(p + 1) * _multinomial(p, scale)[0]
+
+
+def _given_noise(x: NoisyColumn, y: NoisyColumn | None, f: DotPolynomial) -> Array:
+    """Row p holds the mean of one value's change to the power p, over p!, by the powers of ε."""
+    step = 1 if y else 2
+    rows = np.zeros((f.degree + 1, step * f.degree + 1))
+    for p in range(f.degree + 1):
+        shares = _multinomial(p, f.scale) @ _table(y, p)[0] if y else _binomial(p, f.scale)
+        rows[p, step * p - np.arange(p + 1)] = shares * x.centres ** np.arange(p + 1)
+    return rows
 
 
 def _summed_series(moment: Callable[[int, int], Array], n_features: int, order: int) -> Series:
@@ -167,58 +200,6 @@ def _summed_series(moment: Callable[[int, int], Array], n_features: int, order: 
         for r, term in series_of([moment(k, p) for p in range(1, order + 1)]).items():
             total[r] = total.get(r, 0) + term
     return total
-
-
-class _DistributionFeature(Feature):
-    """RBF factors are measured from 0, as if that were their clean value, at half the cost."""
-
-    def __init__(self, columns: tuple[NoisyColumn, ...]) -> None:
-        super().__init__(along_axes(column.centres for column in columns))
-        self._columns = columns
-        self._powers: dict[Form, list[Expansion]] = {}
-
-    def _along(self, row: int, values: Array) -> Array:
-        return values.reshape(self.centres[row].shape)
-
-    def value(self, function: Expansion) -> Any:
-        return self.estimate(function).clean
-
-    def _connected(self, monomial: Monomial) -> Estimate:
-        kind = next(iter(monomial)).kind
-        if kind == "power":
-            return self._polynomial(monomial)
-        rows = monomial.rows
-        if kind == "exp":
-            rates = np.imag(list(monomial.values())) @ [base.form.weights for base in monomial]
-            parts = (self._along(r, self._columns[r].characteristic(rates[r])) for r in rows)
-            mean = reduce(mul, parts, clean := evaluate(monomial, self.at))
-            return Estimate(clean, mean, mean - clean, _ROUNDING * np.abs(mean))
-        widths = {
-            base.form.weights.index(-1): (-2 * rate.real) ** -0.5 for base, rate in monomial.items()
-        }
-        others = [(self._columns[row], widths[row]) for row in rows[1:]]
-        mean = (_rbf_mean if len(others) == 1 else _rbf_product_mean)(self._columns[0], *others)
-        return Estimate.centred(mean.reshape(np.broadcast(*(self.centres[r] for r in rows)).shape))
-
-    def _polynomial(self, monomial: Monomial) -> Estimate:
-        """Multiply it out in the rows' noises, and put each power's moment in its place."""
-        noises = product_of(self._power(base.form, power) for base, power in monomial.items())
-        drift = sum(
-            coefficient * prod(self._along(r, self._columns[r].moment(p)) for r, p in term.items())
-            for term, coefficient in noises.items()
-            if term
-        )
-        if ONE not in noises:
-            return Estimate.centred(drift)
-        return Estimate(noises[ONE], noises[ONE] + drift, drift)
-
-    def _power(self, form: Form, power: int) -> Expansion:
-        terms = ((Monomial({row: 1}), weight) for row, weight in enumerate(form.weights))
-        line = Expansion.gather([(ONE, self.at(form)), *terms])
-        powers = self._powers.setdefault(form, [line])
-        while len(powers) < power:
-            powers.append(powers[-1] * line)
-        return powers[power - 1]
 
 
 class _Lattice(NamedTuple):

@@ -26,9 +26,9 @@ from perturb.expectations.memory import fill
 from perturb.expectations.moments import Moments
 from perturb.expectations.per_feature import algebra
 from perturb.expectations.per_feature.algebra import Expansion, Monomial, Product, Sum, product_of
-from perturb.expectations.per_feature.feature import Estimate, Feature
-from perturb.expectations.per_feature.gaussian import (
-    GaussianFeature,
+from perturb.expectations.per_feature.feature import (
+    Estimate,
+    Feature,
     is_exponential_polynomial,
     is_laplacian,
 )
@@ -37,10 +37,7 @@ from perturb.noise import NoisyRows
 Index: TypeAlias = tuple[int, ...]  # a power of each sum
 
 _MAX_TERMS = 64  # a variance takes every pair of them
-# Of a series, and of the degree in the sums. Polynomials in x and in y alone may have more, since
-# their terms neither cancel nor tie the rows together.
-_MAX_SERIES, _MAX_DEGREE, _MAX_PLAIN_SERIES = 16, 8, 32
-_MAX_COVARIANCE_DEGREE = 4  # beyond it a covariance has too many terms, and is left to cubature
+_MAX_SERIES, _MAX_DEGREE = 16, 8  # the terms of a series, and the degree in the sums
 
 
 class PerFeatureExpectations(Expectations):
@@ -65,13 +62,15 @@ class PerFeatureExpectations(Expectations):
     @cached_property
     def _between(self) -> Expansion:
         """The kernel between two rows, or nothing if it is out of reach."""
-        kernel = self.separable()
-        if not kernel or len(kernel) > _MAX_TERMS or degree_of(kernel) >= _MAX_PLAIN_SERIES:
+        kernel = self.separable() or Expansion()
+        powers = (
+            [p for base, p in monomial.items() if isinstance(base, Sum)] for monomial in kernel
+        )
+        if len(kernel) > _MAX_TERMS or max(map(sum, powers), default=0) > _MAX_DEGREE:
             return Expansion()
-        size = max(len(group.indices) for group in _groups(kernel))
-        if _is_plain(kernel):
-            return kernel if size <= _MAX_PLAIN_SERIES else Expansion()
-        return kernel if size <= _MAX_SERIES and degree_of(kernel) <= _MAX_DEGREE else Expansion()
+        return (
+            kernel if all(len(g.indices) <= _MAX_SERIES for g in _groups(kernel)) else Expansion()
+        )
 
     @cached_property
     def _own(self) -> Expansion:
@@ -94,7 +93,7 @@ class PerFeatureExpectations(Expectations):
     def _features(self, *sides: NoisyRows) -> Iterator[Feature]:
         for k in range(sides[0].X.shape[1]):
             centres = along_axes(side.X[:, k] for side in sides)
-            yield GaussianFeature(centres, along_axes(side.var[:, k] for side in sides))
+            yield Feature(centres, along_axes(side.var[:, k] for side in sides))
 
     def method(self, a: NoisyRows, b: NoisyRows) -> str:
         if not self._reaches(a, b):
@@ -134,8 +133,7 @@ class PerFeatureExpectations(Expectations):
 
     def _covariance(self, x: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float | None:
         sides, kernel = [x, b] if a is None else [x, b, a], self._between
-        is_mixed = not _is_plain(kernel) and any(base.kind == "power" for base, _ in kernel.factors)
-        if not self._reaches(*sides) or (is_mixed and degree_of(kernel) > _MAX_COVARIANCE_DEGREE):
+        if not self._reaches(*sides):
             return None
         other = self._own if a is None else kernel.moved((0, 2))
         return _covariance(kernel, other, self._features(*sides))[0].item()
@@ -168,18 +166,6 @@ def _separated(factors: Factors) -> Expansion:
     return total
 
 
-def degree_of(kernel: Expansion) -> int:
-    """Its degree in the sums."""
-    powers = ([p for base, p in monomial.items() if isinstance(base, Sum)] for monomial in kernel)
-    return max(map(sum, powers), default=0)
-
-
-def _is_plain(kernel: Expansion) -> bool:
-    return all(
-        b.kind == "power" and np.count_nonzero(b.form.weights) == 1 for b, _ in kernel.factors
-    )
-
-
 def along_axes(columns: Iterable[Array]) -> list[Array]:
     """Put each of up to three sets of values along its own axis."""
     shapes = (-1, 1, 1), (1, -1, 1), (1, 1, -1)
@@ -196,10 +182,13 @@ def _covariance(
     kernels = [first * second, first] if is_variance else [first * second, first, second]
     joint, *each = _estimates(kernels, features)
     apart = each[0] * each[-1]
-    # The clean values agree, so the drifts differ as the means do. The smaller pair rounds less.
-    by_drifts = np.abs(joint.drift) < np.abs(joint.mean)
-    covariance = np.where(by_drifts, joint.drift - apart.drift, joint.mean - apart.mean)
-    return covariance, joint.error + apart.error
+    difference = joint + apart * Estimate.constant(-1.0)
+    return _mean_of_centred(difference, joint), difference.error
+
+
+def _mean_of_centred(value: Estimate, like: Estimate) -> Array:
+    """With a clean value of 0 its drift is its mean. The one from smaller terms rounds less."""
+    return np.where(np.abs(like.drift) < np.abs(like.mean), value.drift, value.mean)
 
 
 def _estimates(kernels: Sequence[Expansion], features: Iterable[Feature]) -> list[Estimate]:
@@ -209,7 +198,9 @@ def _estimates(kernels: Sequence[Expansion], features: Iterable[Feature]) -> lis
         for group in (group for each in groups for group in each):
             group.include(k, feature)
     nothing = Estimate.centred(0.0)
-    return [reduce(add, (group.total() for group in each), nothing).real for each in groups]
+    return [
+        reduce(add, (group.total() for group in each), nothing).mapped(np.real) for each in groups
+    ]
 
 
 def _groups(kernel: Expansion) -> list["_Group"]:
@@ -246,33 +237,32 @@ class _Group:
 
     def include(self, k: int, feature: Feature) -> None:
         """Multiply the series by that of feature k, whose coefficients are E f Δgⁱ / i!."""
-        changes = [feature.change(s.function) for s in self._sums]
-        functions = {self.indices[0]: self._functions[k % len(self._functions)]}
-        series = {index: feature.estimate(function) for index, function in functions.items()}
-        for index in self.indices[1:]:
+        cleans = [feature.estimate(s.function).clean for s in self._sums]
+        self._clean_sums = list(map(add, self._clean_sums, cleans))
+        zero, *higher = self.indices
+        functions = {zero: self._functions[k % len(self._functions)]}
+        series = {zero: feature.estimate(functions[zero])}
+        for index in higher:
             place = next(place for place, power in enumerate(index) if power)
             lower = tuple(power - (other == place) for other, power in enumerate(index))
-            functions[index] = functions[lower] * (changes[place] * (1 / index[place]))
+            change = self._sums[place].function + Expansion.constant(-cleans[place])
+            functions[index] = functions[lower] * (change * (1 / index[place]))
             found = feature.estimate(functions[index])
-            series[index] = Estimate.centred(found.drift, found.error)
+            series[index] = Estimate.centred(_mean_of_centred(found, series[zero]), found.error)
         if self._series:
             series = {
                 index: reduce(add, (self._series[i] * series[j] for i, j in _splits(index)))
                 for index in self.indices
             }
         self._series = series
-        for place, s in enumerate(self._sums):
-            self._clean_sums[place] = self._clean_sums[place] + feature.value(s.function)
 
     def total(self) -> Estimate:
         """By the polynomial's Taylor expansion about the clean sums."""
-        terms = (
-            self._series[index].times(
-                coefficient
-                * float(prod(map(perm, powers, index)))
-                * prod(map(pow, self._clean_sums, rest))
-            )
-            for powers, coefficient in self._terms.items()
-            for index, rest in _splits(powers)
-        )
+        terms = []
+        for powers, coefficient in self._terms.items():
+            for index, rest in _splits(powers):
+                slope = prod(map(perm, powers, index)) * prod(
+                    map(pow, self._clean_sums, rest), start=1.0
+                )
+                terms.append(self._series[index] * Estimate.constant(coefficient * slope))
         return reduce(add, terms)

@@ -1,22 +1,31 @@
-"""One feature's noisy values in up to three rows, and the means of functions of them."""
+"""One feature's noisy values in up to three rows, and the means of functions of them.
 
-from abc import ABC, abstractmethod
+An exponential of a quadratic, real or complex, tilts Gaussian noise into other Gaussian noise,
+under which a polynomial's mean follows from Stein's lemma. That covers polynomials, exponentials,
+sines and cosines, and exp(−g |x − y|) has a closed form of its own. The rest is integrated.
+"""
+
+from collections.abc import Container
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from operator import add, mul
 from typing import Any
 
 import numpy as np
+from scipy.special import log1p  # NumPy's loses a small complex number's real part
 
 from perturb._checks import Array
+from perturb.expectations.laplacian import AbsoluteDifferences
 from perturb.expectations.per_feature.algebra import (
     ONE,
     Expansion,
+    Factor,
     Form,
     Monomial,
+    X,
     evaluate,
-    factor,
 )
+from perturb.expectations.per_feature.quadrature import integrate
 
 
 @dataclass(slots=True)
@@ -38,79 +47,55 @@ class Estimate:
 
     @staticmethod
     def centred(mean: Any, error: Any = 0.0) -> "Estimate":
-        """Of a value that is 0 without noise. Its sums and products take a third of the work."""
+        """Of a value that is 0 without noise."""
         return Estimate(0.0, mean, mean, error)
 
-    @property
-    def _is_centred(self) -> bool:
-        return self.drift is self.mean
-
-    @property
-    def _has_error(self) -> bool:
-        return isinstance(self.error, np.ndarray)
-
-    @property
-    def real(self) -> "Estimate":
-        return Estimate(np.real(self.clean), np.real(self.mean), np.real(self.drift), self.error)
-
-    def conjugate(self) -> "Estimate":
-        return Estimate(np.conj(self.clean), np.conj(self.mean), np.conj(self.drift), self.error)
+    def mapped(self, function: Any) -> "Estimate":
+        """Of its real part or its conjugate."""
+        return Estimate(*map(function, (self.clean, self.mean, self.drift)), self.error)
 
     def __add__(self, other: "Estimate") -> "Estimate":
-        mean, error = self.mean + other.mean, self.error + other.error
-        if self._is_centred and other._is_centred:
-            return Estimate.centred(mean, error)
-        return Estimate(self.clean + other.clean, mean, self.drift + other.drift, error)
+        clean, mean = self.clean + other.clean, self.mean + other.mean
+        return Estimate(clean, mean, self.drift + other.drift, self.error + other.error)
 
     def __mul__(self, other: "Estimate") -> "Estimate":
         """Of the product of two independent values."""
         mean, error = self.mean * other.mean, 0.0
-        if self._has_error or other._has_error:
+        if np.ndim(self.error) or np.ndim(other.error):
             error = self.error * (abs(other.mean) + other.error) + abs(self.mean) * other.error
-        if self._is_centred or other._is_centred:
+        if self.drift is self.mean or other.drift is other.mean:
             return Estimate.centred(mean, error)
         drift = self.drift * other.mean + self.clean * other.drift
         return Estimate(self.clean * other.clean, mean, drift, error)
 
-    def times(self, number: Any) -> "Estimate":
-        """Of a multiple."""
-        if not isinstance(number, np.ndarray) and number == 1:
-            return self
-        error = abs(number) * self.error if self._has_error else 0.0
-        if self._is_centred:
-            return Estimate.centred(number * self.mean, error)
-        return Estimate(number * self.clean, number * self.mean, number * self.drift, error)
+
+def is_exponential_polynomial(factors: list[tuple[Factor, Any]]) -> bool:
+    """Whether every product of these factors has a closed form, at any rows."""
+    return all(base.kind in ("power", "exp", "exp_square") for base, _ in factors)
 
 
-class Feature(ABC):
+def is_laplacian(factors: list[tuple[Factor, Any]]) -> bool:
+    """Whether every product of these factors is exp(−g |ℓ|) for one form ℓ."""
+    is_decaying = all(b.kind == "exp_abs" and not n.imag and n.real < 0 for b, n in factors)
+    return is_decaying and len({base for base, _ in factors}) == 1
+
+
+class Feature:
     """The rows' noises are independent. Their `centres` lie along separate axes, and broadcast."""
 
-    def __init__(self, centres: list[Array]) -> None:
-        self.centres = centres
-        self._forms: dict[Form, Any] = {}
+    def __init__(self, centres: list[Array], variances: list[Array]) -> None:
+        self.centres, self.variances = centres, variances
+        self.at = cache(lambda form: form.at(centres))  # a form's clean value
         self._estimates: dict[Monomial, Estimate] = {}
 
-    @abstractmethod
-    def _connected(self, monomial: Monomial) -> Estimate:
-        """Of a product of factors that cannot be split into independent parts."""
-
-    def at(self, form: Form) -> Any:
-        """A form's clean value."""
-        if form not in self._forms:
-            self._forms[form] = 0.0 if form.is_centred else form.at(self.centres)
-        return self._forms[form]
-
-    def value(self, function: Expansion) -> Any:
-        """A function's clean value."""
-        return sum(c * evaluate(monomial, self.at) for monomial, c in function.items())
-
     def estimate(self, function: Expansion) -> Estimate:
-        """Of a function."""
-        terms = [Estimate.centred(0.0)] if not function else []
+        terms = []
         for monomial, coefficient in function.items():
-            first, *rest = map(self._part, _independent_parts(monomial))
-            terms.append(reduce(mul, rest, first.times(coefficient)))
-        return reduce(add, terms)
+            parts = (
+                [Estimate.constant(coefficient)] if np.ndim(coefficient) or coefficient != 1 else []
+            )
+            terms.append(reduce(mul, [*parts, *map(self._part, _independent_parts(monomial))]))
+        return reduce(add, terms or [Estimate.constant(0.0)])
 
     def _part(self, monomial: Monomial) -> Estimate:
         if monomial not in self._estimates:
@@ -118,36 +103,113 @@ class Feature(ABC):
             if not monomial.rows:
                 found = Estimate.constant(evaluate(monomial, self.at))
             elif mirror in self._estimates and not any(base.function for base in monomial):
-                found = self._estimates[mirror].conjugate()  # the other half of a sine or cosine
+                found = self._estimates[mirror].mapped(np.conj)  # the other half of a cosine
             else:
                 found = self._connected(monomial)
             self._estimates[monomial] = found
         return self._estimates[monomial]
 
-    def change(self, function: Expansion) -> Expansion:
-        """The function less its clean value.
+    def _connected(self, monomial: Monomial) -> Estimate:
+        """Of a product of factors that cannot be split into independent parts."""
+        factors = list(monomial.items())
+        if is_exponential_polynomial(factors):
+            return self._closed_form(monomial)
+        if is_laplacian(factors):
+            ((base, rate),) = factors
+            variance = self._covariance(base.form, base.form)
+            found = AbsoluteDifferences(self.at(base.form), variance, -rate.real)
+            return _exponential(found.log_clean, found.log_clean + found.log_shift, found.log_shift)
+        if len(monomial.rows) == 3:
+            return self._given_shared_row(monomial)
+        clean, drift, error = integrate(monomial, self.centres, self.variances)
+        return Estimate(clean, clean + drift, drift, error)
 
-        A product of forms is telescoped, as in x'y' − xy = (x' − x) y' + x (y' − y), so that the
-        powers of its change are sums with nothing to cancel.
-        """
-        total = Expansion()
-        for monomial, coefficient in function.items():
-            rest = Expansion({monomial: coefficient})
-            if any(base.kind != "power" for base in monomial):
-                total += rest + Expansion({ONE: -self.value(rest)})
-                continue
-            for form in (base.form for base, power in monomial.items() for _ in range(power)):
-                rest *= factor("power", form, -1)
-                total += rest * factor("power", form._replace(is_centred=True))
-                rest *= self.at(form)
-        return total
+    def _covariance(self, first: Form, second: Form) -> Any:
+        return Form(tuple(np.multiply(first.weights, second.weights).tolist())).at(self.variances)
+
+    def _closed_form(self, monomial: Monomial) -> Estimate:
+        forms = list({base.form: None for base in monomial})
+        cov = {(f, g): self._covariance(f, g) for f in forms for g in forms}
+        shift: dict[Form, Any] = dict.fromkeys(forms, 0.0)
+        logs = []  # of each tilt's clean value, its mean, and their ratio
+
+        squares = [(b.form, n) for b, n in monomial.items() if b.kind == "exp_square"]
+        # With decay first and oscillation last, a step diverges only if the whole does.
+        steps = sorted(((f, n.real) for f, n in squares), key=lambda step: step[1])
+        for f, rate in [*steps, *((f, 1j * n.imag) for f, n in squares if n.imag)]:
+            centre, mean, t = self.at(f), self.at(f) + shift[f], -2 * rate * cov[f, f]
+            if rate.real > 0 and np.any(t <= -1):
+                raise ValueError(
+                    "a moment of the kernel is infinite under this noise, because the kernel grows "
+                    "faster than the noise's tail falls: lower the noise, or scale the kernel down"
+                )
+            tilted, spread = mean * mean / (1 + t), log1p(t) / 2
+            ratio = rate * (shift[f] * (centre + mean) - t * tilted) - spread
+            logs.append((rate * centre * centre, rate * tilted - spread, ratio))
+            pull = {g: 2 * rate * cov[f, g] / (1 + t) for g in forms}
+            shift = {g: shift[g] + pull[g] * mean for g in forms}
+            cov = {
+                (g, h): value / (1 + t) if f in (g, h) else value + pull[g] * cov[f, h]
+                for (g, h), value in cov.items()
+            }
+        for f, rate in ((b.form, n) for b, n in monomial.items() if b.kind == "exp"):
+            clean, ratio = rate * self.at(f), rate * (shift[f] + rate * cov[f, f] / 2)
+            logs.append((clean, clean + ratio, ratio))
+            shift = {g: shift[g] + rate * cov[f, g] for g in forms}
+
+        @cache
+        def moment(powers: tuple[Form, ...]) -> Estimate:
+            """By Stein's lemma, E ℓ R = E ℓ E R + Σ Cov(ℓ, ℓ') E ∂R/∂ℓ'."""
+            f, rest = powers[0], powers[1:]
+            total = Estimate(self.at(f), self.at(f) + shift[f], shift[f])
+            if rest:
+                total *= moment(rest)
+            for g in dict.fromkeys(rest):
+                others = rest[: rest.index(g)] + rest[rest.index(g) + 1 :]
+                slope = rest.count(g) * (moment(others).mean if others else 1.0)
+                total += Estimate.centred(cov[f, g] * slope)
+            return total
+
+        powers = tuple(b.form for b, n in monomial.items() if b.kind == "power" for _ in range(n))
+        if not logs:
+            return moment(powers)
+        weight = _exponential(*(reduce(add, part) for part in zip(*logs, strict=True)))
+        return weight * moment(powers) if powers else weight
+
+    def _given_shared_row(self, monomial: Monomial) -> Estimate:
+        """For single rows. Given x, the factors in y and those in z are independent."""
+        _, *others = (centre.item() for centre in self.centres)
+        variances = [np.zeros(()), *(variance.reshape(()) for variance in self.variances[1:])]
+
+        def given(x: Array) -> Estimate:
+            feature, parts = Feature([x, *others], variances), _independent_parts(monomial, {0})
+            return reduce(mul, map(feature._part, parts))
+
+        forms = (
+            form for base in monomial if base.kind != "power" for form in base.forms + base.kinks
+        )
+        kinks = tuple(Form((f.weights[0], 0.0, 0.0), f.at([0.0, *others])) for f in forms)
+        both = Monomial({Factor("other", (X,), lambda x: given(x).mean, kinks): 1})
+        outer, inner = self._connected(both), given(self.centres[0])
+        return Estimate(
+            inner.clean, outer.mean, inner.drift + outer.drift, inner.error + outer.error
+        )
 
 
-def _independent_parts(monomial: Monomial) -> list[Monomial]:
-    """Group the factors so that no two groups share a row."""
+def _independent_parts(monomial: Monomial, fixed: Container[int] = ()) -> list[Monomial]:
+    """Group the factors so that no two groups share a row, unless it is `fixed`."""
     groups: list[Monomial] = []
     for base, number in monomial.items():
         part = Monomial({base: number})
-        linked = [group for group in groups if set(group.rows) & set(part.rows)]
+        linked = [g for g in groups if any(r in part.rows and r not in fixed for r in g.rows)]
         groups = [group for group in groups if group not in linked] + [reduce(mul, linked, part)]
     return groups or [ONE]
+
+
+def _exponential(log_clean: Array, log_mean: Array, log_ratio: Array) -> Estimate:
+    clean, is_close = np.exp(log_clean), np.abs(log_ratio) < 1
+    drift = clean * np.expm1(np.where(is_close, log_ratio, 0))
+    if is_close.all():
+        return Estimate(clean, clean + drift, drift)
+    mean = np.exp(log_mean)
+    return Estimate(clean, mean, np.where(is_close, drift, mean - clean))

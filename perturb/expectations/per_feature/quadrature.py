@@ -9,7 +9,6 @@ share. If each side's rows are averaged by weights W, the means are W H Wᵀ, wi
 each pair of nodes. W is the trapezoid rule, which converges geometrically under a Gaussian.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -21,7 +20,6 @@ from scipy.special import roots_hermitenorm, roots_legendre
 from perturb._checks import Array
 from perturb.expectations.memory import tile_entries
 from perturb.expectations.per_feature.algebra import Form, Monomial, evaluate
-from perturb.expectations.per_feature.feature import Estimate
 
 _PANEL_NODES = (20, 30, 45, 68, 100, 160, 256, 512, 1024, 2048)
 _CROSS_NODES = (5, 10, 18, 32, 56, 100, 180)
@@ -99,15 +97,17 @@ _legendre, _hermite = cache(roots_legendre), cache(roots_hermitenorm)
 
 
 @np.errstate(all="ignore")
-def integrate(monomial: Monomial, at: Callable[[Form], Any], variances: list[Array]) -> Estimate:
-    """Of a product of factors, given their forms' clean values and the rows' variances."""
+def integrate(monomial: Monomial, centres: list[Array], variances: list[Array]) -> list[Array]:
+    """The clean value of a product of factors, its drift, and the error of that."""
+    if shared := _on_lattice(monomial, centres, variances):
+        return shared
     first, *rest = monomial.rows
     A, B = variances[first], variances[rest[0]] if rest else 0.0
     unit = np.sqrt(np.where(A + B > 0, A + B, 1))
 
     def parts(form: Form) -> list[Any]:
         a, b = form.weights[first], form.weights[rest[0]] if rest else 0.0
-        return [at(form), (a * A - b * B) / unit, (a + b) * np.sqrt(A) * np.sqrt(B) / unit]
+        return [form.at(centres), (a * A - b * B) / unit, (a + b) * np.sqrt(A) * np.sqrt(B) / unit]
 
     rough = {f: None for base in monomial if base.kind != "power" for f in base.forms + base.kinks}
     forms = list(rough | {form: None for base in monomial for form in base.forms})
@@ -137,7 +137,7 @@ def integrate(monomial: Monomial, at: Callable[[Form], Any], variances: list[Arr
         better = _small_noise_drift(integrand[small], clean[small])
         # Within the direct value's error, it can do no harm.
         drift[small] = np.where(abs(better - drift[small]) <= error[small], better, drift[small])
-    return Estimate(*(part.reshape(shape) for part in (clean, clean + drift, drift, error)))
+    return [part.reshape(shape) for part in (clean, drift, error)]
 
 
 def _refine(integrand: _Integrand, clean: Array) -> tuple[Array, Array, Array]:
@@ -181,24 +181,21 @@ def _small_noise_drift(integrand: _Integrand, clean: Array) -> Array:
     return _refine(integrand.stretched(factors), clean)[0] / factors**2
 
 
-@np.errstate(all="ignore")  # what is not finite is left to `integrate` to refuse
-def integrate_on_lattice(
-    monomial: Monomial, at: Callable[[Form], Any], centres: list[Array], variances: list[Array]
-) -> Estimate | None:
-    """Of a product of factors in two rows, or None unless two rules agree at every pair."""
-    rows, clean = monomial.rows, evaluate(monomial, at)
+def _on_lattice(monomial: Monomial, centres: list[Array], variances: list[Array]) -> list[Array]:
+    """The same for a smooth function of two rows, or nothing unless two rules agree."""
+    rows, clean = monomial.rows, evaluate(monomial, partial(Form.at, values=centres))
     is_smooth = not any(b.kinks or b.kind in ("abs", "exp_abs") for b in monomial)
-    # Nodes are sure to meet a peak only at x = y, and know nothing of a row's clean value.
-    is_shifted = any(f.is_centred or f.offset for base in monomial for f in base.forms)
+    # Nodes are sure to meet a peak only at x = y.
+    is_shifted = any(f.offset for base in monomial for f in base.forms)
     if len(rows) != 2 or not is_smooth or is_shifted or np.size(clean) < _MIN_ENTRIES:
-        return None
+        return []
     sides = [np.broadcast_arrays(np.ravel(centres[r]), np.sqrt(variances[r]).ravel()) for r in rows]
     origin = sides[1][0][0]  # a node on a row of the other side shows a peak that is too narrow
     previous = np.inf
     for level in range(len(_STEPS)):
         (x, left), (y, right) = (_lattice(values, std, origin, level) for values, std in sides)
         if len(x) * len(y) > min(_MAX_NODES_AN_ENTRY * clean.size, _MAX_NODES):
-            return None
+            return []
         values = evaluate(monomial, partial(Form.at, values=[x[:, None], y, y]))
         mean, square = (
             (left @ part @ right.T).reshape(clean.shape) for part in (values, np.abs(values) ** 2)
@@ -206,13 +203,12 @@ def integrate_on_lattice(
         change, previous, size = np.abs(mean - previous), mean, np.sqrt(square)
         variance = square - np.abs(mean) ** 2
         if not (np.isfinite(square).all() and variance.max() > _MIN_DRIFT * square.max()):
-            return None
+            return []
         rounding = 4 * _ROUNDING * size.max()
         if (change * size <= _TOLERANCE * variance.clip(0) + rounding * size).all():
             is_noisy = (variances[rows[0]] + variances[rows[1]]) > 0
-            mean = np.where(is_noisy, mean, clean)
-            return Estimate(clean, mean, mean - clean, is_noisy * (change + rounding))
-    return None
+            return [clean, is_noisy * (mean - clean), is_noisy * (change + rounding)]
+    return []
 
 
 def _lattice(values: Array, std: Array, origin: float, level: int) -> tuple[Array, Array]:
