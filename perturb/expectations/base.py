@@ -117,12 +117,6 @@ class Expectations(ABC):
         found = self._covariance(x, a, b)
         return self._by_cubature(x, a, b) if found is None else (found, 0.0)
 
-    def shared_covariance(self, x: NoisyRows, a: NoisyRows, b: NoisyRows) -> float:
-        return self.covariance(x, a, b)[0]
-
-    def diagonal_covariance(self, x: NoisyRows, b: NoisyRows) -> float:
-        return self.covariance(x, None, b)[0]
-
     def _covariance(self, x: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float | None:
         """The same by a rule of the family's own, if it has one."""
         return None

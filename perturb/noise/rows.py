@@ -258,11 +258,6 @@ class NoisyRows:
         cov = None if self.cov is None else self.cov.mean(axis=0, keepdims=True)
         return NoisyRows(X, self.var.mean(axis=0, keepdims=True), cov)
 
-    def scale_variances(self, factors: Array) -> "NoisyRows":
-        """Multiply each row's covariance by its own factor, shape (n,)."""
-        cov = None if self.cov is None else self.cov * factors[:, None, None]
-        return NoisyRows(self.X, self.var * factors[:, None], cov)
-
     def noise_beyond(self, other: "NoisyRows") -> "NoisyRows":
         """These rows with the positive part of Σ_i − Σ'_i, where Σ' is the noise of `other`."""
         if self.is_clean or other.is_clean:
