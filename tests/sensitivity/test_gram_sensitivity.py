@@ -202,18 +202,21 @@ def test_a_row_on_its_margin_with_no_weight_gives_the_one_sided_derivative():
         assert response == pytest.approx([expected], abs=1e-9)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_refit_of_an_indefinite_matrix_stays_on_its_optimum_and_tells_of_another(seed):
-    rng, y = np.random.default_rng(seed), np.arange(60) % 2
-    K = symmetric(60, rng)
-    found = gram_sensitivity(SVC(kernel="precomputed", C=10), K, y, X_test=K[:20])
-    for size in (1e-8, 1e-4):
-        change = size * symmetric(60, rng)
+def test_a_refit_of_an_indefinite_matrix_stays_on_its_optimum_and_tells_of_another():
+    saturated, has_other = SVC(kernel="sigmoid", gamma=2, coef0=1, C=10), []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(100, 4))
+        y, change = X[:, 0] + rng.normal(size=100) > 0, 1e-8 * symmetric(100, rng)
+        found = gram_sensitivity(saturated, X, y, X_test=X[:20])
         exact, said = with_warnings(found.refit, change)
-        assert np.linalg.norm(exact) < 1e4 * size
-        fresh = SVC(kernel="precomputed", C=10, tol=1e-5).fit(K + change, y)
-        is_other = np.abs(fresh.decision_function(K[:20]) - found.scores - exact).max() > 0.01
-        assert ("several optima" in said) == is_other
+        np.testing.assert_allclose(exact, found.response(change), rtol=0.01)
+        fresh = SVC(kernel="precomputed", C=10, tol=1e-5).fit(found.gram + change, y)
+        has_other.append(
+            np.abs(fresh.decision_function(found.test_gram) - found.scores).max() > 0.01
+        )
+        assert ("several optima" in said) == has_other[-1]
+    assert any(has_other)
 
 
 def test_negated_squared_distances_give_the_linear_kernels_scores():
