@@ -103,7 +103,7 @@ class InnerProducts:
     @classmethod
     def in_batches(cls, pairs: RowPairs) -> Self:
         """A list of pairs that share batches, shape (pairs, 1)."""
-        a, b = pairs.marginals
+        a, b = (side.marginal() for side in pairs)
         is_correlated, parts = a.is_correlated or b.is_correlated, []
         for rows in (a, b, NoisyRows(a.X, pairs.covariance)):
             parts.append(_Matrices((rows.covariances() if is_correlated else rows.var)[:, None]))

@@ -36,7 +36,7 @@ class AbsoluteDifferences:
     def _standardised(self) -> tuple[Array, Array]:
         """a and b. Without noise b is 0, and then a does not matter."""
         std = np.sqrt(self.variances)
-        b = np.broadcast_to(self.rates * std, self.deltas.shape)
+        b = self.rates * std
         return np.minimum(np.abs(self.deltas) / np.where(std > 0, std, 1), b + _MAX_DISTANCE), b
 
     @cached_property
@@ -49,13 +49,16 @@ class AbsoluteDifferences:
     def log_shift(self) -> Array:
         """log of the mean over the clean value, without cancellation under small noise."""
         a, b = self._standardised
-        near = erfcx(np.abs(a - b) / 2**0.5)
+        clearance = (a - b) / 2**0.5
+        near, is_small = erfcx(np.abs(clearance)), b < _MAX_SERIES_RATE
         excess = near - self._beyond
-        if (small := b < _MAX_SERIES_RATE).any():
-            excess[small] = _erfcx_difference(a[small] / 2**0.5, b[small] / 2**0.5)
-        shift = b * b / 2 + np.log1p(-0.5 * np.exp(-0.5 * (a - b) ** 2) * excess)
-        if (wide := (a < b) & ~small).any():
-            shift[wide] = (a * (b - a / 2))[wide] + np.log((near + self._beyond)[wide] / 2)
+        if is_small.any():
+            excess = np.where(is_small, _erfcx_difference(a / 2**0.5, b / 2**0.5), excess)
+        excess *= np.exp(-clearance * clearance)
+        shift = b * b / 2 + np.log1p(-0.5 * excess)
+        wide = np.nonzero((clearance < 0) & ~is_small)
+        a, b = a[wide], np.broadcast_to(b, shift.shape)[wide]
+        shift[wide] = a * (b - a / 2) + np.log((near[wide] + self._beyond[wide]) / 2)
         return shift
 
     def noise_moments(self, order: int) -> Array:
@@ -64,7 +67,7 @@ class AbsoluteDifferences:
         By Stein's lemma, the mean of the Hermite polynomial He_j(z) is derivative j of the
         kernel's mean m. That solves m″ = g² m − 2g N(δ; 0, s²), which gives a recurrence.
         """
-        a, b = self._standardised
+        a, b = np.broadcast_arrays(*self._standardised)
         at_kink = np.exp(a * (b - a / 2) - self.log_shift)
         derivatives = [np.ones_like(a), b * (at_kink * self._beyond - 1)]
         before, density = np.zeros(()), (2 / np.pi) ** 0.5 * b * at_kink

@@ -100,7 +100,7 @@ def covariance_sums(
     if calls * cost * np.square(np.count_nonzero(V, axis=1), dtype=float).sum() > _MAX_WORK:
         return None
     totals = np.zeros(len(a))
-    for i in np.flatnonzero(np.count_nonzero(V, axis=1) > 1):
+    for i in np.flatnonzero(np.count_nonzero(V, axis=1) > 1).tolist():
         (used,), x = np.nonzero(V[i]), a[[i]]
         if gaussians:
             covariances = _rbf(gaussians, x, b[used])

@@ -6,7 +6,7 @@ kink, jump or pole. A distribution that does not then add up to 1 has no rule, a
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -57,19 +57,20 @@ class Standard:
         return self._integrate(self.panels)
 
     @cached_property
-    def total(self) -> float:
-        return float(np.exp(self._by_panel[1]).sum() + self.atoms[1].sum())
+    def _nodes(self) -> Array:
+        """Every node's distance from the median, and its mass."""
+        nodes, logs = self._by_panel
+        return np.abs(np.hstack([[nodes.ravel(), np.exp(logs).ravel()], self.atoms]))
+
+    def tail(self, reach: float = -1.0) -> float:
+        """The chance of a value further than `reach` from the median: by default, of any."""
+        distances, masses = self._nodes
+        return float(masses @ (distances > reach))
 
     @cached_property
     def centre(self) -> float:
         """The mean less the median, or 0 if there is no mean."""
         return float(np.nan_to_num(self.moment(1)))
-
-    def tail(self, reach: float) -> float:
-        """The chance of a value further than `reach` from the median."""
-        nodes, logs = self._by_panel
-        far_atoms = self.atoms[1, np.abs(self.atoms[0]) > reach]
-        return float(np.exp(logs[np.abs(nodes) > reach]).sum() + far_atoms.sum())
 
     @cached_property
     def extent(self) -> float:
@@ -109,21 +110,21 @@ class Standard:
                 before, ratio = last[-2:] / last[-3:-1]
                 is_summable = ratio < 1 - 1e-6 and abs(ratio - before) < 1e-7 * (1 - ratio)
                 total += last[-1] * ratio / (1 - ratio) if is_summable else np.nan
-        return float(total / self.total) if np.isfinite(total) else np.nan
+        return float(total / self.tail()) if np.isfinite(total) else np.nan
 
 
 @lru_cache(maxsize=_MAX_SHAPES)
 def _standard(family: Any, shapes: tuple[float, ...]) -> Standard | None:
     frozen = family(*shapes)
     low, median, high = frozen.ppf([0.25, 0.5, 0.75])
-    attempts: Iterable[Standard | None]
-    if hasattr(family, "pdf"):
-        attempts = (
-            _continuous(frozen, median, (high - low) / 2, by_cdf) for by_cdf in (False, True)
-        )
-    else:
-        attempts = [_discrete(frozen, median)]
-    return next((s for s in attempts if s and abs(s.total - 1) < _MASS_TOLERANCE), None)
+    for by_cdf in (False, True):
+        if hasattr(family, "pdf"):
+            found = _continuous(frozen, median, (high - low) / 2, by_cdf)
+        else:
+            found = _discrete(frozen, median)
+        if found and abs(found.tail() - 1) < _MASS_TOLERANCE:
+            return found
+    return None
 
 
 def _discrete(frozen: Any, median: float) -> Standard | None:

@@ -1,8 +1,7 @@
 """Pairs of rows whose Gaussian noise is correlated, because they are in one batch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from perturb.noise.rows import NoisyRows
 from perturb.noise.terms import BatchTerm
 
 
-def partner_terms(a: NoisyRows, b: NoisyRows) -> Iterator[tuple[BatchTerm, BatchTerm]]:
+def _partner_terms(a: NoisyRows, b: NoisyRows) -> Iterator[tuple[BatchTerm, BatchTerm]]:
     """The batch terms of two sets of rows that read the same offsets."""
     return ((s, t) for s in a.batches for t in b.batches if s.source == t.source)
 
@@ -19,37 +18,32 @@ def partner_terms(a: NoisyRows, b: NoisyRows) -> Iterator[tuple[BatchTerm, Batch
 def in_one_batch(a: NoisyRows, b: NoisyRows) -> Array:
     """Which rows of `a` share an offset with which rows of `b`, shape (n, m)."""
     found = np.zeros((len(a), len(b)), dtype=bool)
-    for s, t in partner_terms(a, b):
+    for s, t in _partner_terms(a, b):
         found |= s.codes[:, None] == t.codes
     return found
 
 
-@dataclass(frozen=True, eq=False)
-class RowPairs:
+class RowPairs(NamedTuple):
     """Row p of `a` with row p of `b`, for two different rows. Custom noise is left out."""
 
     a: NoisyRows
     b: NoisyRows
 
-    @cached_property
-    def marginals(self) -> tuple[NoisyRows, NoisyRows]:
-        return self.a.marginal(), self.b.marginal()
-
-    @cached_property
+    @property
     def covariance(self) -> Array:
         """Between the two rows' values of each feature, shape (pairs, d)."""
         total = np.zeros_like(self.a.X)
-        for s, t in partner_terms(self.a, self.b):
+        for s, t in _partner_terms(self.a, self.b):
             total += (s.codes == t.codes)[:, None] * s.loadings * t.loadings
         return total
 
-    @cached_property
+    @property
     def difference(self) -> NoisyRows:
         """a' − b'. Offsets are subtracted before squaring, so equal ones leave exactly 0."""
         a, b = self.a.shifted(), self.b.shifted()
         ours = {term.source: term.loadings for term in self.a.batches}
         theirs = {term.source: term.loadings for term in self.b.batches}
-        for s, t in partner_terms(self.a, self.b):
+        for s, t in _partner_terms(self.a, self.b):
             shared = (s.codes == t.codes)[:, None] * t.loadings
             ours[s.source], theirs[t.source] = s.loadings - shared, t.loadings - shared
         rows = a.plus_noise(b).around(a.X - b.X)

@@ -86,10 +86,6 @@ class NoisyRows:
         """Whether a function draws noise, which may then tie any rows together."""
         return any(term.is_function for term in self.customs)
 
-    def has_custom_noise(self) -> Array:
-        """Which rows a custom term moves, shape (n,)."""
-        return np.any([np.zeros(len(self)), *(term.rows >= 0 for term in self.customs)], axis=0)
-
     @cached_property
     def spread(self) -> Array:
         """Each feature's standard deviation over the rows, and exactly 0 if it is constant."""
@@ -155,33 +151,6 @@ class NoisyRows:
     def around(self, X: Array) -> "NoisyRows":
         """The same noise on other rows, which must be as many unless it is Gaussian and common."""
         return replace(self, X=X)
-
-    def followed_by(self, other: "NoisyRows") -> "NoisyRows":
-        """These rows and then those of `other`, each with its own noise. Batches stay shared."""
-        X, both = np.vstack([self.X, other.X]), (self, other)
-        if self.is_correlated or other.is_correlated:
-            covs = [np.broadcast_to(r.covariances(), (*r.X.shape, X.shape[1])) for r in both]
-            rows = NoisyRows.with_covariance(X, np.vstack(covs))
-        else:
-            rows = NoisyRows(X, np.vstack([np.broadcast_to(r.var, r.X.shape) for r in both]))
-        if self.has_bias or other.has_bias:
-            shifts = [np.zeros_like(r.X) if r.shift is None else r.shift for r in both]
-            rows = replace(rows, shift=np.vstack(shifts))
-        batches = []
-        for source in dict.fromkeys(term.source for term in self.batches + other.batches):
-            s, t = (r._batch_term(source) for r in both)
-            loadings, codes = np.vstack([s.loadings, t.loadings]), np.r_[s.codes, t.codes]
-            batches.append(BatchTerm(loadings, codes, None, source))
-        customs = (
-            replace(term, rows=np.pad(term.rows, padding, constant_values=-1))
-            for r, padding in zip(both, [(0, len(other)), (len(self), 0)], strict=True)
-            for term in r.customs
-        )
-        return replace(rows, batches=tuple(batches), customs=tuple(customs))
-
-    def _batch_term(self, source: int) -> BatchTerm:
-        absent = BatchTerm(np.zeros_like(self.X), np.zeros(len(self), dtype=int), None)
-        return next((term for term in self.batches if term.source == source), absent)
 
     def plus_noise(self, other: "NoisyRows") -> "NoisyRows":
         """These rows with the noise of `other` too, which is independent of their own."""
@@ -371,16 +340,11 @@ def draw_batches(rng: np.random.Generator, count: int, *sides: NoisyRows) -> dic
 def sample_together(rng: np.random.Generator, draws: int, *sides: NoisyRows) -> list[Array]:
     """Noisy copies, (draws, n, d), of sets of rows that may share batches."""
     copies = [side.copies(rng.standard_normal((draws, *side.X.shape))) for side in sides]
-    if every := [term.codes for side in sides for term in side.batches]:
+    if codes := [term.codes for side in sides for term in side.batches]:
         # A few rows of a large table need the offsets of only their own batches.
-        used = np.unique(np.concatenate(every))
-        sides = tuple(
-            replace(
-                side,
-                batches=tuple(replace(t, codes=used.searchsorted(t.codes)) for t in side.batches),
-            )
-            for side in sides
-        )
+        used = np.unique(np.concatenate(codes))
+        recoded = ([replace(t, codes=used.searchsorted(t.codes)) for t in s.batches] for s in sides)
+        sides = tuple(replace(s, batches=tuple(t)) for s, t in zip(sides, recoded, strict=True))
     normals = draw_batches(rng, draws, *sides)
     for copy, side in zip(copies, sides, strict=True):
         if not side.is_gaussian:

@@ -44,7 +44,7 @@ class CustomTerm:
     sampler: Any  # a frozen SciPy distribution, or f(X, rng) -> noisy X
     table: Array
     name: str  # of the argument, for errors
-    rows: Array  # (n,): index into `table`, or −1 for a row that the sampler leaves alone
+    rows: Array  # (n,): index into `table`
     columns: Array  # (d,): index into `table`
     factors: Array  # (d,): multiply what is drawn
 
@@ -92,7 +92,7 @@ class CustomTerm:
             changes = loc + self.sampler.dist.rvs(
                 **given, loc=np.zeros_like(loc), size=shape, random_state=rng
             )
-        return changes[..., self.columns] * (self.factors * (self.rows[:, None] >= 0))
+        return changes[..., self.columns] * self.factors
 
     def _call(self, rng: np.random.Generator) -> Array:
         result = self.sampler(self.table.copy(), rng)

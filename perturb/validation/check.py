@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from itertools import accumulate, combinations_with_replacement, product
 from typing import Any
 
@@ -15,7 +16,6 @@ from perturb.kernels.base import Kernel, expectations_of
 from perturb.moments.gram import as_sides, gram_moments
 from perturb.moments.statistics import GramStatistic
 from perturb.noise import NoiseLike, NoisyRows
-from perturb.noise.pairs import RowPairs
 from perturb.validation.claims import read_claims
 from perturb.validation.evidence import FORMULA_ROUNDING, Claim, Evidence, Significance
 from perturb.validation.monte_carlo import CrossProductTile, GramTile, Pilot, StatisticTile, Tile
@@ -117,25 +117,25 @@ def _tiles(
     kernel: Expectations, a: NoisyRows, b: NoisyRows, claim: Claim, moments: Any
 ) -> Iterator[tuple[Tile, Array, Array]]:
     """The tiles that draw the matrix of a claim, each with its entries' places in that matrix."""
-    # k(X', Y') is a corner of the Gram matrix of X's rows followed by Y's.
-    rows, is_cross = a if b is a else a.followed_by(b), "cross_product" in claim.names
     if isinstance(moments, GramStatistic):
         i = np.zeros(1, dtype=int)
-        yield StatisticTile(kernel.value, rows, i, i, len(a), moments._evaluate), i, i
+        yield StatisticTile(kernel.value, [a] if b is a else [a, b], i, i, moments._evaluate), i, i
         return
-    first = 0 if b is a or is_cross else len(a)
-    tops, sides = (
-        np.array_split(np.arange(n), -(-n // _TILE_ROWS)) for n in claim.values.shape[1:]
-    )
-    for top, side in product(tops, sides) if first else combinations_with_replacement(tops, 2):
-        index = np.union1d(top, first + side)
+    gram_tile = partial(GramTile, kernel.value, is_stationary=kernel.is_stationary)
+    tops, sides = (np.array_split(range(n), -(-n // _TILE_ROWS)) for n in claim.values.shape[1:])
+    if b is not a and "cross_product" not in claim.names:
+        for top, side in product(tops, sides):
+            i, j = np.divmod(np.arange(len(top) * len(side)), len(side))
+            yield gram_tile([a[top], b[side]], i, j), top[i], side[j]
+        return
+    for top, side in combinations_with_replacement(tops, 2):
+        index = np.union1d(top, side)
         offset = len(index) - len(side)
         i, j = np.triu_indices(len(top), -offset, len(side))
-        if is_cross:
-            tile: Tile = CrossProductTile(kernel.value, a, i, offset + j, b.X[index])
+        if b is a:
+            yield gram_tile([a[index]], i, offset + j), top[i], side[j]
         else:
-            tile = GramTile(kernel.value, rows[index], i, offset + j, kernel.is_stationary)
-        yield tile, top[i], side[j]
+            yield CrossProductTile(kernel.value, [a], i, offset + j, b.X[index]), top[i], side[j]
 
 
 def _judge(
@@ -211,16 +211,18 @@ def _by_quadrature(
     """The `wanted` moments of a polynomial kernel and their tolerances, (2, entries); else NaN."""
     truth, tolerance = np.full((2, *wanted.shape), np.nan)
     degree = kernel.polynomial_degree
-    if degree is None or degree > MAX_DEGREE or not isinstance(tile, GramTile):
+    if (
+        degree is None
+        or degree > MAX_DEGREE
+        or not (isinstance(tile, GramTile) and tile.is_gaussian)
+    ):
         return truth, tolerance
-    # The rule is for Gaussian rows that are independent, or are one and the same.
-    i, j, is_gaussian = tile.i, tile.j, ~tile.rows.has_custom_noise()
-    wanted = wanted & is_gaussian[i] & is_gaussian[j]
-    if tile.rows.has_batches:
-        wanted &= (i == j) | ~RowPairs(tile.rows[i], tile.rows[j]).covariance.any(axis=1)
+    if tile.sides[0].has_batches:  # the rule is for rows that are independent, or are the same
+        wanted = wanted & (tile.is_own | ~tile.pairs().covariance.any(axis=1))
     entries = np.flatnonzero(wanted.any(axis=0))
+    sides, i, j = [side.marginal() for side in tile.sides], tile.i[entries], tile.j[entries]
     mean, variance, deviation = polynomial_moments(
-        kernel.value, degree, tile.rows.marginal(), i[entries], j[entries], radial=kernel.is_radial
+        kernel.value, degree, sides, i, j, radial=kernel.is_radial
     )
     allowed = _QUADRATURE_TOLERANCE * np.array([deviation, variance])
     allowed[0] += FORMULA_ROUNDING * np.abs(mean)

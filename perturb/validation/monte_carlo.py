@@ -16,6 +16,7 @@ from perturb._parallel import stream
 from perturb._stacking import gram_of_each
 from perturb.noise import NoisyRows
 from perturb.noise.pairs import RowPairs
+from perturb.noise.rows import sample_together
 
 _CHUNK = 2**18  # kernel values, or noisy features, held at once
 _PILOT_DRAWS = 15
@@ -78,20 +79,20 @@ class Pilot(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tile(ABC):
-    """Some entries (i, j), with i ≤ j, of a random matrix that depends on the noisy `rows`."""
+    """Some entries (i, j) of a random matrix, which depends on one set of noisy rows or on two."""
 
     value: Callable[[Array, Array], Array]
-    rows: NoisyRows
+    sides: list[NoisyRows]
     i: Array
     j: Array
 
     @abstractmethod
-    def entries(self, noisy: Array) -> Array:
-        """The values, shape (draws, entries), at noisy copies of the rows, shape (draws, n, d)."""
+    def entries(self, *noisy: Array) -> Array:
+        """The values, shape (draws, entries), at copies of the sides, shape (draws, n, d)."""
 
     def constant(self) -> Array:
         """The entries that the noise cannot move."""
-        return np.full(len(self.i), not (self.rows.var.any() or self.rows.has_random_terms))
+        return np.full(len(self.i), not any(s.var.any() or s.has_random_terms for s in self.sides))
 
     def alone(self, entry: int) -> "Tile":
         """A tile that draws this one entry as cheaply as can be."""
@@ -100,14 +101,17 @@ class Tile(ABC):
     def further_draws(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
         """Far more values of one entry than the main sample has."""
         tile = self.alone(entry)
-        draws = _FUNCTION_CALLS if tile.rows.has_function else _LONE_ROWS // len(tile.rows) + 1
+        is_slow, rows = any(side.has_function for side in tile.sides), sum(map(len, tile.sides))
+        draws = _FUNCTION_CALLS if is_slow else _LONE_ROWS // rows + 1
         return (values[:, 0] for values in tile.draws(draws, rng))
 
     def draws(self, count: int, rng: np.random.Generator) -> Iterator[Array]:
         """So many draws of the entries, some at a time."""
-        step = max(1, _CHUNK // max(len(self.i), self.rows.X.size))
+        step = max(1, _CHUNK // max(len(self.i), sum(side.X.size for side in self.sides)))
         for start in range(0, count, step):
-            yield _finite(self.entries(self.rows.sample(rng, min(step, count - start))))
+            yield _finite(
+                self.entries(*sample_together(rng, min(step, count - start), *self.sides))
+            )
 
     def power_sums(self, centre: Array, count: int, seed: int, key: tuple[int, ...]) -> PowerSums:
         """Summarise so many draws, from the stream that `key` names."""
@@ -116,9 +120,9 @@ class Tile(ABC):
         )
 
     def pilot(self, rng: np.random.Generator) -> Pilot:
-        noisy = self.rows.sample(rng, _PILOT_DRAWS)
-        values = _finite(self.entries(noisy))
-        nudged = self.entries(noisy * (1 + 8 * _EPS * rng.standard_normal(noisy.shape)))
+        noisy = sample_together(rng, _PILOT_DRAWS, *self.sides)
+        values = _finite(self.entries(*noisy))
+        nudged = self.entries(*(x * (1 + 8 * _EPS * rng.standard_normal(x.shape)) for x in noisy))
         centre = np.median(values, axis=0)
         rounding = 2 * np.abs(nudged - values).max(axis=0) + 32 * _EPS * np.abs(centre) + MIN_STD
         return Pilot(centre, rounding, self.constant())
@@ -126,50 +130,62 @@ class Tile(ABC):
 
 @dataclass(frozen=True, eq=False)
 class GramTile(Tile):
-    """The kernel's values between rows i and j."""
+    """The kernel's values between row i of the first side and row j of the last."""
 
     is_stationary: bool
 
-    def entries(self, noisy: Array) -> Array:
-        left, offset = noisy[:, : self.i[-1] + 1], self.j[0]
-        matrices = gram_of_each(self.value, left, noisy[:, offset:] if offset else left)
-        flat = self.i * matrices.shape[2] + self.j - offset  # far quicker than indexing by both
-        return matrices.reshape(len(noisy), -1).take(flat, axis=1)
+    @property
+    def is_own(self) -> Array:
+        """The entries that hold one draw twice."""
+        return (self.i == self.j) & (len(self.sides) == 1)
+
+    @property
+    def is_gaussian(self) -> bool:
+        return not any(side.customs for side in self.sides)
+
+    def pairs(self, entries: slice | Array | list[int] = slice(None)) -> RowPairs:
+        return RowPairs(self.sides[0][self.i[entries]], self.sides[-1][self.j[entries]])
+
+    def entries(self, *noisy: Array) -> Array:
+        left, offset = noisy[0][:, : self.i[-1] + 1], self.j[0]
+        right = noisy[-1][:, offset:] if offset or len(noisy) > 1 else left
+        flat = self.i * right.shape[1] + self.j - offset  # far quicker than indexing by both
+        return gram_of_each(self.value, left, right).reshape(len(left), -1).take(flat, axis=1)
 
     def constant(self) -> Array:
-        i, j, is_gaussian = self.i, self.j, ~self.rows.has_custom_noise()
-        clean = is_gaussian & ~self.rows.marginal().var.any(axis=1)
         # Equal draws would prove nothing, as a kernel may be flat where most of them fall.
-        constant = clean[i] & clean[j] | (i == j) & (self.is_stationary or self._is_normalised())
-        if self.is_stationary and self.rows.has_batches:  # an offset can cancel in x − y
-            only_offsets = is_gaussian & ~self.rows.var.any(axis=1)
-            if (some := np.flatnonzero(only_offsets[i] & only_offsets[j])).size:
-                difference = RowPairs(self.rows[i[some]], self.rows[j[some]]).difference
-                constant[some] |= ~difference.var.any(axis=1)
-        return constant
+        moved = [np.resize(side.marginal().var.any(axis=1), len(side)) for side in self.sides]
+        is_moved = moved[0][self.i] | moved[-1][self.j]
+        if self.is_stationary and self.sides[0].has_batches:  # an offset can cancel in x − y
+            is_moved &= self.pairs().difference.var.any(axis=1)
+        is_fixed = self.is_own.any() and (self.is_stationary or self._is_normalised())
+        return ~is_moved & self.is_gaussian | self.is_own & is_fixed
 
     def _is_normalised(self) -> bool:
         """Whether k(x, x) is one number, as the cosine's is, at noisy rows shrunk by any factor."""
-        probes = self.rows.sample(stream(0, 0), _PILOT_DRAWS)[:, :_PILOT_DRAWS]
-        probes = (probes * 0.5 ** np.arange(_PILOT_DRAWS)[:, None, None]).reshape(
-            -1, probes.shape[2]
-        )
+        rows = self.sides[0][:_PILOT_DRAWS]
+        copies = rows.sample(stream(0, 0), _PILOT_DRAWS)
+        probes = np.vstack([copy / 2**k for k, copy in enumerate(copies)])
         values = self.value(probes, probes).diagonal()
         return bool(np.ptp(values) < 512 * _EPS * np.abs(values).max())
 
     def alone(self, entry: int) -> Tile:
         index, first = np.unique([self.i[entry], self.j[entry]]), np.zeros(1, dtype=int)
-        return GramTile(self.value, self.rows[index], first, first + len(index) - 1, False)
+        if len(self.sides) == 1:
+            return GramTile(
+                self.value, [self.sides[0][index]], first, first + len(index) - 1, False
+            )
+        return GramTile(self.value, list(self.pairs([entry])), first, first, False)
 
     def further_draws(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
         """Each draw of one row with each of the other gives millions, with rare near encounters.
 
         Shared noise must be drawn together, and an outlier needs many draws of its one row.
         """
-        x, y = self.rows[self.i[[entry]]], self.rows[self.j[[entry]]]
-        if self.i[entry] == self.j[entry] and not self.rows.customs:
+        x, y = pair = self.pairs([entry])
+        if self.is_own[entry] and self.is_gaussian:
             return iter([np.empty(0)])  # k(x', x') has no near encounters to miss
-        if self.rows.customs or RowPairs(x, y).covariance.any():
+        if not self.is_gaussian or pair.covariance.any():
             return super().further_draws(entry, rng)
         count = 1 if y.is_clean else _CROSSED_DRAWS
         right, step = y.sample(rng, count)[:, 0], _CHUNK // max(count, x.X.size) + 1
@@ -179,18 +195,14 @@ class GramTile(Tile):
 
 @dataclass(frozen=True, eq=False)
 class StatisticTile(Tile):
-    """One statistic of the matrix of the first `height` rows against the rest, or themselves."""
+    """One statistic of the matrix of the first side against the last."""
 
-    height: int
     statistic: Callable[[Array], Array]
 
-    def entries(self, noisy: Array) -> Array:
-        values = []
-        for some in _in_chunks(noisy, len(self.rows) ** 2):
-            left, right = np.split(some, [self.height], axis=1)
-            values.append(
-                self.statistic(gram_of_each(self.value, left, right if right.size else left))
-            )
+    def entries(self, *noisy: Array) -> Array:
+        size = len(self.sides[0]) * len(self.sides[-1])
+        chunks = zip(*(_in_chunks(side, size) for side in noisy), strict=True)
+        values = [self.statistic(gram_of_each(self.value, some[0], some[-1])) for some in chunks]
         return np.concatenate(values)[:, None]
 
 
@@ -200,16 +212,16 @@ class CrossProductTile(Tile):
 
     Y: Array
 
-    def entries(self, noisy: Array) -> Array:
-        (n, d), values = self.rows.X.shape, []
-        for some in _in_chunks(noisy, n * len(self.Y)):
+    def entries(self, *noisy: Array) -> Array:
+        (n, d), values = self.sides[0].X.shape, []
+        for some in _in_chunks(noisy[0], n * len(self.Y)):
             K = self.value(some.reshape(-1, d), self.Y).reshape(len(some), n, -1)
             values.append((K.mT @ K)[:, self.i, self.j])
         return np.concatenate(values)
 
     def alone(self, entry: int) -> Tile:
         pair = self.Y[[self.i[entry], self.j[entry]]]
-        return CrossProductTile(self.value, self.rows, np.array([0]), np.array([1]), pair)
+        return CrossProductTile(self.value, self.sides, np.array([0]), np.array([1]), pair)
 
 
 def _in_chunks(noisy: Array, values_per_draw: int) -> list[Array]:

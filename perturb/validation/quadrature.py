@@ -17,7 +17,7 @@ _HELD_NODES = 2**18  # of all the entries that are worked on at once
 def polynomial_moments(
     kernel: Callable[[Array, Array], Array],
     degree: int,
-    rows: NoisyRows,
+    sides: list[NoisyRows],
     i: Array,
     j: Array,
     *,
@@ -29,12 +29,13 @@ def polynomial_moments(
     degree + 1 nodes for that statistic averages its square exactly, however heavy its tails.
     """
     moments = np.empty((3, len(i)))
-    step = _HELD_NODES // max((degree + 1) ** 2, rows.var.shape[1] ** (1 + rows.is_correlated)) + 1
+    held = max(rows.var.shape[1] ** (1 + rows.is_correlated) for rows in sides)
+    step = _HELD_NODES // max((degree + 1) ** 2, held) + 1
     for one_draw in (False, True):
-        entries = np.flatnonzero((i == j) == one_draw)
+        entries = np.flatnonzero(((i == j) & (len(sides) == 1)) == one_draw)
         for start in range(0, len(entries), step):
             part = entries[start : start + step]
-            a, b = rows[i[part]], rows[j[part]]
+            a, b = sides[0][i[part]], sides[-1][j[part]]
             if radial:
                 a = b = a.plus_noise(b).around(a.X - b.X)
             nodes, weights = _inner_product_rule(a, b, degree + 1, one_draw=one_draw or radial)
@@ -54,7 +55,7 @@ def _inner_product_rule(
     Along paired axes the noise adds independent terms ρ z z' + α z + β z'. Each has a Gauss–Hermite
     grid, and the rule for a sum is made from the rules for its parts.
     """
-    if a.is_correlated:
+    if a.is_correlated or b.is_correlated:
         u, rho, vt = np.linalg.svd(a.root.mT @ b.root)
         alpha, beta = (b.X[:, None] @ a.root @ u)[:, 0], (a.X[:, None] @ b.root @ vt.mT)[:, 0]
     else:

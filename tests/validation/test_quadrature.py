@@ -47,5 +47,5 @@ def test_gauss_rules_of_the_statistic_match_a_grid_over_the_rows(radial, case):
         np.triu_indices(4, int(radial)),
     )
     truth = [(grid.mean(a, b), grid.covariance(a, b, a, b)) for a, b in zip(i, j, strict=True)]
-    found = polynomial_moments(kernel, 3, noisy_rows(case.X, case.noise), i, j, radial=radial)
+    found = polynomial_moments(kernel, 3, [noisy_rows(case.X, case.noise)], i, j, radial=radial)
     assert_allclose(found[:2].T, truth, rtol=1e-7, atol=1e-14)

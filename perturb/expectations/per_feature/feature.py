@@ -52,7 +52,7 @@ class Estimate:
 
     def mapped(self, function: Any) -> "Estimate":
         """Of its real part or its conjugate."""
-        return Estimate(*map(function, (self.clean, self.mean, self.drift)), self.error)
+        return Estimate(function(self.clean), function(self.mean), function(self.drift), self.error)
 
     def __add__(self, other: "Estimate") -> "Estimate":
         clean, mean = self.clean + other.clean, self.mean + other.mean
