@@ -64,13 +64,11 @@ def share(fraction: float, name: str | None = None) -> Iterator[None]:
         yield
         return
     part = _Stretch(whole.bar, whole.start + whole.used * whole.length, fraction * whole.length)
-    earlier, token = whole.bar.desc, _stretch.set(part)
-    whole.bar.desc = name or earlier
+    whole.bar.desc, token = name or whole.bar.desc, _stretch.set(part)
     try:
         yield
     finally:
         _stretch.reset(token)
-    whole.bar.desc = earlier
     whole.used += fraction
     whole.reach(whole.used)
 
@@ -78,8 +76,11 @@ def share(fraction: float, name: str | None = None) -> Iterator[None]:
 @contextmanager
 def aside(name: str) -> Iterator[None]:
     """Name an interruption, on the run's bar or else on one that goes when it is over."""
+    earlier = stretch.bar.desc if (stretch := _stretch.get()) else None
     with progress_bar(name), share(0, name):
         yield
+    if stretch:
+        stretch.bar.desc = earlier
 
 
 def counted(items: Iterable[Item], total: int) -> Iterator[Item]:

@@ -109,9 +109,9 @@ def run_study(
     seed = int(rng) if isinstance(rng, int | np.integer) else drawn
 
     cv = list(cv) if isinstance(cv, Iterator) else cv  # it is read more than once
-    scored = {"cv": cv, "groups": groups, "scoring": scoring, "positive": positive}
-    wanted = {"levels": levels, "draws": draws, "tolerance": tolerance, "skip": skip}
-    read = partial(Question, models, X, y, **scored | wanted)
+    scored: dict[str, Any] = {"cv": cv, "groups": groups, "scoring": scoring, "positive": positive}
+    wanted: dict[str, Any] = {"levels": levels, "draws": draws, "tolerance": tolerance}
+    read = partial(Question, models, X, y, skip=skip, **scored, **wanted)
     question, recorded = read(train_noise=train_noise, test_noise=test_noise), None
     if is_recorded:
         rows = question.problem.recorded_rows(recorded_noise, "recorded_noise")

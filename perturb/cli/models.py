@@ -183,7 +183,7 @@ def _search(
     )
 
 
-def _length_scale(gamma: float) -> float:
+def _length_scale(gamma: Any) -> float:
     return float((2 * gamma) ** -0.5)  # gamma = 1 / 2l²
 
 

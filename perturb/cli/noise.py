@@ -79,7 +79,7 @@ def _replicate_noise(data: Dataset) -> Gaussian:
     """Each feature gets a standard deviation or a percentage, whichever fits."""
     if data.groups is None:
         raise ValueError("--replicates needs the column that names each object")
-    rows, (std, relative) = _grouped_rows(data), np.zeros((2, len(data.feature_names)))
+    rows, (std, relative) = _grouped_rows(data, data.groups), np.zeros((2, len(data.feature_names)))
     found, measured = replicate_scatter(rows, data.groups), ~data.categorical
     std[measured] = np.where(found.is_relative, 0.0, found.std)
     relative[measured] = np.where(found.is_relative, found.relative, 0.0)
@@ -99,7 +99,7 @@ def _has_replicates(data: Dataset) -> bool:
     """
     if data.groups is None:
         return False
-    objects = (rows := _grouped_rows(data)).groupby(data.groups)
+    objects = (rows := _grouped_rows(data, data.groups)).groupby(data.groups)
     if objects.ngroups > len(rows) / 1.5 or (objects.count().max() < 2).any():
         return False
     is_pure = data.regression or (pd.Series(data.y).groupby(data.groups).nunique() == 1).all()
@@ -107,9 +107,9 @@ def _has_replicates(data: Dataset) -> bool:
     return bool(is_pure and shares[shares > 0].median() < _MAX_REPLICATE_SHARE)
 
 
-def _grouped_rows(data: Dataset) -> pd.DataFrame:
+def _grouped_rows(data: Dataset, groups: Array) -> pd.DataFrame:
     """The measured features of the rows that have a group: new objects have none."""
-    rows = pd.DataFrame(data.X[: np.size(data.groups)], columns=data.feature_names)
+    rows = pd.DataFrame(data.X[: len(groups)], columns=data.feature_names)
     return rows.loc[:, ~data.categorical]
 
 

@@ -148,7 +148,7 @@ def _count_mistakes(
         folds = StratifiedKFold(protocol.FOLDS, shuffle=True, random_state=shuffle).split(X, y)
         held_out[shuffle] = sum(np.sum(margins(*fold) < 0) for fold in folds)
     fitted = margins(*experiment.folds(held_out=False)[0])
-    line = {"C": C} if sigma is None else {"sigma": sigma, "C": C}
+    line: dict[str, Any] = {"C": C} if sigma is None else {"sigma": sigma, "C": C}
     line |= {"wrong": np.sum(fitted < 0), "violations": np.sum(fitted < 1 - protocol.MARGIN_SLACK)}
     return [line | {"held_out_wrong": held_out.mean(), "held_out_sd": held_out.std(ddof=1)}]
 

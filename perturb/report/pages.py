@@ -137,7 +137,7 @@ def classify_page(record: records.ClassifyRecord, header: Header) -> Page:
 
 def _objects_frame(record: records.ClassifyRecord) -> pd.DataFrame:
     objects, probabilities = record.objects, np.array(record.objects.probabilities)
-    columns = {"id": objects.id if objects.id_name else None, "row": objects.row}
+    columns: dict[str, Any] = {"id": objects.id if objects.id_name else None, "row": objects.row}
     columns |= {"class": objects.class_, "probability": probabilities.max(axis=1)}
     columns |= {f"p({name})": probabilities[:, at] for at, name in enumerate(record.classes)}
     for name in ("flip_probability", "repeat", "missing_values", "novelty_p_value"):

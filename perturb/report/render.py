@@ -19,9 +19,9 @@ import jinja2
 import pandas as pd
 from markupsafe import Markup
 
+from perturb import _progress
 from perturb._messages import counted, listed, option
 from perturb._plotting import HEIGHT, SUMMARY_HEIGHT, SUMMARY_WIDTH, WIDTH, new_axes
-from perturb._progress import aside
 from perturb.error.metrics import ERROR_RATE, Metric
 from perturb.output import file_word
 from perturb.report.mathml import derivation_lines, typeset
@@ -68,8 +68,8 @@ class Page:
     def files(self) -> dict[str, bytes]:
         """The name and content of each of the page's files."""
         files, html = {}, self.html
-        for number, name in enumerate(self.plots, start=1):
-            with aside(f"Drawing figure {number} of {len(self.plots)}"):
+        for name in _progress.counted(self.plots, len(self.plots)):
+            with _progress.share(0, "Drawing the report"):
                 files[f"{name}.png"], is_whole = self._picture(name)
             source = f"data:image/png;base64,{base64.b64encode(files[f'{name}.png']).decode()}"
             note = "" if is_whole else _LABELS_LOST
@@ -199,7 +199,7 @@ def cells(
 
 def _cell(value: Any, form: str) -> tuple[str, bool]:
     if isinstance(value, bool | str):
-        return {True: "yes", False: "no"}.get(value, value), False
+        return "yes" if value is True else "no" if value is False else str(value), False
     if pd.isna(value):
         return "–", True
     text = form.format(value).replace("% pt", " pt")
