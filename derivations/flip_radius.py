@@ -72,8 +72,8 @@ $|f(w) - f(0)| \le \sqrt{a^\top K a} \; \|\varphi(x + w) - \varphi(x)\|$. For th
 rational quadratic and polynomial kernels it is known which $w$ of a given length moves $\varphi$
 farthest, so that gives a radius too, though a smaller one.
 
-With more classes each pair has its own radius. The label is safe as long as it would win the vote
-even if every pair that is not yet proved went against it.
+With more classes each pair has its own radius. A label that beats every other class is safe within
+the least radius of its own pairs, and any other label within the least radius of all pairs.
 """
 
 import numpy as np

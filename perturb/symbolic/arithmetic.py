@@ -233,7 +233,7 @@ class _Walk:
             case sp.acos(args=[part]) | sp.asin(args=[part]):
                 cosine = np.where(abs(abs(self(part)) - 1) < _SNAP, np.sign(self(part)), self(part))
                 return _function(expr.func, 1, False)(cosine)
-            case sp.Pow(base=sp.Add() as base, exp=sp.Number() as n) if float(n) % 1 and n > 0:
+            case sp.Pow(base=base, exp=n) if _is_root_of_difference(expr):
                 is_rounding = abs(self(base)) < _SNAP * sum(abs(self(x)) for x in base.args)
                 return np.where(is_rounding, 0.0, self(base)) ** self(n)
         return self._apply(expr)
@@ -335,3 +335,9 @@ class _Walk:
 @cache
 def _has_noise(expr: sp.Basic) -> bool:
     return any(symbol.name.lower().startswith("sigma") for symbol in expr.free_symbols)
+
+
+@cache
+def _is_root_of_difference(power: sp.Pow) -> bool:
+    is_root = power.exp.is_positive and not power.exp.is_integer and power.base.is_Add
+    return bool(is_root) and any(term.could_extract_minus_sign() for term in power.base.args)

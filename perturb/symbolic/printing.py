@@ -8,6 +8,7 @@ from typing import Any
 import sympy as sp
 from sympy.printing.latex import LatexPrinter, translate
 from sympy.printing.precedence import PRECEDENCE
+from sympy.printing.printer import Printer
 from sympy.printing.str import StrPrinter
 
 from perturb.symbolic import symbols as s
@@ -74,7 +75,15 @@ def _absolute(expr: sp.Max) -> sp.Expr | None:
     return min(expr.args, key=lambda x: x.could_extract_minus_sign()) if is_absolute else None
 
 
-class _Text(StrPrinter):
+class _InOrder(Printer):
+    def _as_ordered_terms(self, expr: sp.Expr, order: Any = None) -> list[sp.Expr]:
+        return terms_of(expr)
+
+    def _print_MatAdd(self, expr: sp.Expr) -> str:
+        return " + ".join(map(self._print, terms_of(expr))).replace("+ -", "- ")
+
+
+class _Text(_InOrder, StrPrinter):
     def _print_Symbol(self, expr: sp.Symbol) -> str:
         return _name(expr)
 
@@ -97,12 +106,6 @@ class _Text(StrPrinter):
 
     def _print_Inverse(self, expr: sp.Expr) -> str:
         return f"inv({self._print(expr.arg)})"
-
-    def _as_ordered_terms(self, expr: sp.Expr, order: Any = None) -> list[sp.Expr]:
-        return terms_of(expr)
-
-    def _print_MatAdd(self, expr: sp.Expr) -> str:
-        return " + ".join(map(self._print, terms_of(expr))).replace("+ -", "- ")
 
     def _print_MatrixElement(self, expr: sp.Expr) -> str:
         return f"({self._print(expr.parent)})"
@@ -129,7 +132,7 @@ def _symbol_in_latex(name: str, is_by_feature: bool = False) -> str:
     return f"{letter}_{{{subscript}}}" if subscript else letter
 
 
-class _Latex(LatexPrinter):
+class _Latex(_InOrder, LatexPrinter):
     def __init__(self, widths: Collection[str]) -> None:
         super().__init__()
         self.widths = widths
@@ -142,12 +145,9 @@ class _Latex(LatexPrinter):
         return _symbol_in_latex(expr.name)
 
     def _print_Max(self, expr: sp.Max, exp: str | None = None) -> str:
-        inside = _absolute(expr)
-        return (
-            self._print_Abs(sp.Abs(inside, evaluate=False), exp)
-            if inside
-            else super()._print_Max(expr, exp)
-        )
+        if inside := _absolute(expr):
+            return self._print_Abs(sp.Abs(inside, evaluate=False), exp)
+        return super()._print_Max(expr, exp)
 
     def _print_Identity(self, expr: sp.Expr) -> str:
         return "I"
@@ -155,9 +155,6 @@ class _Latex(LatexPrinter):
     def _needs_mul_brackets(self, expr: sp.Expr, first: bool = False, last: bool = False) -> bool:
         reaches_on = isinstance(expr, OverFeatures) and not last
         return reaches_on or super()._needs_mul_brackets(expr, first, last)
-
-    def _as_ordered_terms(self, expr: sp.Expr, order: Any = None) -> list[sp.Expr]:
-        return terms_of(expr)
 
     def _print_ExpBase(self, expr: sp.Expr, exp: str | None = None) -> str:
         # Written as a function, a long exponent stays at full size.
@@ -174,9 +171,6 @@ class _Latex(LatexPrinter):
 
     def _print_Determinant(self, expr: sp.Expr) -> str:
         return rf"\det\left({self._print(expr.arg)}\right)"
-
-    def _print_MatAdd(self, expr: sp.Expr) -> str:
-        return " + ".join(map(self._print, terms_of(expr))).replace("+ -", "- ")
 
     def pieces(self, expr: sp.Expr, width: int) -> list[str]:
         """The formula in pieces of at most `width`, as far as it can be cut.

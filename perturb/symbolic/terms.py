@@ -191,7 +191,7 @@ def as_total(term: sp.Expr, tidy: Callable[[sp.Expr], sp.Expr] = sp.sympify) -> 
     if terms:
         return None
     slopes = (sum(pair.count(point) * x for pair, x in products.items()) for point in "xyz")
-    if any(sp.expand_mul(slope) != 0 for slope in slopes):  # along a shift of all the points
+    if any(slope != 0 for slope in slopes):  # along a shift of all the points
         weights |= {s.INNER_PRODUCTS[pair]: weight for pair, weight in products.items()}
     else:
         weights |= {q: -products[pair] / 2 for pair, q in s.DISTANCES.items()}

@@ -33,7 +33,7 @@ KERNELS = [
     Matern(nu=np.inf),
     RationalQuadratic(alpha=0.7, length_scale=1.5),
     *map(SymbolicKernel, ["exp(dot/3)", "(1 + r2)*exp(-r2)", "r2^2 - r2/2", "3/(2 + r2)"]),
-    SymbolicKernel("r2*cos(r2)"),
+    *map(SymbolicKernel, ["r2*cos(r2)", "dot^6 + dot^7"]),
 ]
 
 

@@ -30,9 +30,9 @@ def derive_mixture(definition: Definition) -> Worked:
         raise OutOfReach
     weight, rate, description = scale_mixture(profile, values)
 
-    def generating(quantity: Quantity) -> sp.Expr:
+    def generating(quantity: Quantity, sign: int = 1) -> sp.Expr:
         terms = zip((s.t, s.u), quantity.distinct, strict=False)
-        exponent = sum(t * at_entry(summand, entry) for t, entry in terms)
+        exponent = sum(sign * t * at_entry(summand, entry) for t, entry in terms)
         return product_mean(sp.exp(exponent), definition.noise_of(quantity))
 
     def mixed(inner: sp.Expr, *variables: sp.Symbol) -> sp.Expr:
@@ -40,8 +40,8 @@ def derive_mixture(definition: Definition) -> Worked:
 
     def expect(quantity: Quantity) -> sp.Expr:
         variables = (s.w, s.v)[: len(quantity.entries)]
-        t = -g(s.w) if quantity.is_joint else -sum(map(g, variables))
-        return mixed(generating(quantity).xreplace({s.t: t, s.u: -g(s.v)}), *variables)
+        rates = {s.t: g(s.w) if quantity.is_joint else sum(map(g, variables)), s.u: g(s.v)}
+        return mixed(generating(quantity, sign=-1).xreplace(rates), *variables)
 
     shown = definition.each_result(lambda quantity: quantity.centred(expect))
     # As an exponential of a logarithm, the weight of a large order stays within the floats.

@@ -160,7 +160,9 @@ class Generating:
         parts = complex_parts(numerator.as_expr(*self._symbols))
         real, imaginary = (as_total(part, factored) or factored(part) for part in parts)
         total, D = real + sp.I * imaginary, self._determinants[-1]
-        return total if D == 1 else sp.factor_terms(total) / factored(D) ** power
+        if D != 1 and is_short(total, 5 * _MAX_FACTORED):  # so that factors of D cancel
+            total = sp.factor_terms(total)
+        return total / factored(D) ** power
 
     @cached_property
     def peak(self) -> sp.Expr:

@@ -91,6 +91,13 @@ def cumulant(factor: sp.Expr, noise: Noise, monomial: sp.Expr) -> sp.Expr:
     return noise.over(FeatureSum, total) + (monomial.args[1] if isinstance(monomial, Line) else 0)
 
 
+class _Subs(sp.Subs):
+    """SymPy's own takes ∂²/∂t∂u, ∂²/∂t² and ∂²/∂u² for equal once t and u are both put to 0."""
+
+    def _hashable_content(self) -> tuple[sp.Basic, ...]:
+        return self.args
+
+
 @cache
 def _as_derivative(term: Term, noise: Noise) -> sp.Expr:
     """A term's mean as an unevaluated derivative of a generating function, short at any degree."""
@@ -110,7 +117,7 @@ def _as_derivative(term: Term, noise: Noise) -> sp.Expr:
         mean = FeatureProduct(sp.Add(*series))
     function = sp.powsimp(mean * sp.exp(offset), combine="exp")
     derivative = sp.Derivative(function, *zip(variables, order, strict=True))
-    return sp.Subs(derivative, variables, [0] * len(variables))
+    return _Subs(derivative, variables, [0] * len(variables))
 
 
 @cache

@@ -46,17 +46,13 @@ def proves_for_any_features(
 def _named(expr: sp.Expr, positive: Collection[sp.Symbol], deadline: Deadline) -> sp.Expr:
     """Give each sum and product a name: the same one where their terms are proved identical."""
     names: dict[sp.Expr, sp.Expr] = {}
-    seen: list[OverFeatures] = []
+    seen: dict[type, dict[sp.Expr, sp.Expr]] = {
+        kind: {sp.S(kind.neutral): sp.S(kind.neutral)} for kind in (FeatureSum, FeatureProduct)
+    }
     for part in sorted(expr.atoms(OverFeatures), key=sp.default_sort_key):
-        (term,) = part.args
-        rivals = {other.args[0]: names[other] for other in seen if other.func is part.func}
-        for other, name in ({sp.Integer(part.neutral): sp.Integer(part.neutral)} | rivals).items():
-            if is_zero(term - other, positive, deadline):
-                names[part] = name
-                break
-        else:
-            seen.append(part)
-            names[part] = sp.Dummy()
+        (term,), rivals = part.args, seen[part.func]
+        same = next((x for x in rivals if is_zero(term - x, positive, deadline)), term)
+        names[part] = rivals.setdefault(same, sp.Dummy())
     return expr.xreplace(names)
 
 
@@ -80,19 +76,13 @@ def _split(expr: sp.Expr, varying: Collection[sp.Symbol]) -> sp.Expr:
 
 def _merged(expr: sp.Expr) -> sp.Expr:
     """Move all that can be moved inside: a sum is linear, and its exponential is a product."""
-    if isinstance(expr, OverFeatures) or not expr.has(OverFeatures):
-        return expr
-    if not (expr.is_Add or expr.is_Mul or expr.is_Pow or isinstance(expr, sp.exp)):
+    if not (isinstance(expr, sp.Add | sp.Mul | sp.Pow | sp.exp) and expr.has(OverFeatures)):
         return expr
     expr = expr.func(*map(_merged, expr.args))
     if expr.is_Add:
-        sums, rest = sp.sift(expr.args, lambda x: isinstance(x, FeatureSum), binary=True)
         # Equal sums have been gathered into multiples by now.
-        multiples, rest = sp.sift(
-            rest, lambda x: isinstance(x.as_coeff_Mul()[1], FeatureSum), binary=True
-        )
-        terms = [part.args[0] for part in (*sums, *map(_merged, multiples))]
-        return sp.Add(*rest, *([FeatureSum(sp.Add(*terms))] if terms else []))
+        sums, rest = sp.sift(expr.args, lambda x: x.as_coeff_Mul()[1].func is FeatureSum, True)
+        return sp.Add(*rest, FeatureSum(sp.Add(*(_merged(part).args[0] for part in sums))))
     if expr.is_Mul:
         constant, varying = expr.as_independent(OverFeatures, as_Add=False)
         if isinstance(varying, FeatureSum):
@@ -101,8 +91,7 @@ def _merged(expr: sp.Expr) -> sp.Expr:
             return _merged(sp.Add(*(constant * term for term in varying.args)))
         factors = [_merged(x) if x.is_Pow else x for x in sp.Mul.make_args(varying)]
         products, rest = sp.sift(factors, lambda x: isinstance(x, FeatureProduct), binary=True)
-        terms = [part.args[0] for part in products]
-        return sp.Mul(constant, *rest, *([FeatureProduct(sp.Mul(*terms))] if terms else []))
+        return sp.Mul(constant, *rest, FeatureProduct(sp.Mul(*(x.args[0] for x in products))))
     base, exponent = expr.as_base_exp()
     if isinstance(exponent, FeatureSum) and not base.has(OverFeatures):
         return FeatureProduct(base ** exponent.args[0])
