@@ -71,7 +71,7 @@ def _dual_model(estimator: Any, **terms: Any) -> KernelModel:
     )
     _refuse(gamma == 0, "gamma must be greater than 0")
     _refuse(estimator.degree % 1, f"the degree must be a whole number, not {estimator.degree}")
-    rule = gamma if gamma in ("scale", "auto") else None
+    rule: Any = gamma if gamma in ("scale", "auto") else None
     kernel = named_kernel(estimator, 1.0 if rule else float(gamma))
     return KernelModel(kernel=kernel, gamma_rule=rule, **terms)
 

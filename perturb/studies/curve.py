@@ -217,7 +217,7 @@ def sweep_levels(
     }
     # The jobs share out the levels or each level's draws, whichever keeps more of them busy.
     length = 1.0 if method is None else 1 - _PREDICTING
-    if min(count_jobs(run.n_jobs), np.count_nonzero(distinct)) > max(draws / _DRAWS_A_TASK, 2):
+    if min(count_jobs(run.n_jobs), sum(map(bool, distinct))) > max(draws / _DRAWS_A_TASK, 2):
         measured = run.parts_side_by_side(measurements, length)
     else:
         each, parts = length / len(measurements), measurements.items()

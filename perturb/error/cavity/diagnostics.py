@@ -26,6 +26,7 @@ MAX_VARIANCE_SHARE = 0.1  # one row's noise variance over all the rows' sum of s
 MAX_NEGATIVITY, SAMPLED_ROWS = 1e-3, 64
 MAX_SOLVER_TOLERANCE = 0.1  # of a margin, or of a regressor's spread in y
 PROBED_ROWS, MAX_PROBE_DRAWS = 4000, 32  # so a step that bends one noisy row in 1,000 is caught
+MAX_MILD_NOISE = 2  # times a feature's spread
 MAX_MISMATCH, MAX_TAIL_CORRECTION = 0.1, 0.25
 MAX_RESIDUAL_CURVATURE, MAX_RESIDUAL_SIZE = 3.0, 1 / 3
 MAX_MISSED_SHARE = 0.75  # of the support vectors' squared norm, by the basis
@@ -88,11 +89,14 @@ def diagnose_estimator(problem: Problem, folds: Sequence[CleanFold]) -> Iterator
     if not has_linear_steps(problem, model):
         yield "A step before the estimator is linear on the clean training rows but not on others."
         return
-    inputs, y = model.inputs(problem.train[fold.train].marginal()), problem.y[fold.train]
-    if is_noisy or model.is_dual:
+    rows, y = problem.train[fold.train], problem.y[fold.train]
+    if model.is_dual or rows.has_bias or (rows.var > (MAX_MILD_NOISE * rows.spread) ** 2).any():
+        inputs = model.inputs(rows.marginal())
         is_reached = try_own_fit(model, inputs.rows.sample(stream(0)), y)[0] is Verdict.OPTIMAL
-    else:  # the clean fit is its own
-        is_reached = is_optimal(model, fold.machine, inputs.rows.X, fold.targets)
+        if is_noisy and not inputs.expectations.is_linear and _is_indefinite(inputs):
+            yield "The kernel is not positive semidefinite on these rows, which the method assumes."
+    else:  # the clean fit is its own, on rows that are scaled as the noisy ones are
+        is_reached = is_optimal(model, fold.machine, fold.affine(rows.X), fold.targets)
     if is_noisy and model.loss.saturates:  # a hinge's optimality rests on its tolerance
         is_reached &= model.tol <= MAX_SOLVER_TOLERANCE * model.unit(y)
     if not (is_reached and all(each.machine.converged for each in folds)):
@@ -100,8 +104,6 @@ def diagnose_estimator(problem: Problem, folds: Sequence[CleanFold]) -> Iterator
             "The estimator's own fit stopped short of the optimum, which the theory describes: "
             "scale the features, as StandardScaler does, or lower C or tol, or raise max_iter."
         )
-    if not (inputs.rows.is_clean or inputs.expectations.is_linear) and _is_indefinite(inputs):
-        yield "The kernel is not positive semidefinite on these rows, which the method assumes."
 
 
 def _is_indefinite(inputs: KernelInputs) -> bool:

@@ -41,7 +41,7 @@ class CavityFold:
         clean, points = self.clean, self._scored_points()
         step = _BLOCK_POINTS // min(len(points.copies), 64)
         blocks = [slice(first, first + step) for first in range(0, len(self.test), step)]
-        tally, sites, reasons = _Tally(clean, self.common, keeps_values), [], []
+        tally = _Tally(clean, self.common, keeps_values)
 
         def clean_scores(block: slice) -> list[ScoreDistribution]:
             return points[block].mapped(clean.affine).scored_by(clean.machine)
@@ -52,7 +52,7 @@ class CavityFold:
                     tally.add(pair, block, scores)
             return tally.result(self.inputs.gamma), [], []
 
-        weight = self._noise_weight()
+        weight, sites, reasons = self._noise_weight(), [], list[str]()
         for pair in range(len(clean.machine.intercepts)):
             solved = self.solve(pair, starts[pair] if starts else None)
             function = RandomDecisionFunction(solved)

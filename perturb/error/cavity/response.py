@@ -136,7 +136,7 @@ class PredictedResponse(Response):
         return self._fit(self.problem)
 
     @cached_property
-    def _first(self) -> tuple[Outcome, list[list[Sites]]]:
+    def _first(self) -> tuple[Outcome, Sequence[list[Sites]]]:
         return self._predict(1.0, [[] for _ in self.problem.folds])
 
     @one_blas_thread()

@@ -23,32 +23,25 @@ def compiled(signature: str) -> Decorator:
 
     def compile_now(function: Callable[..., Any]) -> Callable[..., Any]:
         try:
-            return _through_cache(function, signature)
+            return _through_cache(njit(cache=True, **_OPTIONS)(function), signature)
         except (RuntimeError, OSError):
-            warnings.warn(
-                "the compiled solver cannot be saved, so each process compiles it anew: set "
-                "NUMBA_CACHE_DIR to a folder that you can write to",
-                CacheWarning,
-                stacklevel=1,
-            )
+            _warn("the compiled solver cannot be saved, so each process compiles it anew")
             return njit(signature, **_OPTIONS)(function)
 
     return compile_now
 
 
-def _through_cache(function: Callable[..., Any], signature: str) -> Callable[..., Any]:
-    cached = njit(cache=True, **_OPTIONS)(function)
+def _through_cache(cached: Any, signature: str) -> Any:
     try:
         cached.compile(signature)
-    except Exception as error:  # unpickling damaged bytes can raise anything
+    except Exception:  # unpickling damaged bytes can raise anything
         cached.recompile()  # which empties the cache
         cached.compile(signature)
-        warnings.warn(
-            f"numba's cache in {cached.stats.cache_path} was damaged ({type(error).__name__}), so "
-            "the solver was compiled and saved anew. If this recurs, delete that folder, or set "
-            "NUMBA_CACHE_DIR to another",
-            CacheWarning,
-            stacklevel=1,
-        )
+        _warn(f"numba's cache in {cached.stats.cache_path} was damaged, so it was made anew")
     cached.disable_compile()
     return cached
+
+
+def _warn(fault: str) -> None:
+    fix = "If this recurs, set NUMBA_CACHE_DIR to another folder that you can write to"
+    warnings.warn(f"{fault}. {fix}", CacheWarning, stacklevel=1)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn import config_context
 from sklearn.svm import SVC
 
@@ -13,6 +12,7 @@ from perturb.kernels.linear import Linear
 from perturb.kernels.polynomial import Polynomial
 from perturb.kernels.rbf import is_plain_rbf
 from perturb.models.description import KernelModel, Targets
+from perturb.models.fitting import dense
 from perturb.models.gram import check_fits_libsvm
 from perturb.models.machine import KernelMachine, class_pairs
 from perturb.noise import NoisyRows
@@ -49,14 +49,7 @@ class _QuietSVC(SVC):
 
 
 def fit_libsvm(
-    K: Array,
-    codes: Array,
-    C: float,
-    weights: Array,
-    *,
-    kernel: str = "precomputed",
-    max_iter: int | None = None,
-    **options: Any,
+    K: Array, codes: Array, C: float, weights: Array, *, max_iter: int | None = None, **options: Any
 ) -> KernelMachine:
     """Fit an SVM to a checked Gram matrix, or to rows with one of libsvm's kernels.
 
@@ -64,13 +57,8 @@ def fit_libsvm(
     has a line of coefficients for every training row.
     """
     is_even = bool((weights == weights[0]).all())  # checking weights outlasts a small fit
-    svc = _QuietSVC(
-        kernel=kernel,
-        C=C * weights[0] if is_even else C,
-        max_iter=MAX_LIBSVM_STEPS if max_iter is None else max_iter,
-        random_state=0,
-        **options,
-    )
+    options = {"kernel": "precomputed", "max_iter": max_iter or MAX_LIBSVM_STEPS} | options
+    svc = _QuietSVC(C=C * weights[0] if is_even else C, random_state=0, **options)
     with config_context(assume_finite=True, skip_parameter_validation=True):
         svc.fit(K, codes, sample_weight=None if is_even else weights)
     return read_svc(svc)
@@ -79,19 +67,11 @@ def fit_libsvm(
 def read_svc(svc: SVC) -> KernelMachine:
     """A fitted `SVC`, with a line of coefficients for every training row."""
     coefficients = np.zeros((svc.shape_fit_[0], len(svc.intercept_)))
-    coefficients[svc.support_] = _pair_coefficients(svc)
+    owners = np.repeat(np.arange(len(svc.classes_)), svc.n_support_)
+    duals = dense(svc.dual_coef_)  # a support vector's column has a line for each other class
+    for pair, (i, j) in enumerate(class_pairs(len(svc.classes_))):
+        coefficients[svc.support_[owners == i], pair] = duals[j - 1, owners == i]
+        coefficients[svc.support_[owners == j], pair] = duals[i, owners == j]
     sign = -1 if len(svc.classes_) == 2 else 1  # scikit-learn flips libsvm's signs for two classes
     converged, steps = svc.fit_status_ == 0, int(svc.n_iter_.max())
     return KernelMachine(sign * coefficients, sign * svc.intercept_, converged, steps)
-
-
-def _pair_coefficients(svc: SVC) -> Array:
-    """Unpack `dual_coef_` to shape (support vectors, pairs)."""
-    ends = np.cumsum(svc.n_support_)
-    owned = [slice(end - count, end) for end, count in zip(ends, svc.n_support_, strict=True)]
-    coefficients = np.zeros((ends[-1], len(svc.intercept_)))
-    duals = svc.dual_coef_.toarray() if issparse(svc.dual_coef_) else svc.dual_coef_
-    for pair, (i, j) in enumerate(class_pairs(len(svc.classes_))):
-        coefficients[owned[i], pair] = duals[j - 1, owned[i]]
-        coefficients[owned[j], pair] = duals[i, owned[j]]
-    return coefficients
