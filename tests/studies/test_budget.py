@@ -261,14 +261,14 @@ def test_a_wide_budget_solves_the_features_that_matter_and_estimates_the_rest(wi
 
 
 def far_limit(seed):
-    """A problem whose predicted limit lies far above the stated noise, and is off."""
+    """A problem whose predicted limit lies far above the stated noise."""
     rng = np.random.default_rng(seed)
     n = rng.integers(100, 220)
-    if seed == 115:  # too strict
+    if seed == 115:  # the error swings widely there
         model = SVC(kernel="linear", class_weight="balanced")
         shape = {"n_informative": 3, "n_redundant": 1, "weights": [0.75], "class_sep": 1.3}
         X, y = make_classification(n + 400, 5, **shape, random_state=seed)
-    else:  # too lax, though every diagnostic passes
+    else:  # every diagnostic passes
         model = KernelRidge(kernel="rbf", alpha=0.3)
         X = rng.standard_normal((n + 400, 5))
         y = scale(X @ rng.standard_normal(5) + np.sin(2 * X[:, 0])) + 0.3 * rng.normal(size=len(X))
@@ -279,7 +279,7 @@ def far_limit(seed):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::perturb.error.problem.UnitsWarning")
-@pytest.mark.parametrize("seed", [115, 103], ids=["too strict", "too lax"])
+@pytest.mark.parametrize("seed", [115, 103], ids=["unreliable there", "reliable but off"])
 def test_a_predicted_limit_that_refits_do_not_bear_out_is_found_by_them(seed):
     model, rows, std = far_limit(seed)
     options = {"train_noise": std, "tolerance": 0.02, "feature_groups": {"all": slice(None)}}
@@ -297,7 +297,9 @@ def test_a_predicted_limit_that_refits_do_not_bear_out_is_found_by_them(seed):
             stderr, budget.level_uncertainty if budget is found else 0
         )
 
-    assert abs(miss(theory)) > 4
+    assert theory.reliable == (seed == 103)
+    if theory.reliable:
+        assert abs(miss(theory)) > 4
     assert abs(miss(found)) < 3
     assert (found.method, found.level_method, theory.level_method) == ("cavity", "refit", "cavity")
     assert found.specification()["largest_level"].item() == found.largest_level
