@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
-from math import exp, inf
+from math import e, exp, inf
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -142,26 +142,26 @@ def _noise_aware_svc(state: State) -> State:
 
 
 def _denoiser(state: State) -> State:
-    columns = dict(vars(state.pop("_error_columns")))
-    columns["meanings"] = {
-        column: {key: vars(meaning)[key] for key in ("factor", "is_relative", "power", "multiple")}
-        for column, meaning in columns["meanings"].items()
+    old = vars(state.pop("_error_columns"))
+    names = old["names"] if old["meanings"] else list(map(str, range(state["n_features_in_"])))
+    roles = {
+        "features": [names[at] for at in old["features"]],
+        "errors": {(names[at],): [names[bar] for bar in bars] for at, bars in old["bars"].items()},
+        "limits": {(names[at],): [names[flag]] for at, flag in old["flags"].items()},
     }
+    state |= {"_columns": names, "_roles": roles, "_noise": old["noise"], "_exact": []}
     prior = vars(state.pop("_prior"))
-    units, mixture = vars(prior["_units"]), vars(prior["_mixture"])
-    components = [dict(vars(component)) for component in mixture["components"]]
-    prior = units | {"weights": mixture["weights"], "components": components}
-    prior |= {"warps": {}, "outlier_z": inf}
-    return state | {"_column_roles": columns, "_prior_arrays": prior}
+    units, fitted = vars(prior["_units"]) | {"warps": {}}, vars(prior["_mixture"])
+    components = [dict(vars(component)) for component in fitted["components"]]
+    classes = (0 * fitted["weights"]).astype(int)
+    mixture = {"weights": fitted["weights"], "components": components, "classes": classes}
+    return state | {"_prior_arrays": {"units": units, "mixture": mixture, "outlier_z": inf}}
 
 
 def _posterior_svc(state: State) -> State:
-    import numpy as np  # late, since importing perturb loads this file
-
     fitted = vars(state.pop("_fitted"))
     logs = vars(fitted["calibration"])["logs"]
-    slope, exponent, inflation, *by_winner = map(exp, logs)
-    slopes = slope * np.array(by_winner)
+    slopes, exponent, inflation = e ** (logs[0] + logs[3:]), exp(logs[1]), exp(logs[2])
     state["_calibration"] = {"slopes": slopes, "exponent": exponent, "inflation": inflation}
     state["_prior"], state["_mixture_arrays"] = fitted["prior"], None
     state["_support"] = vars(state["_machine"])["support"]

@@ -1,109 +1,128 @@
-"""How much of the noise's cost do Denoiser and PosteriorSVC win back, and are the chances right?
+"""What do Denoiser and PosteriorSVC win back from the noise, and are their chances right?
 
 Every SVM is tuned on inner folds. PosteriorSVC takes the C and width found on the denoised rows.
-The methods' constants were settled on other seeds, some of them of these sets.
+The methods were settled on other tables, and on other seeds of the generated problems.
 """
+
+import sys
 
 import numpy as np
 import pandas as pd
 from harness import record
-from recordings import GENERATED, REAL, record_rows
+from recordings import HELD_BACK, R_LIBS, raw_table, record_rows
 from scipy.special import softmax
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.svm import SVC
 
 from perturb import RBF, Denoiser, PosteriorSVC
 
-SEEDS, FOLDS, LEVEL, ROWS = (104,), 3, 0.6, 400
-ARMS = ("true", "recorded", "denoiser", "posterior_svc")
+SEEDS, PROBLEM_SEEDS = (301, 302, 303), range(300, 324)
+LEVEL, NOVELTY_LEVEL, ROWS = 0.6, 0.1, 450
+PERCENTAGES = (0.05, 0.3)
 
 
 def tuned_svc(X, y):
     grid = {"C": [0.5, 2, 8], "gamma": np.array([0.1, 0.35, 1.2]) / X.var(axis=0).sum()}
-    return GridSearchCV(SVC(), grid, cv=3).fit(X, y)
+    return GridSearchCV(SVC(), grid, cv=KFold(3)).fit(X, y)
 
 
-def held_out_rows(recording):
+def held_out_rows(name, uneven):
     """For each row, from models that never saw it: who was wrong, and the stated chances."""
-    y, stacked = recording.y, recording.stacked
-    exact = np.hstack([recording.truth, 0 * recording.std])
-    badness = np.log(recording.std).mean(axis=1)
-    for train, test in StratifiedKFold(FOLDS).split(stacked, y):
-        denoised = Denoiser(errors="stacked").fit(stacked[train]).transform(stacked)
-        found = {}
-        for arm, X in zip(ARMS, (recording.truth, recording.values, denoised), strict=False):
-            search = tuned_svc(X[train], y[train])
-            found[arm] = search.predict(X[test]) != y[test]
-        C, gamma = search.best_params_["C"], search.best_params_["gamma"]
-        model = PosteriorSVC(errors="stacked", C=C, kernel=RBF(gamma=gamma))
-        predicted = model.fit(stacked[train], y[train]).predict(stacked[test])
-        found["posterior_svc"] = predicted != y[test]
-        found["sure"] = model.predict_proba(stacked[test]).max(axis=1)
-        found["flip"] = model.flip_probability(stacked[test])
-        found["flipped"] = predicted != model.predict(exact[test])
-        found["is_worst"] = badness[test] > np.quantile(badness, 0.75)
-        yield pd.DataFrame(found)
+    for seed in SEEDS:
+        recording = record_rows(name, LEVEL, uneven=uneven, seed=seed, rows=ROWS)
+        y, stacked = recording.y, recording.stacked
+        for train, test in KFold(3).split(y):  # the rows are in random order
+            denoised = Denoiser(errors="stacked").fit(stacked[train]).transform(stacked)
+            arms = {"true": recording.truth} if uneven else {}
+            found = {}
+            for arm, X in (arms | {"svc": recording.values, "denoiser": denoised}).items():
+                search = tuned_svc(X[train], y[train])
+                found[arm] = search.predict(X[test]) != y[test]
+            C, gamma = search.best_params_["C"], search.best_params_["gamma"]
+            model = PosteriorSVC(errors="stacked", C=C, kernel=RBF(gamma=gamma))
+            stated = model.fit(stacked[train], y[train]).predict_proba(stacked[test])
+            predicted = model.classes_[stated.argmax(axis=1)]
+            found |= {"posterior": predicted != y[test], "sure": stated.max(axis=1)}
+            if uneven:
+                exact = np.hstack([recording.truth, 0 * recording.std])[test]
+                found["flip"] = model.flip_probability(stacked[test])
+                found["flipped"] = predicted != model.predict(exact)
+                found["marked"] = model.novelty_p_value(stacked[test]) < 0.01
+            yield pd.DataFrame(found)
 
 
 def calibration_error(chances, events):
-    """The mean gap between chance and frequency, over ten bins of equal width."""
+    """The mean distance from chance to frequency over ten bins of equal width, in points."""
     bins = np.minimum(10 * np.asarray(chances), 9).astype(int)
-    return np.abs(np.bincount(bins, chances - events)).sum() / len(bins)
+    return 100 * np.abs(np.bincount(bins, chances - events)).sum() / len(bins)
 
 
-def calibration(name, chances, events):
-    """The calibration error, and what perfect chances would show on so few rows."""
-    perfect = np.random.default_rng(0).random((50, len(chances))) < np.asarray(chances)
-    floor = np.mean([calibration_error(chances, drawn) for drawn in perfect])
-    return {name: calibration_error(chances, events), f"{name}_floor": floor}
+def under_percentage_errors(name):
+    """Denoise half of the rows, in their own units, by the other half.
+
+    Each figure is a mean over the features, at whichever percentage makes it worse.
+    """
+    rng, X, lines = np.random.default_rng(SEEDS[0]), raw_table(name)[0], []
+    truth = X[rng.permutation(len(X))[: 2 * ROWS]][:, np.ptp(X, axis=0) > 0]
+    for share in PERCENTAGES:
+        values = truth * rng.normal(1, share, truth.shape)
+        stacked, (mean, std) = (
+            np.hstack([values, share * np.abs(values)]),
+            np.empty((2, *truth.shape)),
+        )
+        for train, test in KFold(2).split(truth):
+            posterior = Denoiser(errors="stacked").fit(stacked[train]).posterior(stacked[test])
+            mean[test], std[test] = posterior.mean, np.sqrt(posterior.variance)
+        misses = mean - truth
+        ratios = np.linalg.norm(misses, axis=0) / np.linalg.norm(values - truth, axis=0)
+        bias = np.mean(misses.mean(axis=0) / np.abs(truth).mean(axis=0))
+        lines.append([ratios.mean(), 100 * bias, 100 * np.mean(np.abs(misses) <= 1.645 * std)])
+    ratios, biases, coverages = np.transpose(lines)
+    return {
+        "Percentages: RMSE over raw": ratios.max(),
+        "Bias, %": max(biases, key=abs),
+        "Coverage, %": coverages.min(),
+    }
 
 
-def summary(rows, uneven):
-    found = calibration("probability", rows.sure, ~rows.posterior_svc)
-    if uneven:
-        worst = rows[rows.is_worst]
-        found |= calibration("worst_quarter", worst.sure, ~worst.posterior_svc)
-    found |= calibration("flip", rows.flip, rows.flipped)
-    return found | {"flips_stated": rows.flip.mean(), "flips_found": rows.flipped.mean()}
+def strangers_marked(name):
+    """The share of a class that is marked as novel when training leaves it out, in per cent."""
+    recording = record_rows(name, NOVELTY_LEVEL, uneven=True, seed=SEEDS[0], rows=ROWS)
+    y, stacked, shares = recording.y, recording.stacked, []
+    if y.max() < 2:  # a classifier needs two classes to be left
+        return np.nan
+    for code in np.unique(y):
+        model = PosteriorSVC(errors="stacked").fit(stacked[y != code], y[y != code])
+        shares.append(np.mean(model.novelty_p_value(stacked[y == code]) < 0.01))
+    return 100 * np.mean(shares)
 
 
-def cost_stderrs(tables, arm):
-    """In points, over test rows. It leaves out the luck of training, so it is too low."""
-    found = pd.Series({name: 100 * (1 * t[arm] - t.recorded).sem() for name, t in tables.items()})
-    for mean, names in (("mean of real", list(REAL)), ("mean of all", list(tables))):
-        found[mean] = np.linalg.norm(found[names]) / len(names)
-    return found
-
-
-def run(uneven):
-    tables = {}
-    for name in (*REAL, *GENERATED):
-        recordings = [
-            record_rows(name, LEVEL, uneven=uneven, seed=seed, rows=ROWS) for seed in SEEDS
-        ]
-        tables[name] = pd.concat([part for one in recordings for part in held_out_rows(one)])
-    errors = pd.DataFrame({name: 100 * rows[list(ARMS)].mean() for name, rows in tables.items()})
-    errors["mean of real"] = errors[list(REAL)].mean(axis=1)
-    errors["mean of all"] = errors[list(tables)].mean(axis=1)
-    errors = errors.T
-    for arm in ARMS[2:]:
-        cost = errors[arm] - errors.recorded
-        if uneven:
-            errors[f"{arm}_won"] = cost / (errors.true - errors.recorded)
-        else:
-            errors[f"{arm}_cost"], errors[f"{arm}_stderr"] = cost, cost_stderrs(tables, arm)
-    kind = "uneven" if uneven else "equal"
-    record(f"error_bars_{kind}", errors.reset_index(names="data").to_dict("records"))
-    chances = pd.DataFrame({name: summary(rows, uneven) for name, rows in tables.items()})
-    chances["mean"] = chances.mean(axis=1)
-    chances["pooled"] = summary(pd.concat(tables.values()), uneven)
-    record(f"error_bars_{kind}_chances", chances.T.reset_index(names="data").to_dict("records"))
+def measure_table(name):
+    """One line of each result."""
+    equal, uneven = (pd.concat(held_out_rows(name, kind)) for kind in (False, True))
+    shares = 100 * uneven.mean()
+    errors = {
+        "True rows": shares["true"],
+        "Uneven bars: SVC": shares["svc"],
+        "Denoiser": shares["denoiser"],
+        "PosteriorSVC": shares["posterior"],
+        "Equal bars: SVC": 100 * equal["svc"].mean(),
+        "PosteriorSVC's rise": 100 * (equal["posterior"].mean() - equal["svc"].mean()),
+    }
+    chances = {
+        "Calibration error": calibration_error(uneven["sure"], ~uneven["posterior"]),
+        "Flips stated, %": shares["flip"],
+        "Flips found, %": shares["flipped"],
+        "Ordinary marked, %": shares["marked"],
+        "Strangers marked, %": strangers_marked(name),
+    }
+    return errors | under_percentage_errors(name), chances
 
 
 def against_bayes(seed):
     """Gaussian clusters with uneven error bars and a fifth of the values missing."""
     rng = np.random.default_rng(seed)
-    d, classes = rng.choice([2, 4, 8]), rng.choice([2, 3, 4])
+    d, classes = (2, 4, 8)[seed % 3], rng.choice([2, 3, 4])
     count = classes * rng.choice([1, 2, 3])
     means, shares = rng.normal(0, 3.5 / d**0.5, (count, d)), rng.dirichlet(np.full(count, 4))
     roots = rng.normal(0, 0.6 / d**0.5, (count, d, d))
@@ -123,44 +142,24 @@ def against_bayes(seed):
     best, stated = softmax(logs, axis=1) @ np.eye(classes)[owners], model.predict_proba(X)
     right = best[np.arange(len(X)), stated.argmax(axis=1)]
     return {
-        "features": d,
-        "bayes_error": 100 * (1 - best.max(axis=1).mean()),
-        "excess": 100 * (best.max(axis=1) - right).mean(),
-        "calibration_with_gaps": calibration_error(stated.max(axis=1)[has_gap], right[has_gap]),
-        "marked_as_novel": 100 * np.mean(model.novelty_p_value(X) < 0.01),
+        "Calibration error": calibration_error(stated.max(axis=1)[has_gap], right[has_gap]),
+        "Ordinary marked, %": 100 * np.mean(model.novelty_p_value(X) < 0.01),
+        "Error over Bayes": 100 * (best.max(axis=1) - right).mean(),
     }
 
 
-def under_percentage_errors(kind, relative):
-    """Fit to 500 rows of four features, and denoise 5,000 more."""
-    rng, shape = np.random.default_rng([104, *kind.encode()]), (5500, 4)
-    truth = {
-        "log-normal": rng.lognormal(0, 1.2, shape),
-        "normal": rng.normal(10, 2, shape),
-        "Weibull": rng.weibull(1.3, shape),
-        "signed, Student's t": 1 + rng.standard_t(5, shape),
-        "two populations": rng.choice([1, 6], (5500, 1)) * rng.gamma(8, size=shape),
-    }[kind]
-    values = truth * rng.normal(1, relative, shape)
-    X = np.hstack([values, relative * np.abs(values)])
-    posterior = Denoiser(errors="stacked").fit(X[:500]).posterior(X[500:])
-    misses = posterior.mean - truth[500:]
-    return {
-        "values": kind,
-        "noise": f"{relative:.0%}",
-        "error_over_raw": np.linalg.norm(misses) / np.linalg.norm((values - truth)[500:]),
-        "bias": 100 * misses.mean() / truth.mean(),
-        "coverage": np.mean(np.abs(misses) < 1.645 * posterior.variance**0.5),
-    }
+def main():
+    lines = [measure_table(name) for name in HELD_BACK]
+    errors, chances = (pd.DataFrame(part, index=HELD_BACK) for part in zip(*lines, strict=True))
+    errors.loc["mean"], chances.loc["mean"] = errors.mean(), chances.mean()
+    generated = pd.DataFrame(map(against_bayes, PROBLEM_SEEDS)).mean().to_frame("generated").T
+    chances = pd.concat([chances, generated])
+    record("error_bars", errors.reset_index(names="Data").to_dict("records"))
+    record("error_bars_calibration", chances.reset_index(names="Data").to_dict("records"))
 
 
 if __name__ == "__main__":
-    kinds = ("log-normal", "normal", "Weibull", "signed, Student's t", "two populations")
-    lines = [under_percentage_errors(kind, size) for kind in kinds for size in (0.05, 0.3)]
-    record("error_bars_percent", lines)
-    problems = pd.DataFrame(map(against_bayes, range(100, 116)))
-    means = problems.groupby("features").mean().rename(str)
-    means.loc["all"] = problems.mean()
-    record("error_bars_bayes", means.reset_index().to_dict("records"))
-    run(uneven=False)
-    run(uneven=True)
+    if not (R_LIBS / "rrcov").exists():
+        print(f"Skipped: error bars, since {R_LIBS} lacks the tables that recordings.py names")
+        sys.exit()
+    main()

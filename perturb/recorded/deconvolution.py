@@ -7,7 +7,7 @@ a bound.
 """
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -56,25 +56,14 @@ class Prior:
     mixture: Mixture
     outlier_z: float = _OUTLIER_Z  # a value so far from what the prior expects is left as it is
 
-    def to_dict(self) -> dict[str, Any]:
-        """The form in which an estimator stores it."""
-        return asdict(self.units) | asdict(self.mixture) | {"outlier_z": self.outlier_z}
-
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
-        return cls(Units.from_dict(fields), Mixture.from_dict(fields), fields["outlier_z"])
-
-    @property
-    def centre(self) -> Array:
-        return self.units.centre
-
-    @property
-    def spread(self) -> Array:
-        return self.units.spread
+        """The inverse of `asdict`, in whose form estimators store it."""
+        units, mixture = Units.from_dict(fields["units"]), Mixture.from_dict(fields["mixture"])
+        return cls(units, mixture, fields["outlier_z"])
 
     @property
     def weights(self) -> Array:
-        """The components' weights, shape (K,)."""
         return self.mixture.weights
 
     def posterior(self, rows: NoisyRows) -> "Posterior":
@@ -117,9 +106,9 @@ class Posterior:
     def covariance(self) -> Array:
         """Σₖ qₖ (Bₖ + (bₖ − b̄)(bₖ − b̄)ᵀ), for the components' posterior covariances B."""
         n, d = self._rows.X.shape
-        covariance, free = np.empty((n, d, d)), ~self._is_kept * (1 - self._zero_chances)
+        covariance, free = np.empty((n, d, d)), ~self._moments[2] * (1 - self._zero_chances)
         for place, marginals, shares in self._blocks(vectors=4 * d):
-            means, _, slopes = self._in_own_units(*_standard_moments(marginals))
+            means, _, slopes = self._prior.units.moments(*_standard_moments(marginals))
             offsets = (means - _average(shares, means)).swapaxes(0, 1)
             total = offsets.mT @ (shares[:, :, None] * offsets)
             for share, slope, marginal in zip(shares.T, slopes, marginals, strict=True):
@@ -129,12 +118,6 @@ class Posterior:
         covariance *= free[:, :, None] * free[:, None, :]
         np.einsum("nii->ni", covariance)[:] = self.variance
         return covariance
-
-    def as_rows(self, *, correlated: bool = True) -> NoisyRows:
-        """The Gaussians with these moments. Without correlations, expectations cost far less."""
-        if not correlated:
-            return NoisyRows(self.mean, self.variance)
-        return NoisyRows(self.mean, np.einsum("nii->ni", self.covariance), self.covariance)
 
     def sample(self, rng: Seed = None, draws: int | None = None) -> Array:
         """Draw true rows: shape (n, d), or (draws, n, d). One call is quicker than many."""
@@ -154,12 +137,12 @@ class Posterior:
                 drawn[place][rows, columns] = marginal.posterior_draws(
                     rows, white[place][rows, columns]
                 )
-        values, is_kept = self._prior.units.to_values(drawn), self._is_kept
+        values, (mean, variance, is_kept) = self._prior.units.to_values(drawn), self._moments
         if self._zero_chances.any():  # a missing value has no noise, so its normal values are spare
             values[ndtr(white[:, :, 2]) < self._zero_chances[:, None]] = 0.0
         rows, columns = np.nonzero(is_kept)
-        noise = np.sqrt(self.variance[is_kept])[:, None] * white[rows, :, 2, columns]
-        values[rows, :, columns] = self.mean[is_kept][:, None] + noise
+        noise = np.sqrt(variance[is_kept])[:, None] * white[rows, :, 2, columns]
+        values[rows, :, columns] = mean[is_kept][:, None] + noise
         return values.swapaxes(0, 1)
 
     @cached_property
@@ -172,9 +155,9 @@ class Posterior:
         rows, units, limit = self._rows, self._prior.units, self._prior.outlier_z
         mean, variance = np.empty((2, *rows.X.shape))
         is_kept = np.empty(rows.X.shape, dtype=bool)
-        for place, marginals, shares in self._blocks(vectors=6 * len(self._prior.weights)):
+        for place, marginals, shares in self._blocks(vectors=6 * len(self._prior.mixture.weights)):
             standard = _standard_moments(marginals)
-            means, variances, _ = self._in_own_units(*standard)
+            means, variances, _ = units.moments(*standard)
             mean[place] = _average(shares, means)
             variance[place] = _average(shares, variances + (means - mean[place]) ** 2)
             surprise = _average(shares, _squared_residuals(self._standard[place], *standard))
@@ -184,10 +167,6 @@ class Posterior:
         is_kept |= (rows.var == 0) & ~np.isnan(rows.X)
         return np.where(is_kept, rows.X, mean), np.where(is_kept, rows.var, variance), is_kept
 
-    @property
-    def _is_kept(self) -> Array:
-        return self._moments[2]
-
     @cached_property
     def _zero_chances(self) -> Array:
         """The chance that each value is one of the exact zeros that the mixture leaves out."""
@@ -196,18 +175,14 @@ class Posterior:
             is_missing &= self._rows.sides == 0
         return is_missing * self._prior.units.zero_shares
 
-    @cached_property
-    def _standard(self) -> NoisyRows:
-        return self._prior.units.to_standard(self._rows)
-
-    def _blocks(self, vectors: int = 0) -> Iterator[tuple[slice, list[Marginal], Array]]:
+    def _blocks(self, vectors: int) -> Iterator[tuple[slice, list[Marginal], Array]]:
         """Blocks of rows: their places, their marginals, and the responsibilities, (rows, K)."""
         for place, marginals, joint in self._prior.mixture.blocks(self._standard, vectors):
             yield place, marginals, softmax(joint, axis=1)
 
-    def _in_own_units(self, means: Array, variances: Array) -> Array:
-        """`Units.moments` for each component, shape (3, K, rows, d)."""
-        return np.stack(list(map(self._prior.units.moments, means, variances)), axis=1)
+    @cached_property
+    def _standard(self) -> NoisyRows:
+        return self._prior.units.to_standard(self._rows)
 
 
 def fixed_draws(posterior: Posterior, count: int) -> Array:

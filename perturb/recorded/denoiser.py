@@ -1,60 +1,19 @@
 """A transformer that replaces recorded rows by their posterior means."""
 
+from dataclasses import asdict
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from perturb._checks import Array
-from perturb._parallel import root_seed
-from perturb._stored import Stored
-from perturb.data.groups import duplicate_rows
 from perturb.data.options import Correlations, Errors, Limits
 from perturb.models.classifier import generator_of, read_sample_weight
-from perturb.models.gram import AS_FLOATS, masked_as_nan
-from perturb.models.splitting import as_groups
-from perturb.noise import NoiseLike, NoisyRows
+from perturb.models.gram import AS_FLOATS
+from perturb.noise import NoiseLike
 from perturb.recorded.deconvolution import Posterior, Prior, fit_prior
-from perturb.recorded.error_columns import ErrorColumns, with_numeric_flags
-from perturb.recorded.mixture import Sample
-
-
-class DeconvolvingEstimator(Stored, BaseEstimator):
-    """An estimator that finds the noise in the columns of X, and fits a prior to the true rows."""
-
-    limits: Limits
-    correlations: Correlations = None  # for pickles from before it was a parameter
-    n_components: int | None
-    random_state: Any
-
-    def _training_sample(self, table: Array, weights: Array, groups: ArrayLike | None) -> Sample:
-        """The rows of a validated X whose `weights` are positive, with their noise."""
-        columns, rows = ErrorColumns.of(self, table).fitted_to(table)
-        kept = weights > 0
-        self._column_roles = dict(vars(columns))
-        counts = weights[kept]
-        if counts.min() != 1 or (counts % 1).any():  # they are no counts, so only ratios matter
-            counts = counts / counts.mean()
-        codes = duplicate_rows(rows.X) if groups is None else as_groups(groups, len(rows))
-        return Sample.of(rows[kept], counts, None if codes is None else codes[kept])
-
-    def _seed(self) -> int:
-        return root_seed(generator_of(self.random_state))
-
-    def _rows(self, X: ArrayLike) -> NoisyRows:
-        check_is_fitted(self)
-        return ErrorColumns(**self._column_roles).read(self._validate(X, reset=False))
-
-    def _validate(self, X: ArrayLike, *, reset: bool) -> Array:
-        X = masked_as_nan(with_numeric_flags(X, self.limits))
-        return validate_data(self, X, reset=reset, **AS_FLOATS)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
+from perturb.recorded.estimator import DeconvolvingEstimator
 
 
 class Denoiser(OneToOneFeatureMixin, TransformerMixin, DeconvolvingEstimator):
@@ -114,10 +73,10 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, DeconvolvingEstimator):
         `sample_weight`, of shape (n,), is how much each row counts in that distribution.
         """
         self.__dict__.pop("_prior_arrays", None)  # a failed fit must not leave half an older one
-        table = self._validate(X, reset=True)
+        table = validate_data(self, self._as_numbers(X), **AS_FLOATS)
         sample = self._training_sample(table, read_sample_weight(sample_weight, len(table)), None)
-        prior = fit_prior(sample, components=self.n_components, rng=self._seed())
-        self._prior_arrays, self.n_components_ = prior.to_dict(), len(prior.weights)
+        prior = fit_prior(sample, components=self.n_components, rng=generator_of(self.random_state))
+        self._prior_arrays, self.n_components_ = asdict(prior), len(prior.mixture.weights)
         return self
 
     def transform(self, X: ArrayLike) -> Array:
@@ -139,7 +98,8 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, DeconvolvingEstimator):
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Return the names of the features, shape (d,), without those of their error columns."""
         check_is_fitted(self)
-        return super().get_feature_names_out(input_features)[self._column_roles["features"]]
+        places = [self._columns.index(name) for name in self._roles["features"]]
+        return super().get_feature_names_out(input_features)[places]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_prior_arrays")

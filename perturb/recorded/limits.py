@@ -34,7 +34,8 @@ def with_limits(rows: NoisyRows, bounds: Array, sides: Array) -> NoisyRows:
     """The `rows` with these limits on their missing values, or as they are if there are none."""
     if not sides.any():
         return rows
-    return LimitedRows(rows.X, rows.var, rows.cov, bounds=np.where(sides, bounds, 0.0), sides=sides)
+    var = np.broadcast_to(rows.var, rows.X.shape) if rows.cov is None else rows.var
+    return LimitedRows(rows.X, var, rows.cov, bounds=np.where(sides, bounds, 0.0), sides=sides)
 
 
 def limit_sites(mean: Array, variance: Array, bounds: Array, sides: Array) -> tuple[Array, ...]:

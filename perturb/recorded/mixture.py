@@ -83,8 +83,7 @@ class Mixture:
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
         components = tuple(Component(**each) for each in fields["components"])
-        classes = fields.get("classes", np.zeros(len(components), int))  # release 0.1.0 had none
-        return cls(fields["weights"], components, classes)
+        return cls(**fields | {"components": components})
 
     def of_class(self, code: int) -> "Mixture":
         """One class's components, whose weights add up to its share."""
@@ -133,9 +132,8 @@ class Ensemble:
         if size or not folds or len(sample) < 4 * _MIN_ROWS_PER_COMPONENT:
             only = _tied_gaussians(sample, n_classes, shrinkage)
             if size and size > 1:
-                only = _em_steps(
-                    _kmeans_start(only, sample, size, 1, rng), sample, shrinkage, _STEPS
-                )
+                start = _kmeans_start(only, sample, size, 1, rng)
+                only = _em_steps(start, sample, shrinkage, _STEPS)
             return cls([only], np.ones(1), shrinkage)
 
         held_out, sample = sample[folds[0]], sample.without(folds[0])

@@ -78,8 +78,8 @@ def precision_weights(prior: Prior, variances: Array, codes: Array, weights: Arr
 
     Every class keeps its total, so that one which is measured worse does not lose ground.
     """
-    varying = prior.spread > 0
-    relative = variances[:, varying] / prior.spread[varying] ** 2
+    varying = prior.units.spread > 0
+    relative = variances[:, varying] / prior.units.spread[varying] ** 2
     precisions = (1 + 4 * relative.sum(axis=1) / max(varying.sum(), 1)) ** -2
     means = np.bincount(codes, precisions) / np.bincount(codes)
     return weights * precisions / means[codes]
@@ -193,18 +193,12 @@ class PosteriorMachine:
 
 def _margin_moments(prior: Prior, machine: KernelMachine, rows: NoisyRows) -> tuple[Array, Array]:
     """The `class_margins` at each posterior mean, and their mean squared change over its draws."""
-
-    def margins_at(X: Array) -> Array:
-        scores = machine.scores(prior.units.standardise(X).reshape(-1, X.shape[-1]))
-        return class_margins(scores.reshape(*X.shape[:-1], -1))
-
-    if not (rows.var.any() or np.isnan(rows.X).any()):
-        margins = margins_at(rows.X)
-        return margins, np.zeros(margins.shape)
-    posterior = prior.posterior(rows)
-    margins = margins_at(posterior.mean)
-    changes = margins_at(fixed_draws(posterior, _MARGIN_DRAWS)) - margins
-    return margins, np.mean(changes**2, axis=0)
+    points = fixed_draws(posterior := prior.posterior(rows), _MARGIN_DRAWS)
+    if len(points) > 1:
+        points = np.concatenate([posterior.mean[None], points])
+    scores = machine.scores(prior.units.standardise(points).reshape(-1, points.shape[-1]))
+    margins = class_margins(scores.reshape(*points.shape[:2], -1))
+    return margins[0], ((margins - margins[0]) ** 2).sum(axis=0) / _MARGIN_DRAWS
 
 
 def _blocks(rows: NoisyRows, copies: int) -> Iterator[NoisyRows]:

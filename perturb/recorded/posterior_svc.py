@@ -8,17 +8,17 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_memory
 
 from perturb._checks import Array, as_count, as_number
+from perturb._parallel import root_seed
 from perturb.data.options import Correlations, Errors, Limits
 from perturb.kernels.base import Kernel, expectations_of
-from perturb.models.classifier import SupportVectorClassifier, read_sample_weight
+from perturb.models.classifier import SupportVectorClassifier, generator_of, read_sample_weight
 from perturb.models.machine import KernelMachine
 from perturb.models.solvers.libsvm import MAX_LIBSVM_STEPS
 from perturb.noise import NoiseLike
 from perturb.recorded.calibration import Calibration
 from perturb.recorded.class_mixtures import ClassMixtures
 from perturb.recorded.deconvolution import Prior
-from perturb.recorded.denoiser import DeconvolvingEstimator
-from perturb.recorded.error_columns import with_numeric_flags
+from perturb.recorded.estimator import DeconvolvingEstimator
 from perturb.recorded.posterior_machine import PosteriorMachine, TrainingSet
 
 
@@ -107,8 +107,8 @@ class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
         """
         C = as_number(self.C, "C", above=0)
         max_iter = as_count(self.max_iter, "max_iter")
-        table, labels, weights = self._read(with_numeric_flags(X, self.limits), y, sample_weight)
-        kept, seed = weights > 0, self._seed()
+        table, labels, weights = self._read(self._as_numbers(X), y, sample_weight)
+        kept, seed = weights > 0, root_seed(generator_of(self.random_state))
         counts = kept * read_sample_weight(sample_weight, len(table))
         sample = self._training_sample(table, counts, groups)
         sample = replace(sample, classes=np.searchsorted(self.classes_, labels[kept]))
@@ -117,7 +117,7 @@ class PosteriorSVC(SupportVectorClassifier, DeconvolvingEstimator):
         self.kernel_ = self._kernel_for(train.points)
         fit = PosteriorMachine.fit(train, self.kernel_, C, max_iter)
         self.n_components_ = int(np.bincount(train.mixtures.average.classes).max())
-        self._prior_arrays, self._mixture_arrays = train.prior.to_dict(), asdict(train.mixtures)
+        self._prior_arrays, self._mixture_arrays = asdict(train.prior), asdict(train.mixtures)
         self._support, self._calibration = fit.machine.support, asdict(fit.calibration)
         self._keep(fit.machine)
         return self

@@ -1,6 +1,6 @@
 """The standard units in which a mixture is fitted: each feature's true values have variance 1."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -67,14 +67,15 @@ class Units:
         for j, warp in self.warps.items():
             known, bars = ~missing[:, j], np.sqrt(np.broadcast_to(rows.var[:, j], len(X)))
             X[known, j], var[known, j] = warp.sites(rows.X[known, j], bars[known])
-        standard = NoisyRows(X, var)
-        if rows.cov is not None:
+        if rows.cov is None:
+            standard = NoisyRows.with_variances(X, var)
+        else:
             pairs = missing[:, :, None] | missing[:, None, :]
             correlations = split_covariance(np.where(pairs, 0.0, rows.cov))[1]
             std = np.sqrt(np.where(missing, 0.0, var))
-            standard = replace(standard, cov=correlations * std[:, :, None] * std[:, None, :])
+            standard = NoisyRows(X, var, correlations * std[:, :, None] * std[:, None, :])
         if not isinstance(rows, LimitedRows):
-            return NoisyRows.with_variances(X, var) if rows.cov is None else standard
+            return standard
         bounds = self.standardise(rows.bounds)
         for j, warp in self.warps.items():
             bounds[:, j] = warp.to_normal(rows.bounds[:, j])
@@ -87,13 +88,13 @@ class Units:
             X[..., j] = warp.to_values(z[..., j])
         return X
 
-    def moments(self, means: Array, variances: Array) -> tuple[Array, Array, Array]:
-        """For Gaussian z, (n, d): the mean of x − centre, the variance of x, and its slope on z."""
+    def moments(self, means: Array, variances: Array) -> Array:
+        """For Gaussian z, (..., d): the mean and variance of x − centre, and its slope on z."""
         variances = np.broadcast_to(variances, means.shape).clip(0)
-        found = means * self.spread, variances * self.spread**2, np.ones_like(means) * self.spread
+        found = np.array([means, variances * self.spread, np.ones_like(means)]) * self.spread
         for j, warp in self.warps.items():
-            mean, found[1][:, j], found[2][:, j] = warp.moments(means[:, j], variances[:, j])
-            found[0][:, j] = mean - self.centre[j]
+            found[..., j] = warp.moments(means[..., j], variances[..., j])
+            found[0, ..., j] -= self.centre[j]
         return found
 
     def bars_at(self, truth: Array, rows: NoisyRows) -> Array:
@@ -134,7 +135,8 @@ def feature_moments(rows: NoisyRows, counts: Array) -> tuple[Array, Array]:
         mean = counts @ (weights * values) / (counts @ weights)
         information = counts @ weights**2
         excess = counts @ (weights**2 * (values - mean) ** 2 - variance * weights * (1 - weights))
-        variance = np.maximum(excess / information, variance / np.sqrt(2 * information))
+        step = np.maximum(excess / information, variance / np.sqrt(2 * information))
+        variance = np.sqrt(variance * step)  # a whole step can cycle, if most values are limits
     spread = np.zeros(len(centre))
     centre[varies] += mean * reach
     spread[varies] = np.sqrt(variance) * reach

@@ -32,22 +32,24 @@ def recorded(rng, truth, form):
 
 
 def means(prior):
-    return prior.centre + prior.spread * [part.mean for part in prior.mixture.components]
+    return prior.units.centre + prior.units.spread * [
+        part.mean for part in prior.mixture.components
+    ]
 
 
 def covariances(prior):
     standard = np.array([part.covariance for part in prior.mixture.components])
-    return standard * np.outer(prior.spread, prior.spread)
+    return standard * np.outer(prior.units.spread, prior.units.spread)
 
 
 def log_likelihood(prior, rows):
     standard = prior.units.to_standard(rows)
-    jacobian = np.log(np.where(np.isfinite(standard.var), prior.spread, 1.0)).sum(axis=1)
+    jacobian = np.log(np.where(np.isfinite(standard.var), prior.units.spread, 1.0)).sum(axis=1)
     return prior.mixture.log_likelihood(standard) - jacobian
 
 
 def density(prior, points, noise=0.0, kept=slice(None)):
-    parts = zip(prior.weights, means(prior), covariances(prior), strict=True)
+    parts = zip(prior.mixture.weights, means(prior), covariances(prior), strict=True)
     return sum(
         weight * multivariate_normal(mean[kept], (cov + noise)[kept][:, kept]).pdf(points)
         for weight, mean, cov in parts
@@ -96,7 +98,6 @@ def test_draws_have_the_posteriors_moments(form, d):
     products = offsets[..., :, None] * offsets[..., None, :]
     for values, expected in ((offsets, 0.0), (products, posterior.covariance)):
         assert np.all(np.abs(values.mean(axis=0) - expected) < 4.5 * values.std(axis=0) / 8000**0.5)
-    assert_allclose(posterior.as_rows(correlated=False).var, posterior.as_rows().var, atol=1e-10)
     assert posterior.sample(rng).shape == (3, d)
 
 
@@ -106,7 +107,7 @@ def test_with_no_noise_it_is_a_gaussian_mixture():
     reference = GaussianMixture(2, tol=1e-6, random_state=0).fit(X)
     ours, theirs = np.argsort(means(prior)[:, 0]), np.argsort(reference.means_[:, 0])
     # Shrinkage moves a covariance by about 10 rows in 3,000.
-    assert_allclose(prior.weights[ours], reference.weights_[theirs], atol=0.002)
+    assert_allclose(prior.mixture.weights[ours], reference.weights_[theirs], atol=0.002)
     assert_allclose(means(prior)[ours], reference.means_[theirs], atol=0.01)
     assert_allclose(covariances(prior)[ours], reference.covariances_[theirs], atol=0.02)
 
@@ -125,7 +126,7 @@ def test_the_noise_is_taken_out_of_the_covariance(form):
 def test_the_data_choose_the_number_of_components():
     rng = np.random.default_rng(5)
     round_rows = recorded(rng, rng.normal(size=(600, 4)), "by feature")
-    assert len(fit_prior(round_rows).weights) == 1
+    assert len(fit_prior(round_rows).mixture.weights) == 1
     rows = recorded(rng, clusters(rng, 1200, 4, apart=5.0), "by value")
     chosen, single = (fit_prior(rows[:600], components=size) for size in (None, 1))
     gain = log_likelihood(chosen, rows[600:]) - log_likelihood(single, rows[600:])

@@ -118,7 +118,7 @@ def test_it_serves_any_model_in_a_search(record):
 @pytest.mark.parametrize(
     ("options", "X", "message"),
     [
-        ({"errors": "stacked"}, np.ones((4, 3)), "even number of columns"),
+        ({"errors": "stacked"}, np.ones((4, 3)), "as many of each"),
         ({"errors": "{}_err"}, np.ones((4, 2)), "needs a data frame"),
         ({"errors": "e_{}"}, pd.DataFrame({"a": [1.0], "a_err": [1.0]}), "try errors='{}_err'"),
         ({"errors": "stacked", "noise": 1}, np.ones((4, 2)), "not both"),
