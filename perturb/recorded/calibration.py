@@ -33,12 +33,12 @@ class Calibration:
     """
 
     slopes: Array  # a, by the winning class
+    inflation: float  # κ: πa²/8 averages a logistic over a Gaussian, by MacKay's approximation
     temper: float = 1.0  # β
     weight: float = 1.0  # λ
     log_shares: Array | float = 0.0
     blank_variance: float = np.inf
-    exponent: float = 1.0  # b. Release 0.1.0 fitted it and κ, which gains nothing in a pool
-    inflation: float = 3.5  # κ
+    exponent: float = 1.0  # b. Release 0.1.0 fitted it, which gains nothing in a pool
 
     @classmethod
     def fit(
@@ -52,9 +52,9 @@ class Calibration:
 
         def at(offsets: Array) -> Self:
             log_slope, log_temper, logit = _PRIOR_MEANS + _PRIOR_STDS * offsets
-            slopes, weight = np.full(len(shares), np.exp(log_slope)), expit(logit)
-            weight = 1.0 if is_exact else weight
-            return cls(slopes, np.exp(log_temper), weight, np.log(shares), blank_variance)
+            slope, weight = np.exp(log_slope), 1.0 if is_exact else expit(logit)
+            svm = np.full(len(shares), slope), np.pi * slope**2 / 8
+            return cls(*svm, np.exp(log_temper), weight, np.log(shares), blank_variance)
 
         def loss(offsets: Array) -> float:
             fit = at(offsets)

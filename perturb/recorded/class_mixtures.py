@@ -3,7 +3,7 @@
 A row's noise and missing values are integrated out exactly. Rows here are in standard units.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,8 @@ from perturb._checks import Array
 from perturb.noise import NoisyRows
 from perturb.recorded.mixture import Ensemble, Mixture, Sample
 
+_MIN_F_RATIO = 2.0  # for a feature's class means to differ at all
+_MIN_PRECISION = 1e-6  # of a feature that is constant or never observed
 _TAIL_SHARE, _MIN_TAIL_ROWS = 0.1, 10
 
 
@@ -32,11 +34,11 @@ class ClassMixtures:
         likelihoods = np.zeros((len(sample), sample.classes.max() + 1))
         scores = np.full(len(sample), -np.inf)
         for fold in folds:
-            others = ensemble.refitted(sample.without(fold))
-            likelihoods[fold] = log_likelihoods(others.average(), sample.rows[fold])
+            others = ensemble.refitted(kept := sample.without(fold))
+            likelihoods[fold] = log_likelihoods(_shrunk(others.average(), kept), sample.rows[fold])
             scores[fold] = _novelty_scores(others.members[-1], sample.rows[fold])
         whole, ordinary = ensemble.refitted(sample), np.sort(scores[np.isfinite(scores)])
-        return cls(whole.average(), whole.members[-1], ordinary), likelihoods
+        return cls(_shrunk(whole.average(), sample), whole.members[-1], ordinary), likelihoods
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
@@ -57,6 +59,29 @@ class ClassMixtures:
             return ranks
         excess = (scores - threshold).clip(0) / (ordinary[-count:] - threshold).sum()
         return np.where(excess > 0, (count + 1) / (n + 1) * (1 + excess) ** -count, ranks)
+
+
+def _shrunk(mixture: Mixture, sample: Sample) -> Mixture:
+    """The mixture with its class means drawn together, by empirical Bayes for each feature.
+
+    Otherwise features that say nothing would decide a row whose informative ones are missing.
+    """
+    weights, classes, parts = mixture.weights, mixture.classes, mixture.components
+    counts, shares = np.bincount(sample.classes, sample.weights), np.bincount(classes, weights)
+    means = np.array([part.mean for part in parts])
+    centres = np.eye(len(shares))[:, classes] * weights @ means / shares[:, None]
+    residuals, offsets = means - centres[classes], centres - shares @ centres
+    scatter = np.tensordot(weights, [part.covariance for part in parts], 1)
+    scatter += residuals.T * weights @ residuals
+    # A class's mean is uncertain by the scatter, with the typical noise, over the class's count.
+    precisions = np.mean(1 / (np.diag(scatter) + sample.rows.var), axis=0).clip(_MIN_PRECISION)
+    np.fill_diagonal(scatter, 1 / precisions)
+    excess = counts @ offsets**2 - _MIN_F_RATIO * (len(counts) - 1) / precisions
+    between = np.diag(excess.clip(0)) / (counts @ (1 - shares))
+    pulls = np.linalg.solve(counts[:, None, None] * between + scatter, offsets[..., None])[..., 0]
+    means -= (pulls @ scatter)[classes]
+    moved = (replace(part, mean=mean) for part, mean in zip(parts, means, strict=True))
+    return replace(mixture, components=tuple(moved))
 
 
 def log_likelihoods(mixture: Mixture, rows: NoisyRows) -> Array:

@@ -11,7 +11,7 @@ from perturb.noise.rows import split_covariance
 from perturb.recorded.limits import LimitedRows, limit_sites, with_limits
 from perturb.recorded.warp import Growth, Warp, with_zeros
 
-_SCORING_STEPS = 30
+_MAX_SCORING_STEPS, _TOLERANCE = 300, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,14 +129,18 @@ def feature_moments(rows: NoisyRows, counts: Array) -> tuple[Array, Array]:
     at = np.nonzero(sides[:, varies])
     limits = values[at], sides[:, varies][at]
     mean, variance = np.zeros(len(reach)), np.ones(len(reach))
-    for _ in range(_SCORING_STEPS):
-        values[at], noise[at], _ = limit_sites(mean[at[1]], variance[at[1]], *limits)
+    depths = np.zeros(values.shape)
+    for _ in range(_MAX_SCORING_STEPS):
+        values[at], noise[at], depths[at] = limit_sites(mean[at[1]], variance[at[1]], *limits)
         weights = 1 / (1 + noise / variance)
         mean = counts @ (weights * values) / (counts @ weights)
-        information = counts @ weights**2
-        excess = counts @ (weights**2 * (values - mean) ** 2 - variance * weights * (1 - weights))
-        step = np.maximum(excess / information, variance / np.sqrt(2 * information))
-        variance = np.sqrt(variance * step)  # a whole step can cycle, if most values are limits
+        score = counts @ (weights**2 * (values - mean) ** 2 / variance - weights)
+        # A change of scale moves a limit's z, which adds to the curvature.
+        information = counts @ (weights**2 + weights * depths**2 / 2)
+        step = np.maximum(1 + score / information, 1 / np.sqrt(2 * information))
+        variance = variance * step
+        if np.allclose(step, 1, rtol=_TOLERANCE):
+            break
     spread = np.zeros(len(centre))
     centre[varies] += mean * reach
     spread[varies] = np.sqrt(variance) * reach
