@@ -18,6 +18,7 @@ from perturb._checks import Array
 from perturb.noise import NoisyRows
 from perturb.recorded.gaussian import Component, Marginal
 from perturb.recorded.limits import LimitedMarginal, LimitedRows
+from perturb.recorded.units import feature_moments
 
 _BLOCK_ENTRIES = 1 << 22
 _SINGLE_RANK, _MIXTURE_RANK = 24, 8  # many Gaussians share the rows, so each affords fewer factors
@@ -54,6 +55,9 @@ class Sample:
 
     def without(self, fold: Array) -> "Sample":
         return self[np.delete(np.arange(len(self)), fold)]
+
+    def by_class(self) -> list["Sample"]:
+        return [self[self.classes == code] for code in range(self.classes.max() + 1)]
 
 
 def class_folds(codes: Array, groups: Array, count: int, rng: np.random.Generator) -> list[Array]:
@@ -126,22 +130,22 @@ class Ensemble:
     @classmethod
     def fit(cls, whole: Sample, size: int | None, rng: np.random.Generator) -> Self:
         """One mixture of `size` Gaussians a class, or with None those that held-out rows favour."""
-        shrinkage, n_classes = _shrinkage(whole), whole.classes.max() + 1
-        sample = whole[rng.permutation(len(whole))[:_MAX_SEARCH_ROWS]]
+        shrinkage, firsts = _shrinkage(whole), np.unique(whole.classes, return_index=True)[1]
+        sample = whole[np.union1d(rng.permutation(len(whole))[:_MAX_SEARCH_ROWS], firsts)]
         folds = class_folds(sample.classes, sample.groups, 4, rng)
         if size or not folds or len(sample) < 4 * _MIN_ROWS_PER_COMPONENT:
-            only = _tied_gaussians(sample, n_classes, shrinkage)
+            only = _tied_gaussians(sample, shrinkage)
             if size and size > 1:
                 start = _kmeans_start(only, sample, size, 1, rng)
                 only = _em_steps(start, sample, shrinkage, _STEPS)
             return cls([only], np.ones(1), shrinkage)
 
         held_out, sample = sample[folds[0]], sample.without(folds[0])
-        members = [_tied_gaussians(sample, n_classes, shrinkage)]
+        members = [_tied_gaussians(sample, shrinkage)]
         scores = [_log_joint(members[0], held_out)]
         shares, best, failures = np.ones(1), float(held_out.weights @ scores[0]), 0
         most = max(np.bincount(sample.classes).max() // _MIN_ROWS_PER_COMPONENT, 1)
-        for size in _SIZES[1:] if n_classes == 1 else _SIZES:
+        for size in _SIZES[1:] if len(firsts) == 1 else _SIZES:
             if size > most or failures == 2:
                 break
             start = _kmeans_start(members[0], sample, size, _MIN_ROWS_PER_COMPONENT, rng)
@@ -217,10 +221,15 @@ def _rank(sample: Sample) -> int:
     return int(min(max(clear + 1, n // _ROWS_PER_FACTOR), _SINGLE_RANK, d))
 
 
-def _tied_gaussians(sample: Sample, count: int, shrinkage: float) -> Mixture:
-    d = sample.rows.X.shape[1]
-    start = Component(np.zeros(d), np.zeros((d, _rank(sample))), np.ones(d))
-    mixture = Mixture(np.full(count, 1 / count), (start,) * count, np.arange(count), is_tied=True)
+def _tied_gaussians(sample: Sample, shrinkage: float) -> Mixture:
+    """EM starts from each class's moments, since it is slow to shrink a variance under noise."""
+    members, observed = sample.by_class(), np.isfinite(sample.rows.var)
+    means, spreads = np.stack([feature_moments(m.rows, m.weights) for m in members], axis=1)
+    counts = sample.weights[:, None] * observed
+    within = ((counts * spreads[sample.classes] ** 2).sum(axis=0) + 1) / (counts.sum(axis=0) + 1)
+    loadings, size = np.zeros((len(within), _rank(sample))), len(means)
+    starts = tuple(Component(mean, loadings, within) for mean in means)
+    mixture = Mixture(np.full(size, 1 / size), starts, np.arange(size), is_tied=True)
     return _em_steps(mixture, sample, shrinkage, _STEPS)
 
 
@@ -228,7 +237,7 @@ def _kmeans_start(
     tied: Mixture, sample: Sample, most: int, min_rows: int, rng: np.random.Generator
 ) -> Mixture:
     """A start for EM: k-means of each class's posterior means, and the covariance left within."""
-    sizes = (np.bincount(sample.classes, minlength=len(tied.classes)) // min_rows).clip(1, most)
+    sizes = (np.bincount(sample.classes) // min_rows).clip(1, most)
     components = []
     for code, (whole, size) in enumerate(zip(tied.components, sizes, strict=True)):
         centres, within = whole.mean[None], whole.covariance
@@ -258,8 +267,7 @@ def _em_steps(mixture: Mixture, sample: Sample, shrinkage: float, steps: int) ->
 
     A row's worth of the identity keeps a variance from collapsing onto repeated exact values.
     """
-    n, before = sample.weights.sum(), -np.inf
-    members = [sample[sample.classes == code] for code in range(mixture.classes.max() + 1)]
+    n, members, before = sample.weights.sum(), sample.by_class(), -np.inf
     for _ in range(steps):
         sums = [_e_step(mixture.of_class(code), rows) for code, rows in enumerate(members)]
         counts, means, scatters, likelihoods = map(np.concatenate, zip(*sums, strict=True))

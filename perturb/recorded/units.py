@@ -130,6 +130,8 @@ def feature_moments(rows: NoisyRows, counts: Array) -> tuple[Array, Array]:
     limits = values[at], sides[:, varies][at]
     mean, variance = np.zeros(len(reach)), np.ones(len(reach))
     depths = np.zeros(values.shape)
+    # Exact values that repeat would take the variance to 0, whatever the others show.
+    least = np.where(noise > 0, noise, 1.0).min(axis=0, initial=1.0) / (4 * counts.sum())
     for _ in range(_MAX_SCORING_STEPS):
         values[at], noise[at], depths[at] = limit_sites(mean[at[1]], variance[at[1]], *limits)
         weights = 1 / (1 + noise / variance)
@@ -138,8 +140,8 @@ def feature_moments(rows: NoisyRows, counts: Array) -> tuple[Array, Array]:
         # A change of scale moves a limit's z, which adds to the curvature.
         information = counts @ (weights**2 + weights * depths**2 / 2)
         step = np.maximum(1 + score / information, 1 / np.sqrt(2 * information))
-        variance = variance * step
-        if np.allclose(step, 1, rtol=_TOLERANCE):
+        variance, before = np.maximum(variance * step, least), variance
+        if np.allclose(variance, before, rtol=_TOLERANCE, atol=0):
             break
     spread = np.zeros(len(centre))
     centre[varies] += mean * reach

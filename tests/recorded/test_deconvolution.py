@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -121,6 +123,22 @@ def test_the_noise_is_taken_out_of_the_covariance(form):
     error = np.sqrt((np.outer(np.diag(seen), np.diag(seen)) + seen**2) / n)
     assert np.all(np.abs(covariances(fit_prior(rows, components=1))[0] - cov) < 4 * error)
     assert np.all(np.diag(seen - cov) > 4 * np.diag(error))
+
+
+def test_classes_share_a_covariance_that_heavy_noise_hides():
+    rng, n = np.random.default_rng(0), 6000
+    codes = np.arange(n) % 2
+    X = rng.normal(np.outer(codes, [1, 2, 0]), np.sqrt(0.04 + 1))
+    X[codes == 0, 2] = np.nan  # which one class never observes
+    sample = replace(mixture.Sample.of(NoisyRows(X, np.ones((1, 3)))), classes=codes)
+    prior = fit_prior(sample, components=1)
+    assert_allclose(means(prior)[:, :2], [[0, 0], [1, 2]], atol=4 * np.sqrt(2 / n))
+    assert_allclose(np.diag(covariances(prior)[0]), 0.04, atol=3 * np.sqrt(2 / n))
+
+
+def test_exact_values_that_repeat_do_not_hide_the_others_spread():
+    X, var = np.r_[np.zeros(90), np.linspace(-3, 3, 10)], np.r_[np.zeros(90), np.ones(10)]
+    assert fit_prior(NoisyRows(X[:, None], var[:, None])).units.spread > 0.01
 
 
 def test_the_data_choose_the_number_of_components():

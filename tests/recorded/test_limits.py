@@ -63,6 +63,17 @@ def test_the_prior_learns_from_limits(assays):
     assert np.mean(misses**2) < 0.25 * np.mean((blind - copper[hidden]) ** 2)
 
 
+def test_a_feature_that_is_nearly_all_limits_gets_its_maximum_likelihood_fit():
+    x = np.random.default_rng(0).normal(20, 4, 600)
+    is_under, values = x < 26.5, x.clip(26.5)
+    denoiser = Denoiser(limits="stacked").fit(np.column_stack([values, is_under]))
+    blank = denoiser.posterior([[np.nan, 0]])
+    expected = stats.norm.fit(stats.CensoredData.left_censored(values, is_under))
+    np.testing.assert_allclose(
+        [blank.mean.item(), blank.variance.item() ** 0.5], expected, rtol=0.05
+    )
+
+
 def test_a_bound_far_from_the_prior_still_holds(assays):
     denoiser = Denoiser(errors="{}_err", limits="l_{}", n_components=2).fit(assays[0])
     far = assays[0][:3].assign(l_Cu=["<", ">", "<"], Cu=[-1e3, 1e3, 1e6])

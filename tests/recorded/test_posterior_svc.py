@@ -63,6 +63,15 @@ def test_a_row_with_no_information_gets_the_class_shares(centres, shares, train_
     assert_allclose(model.predict_proba(new), [shares] * 3, atol=0.05)
 
 
+def test_features_that_say_nothing_do_not_decide_a_row_with_a_gap():
+    rng, shares = np.random.default_rng(0), np.array([0.47, 0.06, 0.47])
+    y = np.repeat([0, 1, 2], (400 * shares).round().astype(int))
+    X = np.column_stack([rng.normal(3.0 * y, 0.6), rng.normal(size=(400, 8))])
+    new = np.column_stack([np.full(200, np.nan), rng.normal(size=(200, 8))])
+    stated = PosteriorSVC(noise=0.2).fit(X, y).predict_proba(new)
+    assert np.abs(stated - shares).max(axis=1).mean() < 0.05
+
+
 def test_sample_weights_set_the_class_shares(record):
     data = record(100)
     model = PosteriorSVC(errors="stacked").fit(data.X, data.y, sample_weight=0.1 + 0.3 * data.y)
