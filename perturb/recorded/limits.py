@@ -59,9 +59,8 @@ class LimitedMarginal(Marginal):
         self._columns = columns = np.flatnonzero(rows.sides.any(axis=0))
         self._sides, self._bounds = rows.sides[:, columns], rows.bounds[:, columns]
         free = Marginal(component, rows)
-        means, self._cavity_variances = self._cavities(
-            free.posterior_means()[:, columns], free.posterior_covariances(columns)[:, columns]
-        )
+        moments = free.posterior_means()[:, columns], self._covariances(free)[1]
+        means, self._cavity_variances = self._cavities(*moments)
         sites, variances, self._z = limit_sites(
             means, self._cavity_variances, self._bounds, self._sides
         )
@@ -75,6 +74,16 @@ class LimitedMarginal(Marginal):
         total = self._cavity_variances + variances
         site_logs = -((sites - means) ** 2 / total + np.log(2 * np.pi * total)) / 2
         self._correction = np.where(self._sides, log_ndtr(self._z) - site_logs, 0.0).sum(axis=1)
+
+    def _covariances(self, marginal: Marginal) -> tuple[Array, Array]:
+        """Posterior covariances with the limited values, (n, d, k), and among them, (n, k, k).
+
+        Where a row has no limit its value may be exact, so the identity stands in.
+        """
+        is_limit = self._sides != 0
+        across = marginal.posterior_covariances(self._columns) * is_limit[:, None, :]
+        pairs = is_limit[:, :, None] & is_limit[:, None, :]
+        return across, np.where(pairs, across[:, self._columns], np.eye(len(self._columns)))
 
     def _cavities(self, mean: Array, covariance: Array) -> Array:
         """Each limited value's mean and variance given all but its own limit, shape (2, n, k).
@@ -104,10 +113,7 @@ class LimitedMarginal(Marginal):
 
         The row's other values follow, by their regression on the limited ones.
         """
-        columns, is_limit = self._columns, self._sides != 0
-        across = self.posterior_covariances(columns) * is_limit[:, None, :]
-        pairs = is_limit[:, :, None] & is_limit[:, None, :]
-        among = np.where(pairs, across[:, columns], np.eye(len(columns)))
+        columns, (across, among) = self._columns, self._covariances(self)
         spreads, slopes = np.sqrt(np.einsum("nii->ni", among)), across @ np.linalg.inv(among)
 
         draws, sides, z = super().posterior_draws(at, white), self._sides[at], self._z[at]
