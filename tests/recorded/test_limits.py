@@ -66,7 +66,7 @@ def test_the_prior_learns_from_limits(assays):
 def test_a_feature_that_is_nearly_all_limits_gets_its_maximum_likelihood_fit():
     x = np.random.default_rng(0).normal(20, 4, 600)
     is_under, values = x < 26.5, x.clip(26.5)
-    denoiser = Denoiser(limits="stacked").fit(np.column_stack([values, is_under]))
+    denoiser = Denoiser(limits="stacked", n_components=1).fit(np.column_stack([values, is_under]))
     blank = denoiser.posterior([[np.nan, 0]])
     expected = stats.norm.fit(stats.CensoredData.left_censored(values, is_under))
     np.testing.assert_allclose(
