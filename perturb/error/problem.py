@@ -19,7 +19,7 @@ from perturb.error.metrics import (
     Scorer,
     read_scoring,
 )
-from perturb.models import inspection
+from perturb.models import fitting
 from perturb.models.frames import FrameLayout, read_rows, with_noise
 from perturb.models.splitting import Fold, as_groups, fold_count, keep_batches_whole, make_folds
 from perturb.noise import NoiseLike, NoisyRows
@@ -162,16 +162,16 @@ def make_problem(
     if X_test is not None and cv is not None:
         raise ValueError("cv and X_test are two ways to score: give only one")
     if model is not None:
-        inspection.check_model(model)
+        fitting.check_model(model)
     rows, test_rows, layout = read_rows(X, X_test)
     if model is None and layout and layout.has_text:
         raise ValueError("X has columns of text: encode them as numbers, as pd.get_dummies does")
-    inspection.check_row_settings(model, len(rows))
-    is_regressor = model is not None and inspection.is_regressor_of(model, rows, y, layout)
+    fitting.check_row_settings(model, len(rows))
+    is_regressor = model is not None and fitting.is_regressor_of(model, rows, y, layout)
     metric = RMSE if is_regressor else ERROR_RATE
     labels, test_labels = _read_labels(metric, y, y_test, len(rows), len(test_rows))
     if layout:
-        layout = replace(layout, quantities=inspection.find_quantities(model, rows, labels, layout))
+        layout = replace(layout, quantities=fitting.find_quantities(model, rows, labels, layout))
     train = with_noise(rows, train_noise, "train_noise", layout)
     test = with_noise(test_rows, test_noise, "test_noise", layout)
     test = test.sharing_batches_with(train, "train_noise and test_noise")
@@ -188,7 +188,7 @@ def make_problem(
     )
     if scorer.is_chosen and not scorer.needs_estimator:
         _check_every_fold_has_a_score(problem, scoring)
-    inspection.check_noise_suits(model, train, test, layout)
+    fitting.check_noise_suits(model, train, test, layout)
     warn_of_units(train, "train_noise", problem.columns)
     warn_of_units(NoisyRows(rows, test.typical_squares), "test_noise", problem.columns)
     return problem

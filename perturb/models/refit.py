@@ -18,7 +18,6 @@ from perturb.models import fitting
 from perturb.models.adapters import describe_estimator
 from perturb.models.description import KernelModel, Targets
 from perturb.models.frames import FrameLayout, as_given
-from perturb.models.inspection import declared_kind
 from perturb.models.machine import KernelMachine, class_scores, vote
 from perturb.models.preprocessing import Preprocessing
 from perturb.models.solvers.choice import Solver, quickest_solver, solve, solvers_for
@@ -179,7 +178,7 @@ class Refitter:
         converged = fitting.fit_estimator(own, as_given(X, self.layout), y.copy(), **routed)
         converged &= self.verdict is not Verdict.STOPS_SHORT
         methods = [name for name in ("decision_function", "predict_proba") if hasattr(own, name)]
-        methods += ["predict"] if declared_kind(own) == "regressor" else []
+        methods += ["predict"] if fitting.declared_kind(own) == "regressor" else []
         values_from = methods[0] if methods and self.decision_values else None
         return PlainFit(own, self.layout, converged, values_from)
 

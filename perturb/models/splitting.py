@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from sklearn import config_context, ensemble
+from sklearn import compose, config_context, ensemble, multiclass, pipeline
 from sklearn.model_selection import (
     BaseCrossValidator,
     GroupKFold,
@@ -18,17 +18,27 @@ from sklearn.model_selection import (
     check_cv,
     train_test_split,
 )
-from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 
 from perturb._checks import Array, as_count
-from perturb.models.fitting import parts_of
-from perturb.models.inspection import declared_kind
+from perturb.models.fitting import declared_kind, parts_of
 
 Fold: TypeAlias = tuple[Array, Array]
 
 DEFAULT_FOLDS = 5
+# These hand every row to their parts, in its place. Any other parent may pick or repeat rows.
+_KEEP_ROWS = (
+    pipeline.Pipeline,
+    pipeline.FeatureUnion,
+    compose.ColumnTransformer,
+    compose.TransformedTargetRegressor,
+    ensemble.AdaBoostClassifier,
+    ensemble.VotingClassifier,
+    ensemble.VotingRegressor,
+    multiclass.OneVsRestClassifier,
+    multiclass.OutputCodeClassifier,
+)
 
 
 class LeakageWarning(UserWarning):
@@ -176,7 +186,7 @@ def keep_groups_together(estimator: Any, y: Array, groups: Array) -> dict[str, A
             continue
         splitter = _GroupSplitter(cv, stratify=declared_kind(estimator) != "regressor")
         parents = [parts[above] for above in parts if above != prefix and prefix.startswith(above)]
-        if all(isinstance(parent, Pipeline) for parent in parents):
+        if all(isinstance(parent, _KEEP_ROWS) for parent in parents):
             part.set_params(cv=splitter.split(None, y, groups))
             continue
         if blocking := [type(each).__name__ for each in (*parents, part) if not _routes(each)]:

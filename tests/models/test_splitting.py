@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import BaggingClassifier, StackingClassifier
+from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, GroupKFold, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
@@ -70,8 +70,9 @@ def search(model=None, **options):
         (TunedThresholdClassifierCV(Spy(), cv=0.3), 2),
         (search(CalibratedClassifierCV(Spy(), cv=2), cv=2), 2),
         (StackingClassifier([("spy", Spy())]), 2),
+        (VotingClassifier([("stack", StackingClassifier([("spy", Spy())]))]), 2),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_no_fold_inside_a_model_splits_a_group(model, n_classes, monkeypatch):
     monkeypatch.setattr(Spy, "scored", [])

@@ -10,12 +10,13 @@ from perturb._checks import Array
 from perturb.error.choice import Choice
 from perturb.error.problem import Problem
 from perturb.error.response import Outcome, Response
+from perturb.error.trial import warn_of_unconverged
 
 # The search starts and ends at these ratios of noise to a feature's spread.
 FIRST_RATIO, LAST_RATIO = 0.05, 16.0
 MAX_DOUBLINGS = 40
 LEVEL_PRECISION = 0.005
-MAX_MISS = 0.1  # of the tolerance, by the cost at a predicted limit, unless refits cannot tell
+MAX_MISS = 0.2  # of the tolerance, by the cost at a predicted limit, unless refits cannot tell
 
 
 class Limit(NamedTuple):
@@ -50,7 +51,9 @@ def find_limit(
     limit = _search(response, tolerance, members, others)
     if limit.method == "refit" or not choice.may_refit or _is_confirmed(limit, choice, tolerance):
         return limit
-    return _search(choice.refitted, tolerance, members, others)
+    limit = _search(choice.refitted, tolerance, members, others)
+    warn_of_unconverged(choice.refitted.unconverged(limit.outcome))
+    return limit
 
 
 def _is_confirmed(limit: Limit, choice: Choice, tolerance: float) -> bool:

@@ -1,3 +1,0 @@
-"""Moved to fitting.py."""
-
-from perturb.models.fitting import UnsupportedModel as UnsupportedModel
