@@ -1,8 +1,8 @@
 """The RBF kernel is the exponential of a quadratic, and so is the noise's density.
 
-Their product integrates by completing the square. This page does that once, builds the generating
-function of the noisy distance from it, and reads every moment off that function. The mean is an RBF
-kernel again, so the whole expected matrix is a wider kernel, rescaled, plus a ridge.
+Their product integrates by completing the square. This page does that once, applies it to each
+noisy point in one feature, and multiplies the features. The mean is an RBF kernel again, so the
+whole expected matrix is a wider kernel, rescaled, plus a ridge.
 """
 
 import sympy as sp

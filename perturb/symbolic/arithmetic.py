@@ -75,8 +75,8 @@ class NumPyFunction:
     arguments: tuple[sp.Symbol, ...]
 
     def __call__(self, *values: Array) -> Array:
-        result = _Walk(dict(zip(map(str, self.arguments), values, strict=True)))(self.expr)
-        return np.broadcast_arrays(result, *values)[0]
+        walk = _Walk(dict(zip(map(str, self.arguments), values, strict=True)), keeps_sums=False)
+        return np.broadcast_arrays(walk(self.expr), *values)[0]
 
 
 def is_extreme(number: sp.Expr) -> bool:
@@ -173,15 +173,19 @@ class _Walk:
     values: Mapping[str, Any]
     is_precise: bool = False
     deadline: Deadline | None = None
+    keeps_sums: bool = True  # and products. In a short formula, freeing them is quicker
     known: dict[sp.Basic, Any] = field(default_factory=dict)
     has_cancelled: Any = False
 
     def __call__(self, expr: sp.Basic) -> Any:
-        if expr not in self.known:
-            if self.deadline:
-                self.deadline.check()
-            self.known[expr] = self._matrix(expr) if expr.is_Matrix else self._scalar(expr)
-        return self.known[expr]
+        if expr in self.known:
+            return self.known[expr]
+        if self.deadline:
+            self.deadline.check()
+        value = self._matrix(expr) if expr.is_Matrix else self._scalar(expr)
+        if self.keeps_sums or not (expr.is_Add or expr.is_Mul):
+            self.known[expr] = value
+        return value
 
     @property
     def d(self) -> int:
@@ -231,11 +235,13 @@ class _Walk:
                 return prod(map(self, others), start=size if number > 0 else -size)
             # Between a row and itself, rounding takes a cosine past 1 or a squared sine below 0.
             case sp.acos(args=[part]) | sp.asin(args=[part]):
-                cosine = np.where(abs(abs(self(part)) - 1) < _SNAP, np.sign(self(part)), self(part))
+                cosine = self(part)
+                cosine = np.where(abs(abs(cosine) - 1) < _SNAP, np.sign(cosine), cosine)
                 return _function(expr.func, 1, False)(cosine)
             case sp.Pow(base=base, exp=n) if _is_root_of_difference(expr):
-                is_rounding = abs(self(base)) < _SNAP * sum(abs(self(x)) for x in base.args)
-                return np.where(is_rounding, 0.0, self(base)) ** self(n)
+                terms = [self(term) for term in base.args]
+                is_rounding = abs(sum(terms)) < _SNAP * sum(map(abs, terms))
+                return np.where(is_rounding, 0.0, sum(terms)) ** self(n)
         return self._apply(expr)
 
     def _apply(self, expr: sp.Basic) -> Any:

@@ -204,6 +204,11 @@ class _Latex(_InOrder, LatexPrinter):
             signs = r"\int_{0}^{\infty} " * len(expr.variables)
             ends = "".join(rf" \, d{self._print(x)}" for x in expr.variables)
             return self._enclosed(signs, expr.function, ends, width)
+        if isinstance(expr, sp.Subs):  # of a derivative, at 0
+            counts = [(self._print(t), n) for t, n in expr.expr.variable_count]
+            signs = "".join(rf"\partial_{{{t}}}^{{{n}}} " for t, n in counts)
+            ends = rf"\biggr|_{{{'='.join(t for t, _ in counts)}=0}}"
+            return self._enclosed(signs, expr.expr.expr, ends, width)
         if isinstance(expr, OverFeatures):
             return self._enclosed(rf"\{expr.word}_{{k}} ", expr.args[0], "", width)
         if isinstance(expr, sp.exp | sp.sin | sp.cos):

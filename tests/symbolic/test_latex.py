@@ -193,6 +193,7 @@ def test_printed_results_read_back(kernel, derivations):
 def test_latex_compiles_and_fits_the_page(derivations, tmp_path):
     own = SymbolicKernel("exp(-my_rate·r²) + tanh(a_1*r2)", parameters={"my_rate": 1, "a_1": 2})
     others = [derive(RBF(), noise="full"), *map(derive, (Matern(), Laplacian(), "f(dot)", own))]
+    others += map(derive, (Polynomial(degree=8), "prod(x*y)*dot"))
     body = "\n\n".join(x.latex() for x in [*map(derivations.__getitem__, KERNELS), *others])
     (tmp_path / "all.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{amsmath}}\begin{{document}}{body}\end{{document}}"
