@@ -17,14 +17,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, softmax
+from scipy.stats import entropy
 from sklearn.metrics.pairwise import rbf_kernel
 
 from perturb._checks import Array
-from perturb.noise import NoisyRows
 from perturb.recorded.deconvolution import Prior, fit_prior
-from perturb.recorded.gaussian import Component
-from perturb.recorded.mixture import Ensemble, Mixture, Sample, class_folds
-from perturb.recorded.units import Units, feature_moments
+from perturb.recorded.mixture import Ensemble, Sample, class_folds
 
 _CANDIDATES = 100  # draws of p(x | w) for each row, among which its y chooses
 _CENTRES, _FOLDS = 100, 10
@@ -86,36 +84,25 @@ def _gaussian_classes(
 
     Each model pays for the means that it fits, as in Akaike's criterion.
     """
-    rows, sizes = prior.units.to_standard(sample.rows), np.bincount(codes)
-    members = (rows[codes == code] for code in range(len(sizes)))
-    centres = np.array([feature_moments(each, np.ones(len(each)))[0] for each in members])[codes]
+    rows, n_classes = prior.units.to_standard(sample.rows), codes.max() + 1
+    labelled, d = replace(sample, rows=rows, classes=codes), rows.X.shape[1]
+    tied = Ensemble.fit(labelled, 1, rng).refitted(labelled).average()
     # Noise pushes the class means apart, which would pass for signal. So they count only as far as
     # they exceed twice what chance gives.
-    d = rows.X.shape[1]
-    observed, chance = (centres**2 / (1 + rows.var)).sum(), 2 * d * (len(sizes) - 1)
-    centres = centres * (1 - (chance / max(observed, chance)) ** 2)
-    residuals = rows.around(rows.X - centres)
-    within = _one_gaussian(residuals, rng)
-    posterior = Prior(Units(np.zeros(d), np.ones(d), {}), within).posterior(residuals)
-    draws = prior.units.to_values(centres + posterior.sample(rng, count))
-    ratios = within.log_likelihood(residuals) - prior.mixture.log_likelihood(rows)
-    components = np.exp(-prior.weights @ np.log(prior.weights))  # their effective number
-    penalty = _MEAN_PENALTY * d * (len(sizes) - 1) - (d + 1) * (components - 1)
-    advantage = ratios.sum() + sizes @ np.log(sizes / len(codes)) - penalty
-    return np.where(sample.rows.var == 0, sample.rows.X, draws), float(advantage)
+    centres = np.array([component.mean for component in tied.components])
+    observed, chance = (centres[codes] ** 2 / (1 + rows.var)).sum(), 2 * d * (n_classes - 1)
+    centres *= 1 - (chance / max(observed, chance)) ** 2
+    shrunk = (replace(each, mean=mean) for each, mean in zip(tied.components, centres, strict=True))
+    tied = replace(tied, components=tuple(shrunk))
 
-
-def _one_gaussian(rows: NoisyRows, rng: np.random.Generator) -> Mixture:
-    """The true rows' Gaussian. It is fitted in their own units, as its shrinkage needs."""
-    centre, spread = feature_moments(rows, np.ones(len(rows)))
-    # One row of the whole table's variance is added, since a feature may be constant in each class.
-    counts = np.broadcast_to(np.isfinite(rows.var), rows.X.shape).sum(axis=0)
-    spread = np.sqrt((counts * spread**2 + 1) / (counts + 1))
-    own = Sample.of(Units(centre, spread, {}).to_standard(rows))
-    mixture = Ensemble.fit(own, 1, rng).refitted(own).average()
-    (fit,) = mixture.components
-    scaled = centre + spread * fit.mean, spread[:, None] * fit.loadings, spread**2 * fit.uniqueness
-    return replace(mixture, components=(Component(*scaled),))
+    draws, advantage = np.empty((count, *rows.X.shape)), -prior.mixture.log_likelihood(rows).sum()
+    for code in range(n_classes):
+        own, gaussian = codes == code, replace(prior, mixture=tied.of_class(code))
+        draws[:, own] = gaussian.posterior(sample.rows[own]).sample(rng, count)
+        advantage += gaussian.mixture.log_likelihood(rows[own]).sum()
+    components = np.exp(entropy(prior.mixture.weights))  # their effective number
+    penalty = _MEAN_PENALTY * d * (n_classes - 1) - (d + 1) * (components - 1)
+    return draws, float(advantage - penalty)
 
 
 def _feature_maps(
@@ -157,9 +144,8 @@ def _index(
         paths = [_ridge_path(np.delete(means, f, 0), np.delete(targets, f, 0)) for f in folds]
         errors = np.zeros(len(_RIDGES))
         for fold, (weights, intercepts) in zip(folds, paths, strict=True):
-            errors += ((means[fold] @ weights + intercepts[:, None] - targets[fold]) ** 2).sum(
-                (1, 2)
-            )
+            misses = means[fold] @ weights + intercepts[:, None] - targets[fold]
+            errors += (misses**2).sum(axis=(1, 2))
         error = errors.min() * (1.0 if number else _LINEAR_ALLOWANCE)
         fits.append((error, errors.argmin(), features_of, [_ridge_path(means, targets), *paths]))
     error, ridge, features_of, paths = min(fits, key=lambda fit: fit[0])

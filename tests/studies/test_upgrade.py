@@ -110,7 +110,6 @@ def test_the_intervals_hold_where_the_true_classes_do_not_overlap(sharp):
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(reason="a few hundred rows cannot rule out overlap, so it is 21% too small")
 def test_the_gain_is_within_a_fifth_where_the_true_classes_do_not_overlap(sharp):
     assert np.mean([result.gain for result, _ in sharp]) == pytest.approx(SHARP_GAIN, rel=0.2)
 
