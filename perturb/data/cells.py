@@ -37,6 +37,7 @@ _SIZE = (
 )
 _VALUE, _ERROR, _LOWER = rf"(?P<value>[-+−]?{_SIZE})", f"(?P<error>{_SIZE})", f"(?P<lower>{_SIZE})"
 _NUMBER = re.compile(_VALUE)
+_PLAIN = re.compile(r"-?\d+[.,]\d+|\d+")  # the usual case, by either mark
 _POWER = r"\s*(?:[eE]|[x×*]\s*10\^)(?P<power>[-+−]?\d{1,3})"
 _PLUS_MINUS = rf"{_VALUE}\s*(?:±|\+/?[-−]|\\pm)\s*{_ERROR}"
 _WITH_ERROR = [
@@ -51,7 +52,7 @@ _WITH_ERROR = [
 _LIMIT_NAME = r"(?i:[lu]?l[.,]?o[.,]?[dq][.,]?|m?d[.,]?l[.,]?|l?ld|rl)"
 _LIMIT = re.compile(rf"([<>]=?|[≤≥])\s*{_LIMIT_NAME}?\s*[:=(]?\s*(?:{_VALUE}\)?)?(?<=[\w.,)])")
 _UNDETECTED = re.compile(r"(?i)b[.,]?d[.,]?(l[.,]?)?|b?lo[dq]|below (lod|dl|detection( limit)?)")
-_START = re.compile(r"[-+−\d.,(<>≤≥${bBlL]")  # to pass over most texts quickly
+VALUE_START = re.compile(r"(?m)^[-+−\d.,(<>≤≥${bBlL]")  # to pass over most texts quickly
 
 
 class StoredNumber(str):
@@ -73,7 +74,7 @@ def parse_cell(cell: str, decimal: str = ".") -> Reading | None:
     """Read ``1,234.5``, ``<0.01``, ``< LOD``, ``12.3 ± 0.4``, ``5.123(4)`` and the like."""
     if isinstance(cell, StoredNumber):
         return Reading(float(cell))
-    if not _START.match(cell) or len(cell) > MAX_LENGTH or cell[-1] == ",":
+    if not VALUE_START.match(cell) or len(cell) > MAX_LENGTH or cell[-1] == ",":
         return None
     text = cell.translate(_SWAP) if decimal == "," else cell
     if _NUMBER.fullmatch(text):
@@ -106,7 +107,7 @@ def _float(text: str) -> float:
 
 def is_value(cell: str) -> bool:
     """Whether the cell is a number, a limit or a value with its error, by either decimal mark."""
-    return bool(_NUMBER.fullmatch(cell) or parse_cell(cell) or parse_cell(cell, ","))
+    return bool(_PLAIN.fullmatch(cell) or parse_cell(cell) or parse_cell(cell, ","))
 
 
 def is_missing(cell: str, *, among_numbers: bool = False) -> bool:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from perturb._checks import Array
 from perturb._messages import option, quoted
-from perturb.data.cells import Reading, StoredNumber, is_missing, is_value, parse_cell, rough_number
+from perturb.data.cells import VALUE_START, Reading, StoredNumber, is_missing, is_value, parse_cell
 
 MAX_VALUE = 1e100  # so that sums of squares stay finite
 MAX_CATEGORIES = 20
@@ -91,9 +91,9 @@ class Column:
 
         if self.cells.dtype != object:
             values = self.cells
-        elif (decimal == "." or self.is_nominal) and (floats := _as_floats(self.cells)) is not None:
+        elif (floats := _as_floats(self.cells, "." if self.is_nominal else decimal)) is not None:
             values = floats
-        elif not self.is_nominal:
+        elif not self.is_nominal and VALUE_START.search("\n".join(self.cells)):
             return _map(parse, self.cells, float).T
         return np.array([values, np.full_like(values, np.nan), np.zeros_like(values)])
 
@@ -105,7 +105,7 @@ class Column:
             words = self.cells[blank]
             blank[blank] = _map(lambda x: is_missing(x, among_numbers=among_numbers), words, bool)
         if markers:
-            numbers = np.array([rough_number(marker) for marker in markers])
+            numbers = pd.to_numeric([x.replace(",", ".") for x in markers], errors="coerce")
             with np.errstate(over="ignore"):  # binary formats may hold them in single precision
                 numbers = np.r_[numbers, numbers.astype(np.float32)]
             blank |= np.isin(self._numbers, numbers[np.isfinite(numbers)])
@@ -182,11 +182,15 @@ def _are_values(numbers: Array, sides: Array) -> bool:
     return bool(len(plain) >= n_words + (abs(sides).sum() if len(set(plain)) <= 2 else 0))
 
 
-def _as_floats(cells: Array) -> Array | None:
-    """The values, if Python reads every cell as it stands: the usual, fast case."""
+def _as_floats(cells: Array, decimal: str) -> Array | None:
+    """The values, if Python reads every cell: the usual, fast case."""
+    text = "".join(cells)
+    if "_" in text or (decimal == "," and "." in text):  # Python reads 2024_01 as 202401
+        return None
+    if decimal == ",":
+        cells = np.array([cell.replace(",", ".") for cell in cells], dtype=object)
     with suppress(ValueError):
-        values = np.where(cells == "", "nan", cells).astype(np.float64)
-        return None if "_" in "".join(cells) else values  # Python reads 2024_01 as 202401
+        return np.where(cells == "", "nan", cells).astype(np.float64)
     return None
 
 

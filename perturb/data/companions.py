@@ -130,7 +130,7 @@ class Companions:
         usual, matcher = self._usual("limits"), self.matcher
         for column in self._free():
             name, heading = column.name, parse_name(column.name).heading
-            if not len(column.filled) or (column.is_numeric and name not in usual):
+            if (column.is_numeric and name not in usual) or not 0 < column.n_distinct < len(_FLAGS):
                 continue
             marks = {mark.lower() for mark in set(column.texts)}
             if not marks <= _FLAGS.keys():

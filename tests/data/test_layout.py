@@ -352,3 +352,10 @@ def test_last_rows_of_coarse_data_are_not_taken_for_summaries(read, d):
         X = np.random.default_rng(seed).integers(1, 6, (20, d))
         rows = [[f"N{chr(97 + i)}n", *row] for i, row in enumerate(X)]
         assert len(read([["who", *"pqrs"[:d]], *rows], target="p").y) == 20
+
+
+@pytest.mark.parametrize("name", ["Max", "SD"])
+def test_a_statistic_that_ends_numbered_rows_needs_no_matching_values(read, name):
+    rows = [["sample", "Rb", "Sr"], *([f"S{i}", 40.5 + i, i * i] for i in range(12))]
+    assert len(read([*rows, [name, 1.25, 7]], target="Rb").y) == 12
+    assert len(read([*rows[:-2], [name, 1.25, 7], *rows[-2:]], target="Rb").y) == 13

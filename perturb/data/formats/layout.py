@@ -17,7 +17,7 @@ from perturb.data.options import Options
 from perturb.data.table import MAX_COLUMNS, Table
 
 MIN_ROWS_A_CLASS = 5
-MAX_SAMPLE = 100_000  # cells, from which the typical row is judged
+MAX_SAMPLE = 30_000  # cells, from which the typical row is judged
 
 _RULE = re.compile(r"[-=:+ ]*")
 # Words of prose that name no column, as "from", "in" and "per" can.

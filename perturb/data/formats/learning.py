@@ -86,7 +86,7 @@ def _read_row(text: str, line: int, zeros: list[str]) -> list[str]:
 
 def _split(text: str) -> list[str]:
     """The values between commas, or between spaces where there are no commas."""
-    if not re.search("[?'\"]", text):
+    if "'" not in text and '"' not in text and "?" not in text:
         return [word.strip() for word in text.split("," if "," in text else None)]
     has_commas = "," in re.sub(_QUOTED, "", text)
     words = _BETWEEN_COMMAS.findall(text)[:-1] if has_commas else _WORD.findall(text)

@@ -6,13 +6,13 @@ says how much chance is too much.
 """
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Collection
 from decimal import Decimal
 from functools import cache
 from itertools import pairwise
 from math import comb
+from typing import TypeAlias
 
 import numpy as np
 
@@ -23,8 +23,9 @@ from perturb.data.names import words
 MAX_FOOTER = 12  # rows at the end, among which any name may be a summary's
 MAX_COMPARED = 8  # columns
 MAX_REJECTED = 100  # names, after which only the footer is tested
-MAX_CHANCE = 0.05  # for a word that stands out among numbered names or categories
-MAX_CHANCE_AMONG_WORDS = 0.003
+MAX_NAMED = 3  # columns from the left, in which a name such as "Mean" needs no test
+# By whether the name is a known statistic's, and whether the other rows' names are words too.
+MAX_CHANCES = {(True, False): 0.5, (True, True): 0.05, (False, False): 0.05, (False, True): 0.002}
 ROUNDING = 0.002  # of a statistic, which may have been taken before its rows were rounded
 
 _CENTRE = r"(grand |sub ?)?totals?|sums?|means?|averages?|ave|avg|median|(std?|standard) ?dev\w*"
@@ -35,6 +36,8 @@ _STATISTIC = re.compile(  # these are also names, such as Max and SD
     r"|(min|max)(imum)?|n|count|q[13]|iqr|25|50|75|mittelwert|summe|moyenne|media|promedio"
 )
 
+Suspects: TypeAlias = dict[int, tuple[str, float]]  # by row: its name, and the chance to allow
+
 
 def find_summaries(rows: list[list[str]], width: int, numeric: Collection[int]) -> set[int]:
     """The positions of the rows that summarise others."""
@@ -44,54 +47,60 @@ def find_summaries(rows: list[list[str]], width: int, numeric: Collection[int]) 
         compared = sorted(numeric)[-MAX_COMPARED:]
         return np.array([[rough_number("".join(row[j : j + 1])) for j in compared] for row in rows])
 
-    is_data, rejected, start = np.ones(len(rows), dtype=bool), set[str](), 0
     suspects = _suspects(rows, width, numeric)
+    is_data, rejected, start = np.ones(len(rows), dtype=bool), set[str](), 0
     for at, (name, max_chance) in sorted(suspects.items()):
         in_footer, follows = at >= len(rows) - MAX_FOOTER, not is_data[at - 1]
         if not at or name in rejected or (len(rejected) > MAX_REJECTED and not in_footer):
             continue
         if not follows:  # a new run of rows has begun since the last summary
-            start = np.flatnonzero(~is_data).max(initial=-1) + 1
-        if max_chance == np.inf or (follows and _STATISTIC.fullmatch(words(name))):
-            is_data[at] = False
-            continue
+            start = int(np.flatnonzero(~is_data).max(initial=-1)) + 1
         blocks = (numbers()[first:at][is_data[first:at]] for first in dict.fromkeys([start, 0]))
-        if any(_chance(numbers()[at], block) <= max(max_chance, follows) for block in blocks):
+        is_sure = max_chance == np.inf or (follows and _is_statistic(name))
+        max_chance = 1 if follows else max_chance
+        if is_sure or any(_chance(numbers()[at], block) <= max_chance for block in blocks):
             is_data[at] = False
         else:
             rejected.add(name)
-    return {at for at, (name, _) in suspects.items() if not is_data[at] and name not in rejected}
+    found = {at for at, (name, _) in suspects.items() if not is_data[at] and name not in rejected}
+    # Of many rows one may match by chance, so a name that occurs once must also end the table.
+    last = next((at for at in range(len(rows))[::-1] if at not in found and any(rows[at][1:])), 0)
+    counts = Counter(suspects[at][0] for at in found)
+    sure = {name for name in counts if counts[name] > 1 or _HAS_CENTRE.search(name)}
+    for at in sorted(found):
+        if at < last and suspects[at][0] not in sure and at - 1 not in found:
+            found.remove(at)
+    return found
 
 
-def _suspects(
-    rows: list[list[str]], width: int, numeric: Collection[int]
-) -> dict[int, tuple[str, float]]:
-    """By row: a name that may be a summary's, and the highest chance at which it is one."""
-    suspects: dict[int, tuple[str, float]] = {}
-    for column in (at for at in range(width) if at < 3 or at not in numeric):
+def _suspects(rows: list[list[str]], width: int, numeric: Collection[int]) -> Suspects:
+    suspects: Suspects = {}
+    for column in (at for at in range(width) if at < MAX_NAMED or at not in numeric):
         names = [cells[column] if column < len(cells) else "" for cells in rows]
         counts, chances = Counter(names), {}
         footer = set(filter(is_word, names[-MAX_FOOTER:]))
-        centres = set(filter(_HAS_CENTRE.search, counts))
-        if not footer and not centres:
+        if not (candidates := footer.union(filter(_HAS_CENTRE.search, counts))):
             continue
         # "average" can be a category, but not among numbers or the names of single rows.
         has_names = column in numeric or len(counts) > max(5, len(rows) / 2)
         categories = {name for name, after in pairwise(names) if name == after}
         lone_words = sum(counts[name] == 1 and not re.search(r"\d", name) for name in counts)
-        has_words = lone_words > len(rows) / 2 or counts[""] > len(rows) / 2
-        for name in footer | centres:
-            if has_names and column < 3 and _PLAIN.fullmatch(words(name)):
+        has_words = max(lone_words, counts[""]) > len(rows) / 2
+        for name in candidates:
+            is_known = _is_statistic(name) or _HAS_CENTRE.search(name)
+            stands_out = column == 0 and counts[name] == 1 and not has_words and _is_statistic(name)
+            is_plain = column < MAX_NAMED and has_names and _PLAIN.fullmatch(words(name))
+            if is_plain or (stands_out and name in footer):
                 chances[name] = np.inf
-            elif name in categories or counts[name] > len(rows) / 3 + 1:
-                continue
-            elif name in centres or _STATISTIC.fullmatch(words(name)):
-                chances[name] = 0.5
-            elif not re.search(r"\d", name):
-                chances[name] = MAX_CHANCE_AMONG_WORDS if has_words else MAX_CHANCE
+            elif name not in categories and (is_known or not re.search(r"\d", name)):
+                chances[name] = MAX_CHANCES[bool(is_known), has_words]
         for at in (at for at, name in enumerate(names) if name in chances):
             suspects.setdefault(at, (names[at], chances[names[at]]))
     return suspects
+
+
+def _is_statistic(name: str) -> bool:
+    return bool(_STATISTIC.fullmatch(words(name)))
 
 
 def _chance(row: Array, block: Array) -> float:
@@ -107,7 +116,7 @@ def _chance(row: Array, block: Array) -> float:
     matches = misses <= _last_place(row) / 2 + ROUNDING * np.abs(row)
     step = np.minimum(_last_place(row), _last_place(np.nanmax(block, axis=0)))
     ties = (np.sum(block == row, axis=0) - 1) / n
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # where the SD is 0
+    with np.errstate(divide="ignore"):  # where the SD is 0
         chances = np.fmin(np.maximum((2 * misses + step) / (2.5 * sd), ties), 1)
     if (block == row).all(axis=1).any():  # rows do repeat
         chances[:] = 1
