@@ -122,7 +122,9 @@ def is_word(cell: str) -> bool:
 
 def rough_number(cell: str) -> float:
     """The cell's value or NaN, to judge by before the decimal mark is known."""
-    reading = parse_cell(cell.replace(",", "."))
+    if _PLAIN.fullmatch(cell):
+        return float(cell.replace(",", "."))
+    reading = parse_cell(cell.replace(",", ".")) or parse_cell(cell) or parse_cell(cell, ",")
     return reading.value if reading else math.nan
 
 

@@ -139,9 +139,8 @@ class Schema:
         for name, reason in self.excluded.items():
             column = self.table.columns[name]
             limits = np.count_nonzero(column.sides) if column.is_numeric else 0
-            by_reason[reason].append(
-                quoted(name) + (f" ({counted(limits, 'limit')})" if limits else "")
-            )
+            count = f" ({counted(limits, 'limit')})" if limits else ""
+            by_reason[reason].append(quoted(name) + count)
         return [
             f"Left out {counted(len(texts), 'column')} ({reason}): {listed(texts, MAX_LISTED)}."
             for reason, texts in by_reason.items()

@@ -9,7 +9,6 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from decimal import Decimal
-from functools import cache
 from itertools import pairwise
 from math import comb
 from typing import TypeAlias
@@ -17,7 +16,7 @@ from typing import TypeAlias
 import numpy as np
 
 from perturb._checks import Array
-from perturb.data.cells import is_word, rough_number
+from perturb.data.cells import is_value, is_word, rough_number
 from perturb.data.names import words
 
 MAX_FOOTER = 12  # rows at the end, among which any name may be a summary's
@@ -41,13 +40,8 @@ Suspects: TypeAlias = dict[int, tuple[str, float]]  # by row: its name, and the 
 
 def find_summaries(rows: list[list[str]], width: int, numeric: Collection[int]) -> set[int]:
     """The positions of the rows that summarise others."""
-
-    @cache
-    def numbers() -> Array:
-        compared = sorted(numeric)[-MAX_COMPARED:]
-        return np.array([[rough_number("".join(row[j : j + 1])) for j in compared] for row in rows])
-
-    suspects = _suspects(rows, width, numeric)
+    suspects, compared = _suspects(rows, width, numeric), sorted(numeric)[-MAX_COMPARED:]
+    numbers, n_read = np.empty((len(rows), len(compared))), 0  # read only as far as is needed
     is_data, rejected, start = np.ones(len(rows), dtype=bool), set[str](), 0
     for at, (name, max_chance) in sorted(suspects.items()):
         in_footer, follows = at >= len(rows) - MAX_FOOTER, not is_data[at - 1]
@@ -55,16 +49,19 @@ def find_summaries(rows: list[list[str]], width: int, numeric: Collection[int]) 
             continue
         if not follows:  # a new run of rows has begun since the last summary
             start = int(np.flatnonzero(~is_data).max(initial=-1)) + 1
-        blocks = (numbers()[first:at][is_data[first:at]] for first in dict.fromkeys([start, 0]))
+        cells = ("".join(row[j : j + 1]) for row in rows[n_read : at + 1] for j in compared)
+        numbers[n_read : at + 1].flat, n_read = list(map(rough_number, cells)), at + 1
+        blocks = (numbers[first:at][is_data[first:at]] for first in dict.fromkeys([start, 0]))
         is_sure = max_chance == np.inf or (follows and _is_statistic(name))
-        max_chance = 1 if follows else max_chance
-        if is_sure or any(_chance(numbers()[at], block) <= max_chance for block in blocks):
+        max_chance *= 10 if follows else 1  # summaries come together
+        if is_sure or any(_chance(numbers[at], block) <= max_chance for block in blocks):
             is_data[at] = False
         else:
             rejected.add(name)
     found = {at for at, (name, _) in suspects.items() if not is_data[at] and name not in rejected}
     # Of many rows one may match by chance, so a name that occurs once must also end the table.
-    last = next((at for at in range(len(rows))[::-1] if at not in found and any(rows[at][1:])), 0)
+    others = (at for at in reversed(range(len(rows))) if at not in found)
+    last = next((at for at in others if any(map(is_value, rows[at]))), 0)
     counts = Counter(suspects[at][0] for at in found)
     sure = {name for name in counts if counts[name] > 1 or _HAS_CENTRE.search(name)}
     for at in sorted(found):
@@ -88,9 +85,9 @@ def _suspects(rows: list[list[str]], width: int, numeric: Collection[int]) -> Su
         has_words = max(lone_words, counts[""]) > len(rows) / 2
         for name in candidates:
             is_known = _is_statistic(name) or _HAS_CENTRE.search(name)
-            stands_out = column == 0 and counts[name] == 1 and not has_words and _is_statistic(name)
+            stands_out = counts[name] == 1 and not has_words and not any(rows[-1][:column])
             is_plain = column < MAX_NAMED and has_names and _PLAIN.fullmatch(words(name))
-            if is_plain or (stands_out and name in footer):
+            if is_plain or (stands_out and name in footer and _is_statistic(name)):
                 chances[name] = np.inf
             elif name not in categories and (is_known or not re.search(r"\d", name)):
                 chances[name] = MAX_CHANCES[bool(is_known), has_words]
