@@ -138,9 +138,6 @@ def find_decimal(cells: Collection[str], has_semicolons: bool) -> tuple[str, str
     votes = Counter(islice((marks[0] for marks in readers if len(marks) == 1), MAX_VOTES))
     if not votes:
         return ".", ".," if has_semicolons else ","
-    # Programs write 1.234 for a fraction even where people write 1,5, and semicolons suggest
-    # decimal commas. So there, thousands need a proof such as 1.234,5.
     decimal = votes.most_common(1)[0][0]
-    if (decimal == "." and not has_semicolons) or re.search(r"[.,]\d{3}[.,]\d", text):
-        return decimal, ""
-    return decimal, decimal.translate(_SWAP)
+    # Programs write 1.234 for a fraction even where people write 1,5, so thousands need a proof.
+    return decimal, "." if decimal == "," and not re.search(r"\.\d{3}[.,]\d", text) else ""

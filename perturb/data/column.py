@@ -149,13 +149,14 @@ class Column:
                         f"{self.place(at)}, which could be a fraction or thousands: give the "
                         f"decimal mark, '.' or ',', with {option('decimal')}"
                     )
-        is_valid = (np.abs(self.values) <= MAX_VALUE) & ~(self._errors > MAX_VALUE)
-        if (is_valid := is_valid | self.missing | (self.sides != 0)).all():
+        is_valid = (np.abs(self._numbers) <= MAX_VALUE) & ~(self._errors > MAX_VALUE)
+        is_valid |= self.missing | (np.isinf(self._numbers) & (self.sides != 0))
+        if is_valid.all():
             return np.where(self.missing, np.nan, self._numbers), self._errors
         at = is_valid.argmin()
         fault, cell = "which is not a finite number", str(self.cells[at])
         advice = f"declare it with {option('missing')}, or give the column to {option('drop')}"
-        if np.isfinite(self.values[at]):
+        if np.isfinite(self._numbers[at]):
             fault = f"past the limit of {MAX_VALUE:g}"
         elif is_value(cell) and not parse_cell(cell, decimal):
             advice = f"since the decimal mark is {decimal!r}, or give {option('decimal')}"

@@ -138,7 +138,7 @@ class Companions:
             # Laboratories' codes are categories too, unless they are named after a value.
             are_codes = marks & {"u", "ul", "ll", "nd"}
             is_named = are_codes and any(is_named_after(name, value) for value in matcher.values)
-            if name in usual:
+            if name in usual and "no" not in marks:  # a speed_limit of yes or no is a category
                 self.unused[name] = usual[name]
             elif is_named or marks & LIMIT_SIGNS.keys():
                 beside = matcher.by_position(matcher.called(heading), "limits")

@@ -127,7 +127,8 @@ class Schema:
                 if is_owned and (usable or not names):
                     links[kind][owners] = usable
         for name, kind in (("errors", "errors"), ("sigmas", "errors"), ("correlations",) * 2):
-            if getattr(self.table.options, name) not in (None, [], (), {}) and not links[kind]:
+            given = getattr(self.table.options, name)
+            if not links[kind] and (np.isscalar(given) or (given is not None and len(given))):
                 raise ValueError(
                     f"{option(name)} needs error bars, and finds no feature in use that has them: "
                     f"check {option('errors')}"
@@ -138,7 +139,7 @@ class Schema:
         by_reason = defaultdict(list)
         for name, reason in self.excluded.items():
             column = self.table.columns[name]
-            limits = np.count_nonzero(column.sides) if column.is_numeric else 0
+            limits = abs(column.sides).sum() if column.is_numeric else 0
             count = f" ({counted(limits, 'limit')})" if limits else ""
             by_reason[reason].append(quoted(name) + count)
         return [

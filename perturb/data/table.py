@@ -11,7 +11,7 @@ from perturb._checks import Array
 from perturb._messages import quoted
 from perturb.data.cells import find_decimal
 from perturb.data.column import Column, Notation, Reason
-from perturb.data.names import as_list
+from perturb.data.names import as_list, is_called
 from perturb.data.options import Options
 
 MAX_BYTES = 256 * 2**20
@@ -70,8 +70,9 @@ class Table:
         """The columns in order, each under a name of its own."""
         decimal, doubtful = self.options.decimal, ""
         if decimal is None:
-            is_text = [dtype == "O" for dtype in self.frame.dtypes]
-            texts = self.frame.loc[:, is_text].to_numpy().ravel().tolist()
+            kinds, dtypes = ("id", "subject", "date"), self.frame.dtypes.items()  # 1.2 is no proof
+            may_vote = [dtype == "O" and not is_called(str(name), *kinds) for name, dtype in dtypes]
+            texts = self.frame.loc[:, may_vote].to_numpy().ravel().tolist()
             decimal, doubtful = find_decimal(texts, self.has_semicolons)
         if decimal == ",":
             self.notes.append("The decimal mark is a comma.")

@@ -359,3 +359,9 @@ def test_a_statistic_that_ends_numbered_rows_needs_no_matching_values(read, name
     rows = [["sample", "Rb", "Sr"], *([f"S{i}", 40.5 + i, i * i] for i in range(12))]
     assert len(read([*rows, [name, 1.25, 7]], target="Rb").y) == 12
     assert len(read([*rows[:-2], [name, 1.25, 7], *rows[-2:]], target="Rb").y) == 13
+
+
+def test_a_measurement_proves_the_decimal_mark_but_an_id_does_not(read, refusal):
+    rows = "1.1;1,234;a\n1.2;2,500;b\n"
+    assert read("depth;m;class\n" + rows).X[:, 1].tolist() == [1234, 2500]
+    assert "--decimal" in refusal("sample;m;class\n" + rows, drop="sample")

@@ -148,7 +148,7 @@ def test_units_that_read_two_ways_are_warned_of(read, table, value, error, std, 
 
 def test_stated_multiples(read, refusal, table):
     rows = table(mass_err=lambda i: 6, k=lambda i: 2 + i % 2)
-    for sigmas, std in [(2, [3, 3]), ({"mass": 3}, [2, 2]), ("k", [3, 2])]:
+    for sigmas, std in [(np.float64(2), [3, 3]), ({"mass": 3}, [2, 2]), ("k", [3, 2])]:
         assert read(rows, errors="{}_err", sigmas=sigmas).noise.std[:2, 0].tolist() == std
     assert "greater than 0" in refusal(rows, errors="{}_err", sigmas=0)
     assert "needs error bars" in refusal(rows, sigmas=2)

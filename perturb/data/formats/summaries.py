@@ -24,7 +24,7 @@ MAX_COMPARED = 8  # columns
 MAX_REJECTED = 100  # names, after which only the footer is tested
 MAX_NAMED = 3  # columns from the left, in which a name such as "Mean" needs no test
 # By whether the name is a known statistic's, and whether the other rows' names are words too.
-MAX_CHANCES = {(True, False): 0.5, (True, True): 0.05, (False, False): 0.05, (False, True): 0.002}
+MAX_CHANCES = {(True, False): 0.5, (True, True): 0.05, (False, False): 0.05, (False, True): 5e-4}
 ROUNDING = 0.002  # of a statistic, which may have been taken before its rows were rounded
 
 _CENTRE = r"(grand |sub ?)?totals?|sums?|means?|averages?|ave|avg|median|(std?|standard) ?dev\w*"
@@ -50,7 +50,7 @@ def find_summaries(rows: list[list[str]], width: int, numeric: Collection[int]) 
         if not follows:  # a new run of rows has begun since the last summary
             start = int(np.flatnonzero(~is_data).max(initial=-1)) + 1
         cells = ("".join(row[j : j + 1]) for row in rows[n_read : at + 1] for j in compared)
-        numbers[n_read : at + 1].flat, n_read = list(map(rough_number, cells)), at + 1
+        numbers[n_read : at + 1].flat[:], n_read = list(map(rough_number, cells)), at + 1
         blocks = (numbers[first:at][is_data[first:at]] for first in dict.fromkeys([start, 0]))
         is_sure = max_chance == np.inf or (follows and _is_statistic(name))
         max_chance *= 10 if follows else 1  # summaries come together
