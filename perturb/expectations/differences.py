@@ -35,38 +35,50 @@ class SquaredDistances:
         centre = Y.mean(axis=0)
         self._left = self._turn(X - centre)
         right = self._left if X is Y else self._turn(Y - centre)
-        self._right, self._squares = np.column_stack([right, np.ones((len(Y), 2))]), right**2
+        self._right, self._squares = np.concatenate([right, np.ones((len(Y), 2))], axis=1), right**2
+        self._prepared: dict[tuple[int, bytes], tuple[Array, Array, bool]] = {}
 
     def _turn(self, vectors: Array) -> Array:
         return vectors if self._axes is None else vectors @ self._axes
+
+    def _prepare(self, rows: slice, weights: Array, offset: Array) -> tuple[Array, Array, bool]:
+        """The left factor, the least sum that each row can trust, and whether all sums pass."""
+        left = self._left[rows]
+        weighted = weights * left
+        lengths = np.vecdot(weighted, left)[:, None]
+        # Cancellation needs y close to x, and then |x|² stands for both lengths.
+        least = 2 * _MIN_SHARE * np.abs(lengths)
+        if self._axes is not None:  # turning leaks the rounding of a long axis into a short one
+            least += 2 * _MIN_SHARE**2 * np.abs(weights).max() * np.vecdot(left, left)[:, None]
+        rest = weights if len(weights) > 1 else np.ones_like(lengths)
+        factor = np.concatenate([-2 * weighted, lengths + offset, rest], axis=1)
+        return factor, least, bool((np.abs(offset) > least).all())
 
     def __call__(
         self, rows: slice, columns: slice, weights: float | Array = 1.0, offset: float | Array = 0.0
     ) -> Array:
         """Return a tile. The weights are of one sign: a number, or (1 or the tile's rows, d)."""
-        left, second = self._left[rows], self._right[columns]
-        weights = weights + np.zeros((1, left.shape[1]))
-        weighted = weights * left
-        lengths, factors = np.vecdot(weighted, left)[:, None], np.ones((len(left), 1))
+        weights, offset = weights + np.zeros((1, self._X.shape[1])), np.asarray(offset)
+        if (key := (rows.start, weights.tobytes() + offset.tobytes())) not in self._prepared:
+            # A band of tiles uses the same two or three in turn.
+            self._prepared = dict(list(self._prepared.items())[-2:])
+            self._prepared[key] = self._prepare(rows, weights, offset)
+        (first, least, is_safe), second = self._prepared[key], self._right[columns]
         if len(weights) == 1:
             second[:, -1] = self._squares[columns] @ weights[0]
         else:
-            factors, second = weights, np.hstack([second[:, :-1], self._squares[columns]])
-        sums = np.concatenate([-2 * weighted, lengths + offset, factors], axis=1) @ second.T
-        # Cancellation needs y close to x, and then |x|² stands for both lengths.
-        least = 2 * _MIN_SHARE * np.abs(lengths)
-        if self._axes is not None:  # turning leaks the rounding of a long axis into a short one
-            least += 2 * _MIN_SHARE**2 * np.abs(weights).max() * np.vecdot(left, left)[:, None]
-        if (np.abs(offset) > least).all() or sums.min() > least.max():
+            second = np.hstack([second[:, :-1], self._squares[columns]])
+        sums = first @ second.T
+        if is_safe or sums.min() > least.max():
             return sums
         cancelled = np.flatnonzero(~(np.abs(sums) > least))
         X, Y = self._X[rows], self._Y[columns]
-        if cancelled.size > sums.size / 8 and not np.ptp(weights) and self._axes is None:
-            return weights[0, 0] * cdist(X, Y, "sqeuclidean") + offset
-        weights, offset = np.broadcast_to(weights, X.shape), np.broadcast_to(offset, (len(X), 1))
-        for part in np.array_split(cancelled, cancelled.size * X.shape[1] // 2**16 + 1):
-            i, j = np.divmod(part, len(Y))
-            sums[i, j] = np.vecdot(self._turn(X[i] - Y[j]) ** 2, weights[i]) + offset[i, 0]
+        if cancelled.size > sums.size / 8 and self._axes is None and (weights == 1).all():
+            return cdist(X, Y, "sqeuclidean") + offset
+        for start in range(0, cancelled.size, step := 2**16 // X.shape[1] + 1):
+            i, j = np.divmod(cancelled[start : start + step], len(Y))
+            squares = np.vecdot(self._turn(X[i] - Y[j]) ** 2, weights[i % len(weights)])
+            sums[i, j] = squares + offset.ravel()[i % offset.size]
         return sums
 
 
@@ -169,7 +181,7 @@ def tiled_differences(
             return IsotropicDifferences(distances(i, j), both, a.X.shape[1])
         return SharedAxesDifferences(partial(distances, i, j), variances[ALL if is_common else i])
 
-    return tile, 1 if is_isotropic else 1 / 2
+    return tile, 1
 
 
 def held_by_pair(a: NoisyRows, b: NoisyRows) -> float:

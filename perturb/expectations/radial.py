@@ -113,11 +113,15 @@ def require_one_a_feature(values: Rates, name: str, X: Array) -> None:
         )
 
 
-def rescaled(rates: Rates, *sides: NoisyRows) -> list[NoisyRows]:
-    """The rows in units where Σ rates_k δ_k² is the squared distance. Equal sides stay one."""
+def _rescaling(rates: Rates, X: Array) -> AffineMap:
     # Rounding in the products would swamp the differences of rows that are far from the origin.
     with np.errstate(divide="ignore"):  # a rate of 0 maps its feature to 0
-        affine = AffineMap(centre=np.median(sides[-1].X, axis=0), scale=np.power(rates, -0.5))
+        return AffineMap(centre=np.median(X, axis=0), scale=np.power(rates, -0.5))
+
+
+def rescaled(rates: Rates, *sides: NoisyRows) -> list[NoisyRows]:
+    """The rows in units where Σ rates_k δ_k² is the squared distance. Equal sides stay one."""
+    affine = _rescaling(rates, sides[-1].X)
     mapped = {side: side.mapped(affine) for side in set(sides)}
     return [mapped[side] for side in sides]
 
@@ -150,8 +154,9 @@ class RescaledExpectations(Expectations):
         return self._radial.method(a, b)
 
     def value(self, X: Array, Y: Array) -> Array:
-        sides = self._rescaled(*map(NoisyRows.clean, [X] if X is Y else [X, Y]))
-        return self._radial.value(sides[0].X, sides[-1].X)
+        require_one_a_feature(*self._widths, X)
+        left = (affine := _rescaling(self._widths[0], Y))(X)
+        return self._radial.value(left, left if X is Y else affine(Y))
 
     def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
         return self._radial.pairs(*self._rescaled(a, b))

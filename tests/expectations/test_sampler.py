@@ -79,6 +79,7 @@ def test_covariances_are_semidefinite(kernel, noise):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:no rule reaches")
 def test_covariances_by_cubature_are_semidefinite():
     moments = gram_moments(Matern(length_scale=3) + Linear(), X[:1], 0.01, Y=X[1:9])
     assert_semidefinite(covariances(moments, [(0, j) for j in range(8)]))
