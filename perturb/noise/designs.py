@@ -13,7 +13,7 @@ from perturb._checks import Array
 from perturb._parallel import stream
 
 _GRID_SIDES = {1: 1001, 2: 81, 3: 25}
-_SOBOL_POWER, _SOBOL_PARTS = 12, 8
+_SOBOL_POWER = 12
 
 
 def antithetic(half: Array) -> Array:
@@ -55,8 +55,8 @@ def cubature(d: int) -> tuple[Array, Array]:
     """Thousands of points, shape (points, d), and weights (rules, points) for a mean over one row.
 
     The rules share out the points, so their average is precise and their spread shows its error.
-    The points are a grid while that is affordable, and after that Sobol points adjusted to have
-    exactly the right covariance.
+    The points are a grid while that is affordable, and after that Sobol points, adjusted to give
+    each rule exactly the right covariance.
     """
     if d in _GRID_SIDES:
         grid = np.array(list(product(np.linspace(-7, 7, _GRID_SIDES[d]), repeat=d)))
@@ -65,8 +65,8 @@ def cubature(d: int) -> tuple[Array, Array]:
         return grid[inside], weights / weights.sum(axis=1, keepdims=True)
     from scipy.stats import qmc  # slow to import, and rarely needed
 
-    power = max(_SOBOL_POWER, d.bit_length() + 1)
-    half = ndtri(qmc.Sobol(d, seed=0).random_base2(power) + 2.0**-31)
-    half = np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T).T
-    size = 2 * len(half) // _SOBOL_PARTS
-    return antithetic(half), np.eye(_SOBOL_PARTS).repeat(size, axis=1) / size
+    power, count = max(_SOBOL_POWER, d.bit_length() + 2), 8 if d <= 256 else 2
+    parts = ndtri(qmc.Sobol(d, seed=0).random_base2(power) + 2.0**-31).reshape(count, -1, d)
+    size = parts.shape[1]
+    parts = np.linalg.solve(np.linalg.cholesky(parts.mT @ parts / size), parts.mT).mT
+    return antithetic(parts.reshape(-1, d)), np.eye(count).repeat(2 * size, axis=1) / (2 * size)

@@ -129,9 +129,7 @@ def test_a_curve_scales_every_term():
     curve = noise_curve(LINEAR, **SPLIT, test_noise=noise(1), levels=[0, 2], draws=10, rng=0)
     doubled = measure_error(LINEAR, **SPLIT, test_noise=noise(2), draws=10, rng=0)
     assert curve.measured == pytest.approx([doubled.clean_error, doubled.error])
-    assert curve.predicted[1] == pytest.approx(
-        predict_error(LINEAR, **SPLIT, test_noise=noise(2)).error
-    )
+    assert np.isnan(curve.predicted[1])  # such noise is refitted, and refits are no prediction
 
 
 def test_a_curve_s_sampled_drift_matches_the_exact_one():

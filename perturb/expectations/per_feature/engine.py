@@ -49,11 +49,9 @@ class PerFeatureExpectations(Expectations):
         """The kernel as a polynomial in sums and products over the features, if it is one."""
         total = Expansion()
         for term in self.summands():
-            others = (kernel for kernel in term.kernels if not kernel.factors)
-            parts = [
-                k.separable() if isinstance(k, PerFeatureExpectations) else None for k in others
-            ]
-            if None in parts or term.factors.mixtures:
+            others = [kernel for kernel in term.kernels if not kernel.factors]
+            parts = [k.separable() for k in others if isinstance(k, PerFeatureExpectations)]
+            if None in parts or len(parts) < len(others) or term.factors.mixtures:
                 return None
             if with_white or not term.is_white:
                 total += product_of(filter(None, parts)) * _separated(term.factors) * term.weight
@@ -63,14 +61,10 @@ class PerFeatureExpectations(Expectations):
     def _between(self) -> Expansion:
         """The kernel between two rows, or nothing if it is out of reach."""
         kernel = self.separable() or Expansion()
-        powers = (
-            [p for base, p in monomial.items() if isinstance(base, Sum)] for monomial in kernel
-        )
-        if len(kernel) > _MAX_TERMS or max(map(sum, powers), default=0) > _MAX_DEGREE:
-            return Expansion()
-        return (
-            kernel if all(len(g.indices) <= _MAX_SERIES for g in _groups(kernel)) else Expansion()
-        )
+        degree = max([0, *(sum(p for b, p in m.items() if isinstance(b, Sum)) for m in kernel)])
+        is_short = len(kernel) <= _MAX_TERMS and degree <= _MAX_DEGREE
+        is_reached = is_short and all(len(g.indices) <= _MAX_SERIES for g in _groups(kernel))
+        return kernel if is_reached else Expansion()
 
     @cached_property
     def _own(self) -> Expansion:
@@ -197,10 +191,8 @@ def _estimates(kernels: Sequence[Expansion], features: Iterable[Feature]) -> lis
     for k, feature in enumerate(features):
         for group in (group for each in groups for group in each):
             group.include(k, feature)
-    nothing = Estimate.centred(0.0)
-    return [
-        reduce(add, (group.total() for group in each), nothing).mapped(np.real) for each in groups
-    ]
+    totals = (sum(map(_Group.total, each), start=Estimate.centred(0.0)) for each in groups)
+    return [total.mapped(np.real) for total in totals]
 
 
 def _groups(kernel: Expansion) -> list["_Group"]:
