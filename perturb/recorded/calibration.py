@@ -1,7 +1,7 @@
 """Class probabilities: a logarithmic pool of an SVM and Bayes' rule, fitted to held-out rows."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -43,14 +43,14 @@ class Calibration:
     @classmethod
     def fit(
         cls, evidence: Evidence, codes: Array, weights: Array, shares: Array, blank_variance: float
-    ) -> Self:
+    ) -> "Calibration":
         """The most probable parameters. With no noise in these rows, λ is 1: the plain SVM.
 
         Bayes' rule is scored alone as well, since it answers alone for badly measured rows.
         """
         rows, is_exact = np.arange(len(codes)), not evidence.variances.any()
 
-        def at(offsets: Array) -> Self:
+        def at(offsets: Array) -> "Calibration":
             log_slope, log_temper, logit = _PRIOR_MEANS + _PRIOR_STDS * offsets
             slope, weight = np.exp(log_slope), 1.0 if is_exact else expit(logit)
             svm = np.full(len(shares), slope), np.pi * slope**2 / 8

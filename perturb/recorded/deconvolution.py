@@ -62,10 +62,6 @@ class Prior:
         units, mixture = Units.from_dict(fields["units"]), Mixture.from_dict(fields["mixture"])
         return cls(units, mixture, fields["outlier_z"])
 
-    @property
-    def weights(self) -> Array:
-        return self.mixture.weights
-
     def posterior(self, rows: NoisyRows) -> "Posterior":
         """The distribution of the true row behind each of these."""
         return Posterior(self, rows)

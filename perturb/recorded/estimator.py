@@ -125,7 +125,7 @@ class DeconvolvingEstimator(Stored, BaseEstimator):
             at = [place[bar] for bar in pair]
             if name in self._exact:
                 X[:, at] = np.where(np.isnan(X[:, at]), 0.0, X[:, at])
-            X[np.ix_((X[:, at] > MAX_VALUE).any(axis=1), [place[name], *at])] = np.nan
+            X[np.nonzero(X[:, at] > MAX_VALUE)[0][:, None], [place[name], *at]] = np.nan
         if (is_huge := np.abs(X) > MAX_VALUE).any():
             row, column = np.argwhere(is_huge)[0]
             raise ValueError(

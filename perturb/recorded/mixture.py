@@ -87,7 +87,7 @@ class Mixture:
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
         components = tuple(Component(**each) for each in fields["components"])
-        return cls(**fields | {"components": components})
+        return cls(fields["weights"], components, fields["classes"])
 
     def of_class(self, code: int) -> "Mixture":
         """One class's components, whose weights add up to its share."""
