@@ -31,7 +31,7 @@ X = [[1.5, 20], [2.5, 35], [3.5, 10], [4.5, 55]]
         ("sep=,\nm,f,class\n" + ROWS, "above the table: 1"),
         (
             "m,f,class\n" + ROWS + "Total,120,\nFrom a balance\n",
-            "summaries: 6. Skipped 1 line of remarks",
+            "summaries, called 'Total': 6. Skipped 1 line of remarks",
         ),
         ("m,f,class\n" + ROWS[:18] + "m,f,class\n" + ROWS[18:], "repeating the header: 4"),
         ("m,f,class\n#9.5,1,a\n" + ROWS, "comments among the rows: 2"),
@@ -41,7 +41,7 @@ X = [[1.5, 20], [2.5, 35], [3.5, 10], [4.5, 55]]
         ("400,450,kind\n" + ROWS, "header on line 1"),
         (",,a\n" + ROWS, "Dropped 1 row"),
         ("m,m,class\n" + ROWS, "'m (column 2)'"),
-        ("m,f,class\n" + ROWS + "Mean,3,30\nSD,1.3,20\n", "summaries: 6 to 7"),
+        ("m,f,class\n" + ROWS + "Mean,3,30\nSD,1.3,20\n", "summaries, called 'Mean', 'SD': 6 to 7"),
         ("m,f,class\n" + ROWS + "(4 rows)\n\x1a", "below the table: 6."),
     ],
 )
@@ -337,7 +337,7 @@ def test_a_summary_is_told_by_its_values_whatever_it_is_called(read, names, foot
     rows += [[text, *STATISTICS[kind](X, axis=0).round(2)] for text, kind in footer.items()]
     data = read([["sample", "Rb", "Sr", "Zr"], *rows], target="Rb", drop="sample")
     np.testing.assert_array_equal(np.c_[data.y, data.X], X)
-    assert "of totals, means or other summaries: 22" in " ".join(data.notes)
+    assert f"summaries, called {', '.join(map(repr, footer))}: 22" in " ".join(data.notes)
 
 
 def test_summaries_in_any_language_after_each_block(read):
@@ -365,3 +365,31 @@ def test_a_measurement_proves_the_decimal_mark_but_an_id_does_not(read, refusal)
     rows = "1.1;1,234;a\n1.2;2,500;b\n"
     assert read("depth;m;class\n" + rows).X[:, 1].tolist() == [1234, 2500]
     assert "--decimal" in refusal("sample;m;class\n" + rows, drop="sample")
+
+
+@pytest.mark.parametrize("statistic", [np.median, np.min, np.max])
+@pytest.mark.parametrize("n", [3, 5, 21])
+def test_a_last_object_that_ties_with_a_statistic_is_a_row(read, n, statistic):
+    rng = np.random.default_rng(n)
+    for X in (rng.normal(50, 5, (n, 4)).round(2), rng.integers(1, 6, (n, 4))):
+        rows = [[f"N{chr(97 + i)}n", *row] for i, row in enumerate([*X, statistic(X, axis=0)])]
+        assert len(read([["who", *"pqrs"], *rows], target="p").y) == n + 1
+
+
+def test_an_object_with_a_class_is_a_row_whatever_its_name_or_values(read):
+    X = np.random.default_rng(0).normal(50, 5, (12, 3)).round(2)
+    rows = [[*"npqr", "class"], *([f"N{chr(97 + i)}n", *x, "ab"[i % 2]] for i, x in enumerate(X))]
+    assert len(read([*rows, ["Total", 41.5, 57.25, 44, "a"]]).y) == 13
+    imputed = read([*rows, ["Zed", *X.mean(axis=0).round(2), "a"]])
+    assert len(imputed.y) == 13
+    assert "Line 14 is used as a row" in imputed.warnings[0]
+
+
+def test_a_rare_class_called_like_a_statistic_is_a_class(read):
+    rows = [["PR" if i < 6 else "CR", 40.5 + i, i * i] for i in range(12)]
+    assert read([["class", "p", "q"], *rows, ["SD", 44.5, 7]]).y[-1] == "SD"
+
+
+def test_a_short_series_is_no_total(read):
+    text = "who,p,q,r\nAl,100,1000,500\nBo,200,2000,1000\nCy,300,3000,1500\n"
+    assert len(read(text, target="p").y) == 3

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from perturb._messages import counted, listed, option, quoted
+from perturb._messages import counted, listed, named, option, quoted
 from perturb.data.cells import is_value, is_word, rough_number
 from perturb.data.error_bars import is_error_heading
 from perturb.data.formats.summaries import find_summaries
@@ -55,14 +55,15 @@ def lay_out(records: list[Record], options: Options, opening: str) -> Table:
         head, start = typical.find_header(records)
     elif header and head is None:
         raise ValueError(f"{option('header')} is {header}, but no row starts on that line")
-    rows, skipped = typical.sort_out([record for record in records if record.line >= start], head)
+    body, warnings = [record for record in records if record.line >= start], list[str]()
+    rows, skipped = typical.sort_out(body, head, warnings)
     if not rows:
         raise ValueError("the file has a header but no rows of data")
     names, cells = _rectangle(rows, head, typical.width)
     if head is None and header is None:
         typical.check_first_row(cells, rows[0].line)
     line = head and typical.find_units([r for r in records if r.line < rows[0].line], head)
-    units, warnings = dict(enumerate(line.cells if line else ())), []
+    units = dict(enumerate(line.cells if line else ()))
     if line and len(units) < len(names) - names.count(""):
         units = {}
         warnings.append(
@@ -150,15 +151,22 @@ class _TypicalRows:
                 f"other: give {line} to {option('header')}, or 0 for none"
             )
 
-    def sort_out(self, records: list[Record], head: Record | None) -> tuple[list[Record], Skipped]:
+    def sort_out(
+        self, records: list[Record], head: Record | None, warnings: list[str]
+    ) -> tuple[list[Record], Skipped]:
         """The rows of data under the header, and the other lines."""
         plain, names = [record for record in records if not record.is_comment], head and head.cells
         rows = [record for record in plain if record.cells != names]
         units, below = [], list[Record]()
         while head and rows and self._is_units(rows[0].cells):
             units.append(rows.pop(0))
-        found = find_summaries([record.cells for record in rows], self.width, self.numeric)
-        summaries = [rows[at] for at in sorted(found)]
+        found, in_doubt = find_summaries([row.cells for row in rows], self.width, self.numeric)
+        if in_doubt:
+            warnings.append(
+                f"Line {rows[-1].line} is used as a row, but its numbers match a mean, total or "
+                "other statistic of the rows above. If it is one, delete it."
+            )
+        summaries, called = [rows[at] for at in found], named(dict.fromkeys(found.values()))
         rows = [record for at, record in enumerate(rows) if at not in found]
         openings = Counter(record.cells[0] for record in rows)
         while len(rows) > 1:
@@ -171,7 +179,7 @@ class _TypicalRows:
         return rows, {
             "of comments among the rows": [record for record in records if record.is_comment],
             "of units or rules under the header": units,
-            "of totals, means or other summaries": summaries,
+            f"of totals, means or other summaries, called {called}": summaries,
             "of remarks below the table": below,
             "repeating the header": [record for record in plain if record.cells == names],
         }

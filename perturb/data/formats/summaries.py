@@ -9,9 +9,8 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from decimal import Decimal
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from math import comb
-from typing import TypeAlias
 
 import numpy as np
 
@@ -23,8 +22,9 @@ MAX_FOOTER = 12  # rows at the end, among which any name may be a summary's
 MAX_COMPARED = 8  # columns
 MAX_REJECTED = 100  # names, after which only the footer is tested
 MAX_NAMED = 3  # columns from the left, in which a name such as "Mean" needs no test
-# By whether the name is a known statistic's, and whether the other rows' names are words too.
-MAX_CHANCES = {(True, False): 0.5, (True, True): 0.05, (False, False): 0.05, (False, True): 5e-4}
+MIN_BLOCK = 4  # rows above an unknown name: in 10, 20, 30 the last is a sum by design
+# That a row of data matches as well: under a statistic's name, and under any other.
+MAX_CHANCE_IF_NAMED, MAX_CHANCE = 0.05, 1e-4
 ROUNDING = 0.002  # of a statistic, which may have been taken before its rows were rounded
 
 _CENTRE = r"(grand |sub ?)?totals?|sums?|means?|averages?|ave|avg|median|(std?|standard) ?dev\w*"
@@ -35,65 +35,90 @@ _STATISTIC = re.compile(  # these are also names, such as Max and SD
     r"|(min|max)(imum)?|n|count|q[13]|iqr|25|50|75|mittelwert|summe|moyenne|media|promedio"
 )
 
-Suspects: TypeAlias = dict[int, tuple[str, float]]  # by row: its name, and the chance to allow
 
-
-def find_summaries(rows: list[list[str]], width: int, numeric: Collection[int]) -> set[int]:
-    """The positions of the rows that summarise others."""
+def find_summaries(
+    rows: list[list[str]], width: int, numeric: Collection[int]
+) -> tuple[dict[int, str], bool]:
+    """The names of the rows that summarise others, by position; and if the last row only may."""
     suspects, compared = _suspects(rows, width, numeric), sorted(numeric)[-MAX_COMPARED:]
     numbers, n_read = np.empty((len(rows), len(compared))), 0  # read only as far as is needed
-    is_data, rejected, start = np.ones(len(rows), dtype=bool), set[str](), 0
+    is_data, rejected, start, in_doubt = np.ones(len(rows), dtype=bool), set[str](), 0, False
     for at, (name, max_chance) in sorted(suspects.items()):
-        in_footer, follows = at >= len(rows) - MAX_FOOTER, not is_data[at - 1]
-        if not at or name in rejected or (len(rejected) > MAX_REJECTED and not in_footer):
+        if name in rejected or (len(rejected) > MAX_REJECTED and at < len(rows) - MAX_FOOTER):
+            continue
+        follows = not is_data[at - 1]
+        if max_chance == np.inf or (follows and _is_statistic(name)):
+            is_data[at] = False
             continue
         if not follows:  # a new run of rows has begun since the last summary
             start = int(np.flatnonzero(~is_data).max(initial=-1)) + 1
         cells = ("".join(row[j : j + 1]) for row in rows[n_read : at + 1] for j in compared)
         numbers[n_read : at + 1].flat[:], n_read = list(map(rough_number, cells)), at + 1
-        blocks = (numbers[first:at][is_data[first:at]] for first in dict.fromkeys([start, 0]))
-        is_sure = max_chance == np.inf or (follows and _is_statistic(name))
-        max_chance *= 10 if follows else 1  # summaries come together
-        if is_sure or any(_chance(numbers[at], block) <= max_chance for block in blocks):
+        row, blocks = numbers[at], [numbers[first:at][is_data[first:at]] for first in {start, 0}]
+        chance, block = min(((_chance(row, each), each) for each in blocks), key=lambda x: x[0])
+        # Scores repeat, and so do extremes: a row with no value of its own proves nothing.
+        has_new_value = (np.isfinite(row) & (block != row).all(axis=0)).any()
+        can_tell = follows or _is_known(name) or (has_new_value and len(block) >= MIN_BLOCK)
+        if can_tell and chance <= (MAX_CHANCE_IF_NAMED if follows else max_chance):
             is_data[at] = False
         else:
             rejected.add(name)
-    found = {at for at, (name, _) in suspects.items() if not is_data[at] and name not in rejected}
+            in_doubt = at == len(rows) - 1 and at >= MIN_BLOCK and chance <= MAX_CHANCE**0.5
+    found = {at: x for at, (x, _) in sorted(suspects.items()) if not (is_data[at] or x in rejected)}
     # Of many rows one may match by chance, so a name that occurs once must also end the table.
     others = (at for at in reversed(range(len(rows))) if at not in found)
     last = next((at for at in others if any(map(is_value, rows[at]))), 0)
-    counts = Counter(suspects[at][0] for at in found)
-    sure = {name for name in counts if counts[name] > 1 or _HAS_CENTRE.search(name)}
-    for at in sorted(found):
-        if at < last and suspects[at][0] not in sure and at - 1 not in found:
-            found.remove(at)
-    return found
+    counts = Counter(found.values())
+    for at, name in list(found.items()):
+        if at < last and counts[name] == 1 and not _HAS_CENTRE.search(name) and at - 1 not in found:
+            del found[at]
+    return found, in_doubt
 
 
-def _suspects(rows: list[list[str]], width: int, numeric: Collection[int]) -> Suspects:
-    suspects: Suspects = {}
-    for column in (at for at in range(width) if at < MAX_NAMED or at not in numeric):
-        names = [cells[column] if column < len(cells) else "" for cells in rows]
-        counts, chances = Counter(names), {}
-        footer = set(filter(is_word, names[-MAX_FOOTER:]))
-        if not (candidates := footer.union(filter(_HAS_CENTRE.search, counts))):
+def _suspects(
+    rows: list[list[str]], width: int, numeric: Collection[int]
+) -> dict[int, tuple[str, float]]:
+    """By row: a name that may be a summary's, and the largest chance at which it is one."""
+    places = (at for at in range(width) if at < MAX_NAMED or at not in numeric)
+    columns = {at: [cells[at] if at < len(cells) else "" for cells in rows] for at in places}
+    counters = {at: Counter(names) for at, names in columns.items()}
+    suspects: dict[int, tuple[str, float]] = {}
+    for column, names in columns.items():
+        counts = counters[column]
+        candidates = {*filter(is_word, names[-MAX_FOOTER:]), *filter(_HAS_CENTRE.search, counts)}
+        if not candidates:
             continue
         # "average" can be a category, but not among numbers or the names of single rows.
-        has_names = column in numeric or len(counts) > max(5, len(rows) / 2)
+        has_names = column < MAX_NAMED and (
+            column in numeric or len(counts) > max(5, len(rows) / 2)
+        )
         categories = {name for name, after in pairwise(names) if name == after}
         lone_words = sum(counts[name] == 1 and not re.search(r"\d", name) for name in counts)
-        has_words = max(lone_words, counts[""]) > len(rows) / 2
-        for name in candidates:
-            is_known = _is_statistic(name) or _HAS_CENTRE.search(name)
-            stands_out = counts[name] == 1 and not has_words and not any(rows[-1][:column])
-            is_plain = column < MAX_NAMED and has_names and _PLAIN.fullmatch(words(name))
-            if is_plain or (stands_out and name in footer and _is_statistic(name)):
-                chances[name] = np.inf
-            elif name not in categories and (is_known or not re.search(r"\d", name)):
-                chances[name] = MAX_CHANCES[bool(is_known), has_words]
-        for at in (at for at, name in enumerate(names) if name in chances):
-            suspects.setdefault(at, (names[at], chances[names[at]]))
+        has_words = max(lone_words, counts[""]) > len(rows) / 2  # among which Total is a company
+        tail = set(takewhile(lambda name: not name or _is_statistic(name), reversed(names)))
+        for at, name in (item for item in enumerate(names) if item[1] in candidates):
+            if name in categories and not (has_names and _PLAIN.fullmatch(words(name))):
+                continue
+            cells = ((counters[j], columns[j][at]) for j in columns if j != column)
+            has_class = any(seen[cell] > counts[name] and is_word(cell) for seen, cell in cells)
+            is_footer = name in tail and not has_class
+            if _PLAIN.fullmatch(words(name)):
+                is_sure = is_footer or counts[name] > 1 or not has_words
+            else:
+                is_sure = is_footer and not has_words
+            if has_names and is_sure:
+                suspects[at] = name, np.inf
+            elif _is_known(name):
+                suspects.setdefault(at, (name, MAX_CHANCE_IF_NAMED))
+            elif not re.search(r"\d", name):
+                # Every row of the name must match. A single one that has a class is an object.
+                limit = min(MAX_CHANCE ** (1 / counts[name]), MAX_CHANCE_IF_NAMED)
+                suspects.setdefault(at, (name, 0 if has_class and counts[name] == 1 else limit))
     return suspects
+
+
+def _is_known(name: str) -> bool:
+    return _is_statistic(name) or bool(_HAS_CENTRE.search(name))
 
 
 def _is_statistic(name: str) -> bool:
