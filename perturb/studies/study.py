@@ -3,6 +3,7 @@
 A part that does not apply gives its reason instead.
 """
 
+import math
 import warnings
 from dataclasses import fields, replace
 from functools import partial
@@ -45,7 +46,7 @@ _MAX_CHECKED_ROWS, _MAX_CHECKED_VALUES = 50, 10_000
 _MAX_REFITTED_FEATURES = 120  # each takes two rounds of draws, and four for its upgrade
 _MAX_DECONVOLVED_FEATURES = 1000
 _MAX_BUDGET_DRAWS = 20
-_SHORT_ROWS, _SHORT_REPEATS = 700, 2
+_SHORT_ROWS, _MIN_OUTER_FOLDS = 700, 4
 _SHORT_OPTIONS = {"inner_folds": 2, "copies": 3, "draws": 10}
 _NO_EDITS = "There is no comparison of Gram edits"
 _AS_ASKED = Skipped("It was skipped, as asked.")
@@ -67,7 +68,7 @@ def study_noise(
     if data.groups and ("group" not in names or names.group.nunique() != data.groups.count):
         names = names.assign(group=problem.groups)  # intervals too must keep batches whole
     # How long each part takes, against one model's curve.
-    edits_time = 4 if is_plain_svm(question.main) else 0
+    edits_time = 2 if is_plain_svm(question.main) else 0
     times = {"upgrade": 1.5 if recorded else 0, "budget": 1, "edits": edits_time}
     times |= dict.fromkeys(question.skip, 0)
     unit = 1 / (sum(times.values()) + len(question.models))
@@ -292,7 +293,8 @@ def _short_comparison(question: Question, run: Run) -> records.Comparison | Skip
     }
     if unmet := [reason for reason, is_met in needs.items() if not is_met]:
         return Skipped(f"{_NO_EDITS}: {unmet[0]}.")
-    options: dict[str, Any] = {"cv": len(problem.folds), "repeats": _SHORT_REPEATS}
+    folds = len(problem.folds)
+    options: dict[str, Any] = {"cv": folds, "repeats": math.ceil(_MIN_OUTER_FOLDS / folds)}
     if question.has_own_folds:
         within = ([np.flatnonzero(np.isin(kept, side)) for side in fold] for fold in problem.folds)
         options = {"cv": [(train, test) for train, test in within if test.size]}
