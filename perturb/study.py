@@ -113,21 +113,22 @@ def run_study(
     wanted: dict[str, Any] = {"levels": levels, "draws": draws, "tolerance": tolerance}
     read = partial(Question, models, X, y, skip=skip, **scored, **wanted)
     question, recorded = read(train_noise=train_noise, test_noise=test_noise), None
+    label = str(getattr(y, "name", None) or "y")
     if is_recorded:
         rows = question.problem.recorded_rows(recorded_noise, "recorded_noise")
         size = f"The noise that the values already hold has {noise_summary.relative_size(rows)}."
-        recorded = noise_summary.RecordedNoise(rows, size, target_noise, _name_of(y, "y"))
+        recorded = noise_summary.RecordedNoise(rows, size, target_noise, label)
         question = question if is_added else read(train_noise=rows, test_noise=rows)
     for text in question.leaks:
         warnings.warn(text, stacklevel=2)
 
     names = pd.DataFrame({"row": np.arange(len(question.problem.y))})
     if isinstance(X, pd.DataFrame) and not X.index.equals(names.index):
-        names["id"] = [str(label) for label in X.index]
+        names["id"] = list(map(str, X.index))
     if groups is not None:
         names["group"] = np.ravel(groups).astype(str)
-    grouping = Groups.of(_name_of(groups, "groups"), question.problem.groups)
-    facts = {"label": _name_of(y, "y"), "groups": grouping}
+    grouping = Groups.of(str(getattr(groups, "name", None) or "groups"), question.problem.groups)
+    facts = {"label": label, "groups": grouping}
     data = _summary(question.problem, recorded, feature_names, names, facts)
     with progress_bar("Studying", shown=progress):
         with share(0.95):
@@ -163,11 +164,6 @@ def _summary(
         noise_on=sides.get((train.is_clean, test.is_clean)),
         **facts,
     )
-
-
-def _name_of(column: Any, default: str) -> str:
-    name = column.name if isinstance(column, pd.Series) else None
-    return default if name is None else str(name)
 
 
 def _record_of_call(question: Question, seed: int) -> tuple[str, dict[str, Any]]:

@@ -21,11 +21,12 @@ from perturb._checks import as_number
 from perturb._progress import share
 from perturb._records import encode
 from perturb.cli.cluster import on_cluster
-from perturb.cli.inputs import read_items, read_number, read_objects, read_pairs
+from perturb.cli.inputs import read_items, read_number, read_pairs, table_options
 from perturb.cli.models import class_weight, default_options, named_kernels, named_models
 from perturb.cli.noise import gaussian_noise
 from perturb.cli.sample import read_matrix_sample, read_sample
 from perturb.data.dataset import Dataset
+from perturb.data.read import read_training_and_new
 from perturb.kernels.names import FAMILIES
 from perturb.models.names import describe_model
 from perturb.noise import NoisyRows
@@ -152,24 +153,18 @@ def _added(args: Namespace, rows: NoisyRows) -> dict[str, Any]:
 
 def _models(args: Namespace, data: Dataset, default_kernels: list[str]) -> dict[str, Any]:
     """A model for each kernel. The table's defaults go into `args`, for the saved command."""
-    for name, value in default_options(data, vars(args)).items():
-        if name in args and getattr(args, name) is None:
-            setattr(args, name, value)
-    return named_models(data, vars(args), default_kernels)
+    options, defaults = vars(args), default_options(data, vars(args))
+    options |= {name: defaults[name] for name in defaults if name in args and options[name] is None}
+    return named_models(data, options, default_kernels)
 
 
 def classify(args: Namespace) -> Answer:
-    tables = read_objects(args)
+    tables = read_training_and_new(Path(args.data), Path(args.new), **table_options(args))
     noise, size, _, cautions = gaussian_noise(args, tables.data)
     tables = replace(tables, data=replace(tables.data, warnings=[*tables.data.warnings, *cautions]))
-    options = {
-        "max_rows": args.max_rows,
-        "folds": args.folds,
-        "class_weight": class_weight(vars(args)),
-    }
-    return _run(
-        args, partial(classify_objects, tables, noise, noise_in_words=size, **options), tables
-    )
+    options = {"max_rows": args.max_rows, "folds": args.folds, "noise_in_words": size}
+    options["class_weight"] = class_weight(vars(args))
+    return _run(args, partial(classify_objects, tables, noise, **options), tables)
 
 
 def paper(args: Namespace) -> Answer:

@@ -16,7 +16,7 @@ from perturb.data import dataset
 from perturb.data.dataset import Dataset
 from perturb.data.gram import read_gram, read_labels
 from perturb.data.options import Options
-from perturb.data.read import TrainingAndNew, read_table, read_training_and_new
+from perturb.data.read import read_table
 
 _NAME_LISTS = ("features", "drop", "categorical", "log")
 _AS_GIVEN = ("label", "id", "missing", "encoding", "separator", "decimal", "header", "sheet")
@@ -45,7 +45,7 @@ def inspect(args: Namespace) -> tuple[str, int]:
 
 def read_data(args: Namespace) -> Dataset:
     """The file or bundled set that DATA names."""
-    options, path = _table_options(args), Path(args.data)
+    options, path = table_options(args), Path(args.data)
     if args.data in dataset.CREDITS and not path.is_file():
         given = [name for name, value in options.items() if value is not None]
         if given and not any(Path(name).is_file() for name in vars(args).get("tables", [])):
@@ -63,7 +63,7 @@ def read_data(args: Namespace) -> Dataset:
 
 def read_matrix(args: Namespace) -> Dataset:
     """The Gram matrix that DATA names, as `X`, with the labels in it or in --labels."""
-    options = {name: value for name, value in _table_options(args).items() if value is not None}
+    options = {name: value for name, value in table_options(args).items() if value is not None}
     given = [*options, *(name for name in _FOR_ROWS if getattr(args, name) is not None)]
     given += ["recorded"] if args.recorded else []
     if unused := [name for name in given if name not in _FOR_MATRICES]:
@@ -91,12 +91,8 @@ def read_matrix(args: Namespace) -> Dataset:
     )
 
 
-def read_objects(args: Namespace) -> TrainingAndNew:
-    """The training rows and new objects of `perturb classify`."""
-    return read_training_and_new(Path(args.data), Path(args.new), **_table_options(args))
-
-
-def _table_options(args: Namespace) -> dict[str, Any]:
+def table_options(args: Namespace) -> dict[str, Any]:
+    """The arguments of `read_table`."""
     options: dict[str, Any] = {name: getattr(args, name) for name in _AS_GIVEN}
     options |= {name: read_items(getattr(args, name) or []) or None for name in _NAME_LISTS}
     options |= {name: value for name in _IF_GIVEN if (value := getattr(args, name, None))}

@@ -90,7 +90,7 @@ def curve(ax: "Axes", frame: pd.DataFrame, kernel: str, readings: Sequence[str])
     """Error against noise by reading, with the prediction and the paper's values."""
     frame = select(frame[frame.reading.isin(list(readings))], kernel=kernel)
     against_noise(ax, frame, "reading", ylabel=f"Error of the {kernel} SVM")
-    ax.add_artist(ax.get_legend())  # type: ignore[arg-type]
+    ax.add_artist(ax.get_legend()).set_clip_on(False)  # type: ignore[arg-type]
     for reliable, style, label in (True, "k+", "predicted"), (False, "kx", "predicted, unreliable"):
         if len(found := select(frame, reliable=reliable)):
             ax.plot(found.s, found.predicted, style, label=label, ms=5, mew=0.9, zorder=4)

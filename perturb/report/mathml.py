@@ -96,7 +96,11 @@ def _parts(node: ast.expr) -> Parts:
             is_atom = isinstance(base, ast.Name | ast.Constant | ast.Call | ast.Subscript)
             is_bare = is_atom and not ast.unparse(base).startswith(("r2", "Integral"))
             shown = _parts(base) if is_bare else _fenced(_parts(base))
-            return [_tag("msup", _row(shown), _row(_parts(exponent)))]
+            power = _parts(exponent)
+            match exponent:  # a simple fraction stays legible on one line
+                case ast.BinOp(left=left, op=ast.Div(), right=ast.Constant() as right):
+                    power = [*_factor(left), _tag("mi", "/"), *_parts(right)]
+            return [_tag("msup", _row(shown), _row(power))]
         case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _RELATIONS:
             return [*_parts(left), _infix(_RELATIONS[type(op)]), *_parts(right)]
         case ast.Subscript(value=ast.Name(id=operator), slice=inside):

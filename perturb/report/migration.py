@@ -35,9 +35,7 @@ def migrate(stored: Json) -> Json:
 
 
 def _table(data: Json) -> None:
-    size = data["noise"].replace(_ADDED_ON_TOP, "").strip()
-    size = re.sub(r", leaving '.*, '.*, '.* noise-free", ", and is 0 on the rest", size)
-    data.setdefault("noise_size", size)
+    data.setdefault("noise_size", data["noise"].replace(_ADDED_ON_TOP, "").strip())
     is_assumed = any(text.startswith("No noise was stated") for text in data["warnings"])
     data.setdefault("is_noise_assumed", is_assumed)
 

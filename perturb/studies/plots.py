@@ -40,16 +40,15 @@ def plot_errors(ax: "Axes", frame: pd.DataFrame, metric: Metric = ERROR_RATE) ->
     ax.legend(frameon=False)
 
 
-def plot_cost(ax: "Axes", frame: pd.DataFrame, metric: Metric, bound: float | None) -> None:
+def plot_cost(ax: "Axes", frame: pd.DataFrame, metric: Metric, bound: float) -> None:
     """The measured metric alone, with the stated noise marked, and a `bound` on its change."""
     frame = in_metric(frame, metric).sort_values("level")
     ax.fill_between(frame.level, frame.low, frame.high, **_BAND)
     ax.plot(frame.level, frame.measured, "o-", color=BLUE, ms=4)
     stated = frame[frame.level == 1].iloc[0]
     ax.plot(1, stated.measured, "D", color=VERMILION, ms=8, label="this noise")
-    if bound is not None:
-        limit = stated.clean_error + metric.sign * bound
-        ax.axhline(limit, color=GREY, linestyle="--", linewidth=1, label="tolerance")
+    limit = stated.clean_error + metric.sign * bound
+    ax.axhline(limit, color=GREY, linestyle="--", linewidth=1, label="tolerance")
     ax.set_xlabel("Added noise, as a multiple of this noise")
     label_briefly(ax, metric)
     ax.legend(frameon=False)
