@@ -68,8 +68,8 @@ def study_noise(
     if data.groups and ("group" not in names or names.group.nunique() != data.groups.count):
         names = names.assign(group=problem.groups)  # intervals too must keep batches whole
     # How long each part takes, against one model's curve.
-    edits_time = 2 if is_plain_svm(question.main) else 0
-    times = {"upgrade": 1.5 if recorded else 0, "budget": 1, "edits": edits_time}
+    edits_time = 3 if is_plain_svm(question.main) else 0
+    times = {"upgrade": 1 if recorded else 0, "budget": 1, "edits": edits_time}
     times |= dict.fromkeys(question.skip, 0)
     unit = 1 / (sum(times.values()) + len(question.models))
 
