@@ -22,8 +22,7 @@ from perturb.error.metrics import ErrorMetric
 from perturb.error.problem import Draws, Problem
 from perturb.error.trial import ScoringSet, Trial, count_unconverged
 from perturb.models.adapters import describe
-from perturb.models.refit import Refitter
-from perturb.models.solvers.choice import quickest_solver
+from perturb.models.refit import Refitter, quickest_solver
 from perturb.models.splitting import Fold, make_folds
 from perturb.noise import NoisyRows
 
