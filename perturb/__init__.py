@@ -7,7 +7,7 @@ import lazy_loader
 
 from perturb import _released
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _released.install()
 
