@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 import numpy as np
 from sklearn.base import clone
 
-from perturb.error.cavity.binary import posterior_samples
 from perturb.error.cavity.diagnostics import diagnose_size
 from perturb.error.cavity.fold import TEST_COPIES
+from perturb.error.cavity.parts import posterior_samples
 from perturb.error.cavity.response import PredictedResponse
 from perturb.error.cavity.solve import MAX_LINEAR_FEATURES
 from perturb.error.metrics import POINT, Unit
@@ -81,7 +81,11 @@ class Choice:
         if not self.may_refit:
             return question(self.predicted), None
         # The cheapest grounds come first.
-        reasons = self._obstacles() or self.predicted.discrepancies or self.predicted.stated.reasons
+        prediction, refit = self._seconds
+        is_random = self.problem.train.var.any() or self.problem.test.var.any()
+        is_dear = is_random and prediction > MAX_COST_RATIO * DRAWS * refit
+        reasons: Sequence[str] = list(diagnose_size(self.problem)) or ([_DEARER] if is_dear else [])
+        reasons = reasons or self.predicted.discrepancies or self.predicted.stated.reasons
         if not reasons:
             found = question(self.predicted)
             if not (reasons := found.reasons):
@@ -123,13 +127,6 @@ class Choice:
         margin = refits.critical_value * outcome.spread / math.sqrt(refits.draws)
         is_loose = margin > self.problem.metric.tolerance(outcome.error)
         return outcome.unreliable_for(_UNSETTLED) if is_loose else outcome
-
-    def _obstacles(self) -> Sequence[str]:
-        """What rules a prediction out before any fit."""
-        prediction, refit = self._seconds
-        is_random = self.problem.train.var.any() or self.problem.test.var.any()
-        is_dear = is_random and prediction > MAX_COST_RATIO * DRAWS * refit
-        return list(diagnose_size(self.problem)) or ([_DEARER] if is_dear else [])
 
     @cached_property
     def _seconds(self) -> tuple[float, float]:

@@ -13,7 +13,7 @@ from perturb._parallel import Seed, root_seed
 from perturb._plotting import BLUE, GREY, draw, percent
 from perturb._results import Tabular
 from perturb.error.metrics import ErrorMetric
-from perturb.error.problem import Problem, make_problem
+from perturb.error.problem import make_problem
 from perturb.error.response import Outcome, RefittedResponse, Response, mean_and_spread, read_draws
 from perturb.error.trial import warn_of_unconverged
 from perturb.noise import NoiseLike
@@ -174,15 +174,13 @@ def measure_error(
     problem = make_problem(
         X, y, model, train_noise, test_noise, X_test, y_test, cv, groups, scoring
     )
-    return measure_problem(model, problem, draws=draws, rng=rng, n_jobs=n_jobs)
+    draws, seed = read_draws(draws), root_seed(rng)
+    return measure(RefittedResponse.of(model, problem, draws, seed, n_jobs))
 
 
-def measure_problem(
-    model: Any, problem: Problem, *, draws: int, rng: Seed, n_jobs: int | None = None
-) -> MeasuredError:
-    """`measure_error` for arguments that have been checked."""
-    response = RefittedResponse.of(model, problem, read_draws(draws), root_seed(rng), n_jobs)
-    noisy, root = response.stated, math.sqrt(draws)
+def measure(response: RefittedResponse) -> MeasuredError:
+    """What refits find under the noise as stated."""
+    noisy, root = response.stated, math.sqrt(response.draws)
     assert noisy.refits is not None
     warn_of_unconverged(response.unconverged(noisy))
     return MeasuredError._of(
@@ -190,7 +188,7 @@ def measure_problem(
         noisy,
         stderr=noisy.spread / root,
         score_stderr=mean_and_spread(noisy.scores.scores)[1] / root,
-        flip_rate=response.flip_rate(noisy) if problem.metric.has_classes else math.nan,
+        flip_rate=response.flip_rate(noisy) if response.problem.metric.has_classes else math.nan,
         angle=float(noisy.scores.angles.mean()),
         solver=str(noisy.refits.refitter.solver or "plain"),
         unconverged=response.unconverged(noisy),

@@ -1,6 +1,7 @@
 """The error that added noise costs: predicted from the kernel's moments, or else by refits."""
 
 import math
+import warnings
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import as_count
 from perturb._plotting import GREY, VERMILION, draw, percent
-from perturb.error.cavity.response import PredictedResponse
+from perturb.error.cavity.response import MeanGramObstacle, PredictedResponse
 from perturb.error.choice import Choice, check_method
 from perturb.error.measure import ErrorEstimate
 from perturb.error.problem import make_problem
@@ -68,15 +69,17 @@ class PredictedError(ErrorEstimate):
 
         It is what `method="mean-gram"` predicts, and costs one fit a fold when first asked for.
         It is NaN for any model but an `SVC`, after a step that is not linear on the noisy rows,
-        under `BatchNoise` or `CustomNoise`, and past 12,000 noisy training rows.
+        under `BatchNoise` or `CustomNoise`, and, with a warning, past 12,000 noisy training rows.
         """
-        if self._predicted.mean_gram_obstacle:
+        if obstacle := self._predicted.mean_gram_obstacle:
+            if obstacle is MeanGramObstacle.SIZE:
+                warnings.warn(f"drift_part is NaN: its fit {obstacle}", stacklevel=2)
             return math.nan
         return self._predicted.by_mean_gram.error - self.clean_error
 
     @property
     def fluctuation_part(self) -> float:
-        """The rest of ``error - clean_error``, which the fluctuation about that mean causes."""
+        """``error - clean_error - drift_part``, which the fluctuation about that mean causes."""
         return self.error - self.clean_error - self.drift_part
 
     def to_frame(self) -> pd.DataFrame:

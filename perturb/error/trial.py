@@ -16,8 +16,7 @@ from perturb._checks import Array
 from perturb._parallel import one_blas_thread, run_tasks
 from perturb.error.metrics import ErrorMetric
 from perturb.error.problem import Draws, Problem
-from perturb.models.refit import Fit, MachineFit, Refitter, refitter_for
-from perturb.models.solvers.choice import Solver
+from perturb.models.refit import Fit, MachineFit, Refitter, Solver, refitter_for
 
 # Gives the draws with these numbers, and the same ones whenever it is asked.
 DrawSource: TypeAlias = Callable[[range], Draws]

@@ -7,10 +7,10 @@ The model maps its rows by some preprocessing, and then minimises
 where φ is the kernel's feature map. The solvers and the predictor read only this description.
 """
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import comb
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -57,18 +57,15 @@ class Targets(NamedTuple):
         """Codes as the user's own labels."""
         return self.classes[codes] if self.classes.size else codes
 
-    def subproblem(self, pair: int) -> Subproblem:
-        """That of a pair of classes, in libsvm's order, or a regressor's only one."""
+    def subproblems(self) -> Iterator[Subproblem]:
+        """That of each pair of classes, in libsvm's order, or a regressor's only one."""
         codes = self.codes
         if not self.classes.size:
-            return Subproblem(np.arange(len(codes)), np.ones(len(codes)), codes)
-        first, second = class_pairs(len(self.classes))[pair]
-        members = np.flatnonzero((codes == first) | (codes == second))
-        signs = np.where(codes[members] == first, 1.0, -1.0)
-        return Subproblem(members, signs, np.ones(len(members)))
-
-    def subproblems(self) -> list[Subproblem]:
-        return list(map(self.subproblem, range(comb(len(self.classes), 2) or 1)))
+            yield Subproblem(np.arange(len(codes)), np.ones(len(codes)), codes)
+        for first, second in class_pairs(len(self.classes)):
+            members = np.flatnonzero((codes == first) | (codes == second))
+            signs = np.where(codes[members] == first, 1.0, -1.0)
+            yield Subproblem(members, signs, np.ones(len(members)))
 
 
 def read_targets(y: Array, class_weight: Any) -> Targets:
@@ -169,10 +166,6 @@ class KernelModel:
         kernel = self.kernel_for(NoisyRows.clean(X))
         return machine.on_rows(X, expectations_of(kernel), gamma_of(kernel))
 
-    def expected_map(self, rows: NoisyRows) -> AffineMap:
-        """The preprocessing to expect from a noisy copy of the training rows."""
-        return self.preprocessing.expected_map(rows) if self.preprocessing else AffineMap()
-
     def kernel_for(self, rows: NoisyRows) -> Kernel:
         """The kernel in force for training rows that have been preprocessed."""
         if self.gamma_rule is None:
@@ -183,6 +176,6 @@ class KernelModel:
 
     def inputs(self, rows: NoisyRows) -> KernelInputs:
         """What the kernel is expected to meet in a fit on a noisy copy of `rows`."""
-        affine = self.expected_map(rows)
+        affine = self.preprocessing.expected_map(rows) if self.preprocessing else AffineMap()
         mapped = rows.mapped(affine)
         return KernelInputs(affine, mapped, self.kernel_for(mapped))

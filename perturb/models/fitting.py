@@ -1,7 +1,5 @@
 """A user's own estimators and transformers: calling them, and checking that they suit."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -94,29 +92,20 @@ def fit_estimator(estimator: Any, X: Any, y: Array, **routed: Any) -> bool:
 
     Any `routed` arguments reach the estimator's parts by scikit-learn's metadata routing.
     """
-    with (
-        caught_warnings() as caught,
-        explaining_memory(estimator, len(y)),
-        config_context(enable_metadata_routing=True if routed else None),
-    ):
-        estimator.fit(X, y, **routed)
+    routing = config_context(enable_metadata_routing=True if routed else None)
+    try:
+        with caught_warnings() as caught, routing:
+            estimator.fit(X, y, **routed)
+    except MemoryError as error:
+        raise MemoryError(
+            f"{type(split_pipeline(estimator)[1]).__name__} ran out of memory on {len(y):,} rows. "
+            f"Their Gram matrix alone would take {8e-9 * len(y) ** 2:.2g} GB, in each job: use "
+            "fewer rows or jobs, or a model that holds no such matrix, such as SVR, SVC or Ridge"
+        ) from error
     others = [warning for warning in caught if not issubclass(warning.category, ConvergenceWarning)]
     for warning in others:
         warning.issue()
     return len(others) == len(caught)
-
-
-@contextmanager
-def explaining_memory(estimator: Any, n_rows: int) -> Iterator[None]:
-    """Give a `MemoryError` from inside a user's estimator its cause and its fix."""
-    try:
-        yield
-    except MemoryError as error:
-        raise MemoryError(
-            f"{type(split_pipeline(estimator)[1]).__name__} ran out of memory on {n_rows:,} rows. "
-            f"Their Gram matrix alone would take {8e-9 * n_rows**2:.2g} GB, in each job: use fewer "
-            "rows or jobs, or a model that holds no such matrix, such as SVR, SVC or Ridge"
-        ) from error
 
 
 # Whether a model would answer the question that was asked

@@ -148,12 +148,6 @@ class Squared(Loss):
     def dual(self, shortfall: Array, susceptibility: Array, costs: Array) -> Array:
         return shortfall / (susceptibility + 1 / costs)
 
-    def dual_moments(
-        self, shortfall: Array, sd: Array, susceptibility: Array, costs: Array
-    ) -> DualMoments:
-        slope = 1 / (susceptibility + 1 / costs)
-        return DualMoments(slope, slope * shortfall, slope**2 * (shortfall**2 + sd**2))
-
 
 @dataclass(frozen=True)
 class EpsilonInsensitive(Loss):

@@ -1,6 +1,5 @@
 """The steps before a kernel, as the affine map to expect when they are fitted on noisy rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +18,6 @@ _FITTED_COPIES = 16
 _MAX_NONLINEARITY = 1e-5  # of an output's spread; single precision stays under it
 _MAX_LEAK = 0.25  # components' worth of the kept subspace that changes from draw to draw
 _ROWS_PER_LEAK = 1500  # a fit to few rows swings further with its subspace, so it is allowed less
-_STEP_FAILURES = (TypeError, ValueError, LookupError)
 
 
 @dataclass(frozen=True)
@@ -50,14 +48,12 @@ class Preprocessing:
         return affine.then(Preprocessing(rest).expected_map(rows.mapped(affine)))
 
     def is_linear_on(self, X: Array, points: Array) -> bool:
-        """Whether the steps, fitted on `X`, keep the midpoints between its mean and `points`."""
-        centre = X.mean(axis=0, keepdims=True)
+        """Whether the steps, fitted on `X`, are one affine map at the `points` too."""
         try:
-            transform = _fitted(self.steps, X, self.layout)
-            midpoints = (transform(points) + transform(centre)) / 2
-            return _is_near(transform((points + centre) / 2), midpoints)
-        except _STEP_FAILURES:
+            _read_map(self.steps, X, self.layout, points)
+        except UnsupportedModel:
             return False
+        return True
 
     def has_unstable_components(self, rows: NoisyRows, *, axes_matter: bool) -> bool:
         """Whether noise may keep a PCA from giving the same model in each draw.
@@ -135,13 +131,13 @@ def _linear_step(step: Any, rows: NoisyRows, layout: FrameLayout | None) -> Affi
 
     A scaler is fitted on a few fixed noisy copies of the rows, and its maps are averaged.
     """
-    clean, d = _read_map(step, rows.X, layout, is_checked=True), rows.X.shape[1]
+    clean, d = _read_map([step], rows.X, layout, rows.X), rows.X.shape[1]
     if rows.is_clean:
         return clean
     maps: list[AffineMap] = []
     half = np.random.default_rng(0).standard_normal((_FITTED_COPIES // 2, *rows.X.shape))
     for X in map(rows.copies, antithetic(half)):
-        affine = _read_map(step, X, layout)
+        affine = _read_map([step], X, layout)
         if not maps and _is_near(affine(rows.X), clean(rows.X)):
             return clean
         used = affine.slopes(d) != 0
@@ -154,27 +150,23 @@ def _linear_step(step: Any, rows: NoisyRows, layout: FrameLayout | None) -> Affi
 
 
 def _read_map(
-    step: Any, X: Array, layout: FrameLayout | None, *, is_checked: bool = False
+    steps: list[Any], X: Array, layout: FrameLayout | None, points: Array | None = None
 ) -> AffineMap:
-    """Fit a clone, and read its slopes by moving one feature at a time."""
-    centre = X.mean(axis=0)
+    """Fit clones, read their slopes by moving one feature at a time, and check any `points`."""
+    centre, d = X.mean(axis=0), X.shape[1]
     # Halfway to the farther end of each feature's range, since a step may clip beyond it.
     up, down = X.max(axis=0) - centre, X.min(axis=0) - centre
     reach = np.where(np.ptp(X, axis=0) > 0, np.where(up > -down, up, down) / 2, 1.0)
+    probes = np.vstack([centre, centre + np.diag(reach), X[:0] if points is None else points])
     try:
-        transform = _fitted([step], X, layout)
-        moved = transform(np.vstack([centre, centre + np.diag(reach)]))
-    except _STEP_FAILURES as error:
-        raise _not_linear(step, f"could not be read as one ({error})") from None
-    affine = AffineMap.through(centre, moved[0], (moved[1:] - moved[0]) / reach[:, None])
-    if is_checked and not _is_near(affine(X), transform(X)):
-        raise _not_linear(step, "is not linear")
+        fit_steps(steps := clone(steps), as_given(X, layout), None)
+        moved = np.asarray(dense(apply_steps(steps, as_given(probes, layout))), dtype=float)
+    except (TypeError, ValueError, LookupError) as error:
+        raise _not_linear(steps[0], f"could not be read as one ({error})") from None
+    affine = AffineMap.through(centre, moved[0], (moved[1 : d + 1] - moved[0]) / reach[:, None])
+    if points is not None and not _is_near(affine(points), moved[d + 1 :]):
+        raise _not_linear(steps[0], "is not linear")
     return affine
-
-
-def _fitted(steps: list[Any], X: Array, layout: FrameLayout | None) -> Callable[[Array], Array]:
-    fit_steps(steps := clone(steps), as_given(X, layout), None)
-    return lambda rows: np.asarray(dense(apply_steps(steps, as_given(rows, layout))), dtype=float)
 
 
 def _is_near(found: Array, expected: Array) -> bool:

@@ -1,8 +1,13 @@
-"""Refitting a user's model on many copies of its rows, by the quickest route to the same fit."""
+"""Refitting a user's model on many copies of its rows, by the quickest route to the same fit.
+
+The reference solver gives the estimator's own fit: it is libsvm for an SVM, and otherwise the
+estimator itself. The batched solvers reach the same optimum sooner, or else leave a copy to it.
+"""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import partial
 from typing import Any, Self, TypeAlias
 
@@ -13,16 +18,23 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
 
 from perturb._checks import Array, as_rows
+from perturb.kernels.base import expectations_of
 from perturb.kernels.conversion import FunctionKernel
 from perturb.models import fitting
 from perturb.models.adapters import describe_estimator
 from perturb.models.description import KernelModel, Targets
 from perturb.models.frames import FrameLayout, as_given
+from perturb.models.losses import EpsilonInsensitive
 from perturb.models.machine import KernelMachine, class_scores, vote
 from perturb.models.preprocessing import Preprocessing
-from perturb.models.solvers.choice import Solver, quickest_solver, solve, solvers_for
-from perturb.models.solvers.libsvm import MAX_LIBSVM_STEPS
-from perturb.models.solvers.own_fit import MAX_OWN_STEPS, Verdict, may_stop_short, try_own_fit
+from perturb.models.solvers import interior_point, libsvm, smo
+from perturb.models.solvers.own_fit import (
+    MAX_OWN_STEPS,
+    Verdict,
+    fit_own,
+    may_stop_short,
+    try_own_fit,
+)
 from perturb.models.splitting import keep_groups_together
 from perturb.noise import NoisyRows
 
@@ -35,6 +47,61 @@ UNFINISHED = (
 )
 _OUTPUT = "the pipeline's output"
 _TIE = 1e-10  # of the largest score: nearer to 0 than this, the order of a sum decides the sign
+
+
+class Solver(StrEnum):
+    """As a result's `.solver` names it."""
+
+    PLAIN = "plain"
+    LIBSVM = "libsvm"
+    INTERIOR_POINT = "interior-point"
+    SMO = "batched-smo"
+
+
+def solvers_for(model: KernelModel) -> list[Solver]:
+    """Those that reach the fit that the model's own estimator would, the reference first."""
+    found = [Solver.LIBSVM if model.is_svm else Solver.PLAIN]
+    if not (model.is_svm or isinstance(model.loss, EpsilonInsensitive)):
+        return found
+    # Only libsvm gives the model of one who stops it early.
+    if model.max_iter is not None or model.tol > libsvm.TOLERANCE or np.isinf(model.C):
+        return found
+    if model.is_svm and expectations_of(model.kernel).is_linear:
+        found.append(Solver.INTERIOR_POINT)
+    return [*found, Solver.SMO]
+
+
+def quickest_solver(model: KernelModel, pilot: Array, targets: Targets, copies: int) -> Solver:
+    """The solver for batches of so many `copies` of rows like `pilot`."""
+    reference, *batched = solvers_for(model)
+    if Solver.INTERIOR_POINT in batched:
+        steps = min(pilot.shape) ** 2 // 2 + 1  # of libsvm, which cost as much as one of its fits
+        if not libsvm.fit_rows(replace(model, max_iter=steps), pilot, targets).converged:
+            return Solver.INTERIOR_POINT
+    return Solver.SMO if batched and smo.is_quicker(model, pilot, copies) else reference
+
+
+def solve(
+    solver: Solver, model: KernelModel, copies: Sequence[Array], targets: Targets
+) -> list[KernelMachine]:
+    """A machine for each copy of the rows."""
+    found: Sequence[KernelMachine | None] = [None] * len(copies)
+    if solver is Solver.SMO:
+        found = smo.fit_copies(model, copies, targets)
+    elif solver is Solver.INTERIOR_POINT:
+        found = interior_point.fit_copies(model, copies, targets)
+    return [one or solve_once(model, X, targets) for one, X in zip(found, copies, strict=True)]
+
+
+def solve_once(model: KernelModel, X: Array, targets: Targets) -> KernelMachine:
+    """The reference's fit or, if libsvm is too slow to finish, the optimum that it heads for."""
+    if not model.is_svm:
+        machine = fit_own(model, X, targets)
+        return model.on_rows(machine, X) if model.is_dual else machine
+    machine = libsvm.fit_rows(model, X, targets)
+    if machine.converged or Solver.INTERIOR_POINT not in solvers_for(model):
+        return machine
+    return interior_point.fit_copies(model, [X], targets)[0] or machine
 
 
 @dataclass(frozen=True)
@@ -94,13 +161,12 @@ class PlainFit:
 
     def predict(self, X: Array) -> tuple[Array, Array]:
         """Each row's prediction, shape (n,), and decision values, (n, any); NaN if it has none."""
-        with fitting.explaining_memory(self.estimator, len(X)):
-            predicted = np.asarray(self.estimator.predict(self.as_given(X))).ravel()
-            if self.values_from is None:
-                return predicted, np.full((len(X), 1), np.nan)
-            if self.values_from == "predict":
-                return predicted, predicted[:, None]
-            values = getattr(self.estimator, self.values_from)(self.as_given(X))
+        predicted = np.asarray(self.estimator.predict(self.as_given(X))).ravel()
+        if self.values_from is None:
+            return predicted, np.full((len(X), 1), np.nan)
+        if self.values_from == "predict":
+            return predicted, predicted[:, None]
+        values = getattr(self.estimator, self.values_from)(self.as_given(X))
         return predicted, np.asarray(values).reshape(len(X), -1)
 
 
@@ -139,7 +205,7 @@ class Refitter:
         is_replaceable = verdict in (Verdict.OPTIMAL, Verdict.UNFINISHED)
         return checked if is_replaceable else checked.as_plain(max_steps)
 
-    def as_plain(self, max_steps: int = MAX_LIBSVM_STEPS) -> Self:
+    def as_plain(self, max_steps: int = libsvm.MAX_LIBSVM_STEPS) -> Self:
         """The estimator itself, with a limit on its steps if it has none: libsvm can cycle."""
         estimator = clone(self.estimator)
         if self.model and self.model.runs_libsvm_to_the_end:
@@ -193,11 +259,10 @@ class Refitter:
                 return affine(X), affine
         steps = clone(front)
         ready = fitting.dense(fitting.fit_steps(steps, as_given(X, self.layout), y))
-        return as_rows(ready, _OUTPUT), partial(_transformed, steps, self.layout)
+        return as_rows(ready, _OUTPUT), partial(self._transform, steps)
 
-
-def _transformed(steps: list[Any], layout: FrameLayout | None, X: Array) -> Array:
-    return as_rows(fitting.dense(fitting.apply_steps(steps, as_given(X, layout))), _OUTPUT)
+    def _transform(self, steps: list[Any], X: Array) -> Array:
+        return as_rows(fitting.dense(fitting.apply_steps(steps, as_given(X, self.layout))), _OUTPUT)
 
 
 def refitter_for(

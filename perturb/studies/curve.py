@@ -16,11 +16,11 @@ from perturb._plotting import draw
 from perturb._results import Tabular
 from perturb.error.cavity.diagnostics import has_linear_steps
 from perturb.error.choice import Choice, check_method, why_not_predicted
-from perturb.error.measure import measure_problem
+from perturb.error.measure import measure
 from perturb.error.metrics import Metric
 from perturb.error.predict import METHODS
 from perturb.error.problem import Problem, make_problem
-from perturb.error.response import check_level, read_draws
+from perturb.error.response import RefittedResponse, check_level, read_draws
 from perturb.models.description import KernelModel
 from perturb.moments.drift import GramDrift, drift_of, sampled_drift_of
 from perturb.noise import NoiseLike, NoisyRows
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 MAX_LEVELS = 1000
 DRIFT_DRAWS = 32
-_DRAWS_A_TASK = 50  # the most that `measure_problem` gives to one job
+_DRAWS_A_TASK = 50  # the most that `measure_error` gives to one job
 _PREDICTING = 0.4  # of the progress bar
 _COLUMNS = [
     *("level", "drift", "bias", "fluctuation", "clean_error"),
@@ -91,7 +91,8 @@ class NoiseCurve(Tabular):
             From `measure_error`. 90% of the draws' errors lie between low and high.
         predicted, predicted_spread, reliable, reasons, method, why_not_predicted
             From `predict_error`. gap is predicted minus measured. Where method is "refit" the
-            measurement is the answer, and the predicted figures and gap are NaN.
+            measurement is the answer, and the predicted figures and gap are NaN. A level whose
+            refits are those of an optimum that the model may never reach is not reliable.
         mean_gram, from_mean_drift, from_fluctuation
             The error of one SVM on the expected Gram matrix. It splits the predicted change in
             two: mean_gram minus clean_error, and the rest. It needs a whole matrix, so these are
@@ -221,9 +222,9 @@ def sweep_levels(
         measured = run.parts_side_by_side(measurements, length)
     else:
         each, parts = length / len(measurements), measurements.items()
-        measured = [run.part(name, partial(measure, run.n_jobs), each) for name, measure in parts]
+        measured = [run.part(name, partial(refit, run.n_jobs), each) for name, refit in parts]
 
-    lines = {line["level"]: line | more for line, more in zip(measured, predicted, strict=True)}
+    lines = {line["level"]: more | line for line, more in zip(measured, predicted, strict=True)}
     table = pd.DataFrame([lines[level] for level in levels], columns=_COLUMNS)
     table["gap"] = table.predicted - table.measured
     table["from_mean_drift"] = table.mean_gram - table.clean_error
@@ -236,10 +237,13 @@ def _measure_level(
     model: Any, problem: Problem, level: float, draws: int, seed: int, n_jobs: int | None = None
 ) -> dict[str, Any]:
     """A level's columns that come from refitting."""
-    found = measure_problem(model, problem.scale_noise(level), draws=draws, rng=seed, n_jobs=n_jobs)
+    refits = RefittedResponse.of(model, problem.scale_noise(level), draws, root_seed(seed), n_jobs)
+    found = measure(refits)
     line = {name: value for name, value in vars(found).items() if name in _COLUMNS}
     line["low"], line["high"] = np.quantile(found.draw_errors, [0.05, 0.95])
     line["score_low"], line["score_high"] = np.quantile(found.draw_scores, [0.05, 0.95])
+    if reasons := refits.stated.reasons:
+        line |= {"reliable": False, "reasons": " ".join(reasons)}
     if level == 1:
         line["by_row"] = {"measured": found.per_sample, "clean_error": found.clean_per_sample}
     return line | {"level": level, "measured": found.error, "measured_score": found.score}

@@ -5,7 +5,7 @@ import pytest
 from sklearn.svm import SVC
 
 from perturb import GaussianNoise, predict_error
-from perturb.error.cavity import residual
+from perturb.error.cavity import corrections
 from perturb.error.cavity.equations import AndersonMixer, CavityField, balance_classes
 from perturb.models import machine
 from perturb.models.losses import Hinge
@@ -33,7 +33,7 @@ def test_anderson_solves_a_slow_linear_iteration_that_damping_does_not():
 def test_a_residual_that_is_too_large_to_hold_gives_the_same_prediction(blobs, monkeypatch):
     question = blobs(n=300) | {"train_noise": 0.4, "method": "cavity"}
     held = predict_error(SVC(gamma=1), **question)
-    monkeypatch.setattr(residual, "MAX_HELD_ROWS", 10)
+    monkeypatch.setattr(corrections, "MAX_HELD_ROWS", 10)
     monkeypatch.setattr(machine, "_BLOCK_ENTRIES", 3000)
     streamed = predict_error(SVC(gamma=1), **question)
     np.testing.assert_allclose(streamed.per_sample, held.per_sample, atol=0.01)

@@ -132,6 +132,13 @@ def test_bad_methods_are_refused(blobs):
         predict_error(SVC(), **blobs(n=12_001), train_noise=0.1, method="mean-gram")
 
 
+def test_a_drift_part_that_is_too_large_to_find_says_so(blobs, monkeypatch):
+    monkeypatch.setattr("perturb.error.cavity.response.MAX_MEAN_GRAM_ROWS", 10)
+    predicted = predict_error(SVC(kernel="linear"), **blobs(), train_noise=0.1)
+    with pytest.warns(UserWarning, match="drift_part is NaN.*training rows"):
+        assert np.isnan(predicted.drift_part)
+
+
 @pytest.mark.parametrize(
     ("model", "limit", "words"),
     [

@@ -22,7 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MaxAbsScaler, MinMaxScaler, OneHotEncoder
 from sklearn.svm import SVC, SVR, LinearSVC
 
-from perturb import Bias, load_dataset, measure_error, predict_error, run_study
+from perturb import Bias, load_dataset, measure_error, noise_curve, predict_error, run_study
 
 WISCONSIN = load_dataset("wisconsin")
 FIRST = np.arange(9) == 0
@@ -97,6 +97,12 @@ def test_an_estimator_that_never_ends_has_no_reliable_error():
         predicted = predict_error(SVC(kernel="linear"), **halves(X, WISCONSIN.y))
     assert not predicted.reliable
     assert "may never reach" in predicted.reasons[0]
+    with pytest.warns(ConvergenceWarning):
+        curve = noise_curve(
+            SVC(kernel="linear"), **halves(X, WISCONSIN.y), levels=[1], test_noise=0.1, draws=2
+        )
+    assert not curve.to_frame().reliable.item()
+    assert "may never reach" in curve.to_frame().reasons.item()
 
 
 @pytest.mark.filterwarnings("ignore::perturb.error.problem.UnitsWarning")
@@ -345,3 +351,14 @@ def test_running_out_of_memory_names_the_cause_and_the_fix(ask, monkeypatch):
     monkeypatch.setattr(KernelRidge, "fit", fit)
     with pytest.raises(MemoryError, match=r"KernelRidge ran out of memory on 128 rows.*fewer rows"):
         ask(KernelRidge(), ROWS, TARGETS, train_noise=0.1)
+
+
+def test_a_step_that_bends_at_a_constant_column_is_refitted():
+    rng = np.random.default_rng(0)
+    X = np.c_[20 + np.abs(rng.standard_normal((160, 2))), np.zeros((160, 8))]
+    model = make_pipeline(FunctionTransformer(lambda rows: rows.clip(0)), SVC(gamma=0.5, C=5))
+    question = halves(X, X.sum(axis=1) < 41.3) | {"test_noise": [0] * 2 + [0.5] * 8}
+    predicted = predict_error(model, **question)
+    measured = measure_error(model, **question, draws=400, rng=0)
+    assert predicted.method == "refit"
+    assert predicted.error == pytest.approx(measured.error, abs=4 * 0.004 + 4 * measured.stderr)

@@ -16,8 +16,8 @@ from sklearn.svm import SVC, SVR
 import perturb
 from perturb import Matern, measure_error
 from perturb.models.adapters import describe
+from perturb.models.refit import Solver, solve
 from perturb.models.solvers import smo
-from perturb.models.solvers.choice import Solver, solve
 from perturb.models.solvers.compilation import CacheWarning
 
 KERNELS = {

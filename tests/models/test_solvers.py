@@ -8,8 +8,8 @@ from sklearn.svm import SVC, SVR
 from perturb.models.adapters import describe
 from perturb.models.description import read_targets
 from perturb.models.machine import vote
+from perturb.models.refit import solvers_for
 from perturb.models.solvers import interior_point, libsvm, smo
-from perturb.models.solvers.choice import solvers_for
 from perturb.models.solvers.interior_point import solve_linear_svms
 
 
@@ -74,7 +74,7 @@ def test_each_solver_says_what_it_supports(svc, names):
 
 
 @pytest.mark.parametrize(("offset", "gap"), [(0, 0), (1e8, 0), (0, 1e3)])
-def test_single_precision_scores_new_rows_near_and_far(offset, gap):
+def test_a_compiled_fit_scores_new_rows_near_and_far(offset, gap):
     rng = np.random.default_rng(0)
     X, new = rng.standard_normal((2, 80, 3)) + offset + gap * (np.arange(80) % 2)[:, None]
     y = rng.integers(2, size=80)

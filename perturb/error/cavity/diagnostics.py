@@ -11,8 +11,8 @@ import numpy as np
 
 from perturb._parallel import stream
 from perturb.error.cavity.equations import ratio
+from perturb.error.cavity.parts import CleanFold
 from perturb.error.cavity.solve import SolvedPair
-from perturb.error.folds import CleanFold
 from perturb.error.problem import Problem
 from perturb.error.response import Outcome
 from perturb.kernels.base import expectations_of

@@ -14,16 +14,16 @@ were left out. The loss turns that into the moments of α_i, and those give a be
 
 import math
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from perturb._checks import Array
-from perturb.error.cavity.binary import BinaryProblem
+from perturb.error.cavity.parts import BinaryProblem
 from perturb.expectations.nystrom import FeatureMoments
-from perturb.models.losses import DualMoments, Loss
+from perturb.models.losses import DualMoments
 
 MAX_ROUNDS, MAX_BALANCING_STEPS = 150, 60
 BALANCE_TOLERANCE = 3e-3  # of the intercept, in standard deviations of a score
@@ -43,16 +43,12 @@ class Sites(NamedTuple):
     shift: Array  # ν
 
 
-@dataclass(frozen=True)
-class CavityField:
+class CavityField(NamedTuple):
     """A left-out row falls short of its aim by N(shortfall, sd²)."""
 
     shortfall: Array
     sd: Array
     susceptibility: Array  # χ: how much of the shortfall one unit of α makes up
-
-    def dual_moments(self, loss: Loss, costs: Array) -> DualMoments:
-        return loss.dual_moments(self.shortfall, self.sd, self.susceptibility, costs)
 
 
 @dataclass(frozen=True)
@@ -147,7 +143,7 @@ class _Equations:
         if self._has_free_intercept:
             field, (slope, alpha, square) = balance_classes(field, problem)
         else:
-            slope, alpha, square = field.dual_moments(problem.model.loss, problem.costs)
+            slope, alpha, square = problem.model.loss.dual_moments(*field, problem.costs)
         cavity_margins = problem.aims - field.shortfall
         gain = 1 / np.maximum(1 - slope * cavity_leverage, 1 / MAX_GAIN)
         precision = ratio(gain - 1, cavity_leverage)
@@ -179,8 +175,8 @@ def balance_classes(field: CavityField, problem: BinaryProblem) -> tuple[CavityF
     """Move the intercept until Σ y E α = 0, by Newton's method inside a growing bracket."""
     move, low, high, reach = 0.0, -np.inf, np.inf, problem.unit
     for _ in range(MAX_BALANCING_STEPS):
-        moved = replace(field, shortfall=field.shortfall - problem.signs * move)
-        duals = moved.dual_moments(problem.model.loss, problem.costs)
+        moved = field._replace(shortfall=field.shortfall - problem.signs * move)
+        duals = problem.model.loss.dual_moments(*moved, problem.costs)
         excess = float(problem.signs @ duals.mean)
         size = min(float(duals.slope @ field.sd), float(np.abs(duals.mean).sum()))
         if abs(excess) <= BALANCE_TOLERANCE * size:

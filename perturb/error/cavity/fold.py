@@ -1,20 +1,25 @@
 """One fold by the cavity method: solve each pair of classes, score the test rows, and vote."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from perturb._checks import Array
-from perturb.error.cavity.binary import MAX_COPY_VALUES, BinaryProblem, CommonRandomNumbers
 from perturb.error.cavity.diagnostics import diagnose_solution
 from perturb.error.cavity.equations import Sites, first_sites, ratio
-from perturb.error.cavity.scores import RandomDecisionFunction, ScoreDistribution, ScoredPoints
+from perturb.error.cavity.parts import (
+    MAX_COPY_VALUES,
+    BinaryProblem,
+    CleanFold,
+    CommonRandomNumbers,
+    FoldPrediction,
+)
+from perturb.error.cavity.scores import RandomDecisionFunction, ScoreDistribution, fixed_scores
 from perturb.error.cavity.solve import MAX_LINEAR_FEATURES, SolvedPair, solve_pair
-from perturb.error.folds import CleanFold, FoldPrediction
-from perturb.models.description import KernelInputs
+from perturb.models.description import KernelInputs, Subproblem
 from perturb.models.machine import class_pairs
-from perturb.noise import NoisyRows
+from perturb.noise import AffineMap, NoisyRows
 
 TEST_COPIES = 8192  # of all scored rows together
 # Noise under this share of every feature's spread moves the scores less than the solver's own
@@ -25,8 +30,7 @@ _BLOCK_POINTS = 4096
 _SURE = 4.0  # a score this many standard deviations from 0 keeps its sign in every draw
 
 
-@dataclass(frozen=True)
-class CavityFold:
+class CavityFold(NamedTuple):
     """A fold with its noise."""
 
     clean: CleanFold
@@ -38,28 +42,31 @@ class CavityFold:
         self, starts: list[Sites], *, keeps_values: bool
     ) -> tuple[FoldPrediction, list[Sites], list[str]]:
         """The prediction, each pair's sites, from which another can start, and any diagnostics."""
-        clean, points = self.clean, self._scored_points()
-        step = _BLOCK_POINTS // min(len(points.copies), 64)
+        clean, (copies, noise) = self.clean, self._scored_points()
+        step = _BLOCK_POINTS // min(len(copies), 64)
         blocks = [slice(first, first + step) for first in range(0, len(self.test), step)]
         tally = _Tally(clean, self.common, keeps_values)
 
-        def clean_scores(block: slice) -> list[ScoreDistribution]:
-            return points[block].mapped(clean.affine).scored_by(clean.machine)
+        def points(block: slice, affine: AffineMap) -> tuple[Array, NoisyRows | None]:
+            return affine(copies[:, block]), None if noise is None else noise[block].mapped(affine)
 
         if self.inputs.rows.is_clean:
             for block in blocks:
-                for pair, scores in enumerate(clean_scores(block)):
+                for pair, scores in enumerate(
+                    fixed_scores(clean.machine, *points(block, clean.affine))
+                ):
                     tally.add(pair, block, scores)
             return tally.result(self.inputs.gamma), [], []
 
         weight, sites, reasons = self._noise_weight(), [], list[str]()
-        for pair in range(len(clean.machine.intercepts)):
-            solved = self.solve(pair, starts[pair] if starts else None)
+        for pair, subproblem in enumerate(clean.targets.subproblems()):
+            solved = self.solve(pair, subproblem, starts[pair] if starts else None)
             function = RandomDecisionFunction(solved)
             for block in blocks:
-                scores = function.scores(points[block].mapped(self.inputs.affine))
+                scores = function.scores(*points(block, self.inputs.affine))
                 if weight < 1:
-                    scores = clean_scores(block)[pair].towards(scores, weight)
+                    fixed = fixed_scores(clean.machine, *points(block, clean.affine))[pair]
+                    scores = fixed.towards(scores, weight)
                 tally.add(pair, block, scores)
             sites.append(solved.solution.sites)
             if weight > _MIN_DIAGNOSED_WEIGHT:
@@ -67,10 +74,9 @@ class CavityFold:
             del solved, function  # or two pairs' features would be held at once
         return tally.result(self.inputs.gamma), sites, reasons
 
-    def solve(self, pair: int, start: Sites | None = None) -> SolvedPair:
+    def solve(self, pair: int, subproblem: Subproblem, start: Sites | None) -> SolvedPair:
         """Solve one pair of classes, from `start` or else from the clean fit."""
-        clean, model = self.clean, self.clean.model
-        members, signs, aims = clean.targets.subproblem(pair)
+        clean, model, (members, signs, aims) = self.clean, self.clean.model, subproblem
         offset = clean.machine.intercepts.item() if model.centres_targets else 0.0
         problem = BinaryProblem(
             model=model,
@@ -91,22 +97,22 @@ class CavityFold:
             start = first_sites(problem, margins, alpha)
         return solve_pair(problem, start)
 
-    def _scored_points(self) -> ScoredPoints:
-        """Where to read the scores. Only one linear score is Gaussian in a test row's noise."""
+    def _scored_points(self) -> tuple[Array, NoisyRows | None]:
+        """Copies of the test rows, or their noise if one linear score takes it in closed form."""
         test, common = self.test, self.common
         if test.is_clean:
-            return ScoredPoints(test.X[None])
+            return test.X[None], None
         is_fixed, is_linear = self.inputs.rows.is_clean, self.inputs.expectations.is_linear
         needs_no_basis = is_fixed or self.inputs.rows.X.shape[1] <= MAX_LINEAR_FEATURES
         if is_linear and needs_no_basis and self.clean.machine.n_classes == 2:
-            return ScoredPoints(test.X[None], test)
+            return test.X[None], test
         # The total's sampling error goes by the copies of all scored rows, and a row's by its own.
         # A fixed or a linear score is cheap to read, and gets more of both.
         total = TEST_COPIES * (8 if is_fixed or is_linear else 1)
         wanted = max(total // common.n_test, 64 if is_fixed else 16)
         count = max(min(wanted, common.draws, MAX_COPY_VALUES // test.X.size), 2)
         white = common.test_noise(self.clean.test, 1 << int(np.log2(count)))
-        return ScoredPoints(test.copies(white))
+        return test.copies(white), None
 
     def _noise_weight(self) -> float:
         """1 for noise that the solver can resolve, falling to 0 with the noise's variance."""

@@ -1,8 +1,9 @@
 """The predicted response: one clean fit a fold, and the rest from the kernel's moments."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from enum import StrEnum
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any
@@ -13,15 +14,17 @@ from scipy.special import ndtr
 from perturb._checks import Array
 from perturb._parallel import one_blas_thread, stream
 from perturb.error.cavity import diagnostics
-from perturb.error.cavity.binary import CommonRandomNumbers
 from perturb.error.cavity.equations import Sites
 from perturb.error.cavity.fold import CavityFold
-from perturb.error.folds import CleanFold, expected_outcome, predict_by_mean_gram
+from perturb.error.cavity.parts import CleanFold, CommonRandomNumbers, FoldPrediction
+from perturb.error.metrics import Reads
 from perturb.error.problem import Problem
-from perturb.error.response import Outcome, Response
+from perturb.error.response import Outcome, Response, mean_gamma
 from perturb.models.adapters import describe
 from perturb.models.fitting import UnsupportedModel
-from perturb.models.machine import vote
+from perturb.models.machine import row_blocks, vote
+from perturb.models.solvers.libsvm import fit_libsvm
+from perturb.noise import NoisyRows
 
 MAX_MEAN_GRAM_ROWS = 12_000  # their Gram matrix takes 1.2 GB
 # A predicted cost misses by these shares of itself, and of its rows' changes added in quadrature.
@@ -32,6 +35,11 @@ _NO_FLUCTUATION = (
     "One SVM on the expected Gram matrix sees the noise's mean drift and none of its fluctuation, "
     "and often misses by several points: use method='auto'."
 )
+
+
+class MeanGramObstacle(StrEnum):
+    MODEL = "is for an SVC, alone or after linear steps"
+    SIZE = f"holds a whole Gram matrix, of at most {MAX_MEAN_GRAM_ROWS:,} training rows"
 
 
 class PredictedResponse(Response):
@@ -52,11 +60,11 @@ class PredictedResponse(Response):
         if problem.scorer.needs_estimator:
             raise UnsupportedModel("scoring needs probabilities or a fitted estimator")
         if self.model.preprocessing and not self.model.preprocessing.is_known:
-            self.model.expected_map(problem.train.gaussian[problem.folds[0][0]])  # may refuse one
+            self.model.inputs(problem.train.gaussian[problem.folds[0][0]])  # may refuse a step
 
     @cached_property
     def clean(self) -> Outcome:
-        return expected_outcome(self.problem, self._folds, [f.prediction for f in self._folds])
+        return self._add_up([fold.prediction for fold in self._folds])
 
     @cached_property
     def stated(self) -> Outcome:
@@ -96,16 +104,15 @@ class PredictedResponse(Response):
         return self._discrepancies(1.0, tries_estimator=True)
 
     @cached_property
-    def mean_gram_obstacle(self) -> str | None:
+    def mean_gram_obstacle(self) -> MeanGramObstacle | None:
         """Why one SVM on the expected Gram matrix cannot stand for the model, if it cannot."""
         problem = self.problem
         is_described = self.model.is_svm and not problem.has_random_terms
         if not (is_described and diagnostics.has_linear_steps(problem, self.model)):
-            return "is for an SVC, alone or after linear steps"
+            return MeanGramObstacle.MODEL
         rows = max(len(train) for train, _ in problem.folds)
-        if rows > MAX_MEAN_GRAM_ROWS and problem.train.var.any():
-            return f"holds a whole Gram matrix, of at most {MAX_MEAN_GRAM_ROWS:,} training rows"
-        return None
+        is_large = rows > MAX_MEAN_GRAM_ROWS and problem.train.var.any()
+        return MeanGramObstacle.SIZE if is_large else None
 
     @cached_property
     @one_blas_thread()
@@ -114,8 +121,7 @@ class PredictedResponse(Response):
         if self.mean_gram_obstacle:
             raise ValueError(f"method='mean-gram' {self.mean_gram_obstacle}: use method='auto'")
         problem, folds = self._with_noise(1.0)
-        predictions = [predict_by_mean_gram(f.clean, f.inputs, f.test) for f in folds]
-        outcome = expected_outcome(problem, [fold.clean for fold in folds], predictions)
+        outcome = self._add_up(list(map(_predict_by_mean_gram, folds)))
         reasons = [] if problem.train.is_clean and problem.test.is_clean else [_NO_FLUCTUATION]
         return outcome.unreliable_for(*reasons, *self.discrepancies)
 
@@ -125,23 +131,20 @@ class PredictedResponse(Response):
         (fold,), (start,) = self._with_noise(1.0)[1], self._first[1]
         if self.problem.train.is_clean:
             return float(np.mean(vote(fold.clean.train_scores, 2) != fold.clean.targets.codes))
-        solved = fold.solve(0, *start)
+        solved = fold.solve(0, next(fold.clean.targets.subproblems()), *start)
         # A fitted row is wrong if it falls short of 0 even with its dual at the bound.
         cavity = solved.solution.field
         beyond_help = cavity.shortfall - 1 - solved.problem.costs * cavity.susceptibility
         return float(ndtr(beyond_help / cavity.sd).mean())
 
     @cached_property
+    @one_blas_thread()
     def _folds(self) -> list[CleanFold]:
-        return self._fit(self.problem)
+        return [CleanFold(self.model, self.problem, *fold) for fold in self.problem.folds]
 
     @cached_property
     def _first(self) -> tuple[Outcome, Sequence[list[Sites]]]:
         return self._predict(1.0, [[] for _ in self.problem.folds])
-
-    @one_blas_thread()
-    def _fit(self, problem: Problem) -> list[CleanFold]:
-        return [CleanFold(self.model, problem, *fold) for fold in problem.folds]
 
     @one_blas_thread()
     def _discrepancies(self, factors: float | Array, *, tries_estimator: bool) -> list[str]:
@@ -159,7 +162,7 @@ class PredictedResponse(Response):
         problem, folds = self._with_noise(factors)
         predict = partial(CavityFold.predict, keeps_values=problem.scorer.needs_values)
         predictions, sites, reasons = zip(*map(predict, folds, starts), strict=True)
-        noisy = expected_outcome(problem, [fold.clean for fold in folds], predictions)
+        noisy = self._add_up(predictions)
         of_outcome = diagnostics.diagnose_outcome(problem, noisy, self.clean)
         return noisy.unreliable_for(*chain(*reasons), *of_outcome), sites
 
@@ -168,12 +171,40 @@ class PredictedResponse(Response):
         problem, folds = self.problem.scale_noise(factors), self._folds
         if not problem.is_gaussian:
             problem = replace(problem, train=problem.train.shifted(), test=problem.test.shifted())
-            folds = self._fit(problem)
+            folds = [CleanFold(self.model, problem, *fold) for fold in problem.folds]
         inputs = [fold.model.inputs(problem.train[fold.train]) for fold in folds]
         n_classes = max(fold.machine.n_classes for fold in folds)
         common = CommonRandomNumbers(problem, n_classes, max(i.rows.X.shape[1] for i in inputs))
         pairs = zip(folds, inputs, strict=True)
         return problem, [CavityFold(f, each, problem.test[f.test], common) for f, each in pairs]
+
+    def _add_up(self, predictions: Sequence[FoldPrediction]) -> Outcome:
+        """The error over all scored rows, its spread, and the mean of the folds' scores."""
+        problem = self.problem
+        metric, scorer, scores, by_fold = problem.metric, problem.scorer, [], []
+
+        def mean_of(figure: Callable[[Array], Array], mean_losses: Array, drawn: Array) -> float:
+            """The figure at the exact mean losses, plus its curvature as the draws show it."""
+            if metric.has_classes:  # every figure of wrong labels is linear in them
+                return float(figure(mean_losses))
+            return float(figure(mean_losses) + (figure(drawn).mean() - figure(drawn.mean(axis=0))))
+
+        for fold, (losses, predicted, values, _) in zip(self._folds, predictions, strict=True):
+            y = problem.y_test[fold.test]
+            by_fold.append(metric.losses(fold.test_codes, predicted.T, values.T))
+            if scorer.reads is Reads.LOSSES:
+                scores.append(mean_of(partial(scorer.function, y=y), losses, by_fold[-1]))
+            else:
+                scores.append(scorer.score(y, fold.targets.labels(predicted.T), values.T).mean())
+        losses, drawn = np.concatenate([each.losses for each in predictions]), np.hstack(by_fold)
+        by_draw = metric.total(drawn)
+        return Outcome(
+            error=mean_of(metric.total, losses, drawn),
+            spread=float((by_draw - by_draw[0]).std()),
+            score=np.mean(scores).item(),
+            per_sample=problem.by_row(losses),
+            gamma=mean_gamma([each.gamma for each in predictions]),
+        )
 
     @cached_property
     def _metric_per_error(self) -> float:
@@ -196,3 +227,27 @@ class PredictedResponse(Response):
         losses = problem.metric.losses(y[rows], predicted[:, rows], values[:, rows])
         error_spread = problem.metric.total(losses).std()
         return float(np.mean(by_fold, axis=0).std() / (error_spread or 1.0))
+
+
+def _predict_by_mean_gram(fold: CavityFold) -> FoldPrediction:
+    """Fit one SVM to E K′, and score the test rows by their expected kernel values."""
+    clean, inputs, test, _ = fold
+    rows, expectations, machine = inputs.rows, inputs.expectations, clean.machine
+    if rows.is_clean:
+        if test.is_clean or machine.support is None:
+            return clean.prediction
+        support, coefficients = NoisyRows.clean(machine.support), machine.coefficients
+    else:
+        gram = expectations.pairs(rows, rows).mean
+        np.fill_diagonal(gram, expectations.diagonal(rows).mean)
+        model, (_, codes, weights) = clean.model, clean.targets
+        machine = fit_libsvm(gram, codes, model.C, weights, tol=model.tol, max_iter=model.max_iter)
+        used = np.flatnonzero(machine.coefficients.any(axis=1))
+        support, coefficients = rows[used], machine.coefficients[used]
+    test = test.mapped(inputs.affine)
+    blocks = (test[block] for block in row_blocks(len(test), len(support)))
+    sums = np.concatenate([expectations.pairs(b, support).mean @ coefficients for b in blocks])
+    scores = sums + machine.intercepts
+    predicted = vote(scores, machine.n_classes)
+    wrong = (predicted != clean.test_codes).astype(float)
+    return FoldPrediction(wrong, predicted[:, None], -scores[:, :1], inputs.gamma)

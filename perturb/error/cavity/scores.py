@@ -13,41 +13,11 @@ from perturb._checks import Array
 from perturb.error.cavity.equations import CavitySolution, ratio
 from perturb.error.cavity.solve import SolvedPair
 from perturb.models.machine import KernelMachine
-from perturb.noise import AffineMap, NoisyRows
+from perturb.noise import NoisyRows
 
 MAX_FORCES = 4096  # copies of training rows that shape the posterior samples
 MAX_PROBES = 768  # those of them that gauge the variance outside the basis
 SLIGHT_RESIDUAL = 0.03  # it then varies too little to be read at every copy of a row
-
-
-@dataclass(frozen=True)
-class ScoredPoints:
-    """Where scores are wanted: copies of each row, and any noise not expressed by the copies."""
-
-    copies: Array  # (copies, n, d)
-    noise: NoisyRows | None = None  # only a linear score can take it in closed form
-
-    def __getitem__(self, block: slice) -> "ScoredPoints":
-        noise = None if self.noise is None else self.noise[block]
-        return ScoredPoints(self.copies[:, block], noise)
-
-    @property
-    def flat(self) -> Array:
-        """All copies as rows, shape (copies * n, d)."""
-        return self.copies.reshape(-1, self.copies.shape[2])
-
-    def mapped(self, affine: AffineMap) -> "ScoredPoints":
-        """The same points after an affine map."""
-        noise = None if self.noise is None else self.noise.mapped(affine)
-        return ScoredPoints(affine(self.copies), noise)
-
-    def scored_by(self, machine: KernelMachine) -> list["ScoreDistribution"]:
-        """The scores of a model that noise has not touched, for each pair of classes."""
-        scores = machine.scores(self.flat).T.reshape(-1, *self.copies.shape[:2])
-        variance = np.zeros(scores.shape[1:])
-        if self.noise is not None:
-            variance += self.noise.quadratic_forms(machine.coefficients.T).T
-        return [ScoreDistribution(mean, variance, np.zeros(len(mean.T))) for mean in scores]
 
 
 @dataclass(frozen=True)
@@ -77,6 +47,18 @@ class ScoreDistribution:
         return ScoreDistribution(mean, variance, other.share * share, other.factors)
 
 
+def fixed_scores(
+    machine: KernelMachine, copies: Array, noise: NoisyRows | None
+) -> list[ScoreDistribution]:
+    """Each pair's scores if the model is clean. The arguments are as in `scores` below."""
+    count, n, d = copies.shape
+    scores = machine.scores(copies.reshape(-1, d)).T.reshape(-1, count, n)
+    variance = np.zeros((count, n))
+    if noise is not None:
+        variance += noise.quadratic_forms(machine.coefficients.T).T
+    return [ScoreDistribution(mean, variance, np.zeros(n)) for mean in scores]
+
+
 class RandomDecisionFunction:
     """A pair's decision function, which is random because its training rows are noisy."""
 
@@ -103,18 +85,18 @@ class RandomDecisionFunction:
             self._probe_duals = scale * alpha / (1 + solved.residual.curvature)
             self._probe_moves = scale * forces[:, few] @ solution.inverse_hessian
 
-    def scores(self, points: ScoredPoints) -> ScoreDistribution:
-        """The distribution of the scores at `points`, which have been preprocessed."""
+    def scores(self, copies: Array, noise: NoisyRows | None) -> ScoreDistribution:
+        """At preprocessed `copies`, shape (copies, n, d). Only a linear score takes `noise` too."""
         solution, residual = self._solved.solution, self._solved.residual
-        count, n = points.copies.shape[:2]
-        X, covariance = points.flat, solution.covariance
+        count, n, d = copies.shape
+        X, covariance = copies.reshape(-1, d), solution.covariance
         phi = self._solved.features.at(X)
         design = solution.design(phi)
         mean = (design @ solution.theta + self._solved.problem.offset).reshape(count, n)
         variance = np.vecdot(design @ covariance, design).clip(0).reshape(count, n)
-        if points.noise is not None:
+        if noise is not None:
             w = solution.theta[:-1]
-            variance += points.noise.traces(covariance[:-1, :-1] + np.outer(w, w))
+            variance += noise.traces(covariance[:-1, :-1] + np.outer(w, w))
         if residual is not None:
             is_slight = residual.size < SLIGHT_RESIDUAL
             read, few = slice(min(count, 4) * n if is_slight else None), slice(min(count, 2) * n)

@@ -5,10 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from perturb._checks import Array
-from perturb.error.cavity.binary import BinaryProblem
+from perturb.error.cavity.corrections import (
+    NystromResidual,
+    correct_tails,
+    has_heavy_tails,
+    residual_curvature,
+)
 from perturb.error.cavity.equations import CavitySolution, Sites, solve_cavity
-from perturb.error.cavity.residual import NystromResidual, residual_curvature
-from perturb.error.cavity.tails import correct_tails, has_heavy_tails
+from perturb.error.cavity.parts import BinaryProblem
 from perturb.expectations import nystrom
 
 MAX_LINEAR_FEATURES = 600  # past this, a linear kernel too is cheaper in a basis

@@ -156,7 +156,7 @@ def _has_short_newton_step(
     model: KernelModel, machine: KernelMachine, X: Array, targets: Targets
 ) -> bool:
     """Whether the objective stops falling before Newton's step has moved the scores far."""
-    _, signs, aims = targets.subproblem(0)
+    _, signs, aims = next(targets.subproblems())
     scores, weights, norm = machine.scores(X)[:, 0], machine.coefficients[:, 0], np.linalg.norm
     if X.shape[1] > len(X):  # w lies in the span of the rows
         span, coordinates = np.linalg.qr(X.T)

@@ -5,7 +5,6 @@ import operator
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -111,65 +110,61 @@ def budget_of(
     solved_features: int | None = None,
 ) -> NoiseBudget:
     """`noise_budget` for checked arguments. `members`, shape (k, d), has each line's features."""
-    question = partial(_budget, choice, names, members, tolerance, solved_features)
+
+    def budget_from(response: Response) -> NoiseBudget:
+        problem, clean, whole = response.problem, response.clean, response.reference
+        pools = make_pools(choice, response, members, solved_features)
+        tasks: list[Any] = [
+            (alone_and_without, response, members[pool.lines].any(axis=0)) for pool in pools
+        ]
+        if tolerance is not None:  # the longest task goes first, so that no job waits for it
+            tasks.insert(
+                0, (find_limit, choice, response, tolerance, np.ones(members.shape[1], bool))
+            )
+        found = run_tasks(operator.call, tasks, n_jobs=choice.n_jobs)
+        limit = None if tolerance is None else found.pop(0)
+
+        table = line_costs(response, pools, found, len(names))
+        table.insert(0, "feature", names)
+        margins = response.critical_value * table.uncertainty.to_numpy()
+        winner, is_trusted = (
+            clear_winner(table.cost.to_numpy(), margins),
+            table.reliable & table.solved,
+        )
+        outcomes = [whole, *chain(*found), limit.outcome if limit else whole]
+        reasons = tuple(dict.fromkeys(reason for outcome in outcomes for reason in outcome.reasons))
+        if isinstance(response, RefittedResponse):
+            warn_of_unconverged(response.unconverged(whole))
+        return NoiseBudget(
+            method=response.method,
+            draws=response.draws,
+            why_not_predicted=None,
+            metric=problem.leading.name,
+            error=whole.error,
+            clean_error=clean.error,
+            score=whole.score,
+            clean_score=clean.score,
+            costliest=names[winner] if winner is not None and is_trusted[winner] else None,
+            tolerance=tolerance,
+            largest_level=limit and limit.level,
+            level_method=limit and limit.method,
+            level_error=limit and limit.outcome.error,
+            level_score=limit and limit.outcome.score,
+            level_uncertainty=limit and limit.uncertainty,
+            level_flip_rate=limit and limit.flip_rate,
+            reliable=not reasons,
+            reasons=reasons,
+            feature_names=names,
+            _table=table,
+            _choice=choice,
+            _response=response,
+            _members=members,
+            _at_level=limit and limit.outcome,
+        )
+
     # One response gives all the costs, since a difference between two would hold their errors.
-    budget, why_not = choice.predict(question)
-    return budget or replace(question(choice.refitted), why_not_predicted=why_not)
-
-
-def _budget(
-    choice: Choice,
-    names: tuple[str, ...],
-    members: Array,
-    tolerance: float | None,
-    solved_features: int | None,
-    response: Response,
-) -> NoiseBudget:
-    """The budget that one of the choice's responses gives."""
-    problem, clean, whole = response.problem, response.clean, response.reference
-    pools = make_pools(choice, response, members, solved_features)
-    tasks: list[Any] = [
-        (alone_and_without, response, members[pool.lines].any(axis=0)) for pool in pools
-    ]
-    if tolerance is not None:  # the longest task goes first, so that no job waits for it
-        tasks.insert(0, (find_limit, choice, response, tolerance, np.ones(members.shape[1], bool)))
-    found = run_tasks(operator.call, tasks, n_jobs=choice.n_jobs)
-    limit = None if tolerance is None else found.pop(0)
-
-    table = line_costs(response, pools, found, len(names))
-    table.insert(0, "feature", names)
-    margins = response.critical_value * table.uncertainty.to_numpy()
-    winner, is_trusted = clear_winner(table.cost.to_numpy(), margins), table.reliable & table.solved
-    outcomes = [whole, *chain(*found), limit.outcome if limit else whole]
-    reasons = tuple(dict.fromkeys(reason for outcome in outcomes for reason in outcome.reasons))
-    if isinstance(response, RefittedResponse):
-        warn_of_unconverged(response.unconverged(whole))
-    return NoiseBudget(
-        method=response.method,
-        draws=response.draws,
-        why_not_predicted=None,
-        metric=problem.leading.name,
-        error=whole.error,
-        clean_error=clean.error,
-        score=whole.score,
-        clean_score=clean.score,
-        costliest=names[winner] if winner is not None and is_trusted[winner] else None,
-        tolerance=tolerance,
-        largest_level=limit and limit.level,
-        level_method=limit and limit.method,
-        level_error=limit and limit.outcome.error,
-        level_score=limit and limit.outcome.score,
-        level_uncertainty=limit and limit.uncertainty,
-        level_flip_rate=limit and limit.flip_rate,
-        reliable=not reasons,
-        reasons=reasons,
-        feature_names=names,
-        _table=table,
-        _choice=choice,
-        _response=response,
-        _members=members,
-        _at_level=limit and limit.outcome,
-    )
+    budget, why_not = choice.predict(budget_from)
+    return budget or replace(budget_from(choice.refitted), why_not_predicted=why_not)
 
 
 def read_tolerance(tolerance: Any, metric: Metric) -> float:

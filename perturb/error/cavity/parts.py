@@ -1,4 +1,4 @@
-"""One pair of classes as a problem, and the common random numbers that tie the pairs together.
+"""The parts of a problem: each fold's clean fit, its pairs of classes, and their random numbers.
 
 In a real refit all folds and pairs of classes see the same noisy rows, so their scores move
 together. Posterior samples of the weights stand in for such refits, and keep that link through
@@ -7,6 +7,7 @@ fixed numbers that are indexed by the problem's rows.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -16,12 +17,49 @@ from perturb._parallel import stream
 from perturb.error.problem import Problem
 from perturb.expectations.base import Expectations
 from perturb.models.description import KernelModel
+from perturb.models.refit import MachineFit, quickest_solver, solve, solve_once
 from perturb.noise import NoisyRows
 from perturb.noise.designs import latin_hypercube
 
 MAX_COPY_VALUES = 1 << 24  # in all the noisy copies of the rows that are held at once
+_MAX_REFERENCE_ROWS = 5000  # past this, a clean fit is worth a search for a quicker solver
 _ROOT = 0
 _QUANTILES = ndtri((np.arange(256) + 0.5) / 256)  # a random byte is far cheaper than a normal value
+
+
+class FoldPrediction(NamedTuple):
+    """What a method expects of a fold's test rows."""
+
+    losses: Array  # (t,): the chance of being wrong, or a regressor's mean squared error
+    predicted: Array  # (t, draws): in each posterior sample, in the terms of `CleanFold.test_codes`
+    values: Array  # (t, draws): a classifier's decision values, if they were wanted
+    gamma: float | None
+
+
+class CleanFold:
+    """What a fold is whatever the noise: its rows, their classes and the one fit that it needs."""
+
+    def __init__(self, model: KernelModel, problem: Problem, train: Array, test: Array) -> None:
+        self.model, self.train, self.test = (model := model.for_rows(train)), train, test
+        inputs = model.inputs(NoisyRows.clean(problem.train.X[train]))
+        self.affine, X, targets = inputs.affine, inputs.rows.X, model.targets(problem.y[train])
+        if len(X) > _MAX_REFERENCE_ROWS:
+            (machine,) = solve(quickest_solver(model, X, targets, 1), model, [X], targets)
+        else:
+            machine = solve_once(model, X, targets)
+        self.machine, self.targets, self.train_scores = machine, targets, machine.scores(X)
+
+        fit, scored = MachineFit(model, self.affine, machine, targets), problem.test.X[test]
+        self.has_ties = fit.has_ties(scored)
+        predicted, values = fit.predict(scored)
+        # Each row's place among the classes, or -1 if the fit lacks its class; or its target.
+        self.test_codes = problem.y_test[test]
+        if problem.metric.has_classes:
+            places = {label: code for code, label in enumerate(targets.classes.tolist())}
+            self.test_codes = np.array([places.get(y, -1) for y in self.test_codes.tolist()])
+            predicted = np.searchsorted(targets.classes, predicted)
+        losses = problem.metric.losses(self.test_codes, predicted, values).astype(float)
+        self.prediction = FoldPrediction(losses, predicted[:, None], values[:, -1:], machine.gamma)
 
 
 def posterior_samples(problem: Problem, n_classes: int) -> int:
@@ -30,36 +68,28 @@ def posterior_samples(problem: Problem, n_classes: int) -> int:
 
 
 class CommonRandomNumbers:
-    """The numbers behind `draws` posterior samples, and `train_copies` copies of each row."""
+    """The numbers behind `draws` posterior samples, and a few copies of each training row."""
 
     def __init__(self, problem: Problem, n_classes: int, width: int) -> None:
         self.is_shared = n_classes > 2 or len(problem.folds) > 1
-        self.draws = posterior_samples(problem, n_classes)
-        self._n_train, self.n_test = len(problem.train), len(problem.test)
-        self._d, self._width = problem.train.X.shape[1], width  # before preprocessing, and after
-        self.train_copies = int(np.clip(1200 // self._n_train, 2, 8))
+        self.draws, self.n_test = posterior_samples(problem, n_classes), len(problem.test)
+        n, d = problem.train.X.shape  # preprocessing turns d into `width`
+        self._shape, self._width = (int(np.clip(1200 // n, 2, 8)), n), width
+        self.train_fields = stream(_ROOT, 1).standard_normal(self._shape)  # for the cavity fields
+        self.train_ranks = stream(_ROOT, 6).random(n)  # a subsample takes the rows with the least
+        self._test_shifts = stream(_ROOT, 4).random((self.n_test, d))
 
     @cached_property
     def train_noise(self) -> Array:
-        """Standard normal values, shape (train_copies, training rows, width)."""
-        return stream(_ROOT, 0).standard_normal((self.train_copies, self._n_train, self._width))
-
-    @cached_property
-    def train_fields(self) -> Array:
-        """Standard normal values for the cavity fields, shape (train_copies, training rows)."""
-        return stream(_ROOT, 1).standard_normal((self.train_copies, self._n_train))
+        """Standard normal values, shape (copies, training rows, width)."""
+        return stream(_ROOT, 0).standard_normal((*self._shape, self._width))
 
     @cached_property
     def train_signs(self) -> Array:
-        """±1, shape (train_copies, training rows, draws)."""
-        shape = (self.train_copies, self._n_train, self.draws // 8)
+        """±1, shape (copies, training rows, draws)."""
+        shape = (*self._shape, self.draws // 8)
         bits = np.unpackbits(stream(_ROOT, 2).integers(256, size=shape, dtype=np.uint8), axis=2)
         return 2 * bits.view(np.int8) - 1
-
-    @cached_property
-    def train_ranks(self) -> Array:
-        """Uniform values, shape (training rows,): a subsample takes the rows with the least."""
-        return stream(_ROOT, 6).random(self._n_train)
 
     def weight_normals(self, size: int) -> Array:
         """Standard normal values for a model that shares no noise, shape (size, draws)."""
@@ -83,10 +113,6 @@ class CommonRandomNumbers:
     def _test_bytes(self) -> Array:
         half = stream(_ROOT, 3).integers(256, size=(self.n_test, self.draws // 2), dtype=np.uint8)
         return np.hstack([half, ~half])
-
-    @cached_property
-    def _test_shifts(self) -> Array:
-        return stream(_ROOT, 4).random((self.n_test, self._d))
 
 
 @dataclass(frozen=True, kw_only=True)
