@@ -38,7 +38,7 @@ from perturb.symbolic.steps import (
     steps_as_markdown,
     steps_as_text,
 )
-from perturb.symbolic.verify.verification import Judge, Verification
+from perturb.symbolic.verify.verification import Verification, judge
 
 
 def derive(kernel: Kernel | str, *, noise: str = "isotropic") -> "Derivation":
@@ -271,7 +271,7 @@ class Derivation:
             raise ValueError("verify needs a formula, as in verify(mean='exp(-gamma*r2)')")
         for name in formulas:
             self._result(name)
-        return Judge(self._definition, self.results, self.method, [*self.symbols]).verify(formulas)
+        return judge(self._definition, self.results, self.symbols, formulas, self.method == "series")
 
     def _result(self, name: str) -> sp.Expr:
         if name in UNBIASED and name not in self.results:
