@@ -13,31 +13,16 @@ from perturb._checks import Array, as_floats, as_number
 from perturb.kernels.base import Kernel
 from perturb.kernels.conversion import as_kernel
 from perturb.kernels.names import FAMILIES
+from perturb.symbolic import evaluation
+from perturb.symbolic import steps as rendering
 from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import OutOfReach, at_each_point, in_floats, precisely
-from perturb.symbolic.derive.definition import Definition, definition_of, f_at_0
+from perturb.symbolic.derive.definition import QUANTITIES, UNBIASED, Definition, definition_of
 from perturb.symbolic.derive.expansion import GENERAL_MEANINGS
-from perturb.symbolic.derive.quantities import QUANTITIES, UNBIASED, Worked
 from perturb.symbolic.derive.routes import work_through
-from perturb.symbolic.evaluation import (
-    checked_series,
-    in_columns,
-    require_possible,
-    symbols_of,
-    true_moment,
-)
 from perturb.symbolic.features import Average
 from perturb.symbolic.kernel import SymbolicKernel
-from perturb.symbolic.printing import as_text
-from perturb.symbolic.steps import (
-    Equation,
-    Step,
-    equation_as_text,
-    split_condition,
-    steps_as_latex,
-    steps_as_markdown,
-    steps_as_text,
-)
+from perturb.symbolic.steps import Equation, Step
 from perturb.symbolic.verify.verification import Verification, judge
 
 
@@ -71,7 +56,11 @@ def derive(kernel: Kernel | str, *, noise: str = "isotropic") -> "Derivation":
     kernel = SymbolicKernel(kernel) if isinstance(kernel, str | sp.Expr) else as_kernel(kernel)
     definition = definition_of(kernel, noise)
     worked = work_through(definition)
-    meanings = _meanings(definition, worked)
+    names = {symbol.name for result in worked.results.values() for symbol in result.free_symbols}
+    if worked.method == "series" or any(x.has(Average) for x in worked.results.values()):
+        # The true moments may need symbols that these results lack.
+        names = names.union(*(evaluation.symbols_of(definition, name) for name in QUANTITIES))
+    meanings, opening = _glossary(definition, names - {"d"} if noise == "full" else names)
     return Derivation(
         kernel=" ".join(repr(kernel).split()),
         method=worked.method,
@@ -79,41 +68,30 @@ def derive(kernel: Kernel | str, *, noise: str = "isotropic") -> "Derivation":
         symbols=meanings,
         parameters=definition.parameters,
         roughness=definition.roughness.replace("`", "") if definition.has_series else "",
-        steps=(_opening(definition, meanings), *worked.steps),
+        steps=(opening, *worked.steps),
         _definition=definition,
         noise=noise,
     )
 
 
-def _meanings(definition: Definition, worked: Worked) -> dict[str, str]:
-    results = worked.results.values()
-    names = {symbol.name for result in results for symbol in result.free_symbols}
-    if worked.method == "series" or any(result.has(Average) for result in results):
-        # The true moments may need symbols that these results lack.
-        names = names.union(*(symbols_of(definition, name) for name in QUANTITIES))
-    if definition.noise == "full":
-        names.discard("d")
-    known = s.MEANINGS | GENERAL_MEANINGS | {f_at_0: "the profile at 0"}
-    meanings = {symbol.name: text for symbol, text in known.items() if symbol.name in names}
+def _glossary(definition: Definition, names: set[str]) -> tuple[dict[str, str], Step]:
+    """The meanings of these symbols and of the parameters, and the step that introduces them."""
+    meanings = {symbol.name: text for symbol, text in s.MEANINGS.items() if symbol.name in names}
     for name, value in definition.parameters.items():
         here = ", ".join(f"{x:g}" for x in np.ravel(value))
         each = " for each feature" if name in definition.widths else ""
         meanings[name] = f"the kernel's parameter{each}, here {here}"
-    return meanings
-
-
-def _opening(definition: Definition, meanings: dict[str, str]) -> Step:
-    # A general profile's derivatives are explained where they arise.
-    listed = [name for name in meanings if sp.Symbol(name) not in GENERAL_MEANINGS]
-    glossary = "\n".join(f"- `{name}`: {meanings[name]}" for name in listed)
+    listed = "\n".join(f"- `{name}`: {text}" for name, text in meanings.items())
     between = "points" if definition.noise == "full" else "points and features"
-    return Step(
+    step = Step(
         "The kernel and the noise",
         "Distances and inner products are sums over the features. In one term of a sum or product, "
         "`x` and `y` are one feature's values. A prime marks a noisy point: `x' = x + e_x`, where "
-        f"`e_x` is Gaussian with mean 0, and independent between {between}.\n\n{glossary}",
+        f"`e_x` is Gaussian with mean 0, and independent between {between}.\n\n{listed}",
         (Equation("k(x, y)", definition.expr),),
     )
+    # A general profile's derivatives are explained where they arise.
+    return meanings | {x: text for x, text in GENERAL_MEANINGS.items() if x in names}, step
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -192,7 +170,7 @@ class Derivation:
             raise ValueError(f"evaluate takes one point of each name: use to_function({result!r})")
         if definition.kernel is not None:
             definition.kernel_at(given)
-        require_possible(given)
+        evaluation.require_possible(given)
         try:
             # With many features, only floats are quick.
             has_arrays = not arrays.isdisjoint(given)
@@ -200,10 +178,10 @@ class Derivation:
         except OutOfReach:
             value = math.nan
         if (result.endswith("_expansion") or self.method == "series") and definition.kernel:
-            value = checked_series(definition, result, given, value)
+            value = evaluation.checked_series(definition, result, given, value)
         if math.isnan(value):
-            conditions = " and ".join(map(as_text, split_condition(expr)[1]))
-            advice = f"it is finite only if {conditions}" if conditions else "see the derivation"
+            finite = rendering.finite_if(expr)
+            advice = f"it is finite only if {finite}" if finite else "see the derivation"
             raise ValueError(f"{result} is infinite or undefined at {values}: {advice}")
         if math.isinf(value):
             raise ValueError(f"{result} is too large for 64-bit floats at {values}: rescale them")
@@ -224,25 +202,24 @@ class Derivation:
 
     def _columns(self, result: str, given: dict[str, Any]) -> dict[str, Array]:
         expr = self.results[result]
-        needed = symbols_of(self._definition, result) if expr.has(Average) else expr.free_symbols
+        needed = expr.free_symbols
+        if expr.has(Average):
+            needed = evaluation.symbols_of(self._definition, result)
         unknown = sorted(given.keys() - self.symbols.keys())
         missing = sorted({*map(str, needed)} & self.symbols.keys() - given.keys())
         if unknown or missing:
             problem = f"has no symbol {unknown[0]}" if unknown else f"needs {', '.join(missing)}"
             raise ValueError(f"{result} {problem}: the symbols are {', '.join(self.symbols)}")
         arrays = {name: np.asarray(x, dtype=float) for name, x in given.items()}
-        return in_columns(arrays, self._definition.widths)
+        return evaluation.in_columns(arrays, self._definition.widths)
 
     def _values(self, result: str, columns: dict[str, Array]) -> Array:
         if not self.results[result].has(Average):
             return in_floats(self.results[result], columns)
 
         def by_quadrature(point: dict[str, Array]) -> float:
-            values = {
-                name: x[:, 0] if name in "xyz" else x.squeeze().tolist()
-                for name, x in point.items()
-            }
-            return true_moment(self._definition, result, values)[0]
+            values = {k: x[:, 0] if k in "xyz" else x.squeeze().tolist() for k, x in point.items()}
+            return evaluation.true_moment(self._definition, result, values)[0]
 
         return at_each_point(by_quadrature, columns)
 
@@ -271,16 +248,16 @@ class Derivation:
             raise ValueError("verify needs a formula, as in verify(mean='exp(-gamma*r2)')")
         for name in formulas:
             self._result(name)
-        return judge(self._definition, self.results, self.symbols, formulas, self.method == "series")
+        return judge(
+            self._definition, self.results, self.symbols, formulas, self.method == "series"
+        )
 
     def _result(self, name: str) -> sp.Expr:
-        if name in UNBIASED and name not in self.results:
-            raise ValueError(
-                f"{name} is derived only from an exact mean, and this one is {self.method}"
-            )
-        if name not in self.results:
-            raise ValueError(f"result must be one of {', '.join(self.results)}, not {name!r}")
-        return self.results[name]
+        if name in self.results:
+            return self.results[name]
+        if name in UNBIASED:
+            raise ValueError(f"{name} is derived only from an exact mean, not by {self.method}")
+        raise ValueError(f"result must be one of {', '.join(self.results)}, not {name!r}")
 
     def summary(self) -> str:
         """Return the kernel, the mean and the variance as a few lines of text, with a key."""
@@ -298,27 +275,23 @@ class Derivation:
         notes.append("A prime marks a noisy point.")
         if self.method == "series":
             notes.append("f_n is the n-th derivative of the kernel, with no noise.")
-            notes.append(
-                f"These are approximate, with a remainder of order sigma^6. {self.roughness}"
-            )
-        return "\n".join([*map(equation_as_text, lines), "", *notes]).rstrip()
+            remainder = "These are approximate, with a remainder of order sigma^6."
+            notes.append(f"{remainder} {self.roughness}")
+        return "\n".join([*map(rendering.equation_as_text, lines), "", *notes]).rstrip()
 
     def latex(self) -> str:
         """Return the derivation as the body of a LaTeX document. It needs amsmath."""
-        return steps_as_latex(self.kernel, self.steps, self._definition.widths)
+        return rendering.steps_as_latex(self.kernel, self.steps, self._definition.widths)
 
     def markdown(self) -> str:
         """Return the derivation as Markdown, with its formulas in LaTeX."""
-        return steps_as_markdown(self.kernel, self.steps, self._definition.widths)
+        return rendering.steps_as_markdown(self.kernel, self.steps, self._definition.widths)
 
     def __str__(self) -> str:
-        return steps_as_text(self.kernel, self.steps)
+        return rendering.steps_as_text(self.kernel, self.steps)
 
     def __repr__(self) -> str:
-        return (
-            f"Derivation({self.kernel}, method={self.method!r}, {len(self.steps)} steps, "
-            f"in {', '.join(self.symbols)})"
-        )
+        contents = f"{len(self.steps)} steps, in {', '.join(self.symbols)}"
+        return f"Derivation({self.kernel}, method={self.method!r}, {contents})"
 
-    def _repr_markdown_(self) -> str:
-        return self.markdown()
+    _repr_markdown_ = markdown

@@ -15,8 +15,7 @@ from perturb.kernels.base import expectations_of
 from perturb.noise import GaussianNoise, NoisyRows, gaussian_rows
 from perturb.noise.rows import split_covariance
 from perturb.symbolic import symbols as s
-from perturb.symbolic.derive.definition import Definition
-from perturb.symbolic.derive.quantities import QUANTITIES, Quantity
+from perturb.symbolic.derive.definition import QUANTITIES, Definition, Quantity
 from perturb.symbolic.features import degree
 
 _SQUARES = ("r2", "r2_xz", "r2_yz", "dot_xx", "dot_yy", "dot_zz")

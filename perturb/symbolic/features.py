@@ -27,8 +27,7 @@ class OverFeatures(sp.Function):
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         (term,) = self.args
         body = printer._print(term)
-        is_one_fraction = term.is_Mul and sp.denom(term) != 1 and body.startswith(r"\frac")
-        is_bare = is_one_fraction or (not term.is_Add and not (term.is_Mul and self.word == "prod"))
+        is_bare = not term.is_Add and not (term.is_Mul and self.word == "prod")
         whole = rf"\{self.word}_{{k}} " + (body if is_bare else rf"\left[{body}\right]")
         return whole if exp is None else rf"\left({whole}\right)^{{{exp}}}"
 

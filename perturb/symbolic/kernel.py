@@ -105,7 +105,7 @@ def _read(expr: sp.Expr | str, parameters: tuple[tuple[str, float], ...]) -> sp.
 def _expectations_for(expr: sp.Expr) -> Expectations:
     if expr.has(OverFeatures) or expr.free_symbols not in ({s.r2}, {s.dot}):
         return CoordinateExpectations(expr)
-    profile = SymbolicProfile.checked(expr, *expr.free_symbols)
+    profile = SymbolicProfile(expr, *expr.free_symbols)
     for route in (_power_of_line, _exponential_polynomial, _built_in_mixture):
         with suppress(OutOfReach):
             return route(profile)

@@ -1,20 +1,19 @@
 """A derivation's steps, as text, Markdown and LaTeX. In prose, backticks mark mathematics."""
 
 import re
-import textwrap
-from collections.abc import Collection, Sequence
+from bisect import bisect
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice
+from textwrap import fill
 
 import sympy as sp
 
 from perturb._results import latex_text
-from perturb.symbolic.printing import as_latex, as_text, inline_latex, latex_lines, printed_width
+from perturb.symbolic.printing import LATEX_WIDTH, as_latex, as_text, inline_latex, printed_width
 
-_WIDTH, _INDENT = 88, 4
-_LATEX_WIDTH = 52  # in printed characters: an article's line holds about 60
-_MAX_LABEL = 13  # a wider left side has a line to itself
-_MAX_TITLE, _MAX_LINES = 45, 12
+_WIDTH, _INDENT, _MAX_TITLE, _MAX_LINES = 88, 4, 45, 12
+_BREAK = re.compile(r"(?<=[^=,] )(?=[-+=] )|(?=[*/])|(?<=[^\\], )")
 
 
 @dataclass(frozen=True)
@@ -50,44 +49,51 @@ def split_condition(expr: sp.Expr) -> tuple[sp.Expr, list[sp.Basic]]:
     return expr, []
 
 
-def steps_as_text(kernel: str, steps: Sequence[Step]) -> str:
-    """For a terminal: formulas as they would be typed, wrapped between terms."""
-    blocks = [f"Moments of {kernel} under Gaussian noise"]
-    for number, step in enumerate(steps, 1):
-        heading = f"{number}. {step.title}".replace("`", "")
-        blocks.append(f"{heading}\n{'-' * len(heading)}")
-        if step.text:
-            lines = step.text.replace("`", "").splitlines()
-            blocks[-1] += "\n" + "\n".join(textwrap.fill(line, _WIDTH) for line in lines)
-        if step.equations:
-            blocks.append("\n".join(map(equation_as_text, step.equations)))
-    return "\n\n".join(blocks)
+def finite_if(result: sp.Expr, write: Callable[[sp.Basic], str] = as_text) -> str:
+    """Those conditions in words, or "" if there are none."""
+    return " and ".join(map(write, split_condition(result)[1]))
+
+
+def _wrapped(formula: str, width: int, width_of: Callable[[str], int] = len) -> list[str]:
+    """Text or LaTeX in lines, cut before the operators that are inside the fewest brackets."""
+
+    def opened(text: str, left: str, right: str) -> int:
+        return len(re.findall(left, text)) - len(re.findall(right, text))
+
+    pieces = [""]
+    for piece in _BREAK.split(formula):
+        is_in_group = opened(pieces[-1], r"{|\\begin|\\langle", r"}|\\end|\\rangle")
+        pieces[-1:] = [pieces[-1] + piece] if is_in_group else [pieces[-1], piece]
+    starts = [0, *accumulate(map(width_of, pieces))]
+    depths = [0, *accumulate(opened(piece, r"[(\[]", r"[)\]]") for piece in pieces)]
+    lines, first = [], 1
+    while first < len(pieces):
+        room = width - _INDENT if lines else width
+        end = max(bisect(starts, starts[first] + room) - 1, first + 1)
+        if end < len(pieces):
+            cuts = [i for i in range(end, first, -1) if starts[i] - starts[first] > width / 3]
+            end = min(cuts or [end], key=lambda i: (depths[i], pieces[i][0] in "*/"))
+        lines.append("".join(pieces[first:end]).strip())
+        first = end
+    return lines
 
 
 def equation_as_text(equation: Equation) -> str:
     """One formula, indented and wrapped."""
-    expr, conditions = split_condition(equation.expr)
-    line = f"{equation.label} = {as_text(expr)}"
-    if conditions:
-        line += f", finite if {' and '.join(map(as_text, conditions))}"
-    lines, rest = [], " " * _INDENT + line
-    while len(rest) > _WIDTH and (cut := _best_break(rest)):
-        lines.append(rest[:cut].rstrip())
-        rest = " " * 2 * _INDENT + rest[cut:].lstrip()
-    return "\n".join([*lines, rest])
+    line = f"{equation.label} = {as_text(split_condition(equation.expr)[0])}"
+    if finite := finite_if(equation.expr):
+        line += f", finite if {finite}"
+    return " " * _INDENT + f"\n{' ' * 2 * _INDENT}".join(_wrapped(line, _WIDTH - _INDENT))
 
 
-def _best_break(line: str) -> int | None:
-    """The place before an operator that is inside the fewest brackets, and then the latest."""
-    places = [
-        found.start() for found in re.finditer(r"(?<= )[+-] |(?<= )= |[*/]|(?<=, )", line[:_WIDTH])
-    ]
-
-    def cost(place: int) -> tuple[int, bool, bool, int]:
-        depth = sum((mark in "([") - (mark in ")]") for mark in line[:place])
-        return depth, line[place] != "=", line[place] in "*/", -place
-
-    return min((place for place in places if place > _WIDTH // 3), key=cost, default=None)
+def steps_as_text(kernel: str, steps: Sequence[Step]) -> str:
+    """For a terminal: formulas as they would be typed, wrapped between terms."""
+    blocks = [f"Moments of {kernel} under Gaussian noise"]
+    for number, step in enumerate(steps, 1):
+        heading, *text = f"{number}. {step.title}\n{step.text}".replace("`", "").splitlines()
+        blocks += ["\n".join([heading, "-" * len(heading), *(fill(x, _WIDTH) for x in text)])]
+        blocks += ["\n".join(map(equation_as_text, step.equations))]
+    return "\n\n".join(filter(None, blocks))
 
 
 def steps_as_markdown(kernel: str, steps: Sequence[Step], widths: Collection[str]) -> str:
@@ -95,8 +101,8 @@ def steps_as_markdown(kernel: str, steps: Sequence[Step], widths: Collection[str
     blocks = [f"# Moments of `{kernel}` under Gaussian noise"]
     for number, step in enumerate(steps, 1):
         blocks += [f"## {number}. {step.title}", step.text]
-        for equation in step.equations:
-            blocks += [f"$$\n{_display(equation, widths)}\n$$", _proviso(equation, widths)]
+        for formula, proviso in (_typeset(equation, widths) for equation in step.equations):
+            blocks += [f"$$\n{formula}\n$$", proviso]
     return "\n\n".join(filter(None, blocks))
 
 
@@ -106,12 +112,9 @@ def steps_as_latex(kernel: str, steps: Sequence[Step], widths: Collection[str]) 
     name = rf"\texttt{{{latex_text(kernel)}}}" if fits else "a kernel"
     blocks = [rf"\section*{{\raggedright Moments of {name} under Gaussian noise}}"]
     for number, step in enumerate(steps, 1):
-        blocks += [rf"\subsection*{{{number}. {_prose(step.title)}}}"]
-        blocks += map(_paragraph, step.text.split("\n\n"))
-        for equation in step.equations:
-            blocks[-1] += f"\n\\[\n{_on_pages(_display(equation, widths))}\n\\]"
-            if proviso := _proviso(equation, widths):
-                blocks[-1] += f"\n{proviso}"
+        blocks += [rf"\subsection*{{{number}. {_prose(step.title)}}}", _prose(step.text)]
+        for formula, proviso in (_typeset(equation, widths) for equation in step.equations):
+            blocks[-1] += f"\n\\[\n{_on_pages(formula)}\n\\]\n{proviso}".rstrip()
     return "\n\n".join(filter(None, blocks))
 
 
@@ -122,37 +125,38 @@ def _on_pages(formula: str) -> str:
     return "\n\\end{aligned}\n\\]\n\\[\n\\begin{aligned}\n".join(parts)
 
 
-def _paragraph(text: str) -> str:
-    if not text.startswith("- "):
-        return _prose(text)
-    items = (rf"\item {_prose(line.removeprefix('- '))}" for line in text.splitlines())
-    return "\n".join([r"\begin{itemize}", *items, r"\end{itemize}"])
-
-
 def _prose(text: str) -> str:
     """Prose is our own, and has nothing to escape outside its mathematics."""
+    text = re.sub(r"(?ms)^- .*", r"\\begin{itemize}\n\g<0>\n\\end{itemize}", text)
+    text = re.sub(r"(?m)^- ", r"\\item ", text)
     return re.sub("`([^`]*)`", lambda found: f"${inline_latex(found[1])}$", text)
 
 
-def _proviso(equation: Equation, widths: Collection[str]) -> str:
-    conditions = [f"${as_latex(x, widths)}$" for x in split_condition(equation.expr)[1]]
-    return f"This is finite if {' and '.join(conditions)}." if conditions else ""
-
-
-def _display(equation: Equation, widths: Collection[str]) -> str:
+def _typeset(equation: Equation, widths: Collection[str]) -> tuple[str, str]:
+    """The formula, and a sentence that says where it is finite."""
     left = equation.left
     label = inline_latex(left) if isinstance(left, str) else as_latex(left, widths)
-    return display(label, equation.expr, widths)
+    finite = finite_if(equation.expr, lambda x: f"${as_latex(x, widths)}$")
+    return display(label, equation.expr, widths), finite and f"This is finite if {finite}."
 
 
 def display(label: str, expr: sp.Expr, widths: Collection[str] = ()) -> str:
     """One formula in LaTeX, after a left side that is LaTeX, in as many lines as it needs."""
-    expr, taken = split_condition(expr)[0], printed_width(label)
-    lines = latex_lines(expr, _LATEX_WIDTH, widths)
-    if len(lines) == 1 and taken + printed_width(lines[0]) <= _LATEX_WIDTH:
-        return f"{label} = {lines[0]}"
-    if taken <= _MAX_LABEL:
-        lines = latex_lines(expr, _LATEX_WIDTH - taken, widths)
-    start = f"{label} &=" if taken <= _MAX_LABEL else f"&{label} \\\\\n&="
-    body = " \\\\\n&\\quad ".join(lines)
-    return f"\\begin{{aligned}}\n{start} {body}\n\\end{{aligned}}"
+    formula = f"{label} = {as_latex(split_condition(expr)[0], widths, times=' * ')}"
+    lines = map(_balanced, _wrapped(formula, LATEX_WIDTH, printed_width))
+    body = " \\\\\n&\\quad ".join(x.replace(" * ", " ").replace("*", r"\times") for x in lines)
+    return f"\\begin{{aligned}}\n&{body}\n\\end{{aligned}}" if "\n" in body else body
+
+
+def _balanced(line: str) -> str:
+    """Brackets that size themselves cannot stand on different lines, so these get a fixed size."""
+    parts, opened = re.split(r"(\\left|\\right)\b", line), []
+    for index, part in enumerate(parts):
+        if part == r"\left":
+            parts[index] = r"\biggl"
+            opened.append(index)
+        elif part == r"\right" and opened:
+            parts[opened.pop()] = r"\left"
+        elif part == r"\right":
+            parts[index] = r"\biggr"
+    return "".join(parts)

@@ -7,7 +7,7 @@ import sympy as sp
 
 r2, r2_xz, r2_yz = sp.symbols("r2 r2_xz r2_yz")
 dot, dot_xx, dot_yy, dot_zz, dot_xz, dot_yz = sp.symbols("dot dot_xx dot_yy dot_zz dot_xz dot_yz")
-sigma, d, t, u, w, v = sp.symbols("sigma d t u w v")
+sigma, d, t, u, w, v, f_at_0 = sp.symbols("sigma d t u w v f_at_0")
 
 # In one feature: each point's clean value, its noisy value, and its noise's standard deviation.
 POINTS = {point: sp.Symbol(point) for point in "xyz"}
@@ -44,6 +44,7 @@ MEANINGS = {
     **{sp.Symbol(f"Sigma_{p}"): f"the d by d covariance of the noise on {p}" for p in "xyz"},
     sigma: "standard deviation of the noise on each feature of a noisy point",
     d: "number of features",
+    f_at_0: "the profile at 0",
 }
 
 LATEX = {

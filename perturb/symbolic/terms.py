@@ -143,7 +143,7 @@ def powers_of(monomial: sp.Expr) -> dict[sp.Expr, int]:
     return {base: int(power) for base, power in monomial.as_powers_dict().items() if base != 1}
 
 
-def separated(kernel: sp.Expr) -> dict[Term, sp.Expr]:
+def separated(kernel: sp.Expr, *, holds_powers: bool = True) -> dict[Term, sp.Expr]:
     """Each term of a kernel, with its coefficient. Raises `OutOfReach` if it does not split."""
     kernel = in_coordinates(kernel)
     names = {part: sp.Dummy() for part in sorted(kernel.atoms(OverFeatures), key=str)}
@@ -160,7 +160,7 @@ def separated(kernel: sp.Expr) -> dict[Term, sp.Expr]:
     lines, held = {name: line(name) for name in sums}, {}
     for power in sorted(outer.atoms(sp.Pow), key=str):
         with suppress(OutOfReach):
-            if power.exp.is_Integer and power.exp > 0 and power.has(*sums):
+            if holds_powers and power.exp.is_Integer and power.exp > 0 and power.has(*sums):
                 name = sp.Dummy()
                 lines[name], held[power] = line(power.base) ** power.exp, name
     terms: dict[Term, sp.Expr] = defaultdict(int)
@@ -190,7 +190,7 @@ def as_total(term: sp.Expr, tidy: Callable[[sp.Expr], sp.Expr] = sp.sympify) -> 
     weights = {s.d: terms.pop(sp.S.One, sp.S.Zero)}
     if terms:
         return None
-    slopes = (sum(pair.count(point) * x for pair, x in products.items()) for point in "xyz")
+    slopes = (sp.Add(*(products[ab] for ab in products for p in ab if p == a)) for a in "xyz")
     if any(slope != 0 for slope in slopes):  # along a shift of all the points
         weights |= {s.INNER_PRODUCTS[pair]: weight for pair, weight in products.items()}
     else:

@@ -22,7 +22,7 @@ from perturb import (
     unbiased_gram,
 )
 from perturb.kernels.conversion import as_kernel
-from perturb.symbolic.derive.quantities import QUANTITIES, UNBIASED
+from perturb.symbolic.derive.definition import QUANTITIES, UNBIASED
 from tests.reference import HermiteGram
 
 STDS = {
@@ -50,6 +50,7 @@ KERNELS = {
     "sum": 2 * RBF(gamma=0.5) + Polynomial(degree=2, gamma=0.7) + 0.1,
     "product": RBF(gamma=[0.3, 1.2]) * Linear(),
     "cubic product": RBF(gamma=0.5) * Polynomial(degree=3, gamma=0.5),
+    "quintic product": RBF(gamma=0.5) * Polynomial(degree=5, gamma=0.5),
     "scikit-learn": 1.5 * gp.RBF([1.0, 2.0]) + gp.DotProduct(),
     "rational quadratic": RationalQuadratic(alpha=2, length_scale=[1.5, 2.5]),
     "periodic": SymbolicKernel("exp(-2*sum(sin((x - y)/2)^2))"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from perturb import RBF, GaussianNoise, Linear, Matern, SymbolicKernel, derive, gram_moments
-from perturb.symbolic.derive.quantities import QUANTITIES
+from perturb.symbolic.derive.definition import QUANTITIES
 from tests.reference import HermiteGram
 
 ROOTS = np.random.default_rng(3).standard_normal((3, 2, 2)) / 3

@@ -33,7 +33,7 @@ KERNELS = [
     Matern(nu=np.inf),
     RationalQuadratic(alpha=0.7, length_scale=1.5),
     *map(SymbolicKernel, ["exp(dot/3)", "(1 + r2)*exp(-r2)", "r2^2 - r2/2", "3/(2 + r2)"]),
-    *map(SymbolicKernel, ["r2*cos(r2)", "dot^6 + dot^7"]),
+    *map(SymbolicKernel, ["r2*cos(r2)", "dot^6 + dot^7", "(1 + dot)^2*(2 + dot)^2*(3 + dot)^2"]),
 ]
 
 
@@ -82,6 +82,12 @@ def test_a_degree_too_high_to_write_out(rows):
     for name in ("mean", "variance"):
         value = derivation.evaluate(name, sigma=0.4, **geometry(derivation, *rows))
         assert value == pytest.approx(getattr(fast, name)[0, 1], rel=1e-10)
+
+
+def test_a_polynomial_is_written_out_however_it_is_factored():
+    factored = derive("(1 + dot)^2*(2 + dot)^3")
+    assert not any(result.has(sp.Subs) for result in factored.results.values())
+    assert derive("(1 + dot)^2 - (2 + dot)^2").verify(covariance="4*sigma^2*dot_yz").correct
 
 
 @cache

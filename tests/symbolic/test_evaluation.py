@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from perturb import RBF, Linear, Matern, Polynomial, SymbolicKernel
-from perturb.symbolic.derive.quantities import QUANTITIES
+from perturb.symbolic.derive.definition import QUANTITIES
 from tests.reference import HermiteGram, radial_moments
 
 TWO_SCALES = SymbolicKernel("exp(-r2)+1/(1+r2)")

@@ -6,10 +6,9 @@ import sympy as sp
 
 from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import largest_eigenvalue
-from perturb.symbolic.derive.definition import Definition
+from perturb.symbolic.derive.definition import QUANTITIES, Definition, Quantity, Worked
 from perturb.symbolic.derive.narration import square_step
 from perturb.symbolic.derive.one_feature import generating
-from perturb.symbolic.derive.quantities import QUANTITIES, Quantity, Worked
 from perturb.symbolic.features import in_one_feature
 from perturb.symbolic.printing import as_text
 from perturb.symbolic.steps import Equation, Step

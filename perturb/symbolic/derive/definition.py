@@ -1,4 +1,4 @@
-"""A kernel's definition in symbols, from its formula. A derivation is told nothing else."""
+"""What a derivation is told, which is only a kernel's formula, and what it is asked to find."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -14,17 +14,11 @@ from sklearn.base import clone
 from perturb.kernels.base import Combination, Kernel, Sum, expectations_of
 from perturb.kernels.matern import Matern
 from perturb.symbolic import symbols as s
-from perturb.symbolic.derive.quantities import QUANTITIES, Quantity
 from perturb.symbolic.expression import general_statistic, read_kernel
-from perturb.symbolic.features import (
-    FeatureSum,
-    OverFeatures,
-    at_entry,
-    in_coordinates,
-    in_one_feature,
-)
+from perturb.symbolic.features import FeatureSum, at_entry, in_coordinates, in_one_feature
 from perturb.symbolic.kernel import SymbolicKernel, parameters_of, with_values
 from perturb.symbolic.profile import SymbolicProfile
+from perturb.symbolic.steps import Equation, Step
 from perturb.symbolic.terms import in_statistics
 
 # The n-th derivative in r2 carries sigma^2n at r2 = 0, so the remainder there needs three.
@@ -37,7 +31,72 @@ class f(sp.Function):
     """A general profile, by name."""
 
 
-f_at_0 = sp.Symbol("f_at_0")
+@dataclass(frozen=True)
+class Quantity:
+    """The mean of one entry, or the covariance of two, when the points in `noisy` have noise."""
+
+    entries: tuple[str, ...]
+    noisy: str
+
+    @property
+    def distinct(self) -> list[str]:
+        return list(dict.fromkeys(self.entries))
+
+    @property
+    def is_mean(self) -> bool:
+        return len(self.entries) == 1
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether two different entries take part."""
+        return len(self.distinct) == 2
+
+    def calls(self, function: str) -> list[str]:
+        """Its distinct entries as calls, such as k(x', y), with a prime on each noisy point."""
+        marked = ([f"{p}'" if p in self.noisy else p for p in entry] for entry in self.distinct)
+        return [f"{function}({a}, {b})" for a, b in marked]
+
+    @property
+    def label(self) -> str:
+        operator = "E" if self.is_mean else "Cov" if self.is_joint else "Var"
+        return f"{operator}[{', '.join(self.calls('k'))}]"
+
+    def equation(self, expr: sp.Expr) -> Equation:
+        return Equation(self.label, expr)
+
+    def centred(self, expect: Callable[["Quantity"], sp.Expr]) -> sp.Expr:
+        """Its value, from the expectation of an entry or of a product of two."""
+        if self.is_mean:
+            return expect(self)
+        return expect(self) - sp.Mul(*(expect(Quantity((x,), self.noisy)) for x in self.entries))
+
+
+QUANTITIES = {
+    "mean": Quantity(("xy",), "xyz"),
+    "variance": Quantity(("xy", "xy"), "xyz"),
+    "covariance": Quantity(("xy", "xz"), "xyz"),
+    "diagonal_mean": Quantity(("xx",), "xyz"),
+    "diagonal_variance": Quantity(("xx", "xx"), "xyz"),
+    "diagonal_covariance": Quantity(("xx", "xy"), "xyz"),
+    "one_noisy_mean": Quantity(("xy",), "x"),
+    "one_noisy_variance": Quantity(("xy", "xy"), "x"),
+    "one_noisy_covariance": Quantity(("xy", "xz"), "x"),
+}
+# Each form of the unbiased kernel, and the mean that it undoes.
+UNBIASED = {f"{x}unbiased": f"{x}mean" for x in ("", "diagonal_", "one_noisy_")}
+
+
+@dataclass(frozen=True)
+class Worked:
+    """A route's steps and results. `shown` holds shorter forms of results, for printing."""
+
+    method: str
+    steps: list[Step]
+    results: dict[str, sp.Expr]
+    last_move: str  # from the steps to the results, told where those begin
+    shown: dict[str, sp.Expr] = field(default_factory=dict)
+    # For a result, what must be positive for every square on the way to be completed.
+    minors: dict[str, list[sp.Expr]] = field(default_factory=dict)
 
 
 class Noise(NamedTuple):
@@ -46,7 +105,7 @@ class Noise(NamedTuple):
     stds: tuple[sp.Expr, ...]  # of x, y and z: 0 for a clean point
     is_geometric: bool
 
-    def over(self, features: type[OverFeatures], total: sp.Expr) -> sp.Expr:
+    def over(self, features: Callable[[sp.Expr], sp.Expr], total: sp.Expr) -> sp.Expr:
         """The sum or the product over the features, given what it is if they are alike."""
         return total if self.is_geometric else features(in_one_feature(total))
 
@@ -130,7 +189,8 @@ def definition_of(kernel: Kernel, noise: str = "isotropic") -> Definition:
         if kernel.parameters:
             raise ValueError(f"the general profile {kernel.expr} takes no parameters")
         roughness = "The profile is taken to be smooth wherever the noise reaches."
-        return Definition(f(q), f_at_0 if q == s.r2 else _on_diagonal(f(q)), roughness, noise=noise)
+        diagonal = s.f_at_0 if q == s.r2 else _on_diagonal(f(q))
+        return Definition(f(q), diagonal, roughness, noise=noise)
     expectations_of(kernel)
     whole = _by_path(kernel, "")
     # Operands that share a parameter's name have it numbered, from the left.
@@ -189,7 +249,7 @@ def _of_users(kernel: SymbolicKernel, prefix: str) -> Definition:
     definition = Definition(expr, _on_diagonal(expr), "", parameters)
     if (q := definition.statistic) is None:
         return definition
-    profile = SymbolicProfile.checked(with_values(kernel), q)
+    profile = SymbolicProfile(with_values(kernel), q)
     roughness = _roughness(q, profile.finite_derivatives(_SMOOTH))
     if profile.has_kinks:
         roughness += (

@@ -8,9 +8,8 @@ import sympy as sp
 
 from perturb.expectations.base import ORDER
 from perturb.symbolic import symbols as s
-from perturb.symbolic.derive.definition import Definition, Noise, f
+from perturb.symbolic.derive.definition import QUANTITIES, Definition, Noise, Quantity, Worked, f
 from perturb.symbolic.derive.one_feature import moment_from
-from perturb.symbolic.derive.quantities import QUANTITIES, Quantity, Worked
 from perturb.symbolic.derive.separable import cumulant
 from perturb.symbolic.features import Average, FeatureSum, at_entry
 from perturb.symbolic.profile import derivatives
@@ -19,9 +18,9 @@ from perturb.symbolic.terms import Line, in_geometry
 
 _F, _G = (sp.symbols(f"{letter}_0:{ORDER + 1}") for letter in "fg")
 GENERAL_MEANINGS = {
-    symbol: f"{f'derivative {n} of the profile' if n else 'the profile'}, at the {which} entry"
+    x.name: f"{f'derivative {n} of the profile' if n else 'the profile'}, at the {which} entry"
     for symbols, which in ((_F, "first"), (_G, "second"))
-    for n, symbol in enumerate(symbols)
+    for n, x in enumerate(symbols)
 }
 
 
@@ -103,10 +102,8 @@ def derive_series(definition: Definition) -> Worked:
     Delta, noise = sp.Symbol("Delta"), definition.noise_of(QUANTITIES["mean"])
     series = sp.Add(*(_F[n] * Delta**n / factorial(n) for n in range(ORDER + 1)))
     lines = (Equation(_F[n], slopes[n]) for n in orders if slopes is not _F and is_short(slopes[n]))
-    moment, deviation = (
-        partial(moment_from, partial(cumulant, sp.S.One, noise)),
-        _deviation(q, "xy"),
-    )
+    moment = partial(moment_from, partial(cumulant, sp.S.One, noise))
+    deviation = _deviation(q, "xy")
     steps = [
         Step(
             "Expand the kernel",
@@ -128,7 +125,6 @@ def derive_series(definition: Definition) -> Worked:
         "`sigma^6`. Other entries go the same way, with `f_n` taken at the first entry and `g_n` "
         "at the second."
     )
-    results, shown = (
-        definition.each_result(partial(x, definition)) for x in (series_of, _in_slopes)
-    )
+    results = definition.each_result(partial(series_of, definition))
+    shown = definition.each_result(partial(_in_slopes, definition))
     return Worked("series", steps, results, last_move, shown)

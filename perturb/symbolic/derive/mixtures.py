@@ -4,20 +4,16 @@ import sympy as sp
 
 from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import OutOfReach
-from perturb.symbolic.derive.definition import Definition
+from perturb.symbolic.derive.definition import QUANTITIES, Definition, Quantity, Worked
 from perturb.symbolic.derive.narration import point_steps
-from perturb.symbolic.derive.quantities import QUANTITIES, Quantity, Worked
 from perturb.symbolic.derive.separable import product_mean
 from perturb.symbolic.features import FeatureSum, at_entry, in_coordinates
 from perturb.symbolic.printing import as_text
 from perturb.symbolic.profile import scale_mixture
 from perturb.symbolic.steps import Equation, Step
 
-# The weight, the rate and the generating functions, by name. In the steps only.
-p, g, M, M_1, M_xz = (
-    type(name, (sp.Function,), {"__module__": __name__})  # `Function(name)` cannot be pickled
-    for name in ("p", "g", "M", "M_1", "M_xz")
-)
+# The weight, the rate and the generating function, by name. `Function(name)` cannot be pickled.
+p, g, M = (type(name, (sp.Function,), {"__module__": __name__}) for name in "pgM")
 
 
 def derive_mixture(definition: Definition) -> Worked:
@@ -35,13 +31,11 @@ def derive_mixture(definition: Definition) -> Worked:
         exponent = sum(sign * t * at_entry(summand, entry) for t, entry in terms)
         return product_mean(sp.exp(exponent), definition.noise_of(quantity))
 
-    def mixed(inner: sp.Expr, *variables: sp.Symbol) -> sp.Expr:
-        return sp.Integral(sp.Mul(*map(p, variables), inner), *((x, 0, sp.oo) for x in variables))
-
     def expect(quantity: Quantity) -> sp.Expr:
         variables = (s.w, s.v)[: len(quantity.entries)]
         rates = {s.t: g(s.w) if quantity.is_joint else sum(map(g, variables)), s.u: g(s.v)}
-        return mixed(generating(quantity, sign=-1).xreplace(rates), *variables)
+        integrand = sp.Mul(*map(p, variables), generating(quantity, sign=-1).xreplace(rates))
+        return sp.Integral(integrand, *((x, 0, sp.oo) for x in variables))
 
     shown = definition.each_result(lambda quantity: quantity.centred(expect))
     # As an exponential of a logarithm, the weight of a large order stays within the floats.
@@ -54,10 +48,7 @@ def derive_mixture(definition: Definition) -> Worked:
             spelled[p(x)] = sp.exp(log_weight.subs(s.w, x), evaluate=False)
     results = {name: result.xreplace(spelled) for name, result in shown.items()}
 
-    means = mixed(M(-g(s.w)), s.w) * mixed(M_xz(-g(s.w)), s.w)
-    shown["covariance"] = mixed(M(-g(s.w), -g(s.v)), s.w, s.v) - means
-    shown["one_noisy_covariance"] = shown["covariance"].replace(M, M_1)
-    calls = {M(s.t): "mean", M(s.t, s.u): "covariance", M_1(s.t, s.u): "one_noisy_covariance"}
+    calls = {M(s.t): "mean", M(s.t, s.u): "covariance"}
     steps = [
         Step(
             "Write the kernel as a mixture of RBF kernels",
@@ -70,14 +61,13 @@ def derive_mixture(definition: Definition) -> Worked:
             "Multiply the features",
             "The features' noise is independent, so their means multiply. That gives the "
             "generating function `M` of `q`. Two entries that share `x'` have a joint one, in `t` "
-            "and `u`, which is found in the same way. With only `x` noisy it is `M_1`.",
+            "and `u`, which is found in the same way.",
             tuple(Equation(call, generating(QUANTITIES[name])) for call, name in calls.items()),
         ),
     ]
     last_move = (
         "The mixture's integrand is positive, so the expectation may go inside, where it is `M` at "
         "`t = -g(w)`. The product of two entries is a double integral. Subtract the product of the "
-        "means to get a variance or covariance. Here `M_xz` is the generating function of the "
-        "second entry, which has `z` for `y`."
+        "means to get a variance or covariance."
     )
     return Worked("quadrature", steps, results, last_move, shown)

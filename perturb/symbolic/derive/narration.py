@@ -1,17 +1,27 @@
 """The steps that lead from the Gaussian rules to a kernel's moments, in words."""
 
-from collections.abc import Collection
+from functools import partial
 
 import sympy as sp
 
 from perturb.symbolic import symbols as s
-from perturb.symbolic.derive.definition import Definition
-from perturb.symbolic.derive.one_feature import Generating, factored, generating
-from perturb.symbolic.derive.quantities import QUANTITIES
-from perturb.symbolic.features import Average, FeatureSum, in_one_feature
+from perturb.symbolic.derive import separable
+from perturb.symbolic.derive.definition import QUANTITIES, Definition, Noise, Quantity
+from perturb.symbolic.derive.one_feature import Generating, factored, generating, multiplicity
+from perturb.symbolic.derive.separable import Terms, cumulant, is_gaussian
+from perturb.symbolic.features import (
+    Average,
+    Covariance,
+    FeatureSum,
+    Variance,
+    at_entry,
+    in_one_feature,
+)
 from perturb.symbolic.printing import as_text
 from perturb.symbolic.steps import Equation, Step, is_short
-from perturb.symbolic.terms import Line, Term, in_geometry
+from perturb.symbolic.terms import Line, in_geometry, powers_of
+
+MAX_SHOWN_DEGREE = 4  # of a polynomial that is printed in its cumulants
 
 
 def square_step() -> Step:
@@ -62,45 +72,70 @@ def point_steps(exponent: sp.Expr, definition: Definition) -> list[Step]:
     ]
 
 
-def feature_steps(
-    definition: Definition, example: sp.Expr | None, table: dict[sp.Expr, sp.Expr], is_exact: bool
-) -> list[Step]:
-    """A `table` of averages in one feature, after one exponent that is worked as an `example`."""
-    steps, text = (
-        [],
-        (
-            "Multiply out each function of one feature's values. A power `e^n` of a noise value "
-            "averages to its Gaussian moment: 0 for odd `n`, and `(n - 1)!! sigma^n` for even `n`."
-        ),
+def feature_steps(terms: Terms, definition: Definition, is_exact: bool) -> list[Step]:
+    """One exponent worked as an example, and then the other averages in one feature."""
+    exponents = (x.exponent for x in terms if is_gaussian(x) and multiplicity(x.exponent))
+    example = next((x for x in exponents if x.has(s.POINTS["y"])), None)
+    steps = point_steps(example, definition) if example else []
+    text = (
+        "Multiply out each function of one feature's values. A power `e^n` of a noise value "
+        "averages to its Gaussian moment: 0 for odd `n`, and `(n - 1)!! sigma^n` for even `n`."
     )
     if example:
-        steps, text = (
-            point_steps(example, definition),
-            ("In a product of two entries the exponents add, so the same rule serves."),
-        )
+        text = "In a product of two entries the exponents add, so the same rule serves."
     elif not is_exact:
         text += " What no rule reaches is left as a mean `E[...]`, to be found by quadrature."
     elif definition.expr.has(sp.exp, sp.sin, sp.cos, sp.sinh, sp.cosh):
         steps, text = [square_step()], f"{text} For an exponential, complete the square."
     if is_exact and definition.expr.has(sp.sin, sp.cos):
         text += " A cosine is the real part of `exp(i a)`."
-    lines = (
+    lines = tuple(
         Equation(left.xreplace(s.NOISY), in_one_feature(total))
-        for left, total in table.items()
+        for left, total in _averages(terms, definition).items()
         if left.has(s.POINTS["y"]) or not left.has(s.POINTS["z"])  # z alone would repeat y
         if total != 0 and is_short(total) and not total.has(Average)
         if not (example and left == Average(sp.exp(example)))
     )
-    return [
-        *steps,
-        Step("Other averages" if example else "Average one feature", text, tuple(lines)),
-    ]
+    return [*steps, Step("Other averages" if example else "Average one feature", text, lines)]
+
+
+def _averages(terms: Terms, definition: Definition) -> dict[sp.Expr, sp.Expr]:
+    """With all points noisy, the mean of each factor and the first cumulants of each summand."""
+    table = {}
+    for quantity in (x for x in QUANTITIES.values() if x.noisy == "xyz"):
+        noise = definition.noise_of(quantity)._replace(is_geometric=False)
+        for term in () if definition.is_fixed(quantity) else separable.averaged(terms, quantity):
+            if term.factor != 1 and multiplicity(term.exponent):
+                table[Average(term.factor)] = separable.product_mean(term.factor, noise)
+            elif term.factor == 1 and term.degree in (1, 2):
+                kind = Average if term.degree == 1 else (Variance, Covariance)[len(term.powers) - 1]
+                sums = term.monomial.replace(Line, lambda summand, _: Line(summand, 0))
+                table[kind(*term.summands)] = cumulant(term.factor, noise, sums)
+    return table
 
 
 def polynomial_steps(
-    definition: Definition, line: Line, mean: sp.Expr, cumulants: dict[str, dict[sp.Expr, sp.Expr]]
-) -> list[Step]:
-    """For a polynomial in `line`. `cumulants` are by the entries that they are of, and by name."""
+    terms: Terms, line: Line, definition: Definition, results: dict[str, sp.Expr]
+) -> tuple[list[Step], dict[str, sp.Expr]]:
+    """For a polynomial in one sum: its cumulants, and shorter forms of the long results."""
+    known: dict[str, dict[sp.Symbol, Equation]] = {}
+    is_low = max(term.degree for term in terms) <= MAX_SHOWN_DEGREE
+
+    def named(quantity: Quantity, factor: sp.Expr, noise: Noise, monomial: sp.Expr) -> sp.Expr:
+        if (value := cumulant(factor, noise, monomial)) == 0:
+            return value
+        order = (powers_of(monomial).get(at_entry(line, x), 0) for x in quantity.distinct)
+        name = sp.Symbol(f"kappa_{''.join(map(str, order))}")
+        known.setdefault(" and ".join(quantity.calls("q")), {})[name] = Equation(name, value)
+        return name
+
+    def shortened(quantity: Quantity) -> sp.Expr:
+        names = partial(named, quantity) if is_low else None
+        return separable.moment_of(terms, quantity, definition.noise_of(quantity), names)
+
+    # The variance's cumulants are listed even if it is short.
+    mean, _ = shortened(QUANTITIES["mean"]), shortened(QUANTITIES["variance"])
+    shown = {name: shortened(x) for name, x in QUANTITIES.items() if not is_short(results[name])}
     q = line.args[1] + FeatureSum(line.args[0])
     q = in_geometry(q) if definition.expr.has(*s.GEOMETRY) else q
     text = (
@@ -109,23 +144,18 @@ def polynomial_steps(
         "one, in `t` and `u`, which is found in the same way. Each derivative at 0 brings down one "
         "factor of `q`."
     )
-    if cumulants:
+    if is_low:
         text += (
             " The n-th derivative of the logarithm is the cumulant `kappa_n`, and the mixed one is "
             "`kappa_ij`. Each power of `q` averages to a sum of products of cumulants. A long "
             "result is left in those of its own entries, which follow. Any not listed are 0."
         )
-    return [
-        *point_steps(s.t * line.args[0], definition),
-        Step("Differentiate the generating function", text, (QUANTITIES["mean"].equation(mean),)),
-        *(
-            Step(f"Cumulants of {entries}", "", tuple(map(Equation, values, values.values())))
-            for entries, values in cumulants.items()
-        ),
-    ]
+    step = Step("Differentiate the generating function", text, (QUANTITIES["mean"].equation(mean),))
+    tables = (Step(f"Cumulants of {of}", "", (*lines.values(),)) for of, lines in known.items())
+    return [*point_steps(s.t * line.args[0], definition), step, *tables], shown
 
 
-def last_move_for(terms: Collection[Term], is_geometric: bool) -> str:
+def last_move_for(terms: Terms, is_geometric: bool) -> str:
     """How the averages in one feature become the results."""
     has_products, has_sums = any(x.factor != 1 for x in terms), any(x.powers for x in terms)
     text = "The features' noise is independent."

@@ -9,11 +9,12 @@ import sympy as sp
 from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import OutOfReach
 from perturb.symbolic.derive.covariances import COVARIANCES, derive_with_covariance
-from perturb.symbolic.derive.definition import Definition
+from perturb.symbolic.derive.definition import QUANTITIES, UNBIASED, Definition, Quantity, Worked
 from perturb.symbolic.derive.expansion import derive_series, expansions
 from perturb.symbolic.derive.mixtures import derive_mixture
-from perturb.symbolic.derive.quantities import QUANTITIES, UNBIASED, Worked
-from perturb.symbolic.derive.separable import derive_by_feature
+from perturb.symbolic.derive.narration import feature_steps, last_move_for, polynomial_steps
+from perturb.symbolic.derive.separable import averaged, is_gaussian, minors_of, moment_of, terms_of
+from perturb.symbolic.features import Average, in_inner_products
 from perturb.symbolic.printing import as_text
 from perturb.symbolic.steps import Equation, Step, is_short
 
@@ -42,7 +43,7 @@ def work_through(definition: Definition) -> Worked:
 def _by_first_route(definition: Definition) -> Worked:
     if definition.noise == "full":
         return derive_with_covariance(definition)
-    for route in (derive_by_feature, derive_mixture):
+    for route in (_by_feature, derive_mixture):
         with suppress(OutOfReach):
             return route(definition)
     if definition.has_series:
@@ -52,6 +53,28 @@ def _by_first_route(definition: Definition) -> Worked:
         f"the rules do not reach {as_text(definition.expr)}, which is no short sum of products "
         f"over the features{advice}. gram_moments gives its moments in numbers"
     )
+
+
+def _by_feature(definition: Definition) -> Worked:
+    terms, minors = terms_of(definition), {}
+
+    def find(quantity: Quantity) -> sp.Expr:
+        noise = definition.noise_of(quantity)
+        minors[quantity] = [x for term in averaged(terms, quantity) for x in minors_of(term, noise)]
+        result = moment_of(terms, quantity, noise)
+        return result if definition.expr.has(s.r2) else in_inner_products(result)
+
+    results = definition.each_result(find)
+    is_exact = not any(result.has(Average) for result in results.values())
+    lines = {line for term in terms for line in term.powers}
+    is_polynomial = len(lines) == 1 and all(x.factor == 1 and is_gaussian(x) for x in terms)
+    if is_polynomial and max(term.degree for term in terms) > 1:
+        steps, shown = polynomial_steps(terms, lines.pop(), definition, results)
+    else:
+        steps, shown = feature_steps(terms, definition, is_exact), {}
+    last_move = last_move_for(terms, definition.is_geometric)
+    by_name = {name: minors.get(quantity, []) for name, quantity in QUANTITIES.items()}
+    return Worked("exact" if is_exact else "quadrature", steps, results, last_move, shown, by_name)
 
 
 def _with_condition(result: sp.Expr, minors: Iterable[sp.Expr], definition: Definition) -> sp.Expr:

@@ -7,18 +7,26 @@ other functions count as further variables. If the difference of two expressions
 to 0, they are identical. The converse can fail, as for erf + erfc = 1, so the lack of a proof is
 never a disproof.
 
+Sums and products over the features are brought to a common form first. Those with identical terms
+get one name, which is one more variable, so a proof holds for any number of features.
+
 SymPy's `simplify` and `equals` have no bound on their time, and `equals` samples complex values.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
+from contextlib import suppress
 from math import floor
 from typing import Any, TypeAlias
 
 import sympy as sp
 
+from perturb.symbolic import features
+from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import Deadline, OutOfReach
 from perturb.symbolic.builder import LongNumber
+from perturb.symbolic.features import FeatureProduct, FeatureSum, OverFeatures
+from perturb.symbolic.terms import polynomial_terms, taken_apart
 
 MAX_VARIABLES = 40  # besides the symbols
 MAX_PRODUCTS = 200_000  # of terms, in one multiplication: under a second
@@ -29,6 +37,21 @@ _HYPERBOLIC, _CIRCULAR = (sp.sinh, sp.cosh, sp.tanh, sp.sech), (sp.sin, sp.cos, 
 Polynomial: TypeAlias = Any  # of SymPy's sparse rings
 Ratio: TypeAlias = Any  # of two of those, in lowest terms
 Sum: TypeAlias = dict[Ratio, Polynomial]  # Σ P exp(E), as {E: P}
+
+
+def proves_zero(
+    expr: sp.Expr, positive: Collection[sp.Symbol], widths: Collection[str], deadline: Deadline
+) -> bool:
+    """`is_zero`, for any points and features. The parameters in `widths` differ by feature."""
+    if not expr.has(OverFeatures):
+        is_in_products = expr.has(*s.INNER_PRODUCTS.values())
+        expr = features.in_inner_products(expr) if is_in_products else expr
+        return is_zero(expr, positive, deadline)
+    expr = features.in_coordinates(expr).xreplace({s.d: FeatureSum(1)})
+    split = _split(expr, [*s.BY_FEATURE, *map(sp.Symbol, widths)])
+    # Merging decides what is linear in the sums and the products, and splitting what is polynomial.
+    forms = dict.fromkeys((_merged(expr), split, _merged(split)))
+    return any(is_zero(_named(form, positive, deadline), positive, deadline) for form in forms)
 
 
 def is_zero(expr: sp.Expr, positive: Collection[sp.Symbol], deadline: Deadline) -> bool:
@@ -187,3 +210,60 @@ def _total(sums: Iterable[Sum]) -> Sum:
     for exponent, weight in (term for terms in sums for term in terms.items()):
         totals[exponent] = weight + totals[exponent]
     return {exponent: weight for exponent, weight in totals.items() if weight}
+
+
+# Sums and products over the features
+
+
+def _named(expr: sp.Expr, positive: Collection[sp.Symbol], deadline: Deadline) -> sp.Expr:
+    """Give each sum and product a name: the same one where their terms are proved identical."""
+    names = {FeatureSum(0, evaluate=False): sp.S.Zero, FeatureProduct(1, evaluate=False): sp.S.One}
+    for part in sorted(expr.atoms(OverFeatures), key=sp.default_sort_key):
+        rivals = (x for x in names if x.func is part.func)
+        same = (names[x] for x in rivals if is_zero(part.args[0] - x.args[0], positive, deadline))
+        names[part] = next(same, sp.Dummy())
+    return expr.xreplace(names)
+
+
+def _split(expr: sp.Expr, varying: Collection[sp.Symbol]) -> sp.Expr:
+    """Move all that can be moved outside: a polynomial's sum is that of each of its monomials."""
+
+    def summed(term: sp.Expr) -> sp.Expr:
+        with suppress(OutOfReach):
+            return sp.Add(*(c * FeatureSum(x) for x, c in polynomial_terms(term, varying).items()))
+        if term.is_Add:
+            return sp.Add(*map(summed, term.args))
+        constant, rest = term.as_independent(*varying, as_Add=False)
+        return constant * FeatureSum(rest)
+
+    def power_outside(factor: sp.Expr) -> sp.Expr:
+        base, power = factor.as_base_exp()
+        return FeatureProduct(factor) if power.has(*varying) else FeatureProduct(base) ** power
+
+    return taken_apart(expr, summed, varying).replace(FeatureProduct, power_outside)
+
+
+def _merged(expr: sp.Expr) -> sp.Expr:
+    """Move all that can be moved inside: a sum is linear, and its exponential is a product."""
+    if not (isinstance(expr, sp.Add | sp.Mul | sp.Pow | sp.exp) and expr.has(OverFeatures)):
+        return expr
+    expr = expr.func(*map(_merged, expr.args))
+    if expr.is_Add:
+        # Equal sums have been gathered into multiples by now.
+        sums, rest = sp.sift(expr.args, lambda x: x.as_coeff_Mul()[1].func is FeatureSum, True)
+        return sp.Add(*rest, FeatureSum(sp.Add(*(_merged(part).args[0] for part in sums))))
+    if expr.is_Mul:
+        constant, varying = expr.as_independent(OverFeatures, as_Add=False)
+        if isinstance(varying, FeatureSum):
+            return FeatureSum(constant * varying.args[0])
+        if varying.is_Add:
+            return _merged(sp.Add(*(constant * term for term in varying.args)))
+        factors = [_merged(x) if x.is_Pow else x for x in sp.Mul.make_args(varying)]
+        products, rest = sp.sift(factors, lambda x: isinstance(x, FeatureProduct), binary=True)
+        return sp.Mul(constant, *rest, FeatureProduct(sp.Mul(*(x.args[0] for x in products))))
+    base, exponent = expr.as_base_exp()
+    if isinstance(exponent, FeatureSum) and not base.has(OverFeatures):
+        return FeatureProduct(base ** exponent.args[0])
+    if isinstance(base, FeatureProduct) and not exponent.has(OverFeatures):
+        return FeatureProduct(base.args[0] ** exponent)
+    return expr

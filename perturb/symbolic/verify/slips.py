@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 
 from perturb.symbolic import symbols as s
-from perturb.symbolic.derive.quantities import UNBIASED
+from perturb.symbolic.derive.definition import UNBIASED
 from perturb.symbolic.features import FeatureSum
 from perturb.symbolic.printing import as_text
 from perturb.symbolic.steps import is_short

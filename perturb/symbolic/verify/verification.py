@@ -12,9 +12,8 @@ import sympy as sp
 from perturb.expectations.base import ORDER
 from perturb.symbolic import symbols as s
 from perturb.symbolic.arithmetic import Deadline, OutOfReach, precisely
-from perturb.symbolic.derive.definition import Definition
+from perturb.symbolic.derive.definition import QUANTITIES, Definition
 from perturb.symbolic.derive.expansion import series_of
-from perturb.symbolic.derive.quantities import QUANTITIES
 from perturb.symbolic.evaluation import symbols_of, true_moment
 from perturb.symbolic.expression import read_formula
 from perturb.symbolic.features import Average, degree
@@ -23,7 +22,7 @@ from perturb.symbolic.steps import is_short, split_condition
 from perturb.symbolic.terms import in_geometry
 from perturb.symbolic.verify import comparison as probes
 from perturb.symbolic.verify.comparison import GENERIC, SIMPLE, Comparison, Point, with_noise
-from perturb.symbolic.verify.over_features import proves_for_any_features
+from perturb.symbolic.verify.prover import proves_zero
 from perturb.symbolic.verify.slips import usual_slips
 
 MAX_SECONDS = 6.0  # of the 10 that are promised: reading, and a last step, cannot be interrupted
@@ -156,7 +155,7 @@ class _Trial:
         if difference != 0 and (found := search.counterexample(self._points(SIMPLE + GENERIC))):
             return self._wrong(pair, *found)
         positive = [*_POSITIVE, *self.definition.positive]
-        if proves_for_any_features(difference, positive, widths, pair.deadline.share(1.5)):
+        if proves_zero(difference, positive, widths, pair.deadline.share(1.5)):
             finite = " and ".join(map(as_text, self.conditions))
             return Verification(True, self.name, note=finite and f"It is finite only if {finite}.")
         if found := pair.counterexample(self._points(probes.LARGE)):
