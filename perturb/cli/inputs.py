@@ -15,8 +15,8 @@ from perturb.cli.options import KERNEL_PARAMETERS
 from perturb.data import dataset
 from perturb.data.dataset import Dataset
 from perturb.data.gram import read_gram, read_labels
-from perturb.data.options import Options
 from perturb.data.read import read_table
+from perturb.data.table import Options
 
 _NAME_LISTS = ("features", "drop", "categorical", "log")
 _AS_GIVEN = ("label", "id", "missing", "encoding", "separator", "decimal", "header", "sheet")

@@ -4,5 +4,5 @@
 2. `schema` infers each column's role, once. `matching` and `companions` find the columns that
    describe others, and `heuristics` decides where the user's options are silent.
 3. `measurements` reads any table by those roles, with `error_bars` for what an error bar means,
-   and `assembly` makes the `Dataset`. `error_columns` gives the estimators the same reading.
+   and `assembly` makes the `Dataset`. The estimators share `measurements`.
 """

@@ -73,7 +73,7 @@ def assemble(schema: Schema, name: str, new: Measurements | None) -> tuple[Datas
         diagnostics.warn_of_leaks(table, y[rows], names, X[:n], ~is_coded)
 
     feature_names, source, X = _encode(schema, names, X, n)
-    noise = _noise(table, schema, names[source].tolist(), std[:, source], found.correlations)
+    noise = _noise(schema, names[source].tolist(), std[:, source], found.correlations)
     lower, upper = (part[:, source] for part in bounds) if bounds else (None, None)
     roles = filter(None, [schema.batches, schema.id])
     texts: dict[Any, Array] = {column: table.columns[column].texts[rows] for column in roles}
@@ -223,12 +223,12 @@ def _encode(schema: Schema, names: Array, X: Array, n: int) -> tuple[list[str], 
     return made.tolist(), source.to_numpy(), X
 
 
-def _noise(table: Table, schema: Schema, names: list[str], std: Array, rho: Array) -> GaussianNoise:
+def _noise(schema: Schema, names: list[str], std: Array, rho: Array) -> GaussianNoise:
     pairs = zip(schema.links["correlations"], rho.T, strict=True)
     if not (correlations := {pair: column for pair, column in pairs if {*pair} <= {*names}}):
         return GaussianNoise(std=np.ascontiguousarray(std))
     if unknown := np.isnan(list(correlations.values())).sum():
-        table.notes.append(f"Missing correlations are taken to be 0: {unknown} of them.")
+        schema.table.notes.append(f"Missing correlations are taken to be 0: {unknown} of them.")
     return GaussianNoise(cov=covariances(std, names, correlations))
 
 

@@ -111,7 +111,6 @@ def is_value(cell: str) -> bool:
 
 
 def is_missing(cell: str, *, among_numbers: bool = False) -> bool:
-    """Whether the cell is a usual mark for a missing value."""
     return bool(_MISSING.fullmatch(cell) or (among_numbers and _MISSING_NUMBER.fullmatch(cell)))
 
 

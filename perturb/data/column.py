@@ -130,7 +130,6 @@ class Column:
 
     @cached_property
     def n_distinct(self) -> int:
-        """How many different values the filled cells hold."""
         return len(pd.unique(self.categories[~self.missing] if self.is_integer else self.filled))
 
     @property

@@ -109,9 +109,8 @@ class Dataset(Tabular):
         y = f"target {self.label_name!r}"
         if not self.regression:
             y = f"label {self.label_name!r} ({class_counts(self.y)})"
-        return (
-            f"Dataset({self.name!r}: {n} rows, {counted(d, 'feature')}, {y}, noise={self.noise!r})"
-        )
+        size = f"{n} rows, {counted(d, 'feature')}"
+        return f"Dataset({self.name!r}: {size}, {y}, noise={self.noise!r})"
 
 
 def values_and_sides(data: Dataset) -> tuple[Array, Array]:
@@ -125,7 +124,6 @@ def values_and_sides(data: Dataset) -> tuple[Array, Array]:
 
 
 def rows_by_class(labels: Array) -> dict[str, int]:
-    """How many labels each class has."""
     classes, counts = np.unique(labels, return_counts=True)
     return dict(zip(map(str, classes), counts.tolist(), strict=True))
 
@@ -177,10 +175,8 @@ def load_dataset(name: str = "wisconsin") -> Dataset:
     complete = (values != "").all(axis=1)
     notes = [f"{CREDITS[name]}, from the UCI Machine Learning Repository under CC BY 4.0."]
     if not complete.all():
-        notes.append(
-            f"Dropped {np.sum(~complete)} rows with a missing value "
-            f"({class_counts(labels[~complete])})."
-        )
+        lost = labels[~complete]
+        notes.append(f"Dropped {len(lost)} rows with a missing value ({class_counts(lost)}).")
     return Dataset(
         X=values[complete].astype(np.float64),
         y=labels[complete],

@@ -47,7 +47,6 @@ def warn_of_values(table: Table, names: Array, X: Array) -> None:
 
 
 def warn_of_markers(table: Table, columns: dict[str, Array]) -> None:
-    """Warn of undeclared marks for missing values, among features or errors."""
     marked = []
     for name, column in columns.items():
         values, counts = np.unique(column[np.isfinite(column)], return_counts=True)
@@ -102,7 +101,6 @@ def warn_of_spelling(table: Table, name: str, categories: Array) -> None:
 
 
 def warn_of_classes(table: Table, label: Column, y: Array) -> None:
-    """Warn of classes that are small, lost or spelt in two ways."""
     classes, counts = np.unique(y, return_counts=True)
     warn_of_spelling(table, label.name, classes)
     if small := named(classes[counts < MIN_CLASS]):

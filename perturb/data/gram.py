@@ -12,8 +12,7 @@ from perturb.data.column import Column
 from perturb.data.formats import gram_command, load_table, unpack
 from perturb.data.formats.text import decode_lines
 from perturb.data.names import find_name, is_called
-from perturb.data.options import Options
-from perturb.data.table import Table
+from perturb.data.table import Options, Table
 
 MIN_SIZE = 4  # a smaller table can be symmetric by chance
 ROUNDING = 1e-5  # of the largest entry, for matrices that were printed or in single precision

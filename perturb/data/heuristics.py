@@ -132,12 +132,7 @@ def find_id(table: Table, used: Collection[str], known: Collection[str] = ()) ->
     return max(found, key=merit).name if found else None
 
 
-def could_be_id(first: Column) -> bool:
-    """Whether a first column that the rules keep holds long whole numbers, all different."""
-    return _is_long(first) and first.n_distinct == len(first.filled) >= MIN_COUNT
-
-
-def _is_long(column: Column) -> bool:
+def is_long(column: Column) -> bool:
     values = column.filled_values
     return column.is_integer and len(values) > 0 and bool(np.median(values) >= MIN_LONG)
 
@@ -157,8 +152,8 @@ def _is_id(column: Column, table: Table) -> bool:
     if not column.is_integer:  # catalogue numbers, among which are a few such as 2031ab
         is_named = is_called(name, "...id") or (is_first and is_called(name, "counter"))
         return is_named and not column.sides.any()
-    stands_out = is_first and column.is_unnamed and not any(map(_is_long, others))
-    if (stands_out or is_called(name, "...id")) and _is_long(column):
+    stands_out = is_first and column.is_unnamed and not any(map(is_long, others))
+    if (stands_out or is_called(name, "...id")) and is_long(column):
         return True
     leads = is_first and (np.diff(values) > 0).all()
     counts_rows = np.ptp(values) == len(values) - 1 and (values.min() in (0, 1) or leads)

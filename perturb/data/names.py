@@ -52,7 +52,6 @@ class Name(NamedTuple):
 
 @lru_cache(maxsize=2**16)
 def parse_name(name: str) -> Name:
-    """Split a column's name into its parts."""
     text = unicodedata.normalize("NFKC", name)
     heading = _REPEAT.sub("", text)
     match = _WITH_UNIT.fullmatch(heading) or _WITH_UNIT.fullmatch(text)
@@ -62,7 +61,6 @@ def parse_name(name: str) -> Name:
 
 
 def words(name: str) -> str:
-    """A name as lower-case words."""
     return parse_name(name).words
 
 
@@ -111,10 +109,8 @@ def find_names(wanted: Any, names: Sequence[str], argument: str) -> list[str]:
 def choose_table(names: Sequence[str], sheet: str | int | None) -> str:
     """Return the table that `sheet` names or numbers, or else the only one."""
     if sheet is None and len(names) > 1:
-        raise ValueError(
-            f"the file holds {len(names)} tables, {named(names)}: choose one, as in "
-            + hint("sheet", names[0])
-        )
+        advice = f"choose one, as in {hint('sheet', names[0])}"
+        raise ValueError(f"the file holds {len(names)} tables, {named(names)}: {advice}")
     numbers = {str(number): name for number, name in enumerate(names, 1)}
     if sheet is None or (str(sheet) in numbers and str(sheet) not in names):
         return numbers[str(sheet or 1)]

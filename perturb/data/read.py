@@ -17,9 +17,8 @@ from perturb.data.gram import refuse_gram
 from perturb.data.heuristics import NAMING, find_id
 from perturb.data.measurements import Measurements, Reader
 from perturb.data.names import find_name, words
-from perturb.data.options import Correlations, Errors, Limits, Names, Options, Sigmas
 from perturb.data.schema import Schema
-from perturb.data.table import Table
+from perturb.data.table import Correlations, Errors, Limits, Names, Options, Sigmas, Table
 
 
 def read_table(

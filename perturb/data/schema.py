@@ -9,7 +9,7 @@ from perturb._checks import Array
 from perturb._messages import counted, hint, listed, named, option, quoted
 from perturb.data.column import MAX_CATEGORIES, Reason
 from perturb.data.companions import Companions, Links, linked_columns
-from perturb.data.heuristics import could_be_id, exclusion, find_id, find_label
+from perturb.data.heuristics import MIN_COUNT, exclusion, find_id, find_label, is_long
 from perturb.data.names import as_list, find_name, find_names
 from perturb.data.table import Table, check_shape
 
@@ -150,7 +150,8 @@ class Schema:
     def _advise(self, sure: set[str]) -> None:
         """Point out a feature that may be an id, and measurements that were lost."""
         name, first = next(iter(self.table.columns.items()))
-        if name in self.measured and name not in sure and could_be_id(first):
+        could_be_id = is_long(first) and first.n_distinct == len(first.filled) >= MIN_COUNT
+        if name in self.measured and name not in sure and could_be_id:
             self.table.warnings.append(
                 f"{quoted(name)} is used as a feature, but its long whole numbers never repeat. "
                 f"If it is an id, give {hint('id', name)}."

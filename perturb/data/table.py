@@ -1,35 +1,82 @@
-"""A table as its file declares it, before any column has a role; and the limits on its size."""
+"""A table as its file declares it, what the user says of it, and the limits on its size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeAlias
 
 import pandas as pd
 
-from perturb._checks import Array
-from perturb._messages import quoted
+from perturb._checks import Array, as_count
+from perturb._messages import named, option, quoted
 from perturb.data.cells import find_decimal
 from perturb.data.column import Column, Notation, Reason
 from perturb.data.names import as_list, is_called
-from perturb.data.options import Options
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 50_000
 MAX_CELLS = 20_000_000
 
+Names: TypeAlias = str | Sequence[str] | None
+Errors: TypeAlias = Names | Mapping[str, str | Sequence[str]]
+Limits: TypeAlias = Names | Mapping[str, str]
+Correlations: TypeAlias = Names | Mapping[tuple[str, str], str]
+Sigmas: TypeAlias = float | str | Mapping[str, float] | None
+
+_CHOICES = {
+    "gaps": ("drop-rows", "drop-columns", "keep"),
+    "invalid": ("refuse", "missing"),
+    "decimal": (None, ".", ","),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The options of `read_table`, which documents them, as one object for every step."""
+
+    label: str | int | None = None
+    target: str | int | None = None
+    features: Names = None
+    drop: Names = None
+    groups: str | int | None = None
+    batches: str | int | None = None
+    id: str | int | None = None
+    errors: Errors = None
+    sigmas: Sigmas = None
+    correlations: Correlations = None
+    limits: Limits = None
+    gaps: str = "drop-rows"
+    invalid: str = "refuse"
+    categorical: Names = None
+    log: Names = None
+    missing: str | float | Sequence[str | float] | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    header: int | None = None
+    sheet: str | int | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                allowed = named(filter(None, choices))
+                raise ValueError(f"{option(name)} must be one of {allowed}, not {quoted(value)}")
+        if self.label is not None and self.target is not None:
+            raise ValueError(f"give {option('label')} or {option('target')}, but not both")
+        if isinstance(self.header, bool):
+            raise TypeError(f"{option('header')} must be a line number, or 0, not {self.header}")
+        if self.header is not None:
+            as_count(self.header, option("header"), least=0)
+
 
 def check_bytes(size: int) -> None:
-    """Refuse a file whose unpacked size is past the limit."""
     if size > MAX_BYTES:
-        raise ValueError(
-            f"the file is past the limit of {MAX_BYTES >> 20} MiB unpacked: save a part"
-        )
+        raise ValueError(f"the file passes the limit of {MAX_BYTES >> 20} MiB unpacked: split it")
 
 
 def check_shape(rows: int, columns: int) -> None:
-    """Refuse a table with too many rows, columns or cells."""
     sizes = {"rows": rows, "columns": columns, "cells": rows * columns}
     for (what, count), most in zip(sizes.items(), (MAX_ROWS, MAX_COLUMNS, MAX_CELLS), strict=True):
         if count > most:

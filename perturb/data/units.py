@@ -78,7 +78,6 @@ def _spelling(unit: str) -> str:
 
 
 def unit_error(first: str, first_unit: str, second: str, second_unit: str) -> ValueError:
-    """The error for two columns whose units cannot be converted."""
     advice = "put both in one unit"
     if find_spec("astropy") is None:
         advice += f", or let astropy convert them: {install_command('astro')}"

@@ -208,7 +208,7 @@ class Chain(Edit):
         self.steps = steps
 
     def edit_train(self, K: Array, train: TrainingRows) -> Array:
-        self.steps_ = [clone(step) for step in flattened(self._listed())]
+        self.steps_ = [clone(step) for step in flattened(self.steps)]
         for step in self.steps_:
             K = _checked(step.edit_train(_read_only(K), train), K, step, "edit_train")
             check_gram(K, f"what {type(step).__name__}.edit_train returns")
@@ -221,7 +221,7 @@ class Chain(Edit):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params: dict[str, Any] = {"steps": self.steps}
-        for position, step in enumerate(self._listed() if deep else []):
+        for position, step in enumerate(self.steps if deep else []):
             params[str(position)] = step
             if isinstance(step, Edit):
                 params |= {f"{position}__{k}": v for k, v in step.get_params().items()}
@@ -229,21 +229,13 @@ class Chain(Edit):
 
     def set_params(self, **params: Any) -> Self:
         self.steps = params.pop("steps", self.steps)
-        positions = [str(position) for position in range(len(self._listed()))]
+        positions = [str(position) for position in range(len(self.steps))]
         for key in params:
             if key.partition("__")[0] not in positions:
-                raise ValueError(
-                    f"{key!r} names no step of {self!r}: start with the step's position, from 0, "
-                    "as in '0__alpha'"
-                )
+                raise ValueError(f"{key!r} must start with a step's position, as 0__alpha does")
         if params.keys() & positions:
             self.steps = [params.pop(at, self.steps[int(at)]) for at in positions]
         return super().set_params(**params)
-
-    def _listed(self) -> Sequence[Edit]:
-        if not isinstance(self.steps, list | tuple):
-            raise TypeError(f"Chain's steps must be a list of edits, not {self.steps!r}")
-        return self.steps
 
 
 def as_edit(edit: object, name: str = "edit") -> Edit:
@@ -263,7 +255,9 @@ def flattened(edit: EditLike) -> list[Edit]:
     edit = as_edit(edit)
     if type(edit) is not Chain:
         return [edit]
-    return [step for each in edit._listed() for step in flattened(each)]
+    if not isinstance(edit.steps, list | tuple):
+        raise TypeError(f"Chain's steps must be a list of edits, not {edit.steps!r}")
+    return [step for each in edit.steps for step in flattened(each)]
 
 
 def has_repair(edit: EditLike) -> bool:

@@ -16,8 +16,6 @@ from perturb.noise import NoiseLike, NoisyRows, noisy_rows
 
 
 class _NoiseEdit(Edit):
-    _source: ClassVar[str] = "train_noise or test_noise"
-
     def __init__(self, *, noise: NoiseLike = None, scale: float = 1.0) -> None:
         self.noise = noise
         self.scale = scale
@@ -40,7 +38,7 @@ class _NoiseEdit(Edit):
         else:
             raise ValueError(
                 f"{name} needs to know the noise: give {name}(noise=...), or error bars in "
-                f"fit(X, y, noise_std=...), or {self._source} in compare_edits"
+                f"fit(X, y, noise_std=...), or train_noise in compare_edits"
             )
         self._rows = row_arrays(rows)
         return rows
@@ -137,7 +135,6 @@ class Debias(_DriftEdit):
     """
 
     _sign = -1
-    _source = "train_noise"
 
     def __init__(
         self, *, noise: NoiseLike = None, scale: float = 1.0, new_rows: str = "one-sided"
@@ -207,10 +204,9 @@ class EntryNoise(_NoiseEdit):
         relative: bool = False,
         scale: float = 1.0,
     ) -> None:
-        self.noise = noise
+        super().__init__(noise=noise, scale=scale)
         self.std = std
         self.relative = relative
-        self.scale = scale
 
     def edit_train(self, K: Array, train: TrainingRows) -> Array:
         noise = np.triu(train.rng.standard_normal(K.shape) * self._std(K, train))

@@ -8,7 +8,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from perturb._checks import Array
-from perturb.data.options import Correlations, Errors, Limits
+from perturb.data.table import Correlations, Errors, Limits
 from perturb.models.classifier import generator_of, read_sample_weight
 from perturb.models.gram import AS_FLOATS
 from perturb.noise import NoiseLike

@@ -17,9 +17,9 @@ from perturb._checks import Array
 from perturb._messages import named
 from perturb._stored import Stored
 from perturb.data.column import MAX_VALUE
-from perturb.data.error_columns import find_roles, numeric_flags, read_measurements, suggest_errors
 from perturb.data.groups import duplicate_rows
-from perturb.data.options import Correlations, Errors, Limits
+from perturb.data.measurements import find_roles, numeric_flags, read_measurements, suggest_errors
+from perturb.data.table import Correlations, Errors, Limits
 from perturb.models.classifier import constructor_noise
 from perturb.models.gram import AS_FLOATS, masked_as_nan
 from perturb.models.splitting import as_groups

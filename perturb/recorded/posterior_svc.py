@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_memory
 
 from perturb._checks import Array, as_count, as_number
 from perturb._parallel import root_seed
-from perturb.data.options import Correlations, Errors, Limits
+from perturb.data.table import Correlations, Errors, Limits
 from perturb.kernels.base import Kernel, expectations_of
 from perturb.models.classifier import SupportVectorClassifier, generator_of, read_sample_weight
 from perturb.models.machine import KernelMachine

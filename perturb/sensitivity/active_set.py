@@ -11,7 +11,7 @@ middle, and that moves with the rows at the interval's two ends.
 """
 
 import warnings
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import lu_factor, lu_solve
@@ -31,6 +31,8 @@ MAX_PIVOTS = 500  # a start from libsvm's solution takes a handful
 NUDGE = 1000  # the step of a one-sided difference, in multiples of the tolerance
 MAX_SECOND_ORDER = 0.1  # over the first-order term, in norm
 MAX_MISMATCH = 0.01  # between two routes to one change in the scores, in norm
+
+_warn = partial(warnings.warn, stacklevel=3)  # at the caller of `GramSensitivity`'s method
 
 
 class KKTSystem:
@@ -106,10 +108,8 @@ class ActiveSet:
         It is Newton's, unless the curvature along that is negative. A low-rank matrix has such
         directions after almost any change. The objective then falls all the way to a bound.
         """
-        residuals, system = (
-            np.sign(self.limits[rows]) - self.K[rows] @ duals,
-            KKTSystem(self.K, rows),
-        )
+        residuals = np.sign(self.limits[rows]) - self.K[rows] @ duals
+        system = KKTSystem(self.K, rows)
         step, _ = system.solve(residuals, -duals.sum())
         along = step - step.mean()
         if along @ self.K[np.ix_(rows, rows)] @ along >= -JITTER * system.size * (along @ along):
@@ -128,9 +128,8 @@ class ActiveSet:
         """Repeated rows fix only the sum of their duals. Equal shares ignore the rows' order."""
         rows, first, duals = self.binding, self.first_repeats, self.duals.copy()
         base = duals[rows[first]]  # taken off, so that equal duals stay exactly on their bound
-        duals[rows] = (
-            base + np.bincount(first, duals[rows] - base)[first] / np.bincount(first)[first]
-        )
+        excess = np.bincount(first, duals[rows] - base)[first]
+        duals[rows] = base + excess / np.bincount(first)[first]
         return self if np.array_equal(duals, self.duals) else ActiveSet(self.K, self.limits, duals)
 
     @cached_property
@@ -233,10 +232,6 @@ class ExactFit:
         if _differ(fresh.scores - self.scores, followed - self.scores, self.tolerance):
             _warn("the changed matrix has several optima: this follows the present one, unlike SVC")
         return followed
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=4)
 
 
 def _differ(found: Array, expected: Array, rounding: float) -> bool:

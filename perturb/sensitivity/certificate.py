@@ -192,9 +192,8 @@ class _Quadratic:
         s = top * _GRID
         tail = np.exp(s) * gammainc(2, s) / 9 * (1 + 1e-12)
         # |rest| ≤ (η uᵀMu + tail/η)/2 for every η > 0, with equality at the worst u for this one.
-        eta = (
-            np.sqrt(tail[-1] / max(self.worst @ self.M @ self.worst, self.least_remainder)) / radius
-        )
+        remainder = max(self.worst @ self.M @ self.worst, self.least_remainder)
+        eta = np.sqrt(tail[-1] / remainder) / radius
         radial = self.b * np.exp(s / 2) - tail / (2 * eta)
         slope = (radial[-1] - radial[0]) / top
         # Between points of the grid only the convex term can sag under its chord.

@@ -68,7 +68,8 @@ class FittedClassifier:
         self.has_votes = type(final) is SVC and len(self.classes) > 2
         self.breaks_ties = self.has_votes and final.break_ties  # where libsvm takes the first class
         self.machine = self._read_svc(final) if type(final) is SVC else self._read_weights(final)
-        self.is_linear = self.machine.support is None
+        self.is_linear = (support := self.machine.support) is None
+        self.labels_of_support = None if support is None else self.labels(support)
 
     def _read_weights(self, linear: Any) -> KernelMachine:
         """The largest of several scores wins every contest between two, so it is a vote too."""
@@ -93,10 +94,6 @@ class FittedClassifier:
         """Each row's place among the classes."""
         scores, count = self.machine.scores(features), len(self.classes)
         return class_scores(scores, count).argmax(1) if self.breaks_ties else vote(scores, count)
-
-    @cached_property
-    def labels_of_support(self) -> Array:
-        return np.empty(0) if self.machine.support is None else self.labels(self.machine.support)
 
     @cached_property
     def jacobian(self) -> Array:

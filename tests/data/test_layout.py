@@ -382,7 +382,7 @@ def test_an_object_with_a_class_is_a_row_whatever_its_name_or_values(read):
     assert len(read([*rows, ["Total", 41.5, 57.25, 44, "a"]]).y) == 13
     imputed = read([*rows, ["Zed", *X.mean(axis=0).round(2), "a"]])
     assert len(imputed.y) == 13
-    assert "Line 14 is used as a row" in imputed.warnings[0]
+    assert "Line 14 is taken for a row" in imputed.warnings[0]
 
 
 def test_a_rare_class_called_like_a_statistic_is_a_class(read):
@@ -393,3 +393,18 @@ def test_a_rare_class_called_like_a_statistic_is_a_class(read):
 def test_a_short_series_is_no_total(read):
     text = "who,p,q,r\nAl,100,1000,500\nBo,200,2000,1000\nCy,300,3000,1500\n"
     assert len(read(text, target="p").y) == 3
+
+
+@pytest.mark.parametrize("name", ["Mean {}", "Mittelwert"])
+def test_means_by_class_at_the_foot(read, name):
+    X = np.random.default_rng(0).normal(50, 5, (20, 2)).round(2)
+    rows = [[f"S{i}", *x, "ab"[i % 2]] for i, x in enumerate(X)]
+    rows += [[name.format(c), *X[i::2].mean(axis=0).round(2), c] for i, c in enumerate("ab")]
+    np.testing.assert_array_equal(read([["id", "p", "q", "class"], *rows]).X, X)
+
+
+def test_a_total_with_no_name(read):
+    X = np.random.default_rng(0).normal(50, 5, (20, 2)).round(2)
+    rows = [["id", "p", "q"], *([f"S{i}", *x] for i, x in enumerate(X))]
+    assert len(read([*rows, ["", *X.sum(axis=0).round(2)]], target="p").y) == 20
+    assert len(read([*rows, ["", 41.5, 58.25]], target="p").y) == 21

@@ -6,7 +6,7 @@ import pytest
 
 from perturb import read_table
 from perturb.data import units
-from perturb.data.error_columns import find_roles, read_measurements
+from perturb.data.measurements import find_roles, read_measurements
 
 
 def with_units(rows, *cells):

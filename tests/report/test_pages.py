@@ -14,8 +14,7 @@ from perturb import load_results
 from perturb.cli import main
 from perturb.saved import SavedResults
 from perturb.studies.comparison.arms import FIXED, TUNED
-from perturb.studies.comparison.significance import Design, Judgement
-from perturb.studies.comparison.wording import winner_sentence
+from perturb.studies.comparison.significance import Design, Judgement, winner_sentence
 
 SAMPLES = Path(__file__).parents[1] / "release" / "samples"
 

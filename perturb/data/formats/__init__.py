@@ -25,8 +25,7 @@ from perturb._messages import option, quoted
 from perturb.data import table as limits
 from perturb.data.formats import astronomy, frames, learning, text, workbook
 from perturb.data.names import choose_table
-from perturb.data.options import Options
-from perturb.data.table import Table, check_bytes, damage
+from perturb.data.table import Options, Table, check_bytes, damage
 
 MAX_LAYERS = 4  # of packing
 MAX_OPENING = 10_000  # lines in which a format must declare itself
@@ -69,7 +68,6 @@ _NO_TABLE = re.compile(r"(.*/)?(\.[^/]*|(readme|licen[cs]e)[^/]*)|__MACOSX/.*", 
 
 
 def load_table(source: Any, options: Options) -> Table:
-    """Read any supported file, data frame or astropy table."""
     notes: list[str] = []
     with warnings.catch_warnings(record=True, action="ignore") as caught:
         warnings.simplefilter("always", UserWarning)  # which may say that a value was changed
@@ -81,8 +79,13 @@ def load_table(source: Any, options: Options) -> Table:
                     f"Gram matrix, run {gram_command(source, has_labels=False)}"
                 )
             table = _read_content(content, form, replace(options, sheet=sheet), notes)
+        elif isinstance(source, pd.DataFrame):
+            table = _one_table("a table in memory", frames.from_frame(source, {}), options)
+        elif hasattr(source, "colnames"):
+            table = _one_table("a table in memory", frames.from_astropy(source), options)
         else:
-            table = _one_table("a table in memory", frames.read_object(source), options)
+            kind = type(source).__name__
+            raise TypeError(f"path must be a path, a data frame or an astropy table, not a {kind}")
     if table.frame.empty:
         raise ValueError("the table has no rows of data")
     messages = dict.fromkeys(" ".join(str(warning.message).split()) for warning in caught)

@@ -99,9 +99,7 @@ def _check_votable(content: bytes) -> None:
         nonlocal rows, fields, width, stated_rows
         tag = tag.rpartition(":")[2]
         if tag == "STREAM" and any(name.endswith("href") for name in attributes):
-            raise ValueError(
-                "the VOTable links to its rows, which is never followed: save them in it"
-            )
+            raise ValueError("the VOTable links to its rows, which is never followed: embed them")
         if tag == "TABLE":
             rows, stated_rows = 0, _size(attributes.get("nrows", "0"))
             fields, width = (fields, width) if "ref" in attributes else (0, 0)

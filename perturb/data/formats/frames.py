@@ -17,16 +17,6 @@ from perturb.data.column import MAX_EXACT, Reason
 from perturb.data.table import Table, check_bytes, check_shape, damage
 
 
-def read_object(table: Any) -> Table:
-    """A pandas data frame or an astropy table."""
-    if isinstance(table, pd.DataFrame):
-        return from_frame(table, {})
-    if hasattr(table, "colnames"):
-        return from_astropy(table)
-    kind = type(table).__name__
-    raise TypeError(f"path must be a path, a pandas data frame or an astropy table, not a {kind}")
-
-
 def from_frame(frame: pd.DataFrame, units: Mapping[str, str]) -> Table:
     """Any index but the default one becomes an id column."""
     check_shape(*frame.shape)

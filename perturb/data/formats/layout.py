@@ -13,8 +13,7 @@ from perturb.data.cells import is_value, is_word, rough_number
 from perturb.data.error_bars import is_error_heading
 from perturb.data.formats.summaries import find_summaries
 from perturb.data.names import UNIT_SUFFIX, is_called, words
-from perturb.data.options import Options
-from perturb.data.table import MAX_COLUMNS, Table
+from perturb.data.table import MAX_COLUMNS, Options, Table
 
 MIN_ROWS_A_CLASS = 5
 MAX_SAMPLE = 30_000  # cells, from which the typical row is judged
@@ -154,7 +153,6 @@ class _TypicalRows:
     def sort_out(
         self, records: list[Record], head: Record | None, warnings: list[str]
     ) -> tuple[list[Record], Skipped]:
-        """The rows of data under the header, and the other lines."""
         plain, names = [record for record in records if not record.is_comment], head and head.cells
         rows = [record for record in plain if record.cells != names]
         units, below = [], list[Record]()
@@ -163,7 +161,7 @@ class _TypicalRows:
         found, in_doubt = find_summaries([row.cells for row in rows], self.width, self.numeric)
         if in_doubt:
             warnings.append(
-                f"Line {rows[-1].line} is used as a row, but its numbers match a mean, total or "
+                f"Line {rows[-1].line} is taken for a row, but its numbers match a mean, total or "
                 "other statistic of the rows above. If it is one, delete it."
             )
         summaries, called = [rows[at] for at in found], named(dict.fromkeys(found.values()))

@@ -54,8 +54,13 @@ def find_summaries(
             start = int(np.flatnonzero(~is_data).max(initial=-1)) + 1
         cells = ("".join(row[j : j + 1]) for row in rows[n_read : at + 1] for j in compared)
         numbers[n_read : at + 1].flat[:], n_read = list(map(rough_number, cells)), at + 1
-        row, blocks = numbers[at], [numbers[first:at][is_data[first:at]] for first in {start, 0}]
-        chance, block = min(((_chance(row, each), each) for each in blocks), key=lambda x: x[0])
+        # It may be of the rows since the last summary, or of all that share its class, if any.
+        is_recent, is_alike = is_data[:at] & (np.arange(at) >= start), is_data[:at].copy()
+        for j, cell in enumerate(rows[at] if _is_known(name) else ()):
+            if cell != name and is_word(cell):
+                is_alike &= np.array([other[j : j + 1] == [cell] for other in rows[:at]], bool)
+        row, block = numbers[at], numbers[:at][is_recent]
+        chance = min(_chance(row, block), _chance(row, numbers[:at][is_alike]))
         # Scores repeat, and so do extremes: a row with no value of its own proves nothing.
         has_new_value = (np.isfinite(row) & (block != row).all(axis=0)).any()
         can_tell = follows or _is_known(name) or (has_new_value and len(block) >= MIN_BLOCK)
@@ -86,19 +91,21 @@ def _suspects(
     for column, names in columns.items():
         counts = counters[column]
         candidates = {*filter(is_word, names[-MAX_FOOTER:]), *filter(_HAS_CENTRE.search, counts)}
+        if (
+            column not in numeric and counts[""] == 1 and not names[-1]
+        ):  # a total is often left with no name
+            candidates.add("")
+        # "average" can be a category, but not among numbers or the names of single rows.
+        has_names = column in numeric or len(counts) > max(5, len(rows) / 2)
+        categories = {name for name, after in pairwise(names) if name == after}
+        categories |= {x for x in candidates if counts[x] > max(1, len(rows) / MIN_BLOCK)}
+        candidates = {x for x in candidates if x not in categories or (has_names and _is_known(x))}
         if not candidates:
             continue
-        # "average" can be a category, but not among numbers or the names of single rows.
-        has_names = column < MAX_NAMED and (
-            column in numeric or len(counts) > max(5, len(rows) / 2)
-        )
-        categories = {name for name, after in pairwise(names) if name == after}
         lone_words = sum(counts[name] == 1 and not re.search(r"\d", name) for name in counts)
         has_words = max(lone_words, counts[""]) > len(rows) / 2  # among which Total is a company
-        tail = set(takewhile(lambda name: not name or _is_statistic(name), reversed(names)))
+        tail = set(takewhile(_is_statistic, filter(None, reversed(names))))
         for at, name in (item for item in enumerate(names) if item[1] in candidates):
-            if name in categories and not (has_names and _PLAIN.fullmatch(words(name))):
-                continue
             cells = ((counters[j], columns[j][at]) for j in columns if j != column)
             has_class = any(seen[cell] > counts[name] and is_word(cell) for seen, cell in cells)
             is_footer = name in tail and not has_class
@@ -106,7 +113,7 @@ def _suspects(
                 is_sure = is_footer or counts[name] > 1 or not has_words
             else:
                 is_sure = is_footer and not has_words
-            if has_names and is_sure:
+            if has_names and is_sure and column < MAX_NAMED:
                 suspects[at] = name, np.inf
             elif _is_known(name):
                 suspects.setdefault(at, (name, MAX_CHANCE_IF_NAMED))

@@ -13,8 +13,7 @@ from perturb._messages import option, quoted
 from perturb.data.cells import is_missing, is_value, is_word
 from perturb.data.formats.layout import Record, lay_out
 from perturb.data.names import choose_table
-from perturb.data.options import Options
-from perturb.data.table import MAX_COLUMNS, Table, check_shape
+from perturb.data.table import MAX_COLUMNS, Options, Table, check_shape
 
 MAX_LINE = 100 * MAX_COLUMNS
 _ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "cp1252"}
@@ -79,7 +78,6 @@ def decode_lines(content: bytes, encoding: str | None) -> tuple[list[str], str]:
 
 
 def _as_separator(separator: str) -> str:
-    """Read the `separator` option: one character, or its name."""
     by_name = {name: character for character, name in _SEPARATORS.items()} | {r"\t": "\t"}
     character = by_name.get(separator, separator)
     if len(character) != 1 or character in '"\r\n':

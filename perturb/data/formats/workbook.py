@@ -17,8 +17,7 @@ from perturb.data.cells import StoredNumber, is_value
 from perturb.data.column import Reason
 from perturb.data.formats.layout import Record, lay_out
 from perturb.data.names import choose_table
-from perturb.data.options import Options
-from perturb.data.table import Table, check_bytes, check_shape, damage
+from perturb.data.table import Options, Table, check_bytes, check_shape, damage
 
 MAX_OPENING = 1000  # rows in which a sheet must show numbers
 _FORMULA_OR_MERGE = re.compile(rb"[<:](f[ >/]|mergeCell )")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from perturb._checks import Array, as_count, as_number, as_rows
+from perturb._checks import as_count, as_number, as_rows
 from perturb._messages import named
 from perturb._parallel import Seed, root_seed, run_tasks
 from perturb.edits.base import has_repair
@@ -129,7 +129,13 @@ def compare_edits(
         X, y, train_noise=train_noise, test_noise=test_noise, cv=cv, groups=groups
     ).require_gaussian()
     rows, margin = problem.train.X, as_margin(margin)
-    _check_size(len(rows), as_count(copies, "copies"))
+    if len(rows) > MAX_ROWS:
+        raise ValueError(
+            f"X has {len(rows):,} rows, and compare_edits takes at most {MAX_ROWS:,}: pass a "
+            "stratified sample, as from sklearn.utils.resample(X, y, replace=False, stratify=y)"
+        )
+    if as_count(copies, "copies") * len(rows) > _MAX_COPIED_ROWS:
+        raise ValueError(f"copies={copies} makes over {_MAX_COPIED_ROWS:,} rows: use fewer copies")
     problem = _repeated(problem, cv, repeats)
     _check_folds(problem, as_count(inner_folds, "inner_folds", least=2))
     if not read_targets(problem.y, class_weight).weights.all():
@@ -175,7 +181,10 @@ def compare_edits(
         draws=as_count(draws, "draws"),
         margin=margin,
     )
-    arms = make_arms(users, protocol, _is_indefinite(model, rows))
+    K = rows
+    if isinstance(kernel, Kernel):
+        K = as_rows(kernel(model.scaling(rows)(rows)), "the kernel's matrix")
+    arms = make_arms(users, protocol, kernel is not None and is_indefinite(K))
     seed = root_seed(rng)
     search = NestedSearch(problem, recorded, entries, model, arms, factors, Cs, protocol, seed)
     compiled_loops()  # here, so that the workers find them compiled
@@ -192,18 +201,6 @@ def _as_numbers(X: pd.DataFrame) -> pd.DataFrame:
             "columns, or encode them with pd.get_dummies"
         )
     return numbers.astype(float)
-
-
-def _check_size(n_rows: int, copies: int) -> None:
-    if n_rows > MAX_ROWS:
-        raise ValueError(
-            f"X has {n_rows:,} rows, and compare_edits takes at most {MAX_ROWS:,}: pass a "
-            "stratified sample, as from sklearn.utils.resample(X, y, replace=False, stratify=y)"
-        )
-    if copies * n_rows > _MAX_COPIED_ROWS:
-        raise ValueError(
-            f"copies={copies} of {n_rows:,} rows is over {_MAX_COPIED_ROWS:,}: use fewer copies"
-        )
 
 
 def _repeated(problem: Problem, cv: Any, repeats: int | None) -> Problem:
@@ -237,11 +234,3 @@ def _check_folds(problem: Problem, inner_folds: int) -> None:
             raise ValueError(
                 f"an outer fold has {fault} for inner_folds={inner_folds}: lower that, or add some"
             ) from error
-
-
-def _is_indefinite(model: ComparedSVM, X: Array) -> bool:
-    if model.kernel is None:
-        return False
-    if not is_precomputed(model.kernel):
-        X = as_rows(model.kernel(model.scaling(X)(X)), "the kernel's matrix")
-    return is_indefinite(X)

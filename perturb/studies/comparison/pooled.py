@@ -10,11 +10,10 @@ import pandas as pd
 from perturb._messages import named
 from perturb._plotting import draw
 from perturb._results import Tabular, latex_text
-from perturb.studies.comparison import wording
+from perturb.studies.comparison import significance
 from perturb.studies.comparison.arms import TUNED
 from perturb.studies.comparison.plots import in_order, plot_pooled
 from perturb.studies.comparison.result import EditComparison, saved_comparison
-from perturb.studies.comparison.significance import Design, Judgement, as_margin
 from perturb.studies.records import Comparison, Pooled
 
 if TYPE_CHECKING:
@@ -119,14 +118,11 @@ def errors_by_table(records: Mapping[str, Comparison]) -> pd.DataFrame:
 def pool_records(records: Mapping[str, Comparison], margin: float | None = None) -> Pooled:
     """`pool_comparisons` for comparisons as they are saved."""
     if len(records) < 2:
-        raise ValueError(
-            f"comparisons has {len(records)}, and pooling needs two tables or more: one has no "
-            "spread to judge by"
-        )
+        raise ValueError("pooling needs two tables or more: one has no spread to judge by")
     protocols = [record.protocol for record in records.values()]
     if margin is None and len({protocol.margin for protocol in protocols}) > 1:
         raise ValueError("the comparisons have different margins: give one as margin=")
-    margin = as_margin(protocols[0].margin if margin is None else margin)
+    margin = significance.as_margin(protocols[0].margin if margin is None else margin)
 
     errors = errors_by_table(records)
     counts, notes = errors.count(), []
@@ -142,10 +138,10 @@ def pool_records(records: Mapping[str, Comparison], margin: float | None = None)
     # The size of table that has these tables' mean variance of rounding to a whole row.
     size = np.mean([record.rows**-2.0 for record in records.values()]) ** -0.5
     independent_rows = np.array([r.independent_rows or r.rows for r in records.values()])
-    design = Design(0.0, size, independent_rows)
-    found = Judgement(errors, [kinds[arm] for arm in errors], design, margin)
+    design = significance.Design(0.0, size, independent_rows)
+    found = significance.Judgement(errors, [kinds[arm] for arm in errors], design, margin)
     ahead = (errors.sub(errors[TUNED], axis=0).round(12) < 0).sum()
-    summary = wording.winner_sentence(found) + wording.equivalence_sentence(found)
+    summary = significance.winner_sentence(found) + significance.equivalence_sentence(found)
     return Pooled(
         summary=f"Pooled over {len(errors)} tables. {summary}",
         winners=list(found.winners.edit),
@@ -157,7 +153,6 @@ def pool_records(records: Mapping[str, Comparison], margin: float | None = None)
 
 
 def latex_table(table: pd.DataFrame, margin: float) -> str:
-    """A pooled table in LaTeX, with its caption."""
     tuned = table.set_index("edit").loc[TUNED]
     lines = [
         r"\begin{table}",
@@ -166,7 +161,7 @@ def latex_table(table: pd.DataFrame, margin: float) -> str:
         rf"\caption{{Error minus that of the tuned clean matrix ({100 * tuned.error:.1f}\% on "
         rf"average), in percentage points, as a mean over {tuned.tables} data sets. Intervals are "
         r"for one method alone, and $p$ has Holm's adjustment for all. Equivalent means "
-        rf"within {wording.margin_in_points(margin)}, by two one-sided tests at 5\%.}}",
+        rf"within {significance.margin_in_points(margin)}, by two one-sided tests at 5\%.}}",
         r"\smallskip",
         r"\begin{tabular}{@{}lrcrrl@{}}",
         r"\hline",

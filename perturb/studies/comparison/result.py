@@ -9,11 +9,10 @@ import pandas as pd
 from perturb._plotting import draw
 from perturb._results import Tabular
 from perturb.edits import Clip, Flip, Ridge, Shift, Truncate
-from perturb.studies.comparison import wording
+from perturb.studies.comparison import significance
 from perturb.studies.comparison.arms import TUNED
 from perturb.studies.comparison.plots import plot_forest
 from perturb.studies.comparison.search import NestedSearch, Outcome
-from perturb.studies.comparison.significance import Design, Judgement
 from perturb.studies.records import Comparison, Protocol
 
 if TYPE_CHECKING:
@@ -105,23 +104,23 @@ def collect(search: NestedSearch, by_fold: list[list[Outcome]], margin: float) -
 
     n_train, n_test = np.mean([list(map(len, fold)) for fold in search.problem.folds], axis=0)
     independent_rows = _effective_sample_size(search)
-    design = Design(n_test / n_train, n_test, independent_rows / len(errors))
-    found = Judgement(errors, [arm.kind for arm in kept], design, margin)
+    design = significance.Design(n_test / n_train, n_test, independent_rows / len(errors))
+    found = significance.Judgement(errors, [arm.kind for arm in kept], design, margin)
     table, winners = found.table, list(found.winners.edit)
     for count in ("fits", "unconverged", "indefinite"):
         table.insert(table.columns.get_loc("equivalent"), count, totals[count].to_numpy())
 
     is_weighted = search.model.class_weight is not None
-    summary = wording.winner_sentence(found, "weighted error" if is_weighted else "error")
+    summary = significance.winner_sentence(found, "weighted error" if is_weighted else "error")
     if winners:
         summary += edge_caution(choices[choices.edit == TUNED], protocol)
     if protocol.noisy_entries:
         repairs = [arm.name for arm in kept if arm.edits and isinstance(arm.edits[0], _REPAIRS)]
-        summary += wording.repair_sentence(found.edits[found.edits.edit.isin(repairs)])
-    summary += wording.equivalence_sentence(found)
+        summary += significance.repair_sentence(found.edits[found.edits.edit.isin(repairs)])
+    summary += significance.equivalence_sentence(found)
     if is_weighted:
         notes.append("Errors are weighted by class, as the fits are.")
-    notes += wording.fit_notes(totals)
+    notes += _fit_notes(totals)
     if search.model.has_width and len(protocol.gamma_factor) == 1:
         notes.append(
             f"Only C was tuned, as budget={protocol.budget} makes no grid with gamma. An edit "
@@ -156,6 +155,23 @@ def edge_caution(tuned: pd.DataFrame, protocol: Protocol) -> str:
         f" The tuned matrix mostly chose the {' and the '.join(ends)} on its grid, so move the "
         "grid that way before you believe the win."
     )
+
+
+def _fit_notes(totals: pd.DataFrame) -> list[str]:
+    """What was amiss in the fits, from each arm's counts."""
+    notes, repaired = [], totals.repaired > 0
+    if totals.indefinite[TUNED]:
+        notes.append("The clean matrix is indefinite. The controls trained on it as it is.")
+    elif unrepaired := ", ".join(totals.index[(totals.indefinite > 0) & ~repaired]):
+        notes.append(f"Indefinite matrices were used as they are by: {unrepaired}.")
+    if names := ", ".join(totals.index[repaired]):
+        notes.append(f"Indefinite matrices were repaired by Clip after: {names}.")
+    if totals.unconverged.any():
+        notes.append(
+            f"{totals.unconverged.sum():,} of {totals.fits.sum():,} fits reached the solver's step "
+            "limit, and were scored as they stood. A large C or unscaled features cause that."
+        )
+    return notes
 
 
 def _effective_sample_size(search: NestedSearch) -> float:

@@ -17,8 +17,7 @@ from perturb.models.classifier import NotApplicable
 from perturb.models.splitting import Fold, make_folds
 from perturb.noise import NoisyRows
 from perturb.recorded.deconvolution import fit_prior
-from perturb.studies.comparison.arms import Arm
-from perturb.studies.comparison.methods import Method
+from perturb.studies.comparison.arms import Arm, Method
 from perturb.studies.comparison.splits import ComparedSVM, EntrySampler, Split, Workspace
 from perturb.studies.records import Protocol
 
@@ -71,7 +70,6 @@ class NestedSearch:
     seed: int
 
     def run_fold(self, number: int) -> list[Outcome]:
-        """Each arm's outcome in the outer fold of this number."""
         rng, count = stream(self.seed, number), self.protocol.inner_folds
         outer = self._outer_split(number, root_seed(rng))
         folds = inner_folds_of(self.problem, number, count)

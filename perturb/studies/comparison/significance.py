@@ -1,4 +1,4 @@
-"""Tests of each arm against the tuned baseline, for a difference and for equivalence."""
+"""Tests of each arm against the tuned baseline, and their verdicts in sentences."""
 
 from typing import Any, NamedTuple
 
@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import stdtr, stdtrit
 
 from perturb._checks import Array, as_number
+from perturb._messages import counted
 from perturb.studies.comparison.arms import FIXED, TUNED
 
 LEVEL = 0.05
@@ -76,9 +77,9 @@ def corrected_t_test(differences: pd.DataFrame, design: Design) -> pd.DataFrame:
     count = differences.count().clip(upper=rows.clip(2))
     mean, variance = differences.mean(), differences.var()
     mean[mean.abs() < _EQUAL] = 0
-    # Errors are counts, so a few can agree exactly by luck. That is not certainty: allow the
-    # variance of rounding to a whole row.
-    variance[(variance < _EQUAL**2) & (mean != 0)] = 1 / (12 * design.scored_rows**2)
+    # Errors are counts, so a few can agree closely by luck. That is not certainty: allow the
+    # variance of rounding to a whole row. Draws of noise make errors finer, but add no rows.
+    variance[mean != 0] = variance.clip(lower=1 / (12 * design.scored_rows**2))
     stderr = np.sqrt((1 / count + design.overlap) * variance)
     half_width = stdtrit(count - 1, 1 - LEVEL / 2) * stderr
     # Both one-sided tests reject at 5% just when the 90% interval lies inside the margin. By the
@@ -98,7 +99,63 @@ def holm(p: Array) -> Array:
 
 
 def as_margin(margin: Any) -> float:
-    """Check a margin of equivalence."""
     if as_number(margin, "margin", above=0) >= 1:
         raise ValueError(f"margin must be a fraction, such as 0.01 for one point, not {margin:g}")
     return float(margin)
+
+
+def winner_sentence(found: Judgement, metric: str = "error") -> str:
+    """Whether any edit won, and whether a simple control did as well."""
+    edits, controls, winners = found.edits, found.controls, found.winners
+    baseline = f"the tuned clean matrix ({found.errors[TUNED].mean():.1%} {metric})"
+    if winners.empty:
+        text = f"No edit beat {baseline}"
+        if not edits.empty:
+            ahead = edits.diff_vs_tuned.iloc[0] < 0
+            standing = "is ahead by no more than chance allows" if ahead else "is not ahead of it"
+            text += f": the best, {_first(edits)}, {standing}"
+        good = controls[controls.verdict == "better"]
+        if good.empty:
+            return f"{text}, and no simple control beat it either."
+        return f"{text}, but a simple control did beat it: {_first(good)}."
+    text, control = f"{_first(winners)} beat {baseline}", _first(controls)
+    if len(winners) > 1:
+        text += f", the best of {len(winners)} edits that did"
+    if found.beats_controls:
+        return f"{text}, and no simple control did as well: the best was {control}."
+    hedge = " within the uncertainty" if winners.error.iloc[0] < controls.error.iloc[0] else ""
+    return f"{text}, but a simple control did as well{hedge}: {control}."
+
+
+def equivalence_sentence(found: Judgement) -> str:
+    """How many edits are shown to make no difference that matters, or nothing if there are none."""
+    edits = found.edits
+    if edits.empty:
+        return ""
+    same = edits.equivalent.sum()
+    undecided = (~edits.equivalent & (edits.verdict == "inconclusive")).sum()
+    text = (
+        f" Of {counted(len(edits), 'edit')}, {same or 'none'} {'are' if same > 1 else 'is'} shown "
+        f"to be equivalent to the tuned matrix within {margin_in_points(found.margin)}"
+    )
+    if undecided:
+        text += f", and for {undecided} the evidence is too weak to say"
+    return f"{text}."
+
+
+def repair_sentence(repairs: pd.DataFrame) -> str:
+    """What the baseline is under noisy entries, and how the first of these arms compares."""
+    text = " The clean matrix here is the noisy estimate, with no repair."
+    if repairs.empty:
+        return text
+    standing = "beats" if repairs.verdict.iloc[0] == "better" else "is not shown to beat"
+    return f"{text} Of the repairs, {_first(repairs)} errs least, and {standing} it."
+
+
+def margin_in_points(margin: float) -> str:
+    points = f"{100 * margin:.3g}"
+    return "1 point" if points == "1" else f"{points} points"
+
+
+def _first(ranked: pd.DataFrame) -> str:
+    return f"{ranked.edit.iloc[0]} ({ranked.error.iloc[0]:.1%})"

@@ -79,9 +79,8 @@ class ComparedSVM:
     def scaling(self, X: Array, prior: Prior | None = None) -> AffineMap:
         """What is done to the features before the kernel, as learnt from `prior`, or else `X`."""
         if self.standardise and prior is not None:
-            return AffineMap(
-                prior.units.centre, np.where(prior.units.spread > 0, prior.units.spread, 1)
-            )
+            spread = prior.units.spread
+            return AffineMap(prior.units.centre, np.where(spread > 0, spread, 1))
         return standardisation(NoisyRows.clean(X)) if self.standardise else AffineMap()
 
     def weights(self, y: Array, y_train: Array) -> Array:
@@ -136,13 +135,10 @@ class Split:
         Correlations within a posterior are dropped: keeping them costs a d × d eigendecomposition
         for every entry of an expected Gram matrix.
         """
-
-        def estimate(rows: NoisyRows) -> NoisyRows:
-            assert self.prior is not None
-            posterior = self.prior.posterior(rows)
-            return NoisyRows(posterior.mean, posterior.variance)
-
-        return self.mapped(estimate)
+        assert self.prior is not None
+        found = map(self.prior.posterior, (self.train, self.scored))
+        train, scored = (NoisyRows(each.mean, each.variance) for each in found)
+        return replace(self, train=train, like_scored=train, scored=scored)
 
 
 class Workspace:
@@ -175,10 +171,6 @@ class Workspace:
         """The workspace of other rows, with the scaling and the default gamma learnt afresh."""
         return Workspace(split, self.model, self.gamma_factor, prior)
 
-    @cached_property
-    def on_posteriors(self) -> "Workspace":
-        return self.on(self.split.posteriors, self.split.prior)
-
     def against_training(self, X: Array) -> Array:
         """The clean matrix of rows in this workspace's units against the training rows."""
         if is_precomputed(self.kernel):
@@ -194,7 +186,6 @@ class Workspace:
         return stream(self.split.seed, 1)
 
     def training_rows(self) -> TrainingRows:
-        """What an edit gets."""
         has_rows, is_recorded = not is_precomputed(self.kernel), self.split.prior is not None
         # Error bars are still known when all that fall in this split are 0.
         expected, carried = (

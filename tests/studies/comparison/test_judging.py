@@ -8,12 +8,18 @@ from scipy import stats
 
 from perturb import compare_edits
 from perturb.noise import GaussianNoise, noisy_rows
-from perturb.studies.comparison.methods import best_threshold
+from perturb.studies.comparison.arms import best_threshold
 from perturb.studies.comparison.result import edge_caution
 from perturb.studies.comparison.search import search_grid
-from perturb.studies.comparison.significance import Design, Judgement, corrected_t_test, holm
+from perturb.studies.comparison.significance import (
+    Design,
+    Judgement,
+    corrected_t_test,
+    equivalence_sentence,
+    holm,
+    winner_sentence,
+)
 from perturb.studies.comparison.splits import Split
-from perturb.studies.comparison.wording import equivalence_sentence, winner_sentence
 
 FOLDS = Design(overlap=0.25, scored_rows=20, independent_rows=50)
 
@@ -40,6 +46,13 @@ def test_folds_that_agree_by_luck_are_not_certainty():
     found = t_test(np.array([[0.0, 0.0], [-0.05, -0.05]]), FOLDS)
     assert found.p[0] == 1
     assert 0.05 < found.p[1] < 1
+
+
+def test_equal_counts_in_folds_of_unequal_size_are_no_more_certain():
+    design = Design(overlap=0.5, scored_rows=683 / 3, independent_rows=683 / 3)
+    found = t_test(2 / np.array([[227, 228, 228], [683 / 3] * 3]), design)
+    assert found.p[0] == pytest.approx(found.p[1], rel=1e-3)
+    assert found.p[0] > 0.01
 
 
 def test_errors_that_differ_only_by_rounding_are_a_tie():
