@@ -273,6 +273,7 @@ class Derivation:
         used |= {name.rstrip("'") for name in used}
         notes = [f"{name}: {meaning}" for name, meaning in self.symbols.items() if name in used]
         notes.append("A prime marks a noisy point.")
+        notes += [f"{label} is too long to print." for label in labels if label not in final]
         if self.method == "series":
             notes.append("f_n is the n-th derivative of the kernel, with no noise.")
             remainder = "These are approximate, with a remainder of order sigma^6."

@@ -14,6 +14,7 @@ from perturb.expectations.base import Expectations
 from perturb.expectations.polynomial import PolynomialExpectations
 from perturb.expectations.profile import ExactExpectations, QuadratureExpectations
 from perturb.expectations.radial import MixtureExpectations
+from perturb.expectations.sums import sum_of
 from perturb.kernels.base import Kernel
 from perturb.kernels.matern import MaternExpectations
 from perturb.kernels.rational_quadratic import RationalQuadraticExpectations
@@ -103,6 +104,12 @@ def _read(expr: sp.Expr | str, parameters: tuple[tuple[str, float], ...]) -> sp.
 
 @lru_cache(maxsize=64)
 def _expectations_for(expr: sp.Expr) -> Expectations:
+    sides = expr.as_independent(s.r2, as_Add=True)
+    if [x.free_symbols for x in sides] == [{s.dot}, {s.r2}] and degree(sides[0], [s.dot]) < np.inf:
+        polynomial, radial = map(_expectations_for, sides)
+        # Their sum is exact under correlated noise too, and has an unbiased form.
+        if isinstance(polynomial, PolynomialExpectations) and type(radial) is MixtureExpectations:
+            return sum_of(polynomial.summands() + radial.summands())
     if expr.has(OverFeatures) or expr.free_symbols not in ({s.r2}, {s.dot}):
         return CoordinateExpectations(expr)
     profile = SymbolicProfile(expr, *expr.free_symbols)

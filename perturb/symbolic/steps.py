@@ -66,7 +66,7 @@ def _wrapped(formula: str, width: int, width_of: Callable[[str], int] = len) -> 
         pieces[-1:] = [pieces[-1] + piece] if is_in_group else [pieces[-1], piece]
     starts = [0, *accumulate(map(width_of, pieces))]
     depths = [0, *accumulate(opened(piece, r"[(\[]", r"[)\]]") for piece in pieces)]
-    lines, first = [], 1
+    lines, first = list[str](), 1
     while first < len(pieces):
         room = width - _INDENT if lines else width
         end = max(bisect(starts, starts[first] + room) - 1, first + 1)

@@ -7,7 +7,15 @@ from scipy import integrate, stats
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
 
-from perturb import RBF, Matern, Polynomial, RationalQuadratic, SymbolicKernel, gram_moments
+from perturb import (
+    RBF,
+    Matern,
+    Polynomial,
+    RationalQuadratic,
+    SymbolicKernel,
+    gram_moments,
+    unbiased_gram,
+)
 from perturb.noise import noisy_rows
 from tests.reference import HermiteGram, radial_moments
 
@@ -24,6 +32,7 @@ r2, dot = sp.symbols("r2 dot")
         ("dot^2*exp(-dot/5) + cosh(dot/4)", "exact"),
         ("dot*sin(dot/2) + cos(dot/3)^2", "exact"),
         ("exp(-r2/2)*cos(r2/2)", "exact"),
+        ("exp(-r2/4) - 2*exp(-r2/3) + dot^2 - dot - 3", "exact"),
         ("1/(1 + r2)", "quadrature"),
         ("2/(1 + r2)", "quadrature"),  # not recognised as rational quadratic
         ("tanh(dot)", "quadrature"),
@@ -268,3 +277,9 @@ def test_a_value_at_one_point_counts_only_where_no_noise_moves_it(rows):
     np.testing.assert_allclose(own.mean, plain.mean + np.eye(3), rtol=1e-6)
     np.testing.assert_allclose(own.variance, plain.variance, rtol=1e-6)
     np.testing.assert_allclose(own.drift, own.mean - own.clean, atol=1e-9)
+
+
+def test_a_sum_of_rbf_and_polynomial_kernels_has_an_unbiased_matrix(rows):
+    written = SymbolicKernel("2*exp(-r2/4) + (1 + dot)^2")
+    built = 2 * RBF(gamma=0.25) + Polynomial(degree=2)
+    np.testing.assert_allclose(unbiased_gram(written, rows, 0.3), unbiased_gram(built, rows, 0.3))

@@ -72,6 +72,10 @@ def _by_feature(definition: Definition) -> Worked:
         steps, shown = polynomial_steps(terms, lines.pop(), definition, results)
     else:
         steps, shown = feature_steps(terms, definition, is_exact), {}
+    if not is_short(shown.get("mean", results["mean"]), _MAX_PRINTED):
+        with suppress(OutOfReach):  # as a derivative, it is short at any degree
+            mean = QUANTITIES["mean"]
+            shown["mean"] = moment_of(terms, mean, definition.noise_of(mean), None)
     last_move = last_move_for(terms, definition.is_geometric)
     by_name = {name: minors.get(quantity, []) for name, quantity in QUANTITIES.items()}
     return Worked("exact" if is_exact else "quadrature", steps, results, last_move, shown, by_name)
