@@ -197,7 +197,6 @@ def make_problem(
 def _read_labels(
     metric: ErrorMetric, y: ArrayLike, y_test: ArrayLike | None, n_rows: int, n_test: int
 ) -> tuple[Array, Array]:
-    """The labels or targets of the training rows and of the scored rows."""
     labels = metric.read_y(y, n_rows, "y")
     if len(np.unique(labels)) < 2:
         fault = "has only one class," if metric.has_classes else "is constant at"

@@ -65,8 +65,16 @@ class Response(ABC):
     problem: Problem
     method: str  # as a result's `.method` gives it
     draws: int | None  # behind each outcome, if it is refitted
-    clean: Outcome  # with no noise
-    stated: Outcome  # with the noise as the problem states it
+
+    @property
+    @abstractmethod
+    def clean(self) -> Outcome:
+        """The outcome with no noise."""
+
+    @property
+    @abstractmethod
+    def stated(self) -> Outcome:
+        """The outcome with the noise as the problem states it."""
 
     @abstractmethod
     def at(self, factors: float | Array) -> Outcome:

@@ -185,7 +185,6 @@ def fit_clean(
 
 
 def count_unconverged(fits: Iterable[Fit]) -> int:
-    """How many of the fits stopped before converging."""
     return sum(not fit.converged for fit in fits)
 
 

@@ -172,7 +172,6 @@ def needing_moments(user: str, kernel: object) -> Iterator[None]:
 
 
 def generator_of(random_state: Any) -> np.random.Generator:
-    """The generator that an estimator's `random_state` stands for."""
     if isinstance(random_state, np.random.Generator):
         return random_state
     return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))

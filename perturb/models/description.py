@@ -73,11 +73,6 @@ def read_targets(y: Array, class_weight: Any) -> Targets:
     classes, codes = np.unique(y, return_inverse=True)
     if class_weight is None:
         return Targets(classes, codes, np.ones(len(y)))
-    if not isinstance(class_weight, dict) and class_weight != "balanced":
-        raise ValueError(
-            "class_weight must be None, 'balanced' or a dict of labels to weights, "
-            f"not {class_weight!r}"
-        )
     weights = compute_class_weight(class_weight, classes=classes, y=y)
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError(f"class_weight must hold finite weights from 0 up, not {class_weight!r}")
@@ -155,7 +150,6 @@ class KernelModel:
         return replace(self, row_weights=self.row_weights[rows], estimator=estimator)
 
     def targets(self, y: Array) -> Targets:
-        """The labels or targets `y`, as this model's solvers take them."""
         if not self.loss.is_regression:
             return read_targets(y, self.class_weight)
         weights = np.ones(len(y)) if self.row_weights is None else self.row_weights

@@ -76,7 +76,6 @@ def fit_steps(steps: list[Any], X: Any, y: Array | None) -> Any:
 
 
 def apply_steps(steps: list[Any], X: Any) -> Any:
-    """What fitted transformers give for other rows."""
     for step in steps:
         X = step.transform(X)
     return X

@@ -34,7 +34,6 @@ _NOUNS = {
 
 
 def kernel_title(kernel: Kernel) -> str | None:
-    """The name of a kernel's family, if it has one."""
     return _KERNELS.get(type(kernel).__name__)
 
 

@@ -84,7 +84,6 @@ def quickest_solver(model: KernelModel, pilot: Array, targets: Targets, copies: 
 def solve(
     solver: Solver, model: KernelModel, copies: Sequence[Array], targets: Targets
 ) -> list[KernelMachine]:
-    """A machine for each copy of the rows."""
     found: Sequence[KernelMachine | None] = [None] * len(copies)
     if solver is Solver.SMO:
         found = smo.fit_copies(model, copies, targets)

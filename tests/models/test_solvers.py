@@ -74,7 +74,7 @@ def test_each_solver_says_what_it_supports(svc, names):
 
 
 @pytest.mark.parametrize(("offset", "gap"), [(0, 0), (1e8, 0), (0, 1e3)])
-def test_a_compiled_fit_scores_new_rows_near_and_far(offset, gap):
+def test_single_precision_scores_new_rows_near_and_far(offset, gap):
     rng = np.random.default_rng(0)
     X, new = rng.standard_normal((2, 80, 3)) + offset + gap * (np.arange(80) % 2)[:, None]
     y = rng.integers(2, size=80)

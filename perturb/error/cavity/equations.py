@@ -68,10 +68,7 @@ class CavitySolution:
 
     def design(self, features: Array) -> Array:
         """The vectors that θ multiplies, shape (n, m + 1), for features of shape (n, m)."""
-        design = np.empty((len(features), len(self.theta)))
-        np.subtract(features, self.centre, out=design[:, :-1])
-        design[:, -1] = 1
-        return design
+        return np.column_stack([features - self.centre, np.ones(len(features))])
 
 
 def first_sites(problem: BinaryProblem, margins: Array, alpha: Array) -> Sites:

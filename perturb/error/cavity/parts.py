@@ -76,7 +76,7 @@ class CommonRandomNumbers:
         n, d = problem.train.X.shape  # preprocessing turns d into `width`
         self._shape, self._width = (int(np.clip(1200 // n, 2, 8)), n), width
         self.train_fields = stream(_ROOT, 1).standard_normal(self._shape)  # for the cavity fields
-        self.train_ranks = stream(_ROOT, 6).random(n)  # a subsample takes the rows with the least
+        self.train_ranks: Array = stream(_ROOT, 6).random((n,))  # a subsample takes the least
         self._test_shifts = stream(_ROOT, 4).random((self.n_test, d))
 
     @cached_property

@@ -46,7 +46,6 @@ class SolvedPair:
 
 
 def solve_pair(problem: BinaryProblem, sites: Sites) -> SolvedPair:
-    """Solve a pair's cavity equations, starting from `sites`."""
     if problem.expectations.is_linear and problem.rows.X.shape[1] <= MAX_LINEAR_FEATURES:
         features = nystrom.LinearFeatures(problem.rows)
         problem = _unsaturated(problem, features)

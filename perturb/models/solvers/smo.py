@@ -4,7 +4,7 @@ The loops are in `smo_loops`. This module gives them a kernel and each pair of c
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from types import ModuleType
 
@@ -30,6 +30,7 @@ _PILOT_ROWS = 500
 _MAX_FEATURES = 100  # past it, a whole matrix by BLAS is quicker
 _MAX_SQUARED_NORM = 1e4  # in gamma·|x|², from the rows' centre
 _MAX_COST = 300  # which multiplies the kernel's rounding in the scores
+_OUT_OF_REACH = 1e6  # of every support vector, and still finite when squared
 
 # A regressor's tolerance is in the units of y. Against their spread it must lie in this range:
 # above it only libsvm stops where libsvm does, and below it single precision cannot meet it.
@@ -62,7 +63,7 @@ class _Duals:
         self, source: Array, tolerance: float, max_steps: int, *, is_gram: bool
     ) -> tuple[KernelMachine, bool]:
         """The machine on the kernel's columns, and whether its intercepts are unique."""
-        solve, source = compiled_loops().solve, np.require(source, np.float32, ["C", "W"])
+        solve, source = compiled_loops().solve, _single(source)
         coefficients, outcomes = np.zeros((len(source), len(self._problems))), []
         for column, (members, *terms) in zip(coefficients.T, self._problems, strict=True):
             beta = np.zeros(len(members))
@@ -75,11 +76,15 @@ class _Duals:
         return machine, all(unique)
 
 
+def _single(values: Array) -> Array:
+    return np.require(values, np.float32, ["C", "W"])
+
+
 def fit_smo(
     K: Array, codes: Array, Cs: Sequence[float], weights: Array, *, max_iter: int
 ) -> list[KernelMachine]:
     """What `fit_libsvm` gives for a checked Gram matrix, at each C."""
-    K, targets = K.astype(np.float32), Targets(np.arange(codes.max() + 1), codes, weights)
+    K, targets = _single(K), Targets(np.arange(codes.max() + 1), codes, weights)
     return [_Duals(targets, C, Hinge()).solve(K, TOLERANCE, max_iter, is_gram=True)[0] for C in Cs]
 
 
@@ -123,6 +128,7 @@ def fit_copies(
         machine, is_unique = duals.solve(source, model.tol, _MAX_STEPS, is_gram=points is None)
         if not (machine.converged and is_unique):
             return None
+        machine = machine if points is None else _RBFMachine(**vars(machine))
         machine = machine.on_rows(rows, expectations, gamma)
         return machine if centre is None else replace(machine, intercepts=machine.scores(-centre))
 
@@ -142,3 +148,17 @@ def _rbf_points(X: Array, gamma: float) -> Array | None:
         return None
     points = (X - X.mean(axis=0)) * gamma**0.5
     return points if np.vecdot(points, points).max() <= _MAX_SQUARED_NORM else None
+
+
+@dataclass(frozen=True, eq=False)
+class _RBFMachine(KernelMachine):
+    """Scores in single precision, which is as exact as its fit, with no matrix in between."""
+
+    def scores(self, X: Array) -> Array:
+        assert self.support is not None and self.gamma is not None
+        centre, scale = self.support.mean(axis=0), self.gamma**0.5
+        points = _single((self.support - centre) * scale)
+        rows = ((X - centre) * scale).clip(-_OUT_OF_REACH, _OUT_OF_REACH)
+        sums = np.zeros((len(self.intercepts), len(X)))
+        compiled_loops().add_rbf_sums(points, _single(rows.T), self.coefficients, sums)
+        return sums.T + self.intercepts

@@ -64,6 +64,19 @@ def _rbf_row(x: Array, columns: Array, out: Array) -> None:
         out[k] = _exp_minus(out[k])
 
 
+@compiled("void(f4[:, ::1], f4[:, ::1], f8[:, ::1], f8[:, ::1])")
+def add_rbf_sums(points: Array, columns: Array, coefficients: Array, sums: Array) -> None:
+    """Add Σ_j c_j exp(−|x_j − z|²) to `sums`, shape (outputs, n), for each column z."""
+    row = np.empty(columns.shape[1], np.float32)
+    for j in range(len(points)):
+        _rbf_row(points[j], columns, row)
+        for output in range(len(sums)):
+            coefficient, total = coefficients[j, output], sums[output]
+            if coefficient != 0:
+                for k in range(len(row)):
+                    total[k] += coefficient * row[k]
+
+
 class _KernelRows(NamedTuple):
     """The rows of one problem's matrix. When the slots are full, the oldest row gives way."""
 
