@@ -278,7 +278,7 @@ def test_an_offset_cancels_within_its_batch():
     [
         (FIDELITY, GaussianNoise(cov=0.1 + 0.1 * np.eye(2))),
         (PERIODIC, CustomNoise(stats.uniform())),
-        (SymbolicKernel("r2*dot + dot_xx*dot_yy"), CustomNoise(stats.uniform())),
+        (SymbolicKernel("exp(-r2)*dot"), CustomNoise(stats.uniform())),
         (FIDELITY * Matern(), 0.3),
         (SymbolicKernel("exp(-r2)*dot"), GaussianNoise(cov=np.ones((2, 2)))),
         (SymbolicKernel("(1 + sum(cos(x - y)))^30"), 0.3),
@@ -291,6 +291,30 @@ def test_anything_else_is_sampled_and_says_so(kernel, noise):
     moments = gram_moments(kernel, X, noise)
     assert moments.method == "monte-carlo"
     assert moments.mean_error[0, 1] > 0
+
+
+@pytest.mark.parametrize("std", [1e-3, 1e-7])
+def test_a_variance_beside_the_root_of_a_high_power_keeps_its_digits(std):
+    rows = np.array([[1.0, 2.0], [2.0, -1.0 + 1e-6]])
+    weight = SymbolicKernel("prod(cos((x - y)/1000))")  # within 1e-5 of 1, and all but constant
+    power = Polynomial(degree=8, coef0=0)
+    moments = gram_moments(power * weight, rows, std)
+    expected = gram_moments(power, rows, std).variance[0, 1] * weight(rows)[0, 1] ** 2
+    assert moments.method == "exact"
+    assert_allclose(moments.variance[0, 1], expected, rtol=1e-6)
+
+
+def test_a_polynomial_in_coordinates_under_a_distribution_matches_enumeration():
+    kernel = SymbolicKernel("r2*dot + dot_xx*dot_yy + prod(1 + x*y)")
+    moments = gram_moments(kernel, X[:3], CustomNoise(stats.randint(0, 3)))
+    x, y, z = X[:3, None] + np.mgrid[:3, :3].reshape(2, -1).T
+    first, second, own = kernel(x, y), kernel(x, z), kernel(x).diagonal()
+    assert moments.method == "quadrature"
+    assert_allclose(moments.mean[0, :2], [own.mean(), first.mean()])
+    assert_allclose(moments.drift, moments.mean - moments.clean)
+    assert_allclose(moments.variance[0, :2], [own.var(), first.var()])
+    expected = np.cov(first.mean(axis=1), second.mean(axis=1), bias=True)[0, 1]
+    assert_allclose(moments.covariance(0, 1, 0, 2), expected)
 
 
 def test_the_angle_between_a_row_and_itself_is_zero():

@@ -102,6 +102,7 @@ class Form(NamedTuple):
 
     weights: tuple[float, ...]
     offset: float = 0.0
+    is_centred: bool = False  # whether its clean value is taken off, which leaves only noise
 
     def moved(self, places: tuple[int, int]) -> "Form":
         weights = np.bincount(places, self.weights[:2], minlength=3)

@@ -1,29 +1,28 @@
 """A kernel's moments under noise from a SciPy distribution, whose features are independent.
 
-A polynomial in x·y needs only the distribution's moments, and a sine or cosine its characteristic
+A polynomial needs only the distribution's moments, and a sine or cosine its characteristic
 function. With w² = 1/(2 rate), exp(−rate (x − y)²) has the mean √(2π) w ∫ f g, where f and g are
 the densities of the two noisy values after adding N(0, w²/2) to each. Every term of that integral
 is positive, so far rows suffer no cancellation, and any tails will do.
 """
 
-from collections.abc import Callable, Iterator
-from functools import cache, lru_cache, partial, reduce
+from collections.abc import Iterator
+from functools import cache, cached_property, lru_cache, partial, reduce
 from operator import mul
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import hankel, toeplitz
-from scipy.special import factorial, rgamma
+from scipy.special import rgamma
 
 from perturb._checks import Array
 from perturb.expectations.base import PROMISED_ACCURACY, Expectations, Term
 from perturb.expectations.cumulants import Series, series_of
-from perturb.expectations.factors import DotPolynomial
 from perturb.expectations.moments import Moments
-from perturb.expectations.per_feature.algebra import Monomial, evaluate
+from perturb.expectations.per_feature.algebra import ONE, Expansion, Monomial, evaluate
 from perturb.expectations.per_feature.engine import PerFeatureExpectations, along_axes
 from perturb.expectations.per_feature.feature import Estimate, Feature
-from perturb.expectations.polynomial import polynomial_of
+from perturb.expectations.polynomial import PolynomialExpectations, polynomial_of
 from perturb.noise import NoisyRows
 from perturb.noise.distributions import NoisyColumn, noisy_columns
 
@@ -40,9 +39,8 @@ def under_distribution(kernel: Expectations, *sides: NoisyRows) -> Expectations 
         return None
     if not all(term.is_standard for term in terms):
         rules = _Distribution(kernel)
-        factors = rules._between.factors + rules._own.factors
-        is_wave = all(base.kind == "exp" and not rate.real for base, rate in factors)
-        return rules if rules._between and is_wave else None
+        is_wave = rules._kinds == {"exp"} and not any(n.real for _, n in rules._between.factors)
+        return rules if rules._between and (is_wave or rules._kinds == {"power"}) else None
     if all(term.factors.is_polynomial and term.factors.degree <= _MAX_DEGREE for term in terms):
         return _Polynomial(kernel)
     if any(term.factors.degree or not term.factors.keeps_noise_gaussian for term in terms):
@@ -53,7 +51,7 @@ def under_distribution(kernel: Expectations, *sides: NoisyRows) -> Expectations 
 
 
 class _Distribution(PerFeatureExpectations):
-    """Of sums of RBF kernels, or of sines and cosines. Drifts and variances are differences."""
+    """Of polynomials, sines and cosines, or sums of RBF kernels."""
 
     tolerance = PROMISED_ACCURACY
     _held = 1 / 16  # each tile tabulates its noise
@@ -67,13 +65,21 @@ class _Distribution(PerFeatureExpectations):
     def summands(self) -> list[Term]:
         return self._kernel.summands()
 
+    @property
+    def _kinds(self) -> set[str]:
+        return {base.kind for base, _ in self._between.factors + self._own.factors}
+
     def method(self, a: NoisyRows, b: NoisyRows) -> str:
         return "quadrature"
 
     def matrix(self, a: NoisyRows, b: NoisyRows, moment: str) -> Array:
+        is_polynomial = self._kinds <= {"power"}
+        if moment == "drift" and is_polynomial:  # the engine's is from the values' means
+            shifts = (_centres(side.around(0 * side.X)) for side in (a, b))
+            return super().matrix(a, b, moment) + self._kernel.bias_drift(a.X, b.X, *shifts)
         if moment == "drift":
             return self.matrix(a, b, "mean") - self.value(a.X, b.X)
-        if moment == "variance_error":
+        if moment == "variance_error" and not is_polynomial:
             return _ROUNDING * a.X.shape[1] * self.matrix(a, b, "mean") ** 2
         return super().matrix(a, b, moment)
 
@@ -90,7 +96,9 @@ class _DistributionFeature(Feature):
 
     def _connected(self, monomial: Monomial) -> Estimate:
         rows, columns, centres = monomial.rows, self._columns, self.centres
-        if next(iter(monomial)).kind == "exp":
+        if (kind := next(iter(monomial)).kind) == "power":
+            return self._of_powers(monomial)
+        if kind == "exp":
             rates = np.imag(list(monomial.values())) @ [base.form.weights for base in monomial]
             parts = (columns[r].characteristic(rates[r]).reshape(centres[r].shape) for r in rows)
             mean = reduce(mul, parts, clean := evaluate(monomial, self.at))
@@ -100,59 +108,51 @@ class _DistributionFeature(Feature):
         mean = (_rbf_mean if len(others) == 1 else _rbf_product_mean)(columns[0], *others)
         return Estimate.centred(mean.reshape(np.broadcast(*(centres[r] for r in rows)).shape))
 
+    def _of_powers(self, monomial: Monomial) -> Estimate:
+        """Multiplied out in the rows' noises, whose moments are known."""
+        total, columns, centres = Expansion.constant(1.0), self._columns, self.centres
+        for base, power in monomial.items():
+            noises = (Expansion.of(row) * weight for row, weight in enumerate(base.form.weights))
+            total *= sum(noises, start=Expansion.constant(self.at(base.form))) ** power
+        clean, drift = total.pop(ONE, 0.0), 0.0
+        for powers, coefficient in total.items():
+            parts = (columns[r].moment(p).reshape(centres[r].shape) for r, p in powers.items())
+            drift = drift + reduce(mul, parts, coefficient)
+        return Estimate(clean, clean + drift, drift)
+
 
 class _Polynomial(_Distribution):
-    """Of a polynomial in x·y. Feature k changes that by xη + εy + εη, or by 2xε + ε² for x·x."""
+    """Of a polynomial in x·y. Between rows, matrix products give the moments of each feature."""
 
-    def __init__(self, kernel: Expectations) -> None:
-        super().__init__(kernel)
-        self._apart = polynomial_of([term for term in kernel.summands() if not term.is_white])
-        self._together = polynomial_of(kernel.summands())
+    def summands(self) -> list[Term]:
+        whites = [term for term in self._kernel.summands() if term.is_white]
+        return self._polynomial.summands() + whites
 
-    def matrix(self, a: NoisyRows, b: NoisyRows, moment: str) -> Array:
-        matrix = Expectations.matrix(self, a, b, moment)
-        if moment == "drift":  # so far it is from the values' means
-            shifts = (_centres(side.around(0 * side.X)) for side in (a, b))
-            matrix += self._kernel.bias_drift(a.X, b.X, *shifts)
-        return matrix
+    @cached_property
+    def _polynomial(self) -> PolynomialExpectations:
+        return polynomial_of([term for term in self._kernel.summands() if not term.is_white])
+
+    @cached_property
+    def _between(self) -> Expansion:
+        return self.separable() or Expansion()  # x·y telescopes, so no degree is out of reach
 
     def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
-        x, y, X, Y = noisy_columns(a), noisy_columns(b), _centres(a), _centres(b)
-        kernel, table = self._apart, cache(_table)
+        X, Y, kernel, table = _centres(a), _centres(b), self._polynomial, cache(_table)
+
+        def series(i: slice, j: slice, order: int) -> Series:
+            total: Series = {}
+            for x, y in zip(noisy_columns(a), noisy_columns(b), strict=True):
+                moments = [
+                    table(x, p)[i] @ _multinomial(p, kernel.scale) @ table(y, p)[j].T
+                    for p in range(1, order + 1)
+                ]
+                total = {r: total.get(r, 0) + term for r, term in series_of(moments).items()}
+            return total
 
         def tile(i: slice, j: slice) -> Moments:
-            def moment(k: int, p: int) -> Array:
-                return table(x[k], p)[i] @ _multinomial(p, kernel.scale) @ table(y[k], p)[j].T
-
-            return kernel.of_series(X[i] @ Y[j].T, partial(_summed_series, moment, len(x)))
+            return kernel.of_series(X[i] @ Y[j].T, partial(series, i, j))
 
         return Moments.tiled(tile, a, b, kernel.polynomial_degree or 1)
-
-    def diagonal(self, a: NoisyRows) -> Moments:
-        x, X, kernel = noisy_columns(a), _centres(a), self._together
-
-        def moment(k: int, p: int) -> Array:
-            return _table(x[k], p, 2 * p) @ _binomial(p, kernel.scale)
-
-        return kernel.of_series(np.vecdot(X, X), partial(_summed_series, moment, len(x)))
-
-    def _covariance(self, x: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
-        from scipy.signal import convolve2d  # slow to import
-
-        polynomials = (self._apart if a else self._together).polynomial, self._apart.polynomial
-        joint, slopes = np.ones((1, 1)), []  # E ΔⁱΔ'ʲ / i! j! for the two changes in s
-        for k, column in enumerate(noisy_columns(x)):
-            others = (rows and noisy_columns(rows)[k] for rows in (a, b))
-            left, right = map(partial(_given_noise, column), others, polynomials)
-            moments = np.hstack(
-                [column.moment(r) for r in range(left.shape[1] + right.shape[1] - 1)]
-            )
-            own = left @ hankel(moments[: left.shape[1]], moments[left.shape[1] - 1 :]) @ right.T
-            joint = convolve2d(joint, own)[: len(left), : len(right)]
-        for f, other in zip(polynomials, (a or x, b), strict=True):
-            taylor = f.taylor(np.vecdot(_centres(x), _centres(other)), f.degree)
-            slopes.append(np.ravel(taylor) * factorial(np.arange(1, f.degree + 1)))
-        return float(slopes[0] @ (joint - np.outer(joint[:, 0], joint[0]))[1:, 1:] @ slopes[1])
 
     def psi2(self, rows: NoisyRows, Z: Array) -> Array | None:
         if not self._kernel.is_linear:
@@ -165,9 +165,9 @@ def _centres(rows: NoisyRows) -> Array:
     return np.column_stack([column.centres for column in noisy_columns(rows)])
 
 
-def _table(column: NoisyColumn, p: int, degree: int | None = None) -> Array:
-    """xʳ E ε^(degree − r) for r from 0 to p, shape (n, p + 1). The degree defaults to p."""
-    rising = [column.moment((degree or p) - r) for r in range(p, -1, -1)]
+def _table(column: NoisyColumn, p: int) -> Array:
+    """xʳ E ε^(p − r) for r from 0 to p, shape (n, p + 1)."""
+    rising = [column.moment(order) for order in range(p + 1)]
     return np.column_stack(rising[::-1]) * np.vander(column.centres, p + 1, increasing=True)
 
 
@@ -176,30 +176,6 @@ def _multinomial(p: int, scale: float) -> Array:
     """The coefficients of (xη)ʳ (εy)ˢ in scaleᵖ (xη + εy + εη)ᵖ/p!."""
     r, s = np.ogrid[: p + 1, : p + 1]
     return scale**p * rgamma(r + 1) * rgamma(s + 1) * rgamma(p - r - s + 1)
-
-
-def _binomial(p: int, scale: float) -> Array:
-    """The coefficients of xʳ in scaleᵖ (2xε + ε²)ᵖ/p!."""
-    return 2.0 ** np.arange(p + 1) * _multinomial(p, scale)[0]
-
-
-def _given_noise(x: NoisyColumn, y: NoisyColumn | None, f: DotPolynomial) -> Array:
-    """Row p holds the mean of one value's change to the power p, over p!, by the powers of ε."""
-    step = 1 if y else 2
-    rows = np.zeros((f.degree + 1, step * f.degree + 1))
-    for p in range(f.degree + 1):
-        shares = _multinomial(p, f.scale) @ _table(y, p)[0] if y else _binomial(p, f.scale)
-        rows[p, step * p - np.arange(p + 1)] = shares * x.centres ** np.arange(p + 1)
-    return rows
-
-
-def _summed_series(moment: Callable[[int, int], Array], n_features: int, order: int) -> Series:
-    """That of a sum over the features, given feature k's moment p over p!."""
-    total: Series = {}
-    for k in range(n_features):
-        for r, term in series_of([moment(k, p) for p in range(1, order + 1)]).items():
-            total[r] = total.get(r, 0) + term
-    return total
 
 
 class _Lattice(NamedTuple):

@@ -11,9 +11,9 @@ product of two of its entries, are kernels of the same kind, so means give every
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property, lru_cache, reduce
+from functools import cache, cached_property, lru_cache, partial, reduce
 from itertools import product
-from math import perm, prod
+from math import comb, perm, prod
 from operator import add, sub
 from typing import Any, TypeAlias
 
@@ -38,6 +38,7 @@ Index: TypeAlias = tuple[int, ...]  # a power of each sum
 
 _MAX_TERMS = 64  # a variance takes every pair of them
 _MAX_SERIES, _MAX_DEGREE = 16, 8  # the terms of a series, and the degree in the sums
+_MAX_MONOMIALS = 5000  # in the powers of telescoped changes
 
 
 class PerFeatureExpectations(Expectations):
@@ -222,6 +223,7 @@ class _Group:
             for k in range(max((len(p.functions) for p in products), default=1))
         ]
         self._sums: list[Sum] = polynomial.bases
+        self._is_exact = is_exponential_polynomial((polynomial + Expansion({products: 1})).factors)
         self._terms = {tuple(m.get(s, 0) for s in self._sums): c for m, c in polynomial.items()}
         self.indices = sorted({index for powers in self._terms for index, _ in _splits(powers)})
         self._clean_sums: list[Any] = [s.offset for s in self._sums]
@@ -231,14 +233,14 @@ class _Group:
         """Multiply the series by that of feature k, whose coefficients are E f Δgⁱ / i!."""
         cleans = [feature.estimate(s.function).clean for s in self._sums]
         self._clean_sums = list(map(add, self._clean_sums, cleans))
+        changes = list(map(partial(self._change, feature), self._sums, cleans))
         zero, *higher = self.indices
         functions = {zero: self._functions[k % len(self._functions)]}
         series = {zero: feature.estimate(functions[zero])}
         for index in higher:
             place = next(place for place, power in enumerate(index) if power)
             lower = tuple(power - (other == place) for other, power in enumerate(index))
-            change = self._sums[place].function + Expansion.constant(-cleans[place])
-            functions[index] = functions[lower] * (change * (1 / index[place]))
+            functions[index] = functions[lower] * (changes[place] * (1 / index[place]))
             found = feature.estimate(functions[index])
             series[index] = Estimate.centred(_mean_of_centred(found, series[zero]), found.error)
         if self._series:
@@ -248,13 +250,21 @@ class _Group:
             }
         self._series = series
 
+    def _change(self, feature: Feature, s: Sum, clean: Any) -> Expansion:
+        """Δg. Its powers cancel unless it is telescoped, which can multiply their terms."""
+        difference = s.function + Expansion.constant(-clean)
+        if not (self._is_exact and all(base.kind == "power" for base in s.function.bases)):
+            return difference
+        change, degree = feature.change(s.function), max(map(sum, self.indices))
+        is_short = comb(degree + len(change) * len(self._sums), degree) <= _MAX_MONOMIALS
+        return change if is_short or len(change) <= len(difference) else difference
+
     def total(self) -> Estimate:
         """By the polynomial's Taylor expansion about the clean sums."""
         terms = []
         for powers, coefficient in self._terms.items():
             for index, rest in _splits(powers):
-                slope = prod(map(perm, powers, index)) * prod(
-                    map(pow, self._clean_sums, rest), start=1.0
-                )
+                powers_left = prod(map(pow, self._clean_sums, rest))
+                slope = float(prod(map(perm, powers, index))) * powers_left
                 terms.append(self._series[index] * Estimate.constant(coefficient * slope))
         return reduce(add, terms)

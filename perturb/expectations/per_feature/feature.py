@@ -24,6 +24,7 @@ from perturb.expectations.per_feature.algebra import (
     Monomial,
     X,
     evaluate,
+    factor,
 )
 from perturb.expectations.per_feature.quadrature import integrate
 
@@ -85,17 +86,28 @@ class Feature:
 
     def __init__(self, centres: list[Array], variances: list[Array]) -> None:
         self.centres, self.variances = centres, variances
-        self.at = cache(lambda form: form.at(centres))  # a form's clean value
+        self.at = cache(lambda form: 0.0 if form.is_centred else form.at(centres))  # clean values
         self._estimates: dict[Monomial, Estimate] = {}
 
     def estimate(self, function: Expansion) -> Estimate:
         terms = []
         for monomial, coefficient in function.items():
-            parts = (
-                [Estimate.constant(coefficient)] if np.ndim(coefficient) or coefficient != 1 else []
-            )
-            terms.append(reduce(mul, [*parts, *map(self._part, _independent_parts(monomial))]))
+            parts = list(map(self._part, _independent_parts(monomial)))
+            if np.ndim(coefficient) or coefficient != 1:
+                parts.insert(0, Estimate.constant(coefficient))
+            terms.append(reduce(mul, parts))
         return reduce(add, terms or [Estimate.constant(0.0)])
+
+    def change(self, polynomial: Expansion) -> Expansion:
+        """It less its clean value, as in x'y' − xy = (x' − x) y' + x (y' − y): nothing cancels."""
+        total = Expansion()
+        for monomial, coefficient in polynomial.items():
+            rest = Expansion({monomial: coefficient})
+            for form in (base.form for base, power in monomial.items() for _ in range(power)):
+                rest *= factor("power", form, -1)
+                total += rest * factor("power", form._replace(is_centred=True))
+                rest *= self.at(form)
+        return total
 
     def _part(self, monomial: Monomial) -> Estimate:
         if monomial not in self._estimates:
