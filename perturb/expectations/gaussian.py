@@ -7,11 +7,7 @@ log E exp(−g r²) = −½ log(1 + u) − g δ²/(1 + u), and the axes add up.
 import numpy as np
 
 from perturb._checks import Array
-from perturb.expectations.differences import (
-    Differences,
-    ExplicitDifferences,
-    principal_axes,
-)
+from perturb.expectations.differences import Differences, ExplicitDifferences, principal_axes
 from perturb.expectations.memory import fill
 from perturb.noise import NoisyRows
 

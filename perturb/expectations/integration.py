@@ -43,10 +43,6 @@ class Profile(Protocol):
         """Whether q is the squared distance. If not, it is the inner product."""
 
     @property
-    def at_zero(self) -> float:
-        """f(0), or its limit."""
-
-    @property
     def has_kinks(self) -> bool:
         """Whether f or its slope may jump."""
 

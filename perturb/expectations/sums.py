@@ -275,9 +275,8 @@ class _ProductTile:
         logarithm, absolute = self._log_mean(factors)
         mean = np.exp(logarithm, out=logarithm)
         if factors.degree:
-            mean *= factors.polynomial(self._inner.clean) + self._polynomial_drift(
-                factors, absolute
-            )
+            drift = self._polynomial_drift(factors, absolute)
+            mean *= factors.polynomial(self._inner.clean) + drift
         return mean
 
     def _drift(self, factors: Factors) -> Array:

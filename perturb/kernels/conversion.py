@@ -36,17 +36,7 @@ class FunctionKernel(Kernel):
         self.with_white = with_white
 
     def _expectations(self) -> Expectations:
-        return _FunctionExpectations(self._gram, self.with_white)
-
-    def _gram(self, X: Array, Y: Array) -> Array:
-        sides = (X,) if self.with_white and X is Y else (X, Y)
-        values = as_floats(self.function(*sides), "the kernel's Gram matrix")
-        if values.shape != (len(X), len(Y)):
-            raise ValueError(
-                f"kernel must take two tables of rows and return their Gram matrix, of shape "
-                f"{(len(X), len(Y))} here, not {values.shape}"
-            )
-        return values.copy()  # callers write to it
+        return _FunctionExpectations(self.function, self.with_white)
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", repr(self.function))
@@ -54,11 +44,18 @@ class FunctionKernel(Kernel):
 
 @dataclass(eq=False)
 class _FunctionExpectations(Expectations):
-    gram: Callable[[Array, Array], Array]
+    function: Callable[..., ArrayLike]
     has_white: bool
 
     def value(self, X: Array, Y: Array) -> Array:
-        return self.gram(X, Y)
+        sides = (X,) if self.has_white and X is Y else (X, Y)
+        values = as_floats(self.function(*sides), "the kernel's Gram matrix")
+        if values.shape != (len(X), len(Y)):
+            raise ValueError(
+                f"kernel must take two tables of rows and return their Gram matrix, of shape "
+                f"{(len(X), len(Y))} here, not {values.shape}"
+            )
+        return values.copy()  # callers write to it
 
 
 class White(Kernel):
@@ -115,19 +112,15 @@ def _convert(kernel: Any, with_white: bool) -> Any:
         return kernel.constant_value
     if kind is gp.DotProduct:
         return Polynomial(degree=1, gamma=1.0, coef0=kernel.sigma_0**2)
-    if kind is gp.RBF:
-        return RBF.from_length_scale(_length_scale(kernel))
-    if kind is gp.Matern:
-        return Matern(nu=kernel.nu, length_scale=_length_scale(kernel))
-    if kind is gp.RationalQuadratic:
-        return RationalQuadratic(alpha=kernel.alpha, length_scale=_length_scale(kernel))
+    if kind in (gp.RBF, gp.Matern, gp.RationalQuadratic):
+        length = np.squeeze(kernel.length_scale).tolist()  # to them, a list of one is that number
+        if kind is gp.Matern:
+            return Matern(nu=kernel.nu, length_scale=length)
+        if kind is gp.RationalQuadratic:
+            return RationalQuadratic(alpha=kernel.alpha, length_scale=length)
+        return RBF.from_length_scale(length)
     if kind is gp.Exponentiation and kernel.exponent in range(1, _MAX_POWER + 1):
         return reduce(Product, [_convert(kernel.kernel, with_white)] * int(kernel.exponent))
     parts = kernel.get_params().values() if isinstance(kernel, gp.Kernel) else ()
     has_white = any(isinstance(part, gp.WhiteKernel) for part in parts)
     return FunctionKernel(kernel, with_white=with_white and has_white)
-
-
-def _length_scale(kernel: Any) -> Any:
-    """To scikit-learn, a list of one length scale is that number."""
-    return np.squeeze(kernel.length_scale).tolist()

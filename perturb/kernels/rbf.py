@@ -65,9 +65,6 @@ def at_rates(
 def rate_of(length_scale: ArrayLike) -> float | Array:
     """Check a length scale l, or one for each feature, and return 1/(2l²)."""
     lengths = as_widths(length_scale, "length_scale")
-    for length in np.ravel(lengths):
-        if not 1e-100 <= length <= 1e100:
-            raise ValueError(
-                f"length_scale must be from 1e-100 to 1e100, not {length:g}: rescale X"
-            )
+    if bad := [length for length in np.ravel(lengths) if not 1e-100 <= length <= 1e100]:
+        raise ValueError(f"length_scale must be from 1e-100 to 1e100, not {bad[0]:g}: rescale X")
     return 0.5 / lengths**2

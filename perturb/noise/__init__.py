@@ -3,9 +3,8 @@
 from perturb.noise.affine import AffineMap
 from perturb.noise.arguments import NoiseLike, as_noise, gaussian_rows, noise_of, noisy_rows
 from perturb.noise.custom import CustomNoise
-from perturb.noise.gaussian import GaussianNoise
+from perturb.noise.gaussian import BatchNoise, Bias, GaussianNoise
 from perturb.noise.rows import NoisyRows
-from perturb.noise.systematic import BatchNoise, Bias
 
 __all__ = [
     "AffineMap",

@@ -1,7 +1,7 @@
 """What every kind of noise shares: sampling, adding, and the checks of its arguments."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -80,38 +80,6 @@ class NoiseSum(Noise):
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self._terms))
-
-
-@dataclass(frozen=True, eq=False, repr=False, init=False)
-class ArrayNoise(Noise):
-    """Noise whose arguments are read-only arrays, by which it is compared and shown."""
-
-    def _keep(self, features: Any, **arguments: Array | None) -> None:
-        copies = {kind: None if a is None else np.array(a) for kind, a in arguments.items()}
-        self.__setstate__({"_features": features, **copies})
-
-    @property
-    def _given(self) -> dict[str, Array]:
-        values = {field.name: getattr(self, field.name, None) for field in fields(self)}
-        return {kind: value for kind, value in values.items() if isinstance(value, np.ndarray)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        for value in self._given.values():
-            value.flags.writeable = False  # pickling and copying make it writeable
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, type(self)):
-            return NotImplemented
-        ours, theirs = self._given, other._given
-        return list(ours) == list(theirs) and all(np.array_equal(ours[k], theirs[k]) for k in ours)
-
-    def __hash__(self) -> int:
-        return hash(tuple((kind, value.shape) for kind, value in self._given.items()))
-
-    def __repr__(self) -> str:
-        arguments = ", ".join(f"{kind}={shown(value)}" for kind, value in self._given.items())
-        return f"{type(self).__name__}({arguments})"
 
 
 def shown(value: Array) -> str:

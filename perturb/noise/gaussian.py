@@ -1,6 +1,7 @@
-"""Gaussian noise as users state it."""
+"""Noise that users state by its size: Gaussian noise, a fixed bias, and offsets of batches."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,68 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_floats
 from perturb.noise.base import (
-    ArrayNoise,
+    Noise,
     as_spread,
     check_feature_order,
     check_shape,
     feature_names,
+    shown,
 )
 from perturb.noise.rows import NoisyRows, split_covariance
+from perturb.noise.terms import BatchTerm
 
 _ROUNDING = 1e-8  # slack in symmetry and eigenvalues, on the scale of a correlation
 _SINGLE_ROUNDING = 1e-6
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class ArrayNoise(Noise):
+    """Noise whose arguments are read-only arrays, by which it is compared and shown."""
+
+    _features: Any  # by argument, the names that a series or a data frame gave
+
+    def _keep(self, read: Callable[[ArrayLike, str], Array], **given: ArrayLike | None) -> None:
+        """Keep a checked copy of each argument."""
+        arrays = {kind: None if a is None else np.array(read(a, kind)) for kind, a in given.items()}
+        features = {kind: feature_names(value) for kind, value in given.items()}
+        self.__setstate__({"_features": features, **arrays})
+
+    def _sizes(self, X: Array, name: str, columns: list[Any] | None) -> Array:
+        """The sum of the arguments, checked against the rows, with `relative` times those rows."""
+        total = np.zeros(())
+        for kind, value in self._given.items():
+            if kind in self._features:
+                check_feature_order(self._features[kind], columns, name)
+                check_shape(value, kind, X, name)
+                total = total + (value * X if kind == "relative" else value)
+        if "cov" not in self._given:
+            as_spread(np.abs(total), name)
+        return total
+
+    @property
+    def _given(self) -> dict[str, Array]:
+        values = {field.name: getattr(self, field.name, None) for field in fields(self)}
+        return {kind: value for kind, value in values.items() if isinstance(value, np.ndarray)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not isinstance(features := state.get("_features"), dict):  # as release 0.1.0 stored it
+            vars(self)["_features"] = dict.fromkeys(self._given, features)
+        for value in self._given.values():
+            value.flags.writeable = False  # pickling and copying make it writeable
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, type(self)):
+            return NotImplemented
+        ours, theirs = self._given, other._given
+        return list(ours) == list(theirs) and all(np.array_equal(ours[k], theirs[k]) for k in ours)
+
+    def __hash__(self) -> int:
+        return hash(tuple((kind, value.shape) for kind, value in self._given.items()))
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{kind}={shown(value)}" for kind, value in self._given.items())
+        return f"{type(self).__name__}({arguments})"
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -37,7 +90,6 @@ class GaussianNoise(ArrayNoise):
     std: Array | None
     cov: Array | None
     relative: Array | None
-    _features: list[Any] | None  # the names that a series or a data frame gave
 
     def __init__(
         self,
@@ -46,15 +98,10 @@ class GaussianNoise(ArrayNoise):
         cov: ArrayLike | None = None,
         relative: ArrayLike | None = None,
     ) -> None:
-        given = [value for value in (std, cov, relative) if value is not None]
-        if len(given) != 1:
+        if sum(value is not None for value in (std, cov, relative)) != 1:
             raise ValueError("GaussianNoise takes exactly one of std=, cov= and relative=")
-        self._keep(
-            feature_names(given[0]),
-            std=None if std is None else as_spread(std, "std"),
-            cov=None if cov is None else _as_covariance(cov),
-            relative=None if relative is None else as_spread(relative, "relative"),
-        )
+        read = as_spread if cov is None else _as_covariance
+        self._keep(read, std=std, cov=cov, relative=relative)
 
     @classmethod
     def from_replicates(
@@ -87,18 +134,114 @@ class GaussianNoise(ArrayNoise):
         return cls(relative=sizes) if relative else cls(std=sizes)
 
     def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> NoisyRows:
-        check_feature_order(self._features, columns, name)
-        ((kind, value),), d = self._given.items(), X.shape[1]
-        check_shape(value, kind, X, name)
-        if kind == "cov":
-            cov = value.reshape(-1, d, d)
+        sizes, d = self._sizes(X, name, columns), X.shape[1]
+        if self.cov is not None:
+            cov = sizes.reshape(-1, d, d)
             return NoisyRows.with_covariance(X, cov[:1] if (cov == cov[:1]).all() else cov)
-        std = np.atleast_2d(as_spread(np.abs(value * X), name) if kind == "relative" else value)
+        std = np.atleast_2d(sizes)
         return NoisyRows.with_variances(X, np.broadcast_to(std, (len(std), d)) ** 2)
 
 
-def _as_covariance(values: ArrayLike) -> Array:
-    cov = as_floats(values, "cov")
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class Bias(ArrayNoise):
+    """x' = x + shift + relative · x, the same on every draw. Give either argument, or both.
+
+    Parameters
+    ----------
+    shift : float or array of shape (d,), (n, 1) or (n, d)
+        An offset, of either sign.
+    relative : float or array shaped like `shift`
+        An error of gain: with 0.05, every value reads 5% too large.
+    """
+
+    shift: Array | None
+    relative: Array | None
+
+    def __init__(
+        self, *, shift: ArrayLike | None = None, relative: ArrayLike | None = None
+    ) -> None:
+        if shift is None and relative is None:
+            raise ValueError("Bias takes shift=, relative= or both")
+        self._keep(_as_signed, shift=shift, relative=relative)
+
+    def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> NoisyRows:
+        return replace(NoisyRows.clean(X), shift=self._sizes(X, name, columns) + np.zeros_like(X))
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class BatchNoise(ArrayNoise):
+    """x' = x + std · z, or x (1 + relative · z), with one z ~ N(0, 1) for each batch and feature.
+
+    Give exactly one of `std` and `relative`.
+
+    Parameters
+    ----------
+    std : float or array of shape (d,), (n, 1) or (n, d)
+        The standard deviation of a batch's offset.
+    relative : float or array shaped like `std`
+        The standard deviation of a batch's gain.
+    batches : array of shape (n,), optional
+        Names each row's batch, such as its run or its site. A batch named in both `train_noise`
+        and `test_noise` has one draw for both. By default all the rows are one batch, which the
+        other side does not share.
+    """
+
+    std: Array | None
+    relative: Array | None
+    batches: Array | None
+
+    def __init__(
+        self,
+        *,
+        std: ArrayLike | None = None,
+        relative: ArrayLike | None = None,
+        batches: ArrayLike | None = None,
+    ) -> None:
+        if (std is None) == (relative is None):
+            raise ValueError("BatchNoise takes exactly one of std= and relative=")
+        vars(self)["batches"] = None if batches is None else _as_batches(batches).copy()
+        self._keep(as_spread, std=std, relative=relative)
+
+    def _line_up(self, X: Array, name: str, columns: list[Any] | None) -> NoisyRows:
+        loadings = self._sizes(X, name, columns) + np.zeros_like(X)
+        if self.batches is None:
+            term = BatchTerm(loadings, np.zeros(len(X), dtype=int), None)
+        elif len(self.batches) == len(X):
+            # Numbered as they appear, so that the spelling of the names changes no draw.
+            places: dict[Any, int] = {}
+            codes = [places.setdefault(batch, len(places)) for batch in self.batches.tolist()]
+            term = BatchTerm(loadings, np.array(codes), tuple(places))
+        else:
+            raise ValueError(
+                f"{name} names the batches of {len(self.batches)} rows, but there are {len(X)}: "
+                "give each set of rows a BatchNoise with its own batches"
+            )
+        return replace(NoisyRows.clean(X), batches=(term,))
+
+
+def _as_signed(values: ArrayLike, name: str) -> Array:
+    signed = as_floats(values, name)
+    as_spread(values if isinstance(values, bool) else np.abs(signed), name)
+    return signed
+
+
+def _as_batches(batches: ArrayLike) -> Array:
+    import pandas as pd
+
+    if np.ndim(batches) != 1:
+        raise ValueError(
+            f"batches must hold one name for each row, shape (n,), not {np.shape(batches)}: "
+            "pass the column itself, such as table['run']"
+        )
+    names = pd.Series(batches).to_numpy(dtype=object)  # in which dates compare whatever their unit
+    missing = np.flatnonzero(pd.isna(names))
+    if missing.size:
+        raise ValueError(f"batches has a missing name at row {missing[0]}: give that row a batch")
+    return names
+
+
+def _as_covariance(values: ArrayLike, name: str) -> Array:
+    cov = as_floats(values, name)
     if cov.ndim not in (2, 3) or cov.shape[-1] != cov.shape[-2] or cov.size == 0:
         raise ValueError(f"cov must have shape (d, d) or (n, d, d), not {cov.shape}")
     # Judged as a correlation, so that a feature in large units cannot hide a fault in another.

@@ -50,9 +50,6 @@ class NoisyRows:
         var = np.diagonal(cov, axis1=1, axis2=2).copy()
         return cls(X, var, cov if np.count_nonzero(cov) > np.count_nonzero(var) else None)
 
-    def __repr__(self) -> str:
-        return "NoisyRows({} rows, {} features)".format(*self.X.shape)
-
     def __len__(self) -> int:
         return len(self.X)
 
@@ -161,9 +158,8 @@ class NoisyRows:
         shifts = [r.shift for r in (self, other) if r.shift is not None]
         batches = (replace(term, source=n) for n, term in enumerate(self.batches + other.batches))
         shift = np.sum(shifts, axis=0) if shifts else None
-        return NoisyRows(
-            self.X, rows.var, rows.cov, shift, tuple(batches), self.customs + other.customs
-        )
+        customs = self.customs + other.customs
+        return replace(rows, shift=shift, batches=tuple(batches), customs=customs)
 
     def scale_noise(self, factor: float | Array) -> "NoisyRows":
         """Multiply every term of the noise by a number, or by one a feature."""

@@ -1,9 +1,10 @@
 """Formulas for the moments of a noisy Gram matrix, against Monte Carlo."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import accumulate, combinations_with_replacement, product
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,15 @@ from numpy.typing import ArrayLike
 from perturb._checks import Array, as_count
 from perturb._parallel import Seed, one_blas_thread, root_seed, run_tasks, stream
 from perturb.expectations.base import Expectations
+from perturb.expectations.sampler import REPLICATES
 from perturb.kernels.base import Kernel, expectations_of
-from perturb.moments.gram import as_sides, gram_moments
+from perturb.moments.gram import GramMoments, as_sides, gram_moments
 from perturb.moments.statistics import GramStatistic
 from perturb.noise import NoiseLike, NoisyRows
-from perturb.validation.claims import read_claims
-from perturb.validation.evidence import FORMULA_ROUNDING, Claim, Evidence, Significance
+from perturb.validation.evidence import FORMULA_ROUNDING, Claim, Evidence, threshold_for
 from perturb.validation.monte_carlo import CrossProductTile, GramTile, Pilot, StatisticTile, Tile
 from perturb.validation.quadrature import polynomial_moments
-from perturb.validation.verdict import Finding, MomentCheck, conclude
+from perturb.validation.verdict import MOMENTS, Finding, MomentCheck, conclude
 
 _TILE_ROWS = 128
 _DEFAULT_VALUES = 10**8  # kernel values in a default run: a few seconds' work
@@ -84,20 +85,20 @@ def check_moments(
     a, b = as_sides(X, noise, Y, Y_noise)
     if moments is None:
         moments = gram_moments(kernel, X, noise, Y=Y, Y_noise=Y_noise)
-    claims = read_claims(moments, a, b)
+    claims = _read_claims(moments, a, b)
     symmetric = [a is b or "cross_product" in claim.names for claim in claims]
     entries = sum(map(_count, (claim.values.shape[1:] for claim in claims), symmetric))
     if draws is None:
         work = max(entries, _count((len(a), len(b)), a is b))
         draws = int(np.clip(_DEFAULT_VALUES // work, *_DEFAULT_DRAWS))
     totals = _running_totals(as_count(draws, "draws", least=2))
-    level, seed, findings = Significance.for_entries(entries), root_seed(rng), []
+    threshold, seed, findings = threshold_for(entries), root_seed(rng), []
     for claim, is_symmetric in zip(claims, symmetric, strict=True):
         tiles = _tiles(expectations, a, b, claim, moments)
         findings.append(
-            _judge(expectations, claim, tiles, is_symmetric, totals, level, seed, n_jobs)
+            _judge(expectations, claim, tiles, is_symmetric, totals, threshold, seed, n_jobs)
         )
-    result = conclude(findings, level.threshold, totals, entries)
+    result = conclude(findings, threshold, totals, entries)
     if result.passed and not result.conclusive:
         warnings.warn(
             f"check_moments is inconclusive: of {entries} entries, {result._untested()} are "
@@ -106,6 +107,78 @@ def check_moments(
             stacklevel=2,
         )
     return result
+
+
+def _read_claims(moments: Any, a: NoisyRows, b: NoisyRows) -> list[Claim]:
+    """The claims about a statistic, or a matrix and its cross product. NaN is kept, to fail."""
+    if isinstance(moments, GramStatistic):
+        if moments._shape != (shape := (len(a), len(b))):
+            raise ValueError(
+                f"moments is a statistic of a matrix of shape {moments._shape}, not {shape}: give "
+                "check_moments the X and Y that gram_moments had"
+            )
+        std = abs(moments.std)
+        found = [moments.mean, moments.std * std], [moments.mean_error, 2 * std * moments.std_error]
+        return [_with_errors(moments, *np.reshape(found, (2, 2, 1, 1)))]
+    given = {name: _as_matrix(name, claim, a, b) for name, claim in _named(moments).items()}
+    # A distribution's variance is a difference, which tiny noise leaves to its stated error.
+    if isinstance(moments, GramMoments) and (
+        moments.method == "monte-carlo" or a.customs + b.customs
+    ):
+        errors = np.array([moments.mean_error, moments.variance_error])
+        return [_with_errors(moments, np.array(list(given.values())), errors)]
+    claims = []
+    for pair in ("mean", "variance"), ("cross_product", None):
+        first, second = names = [name if name in given else None for name in pair]
+        if made := first or second:
+            unclaimed = np.full_like(given[made], np.inf)
+            values = np.array([given[name] if name else unclaimed for name in names])
+            claims.append(Claim(values, (first, second), np.broadcast_to(0.0, values.shape)))
+    return claims
+
+
+def _with_errors(result: GramMoments | GramStatistic, values: Array, errors: Array) -> Claim:
+    counts = np.where(errors.any(axis=(1, 2)), result._draws, np.inf)  # the means may be exact
+    draws = counts[:, None] if result.method == "monte-carlo" else None
+    return Claim(values, ("mean", "variance"), errors, draws, REPLICATES)
+
+
+def _as_matrix(name: str, claim: Any, a: NoisyRows, b: NoisyRows) -> Array:
+    if name == "cross_product" and (b is a or not b.is_clean):
+        raise ValueError("a cross_product needs clean rows: give check_moments Y and no Y_noise")
+    values, columns = np.asarray(claim), "X" if b is a else "Y"
+    if values.dtype.kind not in "fiu":
+        raise TypeError(f"moments.{name} must be an array of real numbers")
+    height, rows = (len(b), "Y") if name == "cross_product" else (len(a), "X")
+    if values.shape != (height, len(b)):
+        raise ValueError(
+            f"moments.{name} must have shape ({height}, {len(b)}), one value for each row of "
+            f"{rows} with each row of {columns}, not {values.shape}"
+        )
+    return values.astype(float)
+
+
+def _named(moments: Any) -> dict[str, Any]:
+    """Whatever `moments` claims, by name, in any of the forms that it may take."""
+    if isinstance(moments, list | tuple) or hasattr(moments, "__array__"):
+        return {"mean": moments}
+    if isinstance(moments, SimpleNamespace) and not hasattr(moments, "variance"):
+        moments = vars(moments)  # a misspelt variance must not go untested
+    if isinstance(moments, Mapping):
+        unknown = [name for name in moments if name not in MOMENTS]
+        if unknown:
+            raise ValueError(f"moments has {unknown[0]!r}: use mean, variance or cross_product")
+        given = {name: moments.get(name) for name in MOMENTS}
+    else:
+        given = {name: getattr(moments, name, None) for name in MOMENTS}
+        if callable(given["cross_product"]):  # the method of a `GramMoments` is no claim
+            del given["cross_product"]
+    if all(claim is None for claim in given.values()):
+        raise TypeError(
+            "moments must have a mean, a variance or a cross_product, as in "
+            "{'mean': ..., 'variance': ...}"
+        )
+    return {name: claim for name, claim in given.items() if claim is not None}
 
 
 def _count(shape: tuple[int, ...], is_symmetric: bool) -> int:
@@ -144,7 +217,7 @@ def _judge(
     tiles: Iterator[tuple[Tile, Array, Array]],
     is_symmetric: bool,
     totals: Array,
-    level: Significance,
+    threshold: float,
     seed: int,
     n_jobs: int | None,
 ) -> dict[str, Finding]:
@@ -162,7 +235,7 @@ def _judge(
         running = list(accumulate(run_tasks(tile.power_sums, tasks, n_jobs=n_jobs)))
         # Claims may be NaN or absurd. They get an infinite z, not a warning.
         with np.errstate(over="ignore", invalid="ignore"), one_blas_thread():
-            evidence, part = Evidence.weigh(pilot, running[-1], level), claim.at(i, j)
+            evidence, part = Evidence.weigh(pilot, running[-1], threshold), claim.at(i, j)
             is_counted = evidence.testable & (evidence.std > 0)
             errors = np.array([*(evidence.differences(part, s) for s in running), part.errors])
             errors /= np.where(is_counted, evidence.std, 1)
@@ -181,7 +254,7 @@ def _judge(
     rms = np.sqrt(squares / np.where(counts > 0, counts, np.nan))
     untestable = moved & ~tested
     hidden = untestable | untestable.mT if is_symmetric else untestable
-    shown = np.where(hidden & (z <= level.threshold), np.nan, z)
+    shown = np.where(hidden & (z <= threshold), np.nan, z)
     diagonal = np.eye(*shape, dtype=bool) & is_symmetric
     kinds = [kind for kind in (moved & diagonal, moved & ~diagonal) if kind.any()]
     return {
@@ -211,11 +284,9 @@ def _by_quadrature(
     """The `wanted` moments of a polynomial kernel and their tolerances, (2, entries); else NaN."""
     truth, tolerance = np.full((2, *wanted.shape), np.nan)
     degree = kernel.polynomial_degree
-    if (
-        degree is None
-        or degree > MAX_DEGREE
-        or not (isinstance(tile, GramTile) and tile.is_gaussian)
-    ):
+    if degree is None or degree > MAX_DEGREE:
+        return truth, tolerance
+    if not (isinstance(tile, GramTile) and tile.is_gaussian):
         return truth, tolerance
     if tile.sides[0].has_batches:  # the rule is for rows that are independent, or are the same
         wanted = wanted & (tile.is_own | ~tile.pairs().covariance.any(axis=1))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
 from perturb._checks import Array
 from perturb.validation.monte_carlo import Pilot, PowerSums, Tile
@@ -25,17 +25,9 @@ MAX_TOLERANCES = np.array([[1.0], [0.5]])  # over the mean absolute deviation, a
 _SHARP = 0.25  # of those
 
 
-class Significance(NamedTuple):
-    """The chance that one test may fail a right formula, and the same as a normal deviate."""
-
-    alpha: float
-    threshold: float
-
-    @classmethod
-    def for_entries(cls, entries: int) -> Self:
-        """Share the false alarms equally (Bonferroni), which holds however entries correlate."""
-        alpha = FALSE_ALARM_RATE / (_TESTS_AN_ENTRY * entries)
-        return cls(alpha, float(-ndtri(alpha / 2)))
+def threshold_for(entries: int) -> float:
+    """The z that shares false alarms equally (Bonferroni), however the entries correlate."""
+    return float(-ndtri(FALSE_ALARM_RATE / (_TESTS_AN_ENTRY * entries) / 2))
 
 
 class Claim(NamedTuple):
@@ -65,7 +57,7 @@ class Evidence:
 
     pilot: Pilot
     sums: PowerSums
-    level: Significance
+    threshold: float
     std: Array  # of one draw's contribution
     tail: Array  # the weight of the missing draws, times the number of draws
     tolerance: Array
@@ -73,22 +65,22 @@ class Evidence:
     excess: Array  # (entries,): how far the sample's variance may lie above the true one
 
     @classmethod
-    def weigh(cls, pilot: Pilot, sums: PowerSums, level: Significance) -> Self:
+    def weigh(cls, pilot: Pilot, sums: PowerSums, threshold: float) -> Self:
         """Work out each moment's tolerance."""
         second, fourth, sixth = (sums.central(order) for order in (2, 4, 6))
         units, rounding = np.array([sums.unit, sums.unit**2]), pilot.rounding
         std = units * np.sqrt([second, (fourth - second**2).clip(0)])
         # The size of the draws in the tail, and a factor for how much larger unseen ones can be.
         reach, growth = np.sqrt(_ratio(sixth, fourth)), np.log1p(_ratio(fourth, second**2))
-        tail = level.threshold**2 * growth * units * [reach, reach**2]
-        plain = level.threshold * std / np.sqrt(sums.draws)
+        tail = threshold**2 * growth * units * [reach, reach**2]
+        plain = threshold * std / np.sqrt(sums.draws)
         plain += [rounding, rounding * (2 * std[0] + rounding)]
         # Missing draws can lower a mean of squares only a little, however heavy its tail.
-        excess = plain[1] + 2 * level.threshold**2 / sums.draws * std[0] ** 2
+        excess = plain[1] + 2 * threshold**2 / sums.draws * std[0] ** 2
         # Rare draws inflate the standard deviation, and an unlucky centre the mean deviation.
         deviation = np.minimum(sums.unit * sums.absolute / sums.draws, std[0])
         widest = MAX_TOLERANCES * [deviation, std[0] ** 2]
-        return cls(pilot, sums, level, std, tail, plain + tail / sums.draws, widest, excess)
+        return cls(pilot, sums, threshold, std, tail, plain + tail / sums.draws, widest, excess)
 
     @property
     def testable(self) -> Array:
@@ -107,7 +99,7 @@ class Evidence:
         does not depend on the claim, which only spares the search where it could change nothing.
         """
         z = self.z_scores(claim).max(axis=0)
-        failing = np.flatnonzero(z > self.level.threshold)
+        failing = np.flatnonzero(z > self.threshold)
         for entry in failing[np.argsort(-z[failing])]:
             if not self.testable[claim.is_made, entry].any():
                 return
@@ -117,7 +109,7 @@ class Evidence:
                 unseen = sizes[sizes > self.sums.unit[entry]]
                 weights.append(np.array([unseen.sum(), unseen @ unseen]) / max(sizes.size, 1))
             self.tolerance[:, entry] += _RARE_MARGIN * np.mean(weights, axis=0)
-            if self.z_scores(claim)[:, entry].max() > self.level.threshold:
+            if self.z_scores(claim)[:, entry].max() > self.threshold:
                 return
 
     def differences(self, claim: Claim, sums: PowerSums) -> Array:
@@ -132,16 +124,16 @@ class Evidence:
         rounding = [FORMULA_ROUNDING * size, _VARIANCE_ROUNDING * (size * self.pilot.constant) ** 2]
         if claim.draws is None:
             return rounding + claim.errors
-        deviate = -stdtrit(claim.replicates - 1, self.level.alpha / 2)
+        deviate = -stdtrit(claim.replicates - 1, ndtr(-self.threshold))
         # Its draws can lack rare values too. Student's t allows for tails as heavy as normal ones.
         reach = _NORMAL_REACH * self.std[0]
-        normal = self.level.threshold**2 * _NORMAL_GROWTH * np.array([reach, reach**2])
+        normal = self.threshold**2 * _NORMAL_GROWTH * np.array([reach, reach**2])
         return rounding + deviate * claim.errors + (self.tail - normal).clip(0) / claim.draws
 
     def z_of(self, claim: Claim, differences: Array, tolerance: Array) -> Array:
         """|z| of the claim's `differences` from a reference that has this `tolerance`."""
         both = np.hypot(tolerance, self._tolerance_of(claim))
-        return self.level.threshold * np.abs(differences) / both
+        return self.threshold * np.abs(differences) / both
 
     def z_scores(self, claim: Claim) -> Array:
         """|z| of each claimed moment: 0 if it is not claimed, and infinite if it is impossible."""
@@ -152,13 +144,14 @@ class Evidence:
         # Chebyshev's and Markov's inequalities hold for any tails, so even an untestable entry
         # cannot be far outside its claimed spread.
         is_constant, rounding, variance = self.pilot.constant, self.pilot.rounding, claim.values[1]
-        std = np.sqrt(np.where(is_constant, 0, variance.clip(0) + own[1]) / self.level.alpha)
+        alpha = 2 * ndtr(-self.threshold)  # the chance that one test fails a right formula
+        std = np.sqrt(np.where(is_constant, 0, variance.clip(0) + own[1]) / alpha)
         bounds = [
             np.abs(signed[0]) / (std / np.sqrt(self.sums.draws) + rounding + own[0]),
             np.where(is_constant, np.sqrt(np.abs(variance)), self.std[0])
             / (std + rounding + np.sqrt(own[1])),
         ]
-        z = np.fmax(z, self.level.threshold * np.array(bounds))
+        z = np.fmax(z, self.threshold * np.array(bounds))
         z[1, variance < -(rounding**2 + own[1])] = np.inf
         z[~np.isfinite(claim.values)] = np.inf
         return np.where(claim.is_made[:, None], z, 0)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate
 from math import comb
@@ -94,30 +94,23 @@ class Tile(ABC):
         """The entries that the noise cannot move."""
         return np.full(len(self.i), not any(s.var.any() or s.has_random_terms for s in self.sides))
 
-    def alone(self, entry: int) -> "Tile":
-        """A tile that draws this one entry as cheaply as can be."""
-        return self
-
     def further_draws(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
         """Far more values of one entry than the main sample has."""
-        tile = self.alone(entry)
-        is_slow, rows = any(side.has_function for side in tile.sides), sum(map(len, tile.sides))
+        is_slow, rows = any(side.has_function for side in self.sides), sum(map(len, self.sides))
         draws = _FUNCTION_CALLS if is_slow else _LONE_ROWS // rows + 1
-        return (values[:, 0] for values in tile.draws(draws, rng))
+        return (values[:, entry] for values in self.draws(draws, rng))
 
     def draws(self, count: int, rng: np.random.Generator) -> Iterator[Array]:
         """So many draws of the entries, some at a time."""
         step = max(1, _CHUNK // max(len(self.i), sum(side.X.size for side in self.sides)))
         for start in range(0, count, step):
-            yield _finite(
-                self.entries(*sample_together(rng, min(step, count - start), *self.sides))
-            )
+            noisy = sample_together(rng, min(step, count - start), *self.sides)
+            yield _finite(self.entries(*noisy))
 
     def power_sums(self, centre: Array, count: int, seed: int, key: tuple[int, ...]) -> PowerSums:
         """Summarise so many draws, from the stream that `key` names."""
-        return reduce(
-            add, (PowerSums.of(v - centre) for v in self.draws(count, stream(seed, *key)))
-        )
+        parts = self.draws(count, stream(seed, *key))
+        return reduce(add, (PowerSums.of(values - centre) for values in parts))
 
     def pilot(self, rng: np.random.Generator) -> Pilot:
         noisy = sample_together(rng, _PILOT_DRAWS, *self.sides)
@@ -169,14 +162,6 @@ class GramTile(Tile):
         values = self.value(probes, probes).diagonal()
         return bool(np.ptp(values) < 512 * _EPS * np.abs(values).max())
 
-    def alone(self, entry: int) -> Tile:
-        index, first = np.unique([self.i[entry], self.j[entry]]), np.zeros(1, dtype=int)
-        if len(self.sides) == 1:
-            return GramTile(
-                self.value, [self.sides[0][index]], first, first + len(index) - 1, False
-            )
-        return GramTile(self.value, list(self.pairs([entry])), first, first, False)
-
     def further_draws(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
         """Each draw of one row with each of the other gives millions, with rare near encounters.
 
@@ -186,7 +171,10 @@ class GramTile(Tile):
         if self.is_own[entry] and self.is_gaussian:
             return iter([np.empty(0)])  # k(x', x') has no near encounters to miss
         if not self.is_gaussian or pair.covariance.any():
-            return super().further_draws(entry, rng)
+            index = np.unique([self.i[entry], self.j[entry]])
+            sides = [self.sides[0][index]] if len(self.sides) == 1 else [x, y]
+            alone = replace(self, sides=sides, i=np.array([0]), j=np.array([len(sides[0]) - 1]))
+            return Tile.further_draws(alone, 0, rng)
         count = 1 if y.is_clean else _CROSSED_DRAWS
         right, step = y.sample(rng, count)[:, 0], _CHUNK // max(count, x.X.size) + 1
         starts = range(0, _LONE_ROWS if y.is_clean else _CROSSED_DRAWS, step)
@@ -219,9 +207,9 @@ class CrossProductTile(Tile):
             values.append((K.mT @ K)[:, self.i, self.j])
         return np.concatenate(values)
 
-    def alone(self, entry: int) -> Tile:
+    def further_draws(self, entry: int, rng: np.random.Generator) -> Iterator[Array]:
         pair = self.Y[[self.i[entry], self.j[entry]]]
-        return CrossProductTile(self.value, self.sides, np.array([0]), np.array([1]), pair)
+        return Tile.further_draws(replace(self, i=np.array([0]), j=np.array([1]), Y=pair), 0, rng)
 
 
 def _in_chunks(noisy: Array, values_per_draw: int) -> list[Array]:
