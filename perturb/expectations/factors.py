@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.polynomial import Polynomial
-from numpy.polynomial.polynomial import polyadd, polyder, polymul
+from numpy.polynomial.polynomial import polyder, polymul
 
 from perturb._checks import Array
 
@@ -62,11 +62,8 @@ class DotPolynomial:
         coefficients = how(high.coefficients, low.in_terms_of(high.scale, high.offset))
         return replace(high, coefficients=coefficients)
 
-    def plus(self, weight: float, other: "DotPolynomial") -> "DotPolynomial":
-        return self.combined(replace(other, coefficients=weight * other.coefficients), polyadd)
 
-
-ZERO, ONE = DotPolynomial(np.zeros(1)), DotPolynomial(np.ones(1))
+ONE = DotPolynomial(np.ones(1))
 
 
 class QuadratureRule(NamedTuple):

@@ -13,9 +13,9 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from perturb._checks import Array
-from perturb.expectations.cumulants import Series, moments_of, series_of
 from perturb.expectations.differences import principal_axes
 from perturb.expectations.laplacian import AbsoluteDifferences
+from perturb.expectations.moments import Series, moments_of, series_of
 from perturb.expectations.per_feature.algebra import Expansion
 from perturb.expectations.quadratic_forms import QuadraticForms
 from perturb.noise import NoisyRows

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import factorial
 
 from perturb._checks import Array
-from perturb.expectations.cumulants import joint_moments
+from perturb.expectations.moments import joint_moments
 from perturb.noise import NoisyRows
 from perturb.noise.pairs import offset_loadings
 

@@ -9,17 +9,17 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.polynomial.polynomial import polyadd
 from numpy.typing import ArrayLike
 
 from perturb._checks import Array
 from perturb.expectations.base import Expectations, Term
-from perturb.expectations.cumulants import Series, drift_terms, joint_moments, variance_terms
 from perturb.expectations.differences import held_by_pair
-from perturb.expectations.factors import ZERO, DotPolynomial, Factors
+from perturb.expectations.factors import DotPolynomial, Factors
 from perturb.expectations.inner_products import InnerProducts
 from perturb.expectations.joint_forms import JointForms, rows_and_entries
 from perturb.expectations.memory import fill, within_floats
-from perturb.expectations.moments import Moments
+from perturb.expectations.moments import Moments, Series, drift_terms, joint_moments, variance_terms
 from perturb.expectations.psi import LinearPsi
 from perturb.expectations.quadratic_forms import QuadraticForms, length_form
 from perturb.noise import AffineMap, NoisyRows
@@ -144,9 +144,10 @@ class LinearExpectations(PolynomialExpectations):
 
 def polynomial_of(terms: list[Term]) -> PolynomialExpectations:
     """The sum of some terms, with their polynomial factors alone."""
-    total = ZERO
+    total = DotPolynomial(np.zeros(1))
     for term in terms:
-        total = total.plus(term.weight, term.factors.polynomial)
+        own = term.factors.polynomial
+        total = total.combined(replace(own, coefficients=term.weight * own.coefficients), polyadd)
     return PolynomialExpectations(total.coefficients, scale=total.scale, offset=total.offset)
 
 

@@ -18,13 +18,18 @@ from scipy.special import factorial
 
 from perturb._checks import Array
 from perturb.expectations.base import ORDER, Expectations
-from perturb.expectations.cumulants import drift_terms, joint_moments, moments_of, variance_terms
 from perturb.expectations.differences import held_by_pair, squared_distances
 from perturb.expectations.inner_products import InnerProducts
 from perturb.expectations.integration import ROUNDING, Profile, integrate
 from perturb.expectations.joint_forms import JointForms, rows_and_entries
 from perturb.expectations.memory import fill
-from perturb.expectations.moments import Moments
+from perturb.expectations.moments import (
+    Moments,
+    drift_terms,
+    joint_moments,
+    moments_of,
+    variance_terms,
+)
 from perturb.expectations.quadratic_forms import QuadraticForms, distance_form, length_form
 from perturb.noise import NoisyRows
 

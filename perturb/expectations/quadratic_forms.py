@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 
 from perturb._checks import Array
-from perturb.expectations.cumulants import Series
 from perturb.expectations.differences import ExplicitDifferences, squared_distances
+from perturb.expectations.moments import Series
 from perturb.noise import NoisyRows
 
 

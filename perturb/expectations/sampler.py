@@ -112,15 +112,15 @@ class Sampler:
         """Those of any function of a stack of matrices, which has shape (draws, n, m)."""
         return self._estimate(lambda x, y: statistic(gram_of_each(self.gram, x, y)))
 
-    @property
+    @cached_property
     def moments(self) -> Moments:
         """Those of each entry, shape (n, m)."""
         require_room(len(self.a), len(self.b), matrices=14)
         found = self.moments_of(np.asarray)
+        if self.a is not self.b:
+            return found
         # A user's function may be symmetric only up to rounding.
-        return (
-            Moments(lambda name: (found[name] + found[name].T) / 2) if self.a is self.b else found
-        )
+        return Moments(lambda name: (found[name] + found[name].T) / 2)
 
     def diagonal(self) -> Moments:
         """Those of k(a_i', a_i') alone, shape (n,)."""

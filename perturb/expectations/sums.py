@@ -17,14 +17,13 @@ import numpy as np
 
 from perturb._checks import Array
 from perturb.expectations.base import Expectations, Term
-from perturb.expectations.cumulants import drift_terms
 from perturb.expectations.differences import Differences, all_differences, held_by_pair
 from perturb.expectations.factors import Factors, Rates
 from perturb.expectations.gaussian import exp_difference, log_mean, log_shift
 from perturb.expectations.inner_products import InnerProducts
 from perturb.expectations.joint_forms import JointForms, Statistic, rows_and_entries
 from perturb.expectations.laplacian import AbsoluteDifferences
-from perturb.expectations.moments import Moments
+from perturb.expectations.moments import Moments, drift_terms
 from perturb.expectations.per_feature.engine import PerFeatureExpectations
 from perturb.expectations.polynomial import polynomial_of
 from perturb.expectations.radial import MixtureExpectations, RescaledExpectations, rescaled
@@ -115,22 +114,14 @@ class SumExpectations(PerFeatureExpectations):
     def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
         if self._takes_engine(a, b) or not self.has_means(a, b):
             return super().pairs(a, b)
-        terms, held = self._between_rows, self._held_by_product(a, b)
+        terms = self._between_rows
+        by_feature = not b.is_common or any(term.factors.has_laplacian for term in terms)
+        held = max(a.X.shape[1], held_by_pair(a, b)) if by_feature else 1
         found = Moments.tiled(lambda i, j: _ProductTile(a[i], b[j]).moments(terms), a, b, held)
         if self.method(a, b) != "monte-carlo":
             return found
         sampled = Expectations.pairs(self, a, b)
         return Moments(lambda name: (sampled if "variance" in name else found)[name])
-
-    def _held_by_product(self, a: NoisyRows, b: NoisyRows) -> float:
-        """The numbers that a working array holds for each entry."""
-        factors = [term.factors for term in self._between_rows]
-        if any(f.has_laplacian for f in factors):
-            return a.X.shape[1]
-        rates = [rate for f in factors for rate in (f.gaussian, *(m.rates for m in f.mixtures))]
-        if b.is_common or (a.is_isotropic and b.is_isotropic and not any(map(np.ndim, rates))):
-            return 1
-        return max(a.X.shape[1], held_by_pair(a, b))
 
     def diagonal(self, a: NoisyRows) -> Moments:
         standard = polynomial_of([term for term in self.terms if term.is_standard]).diagonal(a)
@@ -240,13 +231,10 @@ class _ProductTile:
     def _variance(self, terms: list[Term]) -> Array:
         """The terms see the same noise, so it holds the covariance of each pair of them."""
         total, pairs = np.zeros((len(self._a), len(self._b))), []
-        varying = sorted((t for t in terms if t.kernels), key=lambda t: t.factors.degree)
-        for s, t in combinations_with_replacement(varying, 2):
+        for s, t in combinations_with_replacement([t for t in terms if t.kernels], 2):
             weight = s.weight * t.weight * (1 if s is t else 2)
             if s is t and self._has_own_rules(s):
                 total += weight * self._of(s).variance
-            elif t.factors.is_polynomial and not s.factors.degree:
-                total += weight * self._against_polynomial(s.factors, t.factors)
             else:
                 pairs.append((weight, s.factors, t.factors))
         mean, drift = (cache(partial(_averaged, moment)) for moment in (self._mean, self._drift))
@@ -257,17 +245,6 @@ class _ProductTile:
             of_means = mean(f) * drift(g) + drift(f) * (mean(g) - drift(g))
             total += weight * (_averaged(self._drift, f * g) - of_means)
         return np.where(cancelled, total, direct).clip(0)
-
-    def _against_polynomial(self, stationary: Factors, polynomial: Factors) -> Array:
-        """Cov[k, P] = E k · (the mean of P under noise tilted by k, less its plain mean)."""
-        is_unbiased = polynomial.degree <= 1 and self._is_independent
-        plain = 0.0 if is_unbiased else self._polynomial_drift(polynomial, None)
-
-        def covariance(factors: Factors) -> Array:
-            logarithm, absolute = self._log_mean(factors)
-            return np.exp(logarithm) * (self._polynomial_drift(factors, absolute) - plain)
-
-        return _averaged(covariance, stationary * polynomial)
 
     # The products below have no mixtures
 

@@ -20,8 +20,6 @@ from perturb.expectations.sums import batch_moments, covariance_of_sum
 from perturb.noise import NoisyRows
 from perturb.noise.pairs import RowPairs, in_one_batch
 
-_MOMENTS = "mean", "drift", "variance", "mean_error", "variance_error"
-
 
 @dataclass(frozen=True, eq=False)
 class Entries:
@@ -61,15 +59,10 @@ class Entries:
         """The one set of draws behind whatever is sampled."""
         return Sampler(self.kernel.value, self.a, self.b, self.draws, self.seed)
 
-    @cached_property
-    def _sampled(self) -> dict[str, Array]:
-        moments = self.sampler.moments
-        return {name: moments[name] for name in _MOMENTS}
-
     def matrix(self, moment: str) -> Array:
-        """One of `_MOMENTS`, shape (n, m)."""
+        """One of the `Moments`, shape (n, m)."""
         if not self.rules or ("variance" in moment and self.method == "monte-carlo"):
-            return self._sampled[moment]
+            return self.sampler.moments[moment]
         a, b = self.marginals
         matrix = self.rules.matrix(a, b, moment)
         for i, j in self._batch_mates() if self.a.has_batches else ():
@@ -121,7 +114,8 @@ class Entries:
     def _variance(self, entry: Entry) -> float:
         i, j = entry
         if self.method == "monte-carlo":
-            return self._sampled["variance"][i, j if self.a is self.b else j - len(self.a)].item()
+            column = j if self.a is self.b else j - len(self.a)
+            return self.sampler.moments.variance[i, column].item()
         a = self._row(i)
         return replace(self, a=a, b=a if i == j else self._row(j)).matrix("variance").item()
 

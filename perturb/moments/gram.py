@@ -96,10 +96,8 @@ class GramMoments(Statistics):
         entries, (a, b) = self._entries, self._entries.marginals
         if entries.rules and (total := entries.rules.psi2(a, b.X)) is not None:
             return total, np.zeros_like(total)
-        if (
-            self.method == "exact"
-            and (found := column_covariances(entries.kernel, a, b.X)) is not None
-        ):
+        found = column_covariances(entries.kernel, a, b.X) if self.method == "exact" else None
+        if found is not None:
             return self.mean.T @ self.mean + found, np.zeros_like(found)
         sampled = entries.sampler.moments_of(lambda K: (K - self.mean).mT @ (K - self.mean))
         return self.mean.T @ self.mean + sampled.mean, sampled["mean_error"]

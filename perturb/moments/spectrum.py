@@ -168,9 +168,8 @@ def gram_spectrum(
         tasks = [(expectations, rows, basis, space, seed, numbers) for numbers in batches]
         changes = np.vstack(run_tasks(_sample, tasks, n_jobs=n_jobs)) - clean
         measured = np.sqrt(np.mean(changes**2, axis=0))
-        stderr = (
-            np.std(changes**2, axis=0, ddof=1) / draws**0.5 / np.where(measured, 2 * measured, 1)
-        )
+        of_squares = np.std(changes**2, axis=0, ddof=1) / draws**0.5
+        stderr = of_squares / np.where(measured, 2 * measured, 1)
         estimate = np.where(is_mixed, measured, estimate)
         shift[:p] = np.where(is_mixed, changes.mean(axis=0), shift)[:p]
 

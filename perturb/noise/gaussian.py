@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -106,7 +106,7 @@ class GaussianNoise(ArrayNoise):
     @classmethod
     def from_replicates(
         cls, X: ArrayLike, groups: ArrayLike, *, relative: bool | None = False
-    ) -> "GaussianNoise":
+    ) -> Self:
         """Estimate the noise in one row from the scatter between replicates, feature by feature.
 
         An error that all of an object's replicates share cannot be seen in them.

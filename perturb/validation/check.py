@@ -95,9 +95,8 @@ def check_moments(
     threshold, seed, findings = threshold_for(entries), root_seed(rng), []
     for claim, is_symmetric in zip(claims, symmetric, strict=True):
         tiles = _tiles(expectations, a, b, claim, moments)
-        findings.append(
-            _judge(expectations, claim, tiles, is_symmetric, totals, threshold, seed, n_jobs)
-        )
+        found = _judge(expectations, claim, tiles, is_symmetric, totals, threshold, seed, n_jobs)
+        findings.append(found)
     result = conclude(findings, threshold, totals, entries)
     if result.passed and not result.conclusive:
         warnings.warn(
@@ -296,11 +295,9 @@ def _by_quadrature(
         kernel.value, degree, sides, i, j, radial=kernel.is_radial
     )
     allowed = _QUADRATURE_TOLERANCE * np.array([deviation, variance])
-    allowed[0] += FORMULA_ROUNDING * np.abs(mean)
     # Noise that is all but lost in the rounding of the values leaves nothing to test.
-    clear = np.isfinite(variance) & (
-        4 * pilot.rounding[entries] < _QUADRATURE_TOLERANCE * deviation
-    )
+    clear = np.isfinite(variance) & (4 * pilot.rounding[entries] < allowed[0])
+    allowed[0] += FORMULA_ROUNDING * np.abs(mean)
     truth[:, entries] = mean, variance
     tolerance[:, entries] = np.where(wanted[:, entries] & clear, allowed, np.nan)
     return truth, tolerance

@@ -6,23 +6,23 @@ the densities of the two noisy values after adding N(0, w²/2) to each. Every te
 is positive, so far rows suffer no cancellation, and any tails will do.
 """
 
-from collections.abc import Iterator
-from functools import cache, cached_property, lru_cache, partial, reduce
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache, partial, reduce
 from operator import mul
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import hankel, toeplitz
-from scipy.special import rgamma
+from scipy.special import factorial, rgamma
 
 from perturb._checks import Array
 from perturb.expectations.base import PROMISED_ACCURACY, Expectations, Term
-from perturb.expectations.cumulants import Series, series_of
-from perturb.expectations.moments import Moments
+from perturb.expectations.factors import DotPolynomial
+from perturb.expectations.moments import Moments, Series, series_of
 from perturb.expectations.per_feature.algebra import ONE, Expansion, Monomial, evaluate
 from perturb.expectations.per_feature.engine import PerFeatureExpectations, along_axes
 from perturb.expectations.per_feature.feature import Estimate, Feature
-from perturb.expectations.polynomial import PolynomialExpectations, polynomial_of
+from perturb.expectations.polynomial import polynomial_of
 from perturb.noise import NoisyRows
 from perturb.noise.distributions import NoisyColumn, noisy_columns
 
@@ -122,37 +122,50 @@ class _DistributionFeature(Feature):
 
 
 class _Polynomial(_Distribution):
-    """Of a polynomial in x·y. Between rows, matrix products give the moments of each feature."""
+    """Of a polynomial in x·y. Feature k changes that by xη + εy + εη, or by 2xε + ε² for x·x."""
 
-    def summands(self) -> list[Term]:
-        whites = [term for term in self._kernel.summands() if term.is_white]
-        return self._polynomial.summands() + whites
-
-    @cached_property
-    def _polynomial(self) -> PolynomialExpectations:
-        return polynomial_of([term for term in self._kernel.summands() if not term.is_white])
-
-    @cached_property
-    def _between(self) -> Expansion:
-        return self.separable() or Expansion()  # x·y telescopes, so no degree is out of reach
+    def __init__(self, kernel: Expectations) -> None:
+        super().__init__(kernel)
+        self._apart = polynomial_of([term for term in kernel.summands() if not term.is_white])
+        self._together = polynomial_of(kernel.summands())
 
     def pairs(self, a: NoisyRows, b: NoisyRows) -> Moments:
-        X, Y, kernel, table = _centres(a), _centres(b), self._polynomial, cache(_table)
-
-        def series(i: slice, j: slice, order: int) -> Series:
-            total: Series = {}
-            for x, y in zip(noisy_columns(a), noisy_columns(b), strict=True):
-                moments = [
-                    table(x, p)[i] @ _multinomial(p, kernel.scale) @ table(y, p)[j].T
-                    for p in range(1, order + 1)
-                ]
-                total = {r: total.get(r, 0) + term for r, term in series_of(moments).items()}
-            return total
+        x, y, X, Y = noisy_columns(a), noisy_columns(b), _centres(a), _centres(b)
+        kernel, table = self._apart, cache(_table)
 
         def tile(i: slice, j: slice) -> Moments:
-            return kernel.of_series(X[i] @ Y[j].T, partial(series, i, j))
+            def moment(k: int, p: int) -> Array:
+                return table(x[k], p)[i] @ _multinomial(p, kernel.scale) @ table(y[k], p)[j].T
+
+            return kernel.of_series(X[i] @ Y[j].T, partial(_summed_series, moment, len(x)))
 
         return Moments.tiled(tile, a, b, kernel.polynomial_degree or 1)
+
+    def diagonal(self, a: NoisyRows) -> Moments:
+        x, X, kernel = noisy_columns(a), _centres(a), self._together
+
+        def moment(k: int, p: int) -> Array:
+            return _table(x[k], p, 2 * p) @ _binomial(p, kernel.scale)
+
+        return kernel.of_series(np.vecdot(X, X), partial(_summed_series, moment, len(x)))
+
+    def _covariance(self, x: NoisyRows, a: NoisyRows | None, b: NoisyRows) -> float:
+        from scipy.signal import convolve2d  # slow to import
+
+        polynomials = (self._apart if a else self._together).polynomial, self._apart.polynomial
+        joint, slopes = np.ones((1, 1)), []  # E ΔⁱΔ'ʲ / i! j! for the two changes in s
+        for k, column in enumerate(noisy_columns(x)):
+            others = (rows and noisy_columns(rows)[k] for rows in (a, b))
+            left, right = map(partial(_given_noise, column), others, polynomials)
+            moments = np.hstack(
+                [column.moment(r) for r in range(left.shape[1] + right.shape[1] - 1)]
+            )
+            own = left @ hankel(moments[: left.shape[1]], moments[left.shape[1] - 1 :]) @ right.T
+            joint = convolve2d(joint, own)[: len(left), : len(right)]
+        for f, other in zip(polynomials, (a or x, b), strict=True):
+            taylor = f.taylor(np.vecdot(_centres(x), _centres(other)), f.degree)
+            slopes.append(np.ravel(taylor) * factorial(np.arange(1, f.degree + 1)))
+        return float(slopes[0] @ (joint - np.outer(joint[:, 0], joint[0]))[1:, 1:] @ slopes[1])
 
     def psi2(self, rows: NoisyRows, Z: Array) -> Array | None:
         if not self._kernel.is_linear:
@@ -165,9 +178,9 @@ def _centres(rows: NoisyRows) -> Array:
     return np.column_stack([column.centres for column in noisy_columns(rows)])
 
 
-def _table(column: NoisyColumn, p: int) -> Array:
-    """xʳ E ε^(p − r) for r from 0 to p, shape (n, p + 1)."""
-    rising = [column.moment(order) for order in range(p + 1)]
+def _table(column: NoisyColumn, p: int, degree: int | None = None) -> Array:
+    """xʳ E ε^(degree − r) for r from 0 to p, shape (n, p + 1). The degree defaults to p."""
+    rising = [column.moment((degree or p) - r) for r in range(p, -1, -1)]
     return np.column_stack(rising[::-1]) * np.vander(column.centres, p + 1, increasing=True)
 
 
@@ -176,6 +189,30 @@ def _multinomial(p: int, scale: float) -> Array:
     """The coefficients of (xη)ʳ (εy)ˢ in scaleᵖ (xη + εy + εη)ᵖ/p!."""
     r, s = np.ogrid[: p + 1, : p + 1]
     return scale**p * rgamma(r + 1) * rgamma(s + 1) * rgamma(p - r - s + 1)
+
+
+def _binomial(p: int, scale: float) -> Array:
+    """The coefficients of xʳ in scaleᵖ (2xε + ε²)ᵖ/p!."""
+    return 2.0 ** np.arange(p + 1) * _multinomial(p, scale)[0]
+
+
+def _given_noise(x: NoisyColumn, y: NoisyColumn | None, f: DotPolynomial) -> Array:
+    """Row p holds the mean of one value's change to the power p, over p!, by the powers of ε."""
+    step = 1 if y else 2
+    rows = np.zeros((f.degree + 1, step * f.degree + 1))
+    for p in range(f.degree + 1):
+        shares = _multinomial(p, f.scale) @ _table(y, p)[0] if y else _binomial(p, f.scale)
+        rows[p, step * p - np.arange(p + 1)] = shares * x.centres ** np.arange(p + 1)
+    return rows
+
+
+def _summed_series(moment: Callable[[int, int], Array], n_features: int, order: int) -> Series:
+    """That of a sum over the features, given feature k's moment p over p!."""
+    total: Series = {}
+    for k in range(n_features):
+        for r, term in series_of([moment(k, p) for p in range(1, order + 1)]).items():
+            total[r] = total.get(r, 0) + term
+    return total
 
 
 class _Lattice(NamedTuple):

@@ -86,7 +86,8 @@ class Feature:
 
     def __init__(self, centres: list[Array], variances: list[Array]) -> None:
         self.centres, self.variances = centres, variances
-        self.at = cache(lambda form: 0.0 if form.is_centred else form.at(centres))  # clean values
+        # A form's clean value.
+        self.at: Any = cache(lambda form: 0.0 if form.is_centred else form.at(centres))
         self._estimates: dict[Monomial, Estimate] = {}
 
     def estimate(self, function: Expansion) -> Estimate:
