@@ -2,10 +2,12 @@
 PYTHON ?= python3
 OUT ?= out/study
 BIN = .venv/bin
-BENCH = experiments/benchmarks
+# The git revision that `make bench` times the commands against: release 0.1.0.
+BASELINE ?= 1397689
 PIP = -m pip install --quiet --disable-pip-version-check
 # Tests and benchmarks bring their own parallelism.
 ONE_THREAD = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+BENCH = $(ONE_THREAD) $(BIN)/python experiments/benchmarks
 PYTEST = pytest -q -n auto --maxprocesses 4 --dist loadfile
 # Stops with a plain reason before an old Python can make, or fill, an environment.
 NEW_ENOUGH = -c 'import sys; sys.version_info >= (3, 11) or sys.exit("perturb needs Python 3.11 or newer, but %s is %d.%d: %s" % (sys.executable, sys.version_info[0], sys.version_info[1], sys.argv[1]))'
@@ -43,10 +45,21 @@ docs: .venv/has-docs
 wheel: .venv/has-lint
 	$(BIN)/python -m build --outdir dist
 
-bench: .venv/has-bench .venv-peers/ready
-	for f in $(BENCH)/speed_*.py $(BENCH)/prediction_memory.py $(BENCH)/error_bars_growth.py; do $(BIN)/python $$f || exit; done
-	.venv-peers/bin/python $(BENCH)/peer_gpy.py
-	$(BIN)/python $(BENCH)/tables.py
+# The scripts that read outside data come last, so that what they skip is the last thing printed.
+bench: .venv/has-bench
+	$(BENCH)/speed.py
+	$(BENCH)/memory.py
+	$(BENCH)/check.py
+	$(BENCH)/prediction_stress.py
+	$(BENCH)/prediction_models.py
+	$(BENCH)/prediction_budget.py
+	$(BENCH)/edit_verdicts.py
+	$(BENCH)/commands.py $(BASELINE) $(if $(KOI),--koi "$(KOI)")
+	$(BENCH)/prediction.py
+	$(BENCH)/flips.py $(if $(UCI),"$(UCI)")
+	$(BENCH)/error_bars.py
+	$(BENCH)/upgrade.py
+	$(BENCH)/tables.py
 
 python:
 	@$(PYTHON) $(NEW_ENOUGH) 'name another, as in make PYTHON=python3.12'
@@ -65,9 +78,4 @@ python:
 	$(PYTHON) -m venv --clear .venv-oldest
 	sed -n '/^dependencies/,/^test/s/.*"\(.*\)>=\(.*\)".*/\1==\2/p' $< | grep -v pytest > .venv-oldest/pins.txt
 	.venv-oldest/bin/python $(PIP) --editable '.[test]' --requirement .venv-oldest/pins.txt
-	touch $@
-
-.venv-peers/ready: pyproject.toml $(BENCH)/peers.txt | python
-	$(PYTHON) -m venv --clear .venv-peers
-	.venv-peers/bin/python $(PIP) --requirement $(BENCH)/peers.txt --editable .
 	touch $@

@@ -1,16 +1,14 @@
-"""Does an edited Gram matrix beat the clean one? docs/findings.md has the design.
-
-Finished cases are kept in out/do_edits_help, so a run resumes. Delete it if the library changes.
-"""
+"""Does an edited Gram matrix beat the clean one? docs/findings.md has the design."""
 
 import argparse
 import sys
 from pathlib import Path
 
-import joblib
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from matplotlib.figure import Figure
+from scipy.stats import ttest_1samp
 from sklearn import datasets
 from sklearn.model_selection import StratifiedShuffleSplit, train_test_split
 from sklearn.pipeline import make_pipeline
@@ -19,13 +17,8 @@ from sklearn.svm import SVC
 from sklearn.utils import resample
 
 from perturb import RBF, compare_edits, edits, gram_sensitivity, pool_comparisons, read_table
-from perturb.studies.comparison.arms import Situation, built_in_edits
-
-sys.path.append(str(Path(__file__).parent / "benchmarks"))
-from recordings import record_rows
 
 OUT = Path(__file__).parent / "results" / "do_edits_help"
-kept = joblib.Memory(Path(__file__).parents[1] / "out" / "do_edits_help", verbose=0).cache
 
 # On the training rows and on the test rows, in standard deviations of each feature.
 NOISE = {"No noise": (0, 0), "Noisy training": (1, 0), "Noisy test": (0, 1), "Both noisy": (1, 1)}
@@ -36,7 +29,6 @@ READING = {
     "spectf.test": {"label": "OVERALL_DIAGNOSIS"},
     "vowel": {"features": "Feature *"},
 }
-RECORDED_SETS = ("ionosphere", "sonar", "wisconsin", "wine", "cancer", "digits", "iris", "diabetes")
 KOI_LOGGED = ["koi_period", "koi_duration", "koi_depth", "koi_prad", "koi_insol", "koi_srad"]
 KOI_FEATURES = [*KOI_LOGGED, "koi_impact", "koi_steff", "koi_slogg"]
 
@@ -78,14 +70,37 @@ def tables(folder):
         yield name, (X[rows][:, X[rows].std(axis=0) > 0], y[rows])
 
 
-@kept
+def arms(train_noise, test_noise):
+    """The edits and settings that `compare_edits` tries by default, and the rare-error kernel."""
+    found = {}
+    entry_noise, sizes = edits.EntryNoise(std=1.0, relative=True), [0.1, 0.3, 0.03]
+    if train_noise or test_noise:
+        entry_noise, sizes = edits.EntryNoise(), [0.3, 1.0, 0.1]
+        scales = {"scale": [0.5, 1.0, 0.25] if train_noise else [1.0]}
+        new_rows = "two-sided" if train_noise else "one-sided"
+        found["ExpectedGram"] = edits.ExpectedGram(new_rows=new_rows), scales
+        found["NoiseDraw"] = edits.NoiseDraw(), scales
+    if train_noise:
+        new_rows = "two-sided" if test_noise else "one-sided"
+        found["Debias"] = edits.Debias(new_rows=new_rows), {"scale": [1.0, 0.5]}
+    for repair in (edits.Clip, edits.Flip, edits.Shift):
+        found[f"EntryNoise + {repair.__name__}"] = [entry_noise, repair()], {"0__scale": sizes}
+    return found | {
+        "Ridge": (edits.Ridge(relative=True), {"alpha": [0.3, 3.0, 0.03]}),
+        "Truncate": (edits.Truncate(), {"rank": [15, 45, 5]}),
+        "Power": (edits.Power(), {"exponent": [0.75, 1.5, 0.5]}),
+        "Conformal": (edits.Conformal(), {"strength": [0.3, 1.0, 0.1]}),
+        "LabelMix": (edits.LabelMix(), {"weight": [0.03, 0.3, 0.003]}),
+        "Rare-error kernel": RareErrors(),
+    }
+
+
 def compare(X, y, train_noise, test_noise):
-    built_in = built_in_edits(Situation(train_noise > 0, test_noise > 0, indefinite=False))
     size = min(MAX_TRAINING_ROWS, 2 * len(y) // 3)
     return compare_edits(
         X,
         y,
-        edits=built_in | {"Rare-error kernel": RareErrors()},
+        edits=arms(train_noise, test_noise),
         train_noise=train_noise * X.std(axis=0),
         test_noise=test_noise * X.std(axis=0),
         cv=StratifiedShuffleSplit(SPLITS, train_size=size, random_state=0),
@@ -97,7 +112,6 @@ def compare(X, y, train_noise, test_noise):
     )
 
 
-@kept
 def guided(X, y):
     """For each C, errors before and after a change of 1% that is fitted to the guide rows."""
     size, lines = min(MAX_GUIDE_ROWS, len(y) // 3), []
@@ -117,13 +131,7 @@ def guided(X, y):
             errors = before[guide], after[guide], before[fresh], after[fresh], trained[fresh]
             lines.append([C, *map(np.mean, errors)])
     columns = ["C", "guide_before", "guide_after", "fresh_before", "fresh_after", "fresh_trained"]
-    return pd.DataFrame(lines, columns=columns).groupby("C").mean()
-
-
-@kept
-def recorded(X, y, std):
-    quick = {"repeats": 2, "inner_folds": 2, "copies": 3}
-    return compare_edits(X, y, recorded_noise=std, edits=[], standardise=True, rng=0, **quick)
+    return pd.DataFrame(lines, columns=columns).groupby("C", as_index=False).mean()
 
 
 def koi(path):
@@ -132,12 +140,43 @@ def koi(path):
     data = read_table(path, label="koi_disposition", groups="kepid", **columns)
     settled = np.random.default_rng(0).permutation(np.flatnonzero(data.y != "CANDIDATE"))
     rows = settled[~pd.Series(data.groups[settled]).duplicated()][:700]
-    return recorded(data.X[rows], data.y[rows], data.noise.std[rows])
+    X, y, std = data.X[rows], data.y[rows], data.noise.std[rows]
+    light = {"repeats": 2, "inner_folds": 2, "copies": 3}
+    return compare_edits(X, y, recorded_noise=std, edits=[], standardise=True, rng=0, **light)
+
+
+def on_each(data, function, *arguments):
+    """`function(X, y, *arguments)` for each table, by name, on all cores."""
+    found = Parallel(n_jobs=-1)(delayed(function)(X, y, *arguments) for X, y in data.values())
+    return dict(zip(data, found, strict=True))
 
 
 def save(name, frames, *levels):
     table = pd.concat(frames, names=levels).reset_index(list(levels))
     table.to_csv(OUT / f"{name}.csv", index=False, float_format="%.4g")
+    return table
+
+
+def print_winners(pooled):
+    """Each setting's best edit on the choosing half, and its gain in points on each half."""
+    arms = pooled[pooled.kind == "edit"]
+    for setting, lines in arms.groupby("setting", sort=False):
+        best = lines[lines.half == "choosing"].sort_values("error").edit.iloc[0]
+        for line in lines[lines.edit == best].itertuples():
+            gain, low, high = -100 * np.array([line.diff_vs_tuned, line.ci_high, line.ci_low])
+            print(f"{setting}, {line.half}: {best} gains {gain:.1f} ({low:.1f} to {high:.1f})")
+    whole = arms[arms.half == "all"]
+    print(f"Of {len(whole)} edits and settings, {whole.equivalent.sum()} are equivalent")
+
+
+def print_guided(table):
+    for C, lines in table.groupby("C"):
+        errors = 100 * lines.drop(columns=["table", "C"])
+        print(f"C = {C}: {errors.mean().round(1).to_dict()}")
+        for after in ("fresh_after", "fresh_trained"):
+            gains = errors.fresh_before - errors[after]
+            low, high = ttest_1samp(gains, 0).confidence_interval()
+            print(f"  {after} gains {gains.mean():.1f} ({low:.1f} to {high:.1f})")
 
 
 def report(found):
@@ -148,7 +187,8 @@ def report(found):
         for setting, comparisons in found.items()
         for half, part in halves.items()
     }
-    save("pooled", {key: each.to_frame() for key, each in pooled.items()}, "setting", "half")
+    frames = {key: each.to_frame() for key, each in pooled.items()}
+    print_winners(save("pooled", frames, "setting", "half"))
     errors = {setting: pooled[setting, "all"].errors for setting in found}
     save("errors", errors, "setting", "table")
     figure = Figure(figsize=(12, 9), layout="constrained")
@@ -161,20 +201,13 @@ def report(found):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, help="the UCI tables, as ARFF files")
-    parser.add_argument("--recorded", action="store_true", help="run the simulated error bars")
     parser.add_argument("--koi", type=Path, metavar="CSV", help="Kepler's cumulative table")
     args = parser.parse_args(sys.argv[1:] or ["--help"])
     if args.folder:
         data = dict(tables(args.folder))
-        report({s: {name: compare(*data[name], *NOISE[s]) for name in data} for s in NOISE})
-        save("guided", {name: guided(*data[name]).reset_index() for name in data}, "table")
-    if args.recorded:
-        found = {}
-        for setting in ("uneven", "equal", "true rows"):
-            for name in RECORDED_SETS:
-                rows = record_rows(name, 0.6, uneven=setting == "uneven", rows=300)
-                X, std = (rows.truth, None) if setting == "true rows" else (rows.values, rows.std)
-                found[name, setting] = recorded(X, rows.y, std).to_frame()
-        save("recorded", found, "data", "setting")
+        report({setting: on_each(data, compare, *noise) for setting, noise in NOISE.items()})
+        print_guided(save("guided", on_each(data, guided), "table"))
     if args.koi:
-        save("koi", {("koi", "real"): koi(args.koi).to_frame()}, "data", "setting")
+        kepler = koi(args.koi)
+        kepler.to_frame().to_csv(OUT / "koi.csv", index=False, float_format="%.4g")
+        print(kepler.summary)

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 from scipy import stats
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 from perturb import BatchNoise, CustomNoise, load_dataset, measure_error
-from perturb._plotting import COLOURS, GREY, MARKERS, percent
 
 OUT = Path(__file__).parent / "results" / "kinds_of_noise"
 DATA = ("wisconsin", "sonar", "ionosphere")
@@ -56,25 +56,23 @@ def cases():
 
 
 def plot(table):
-    figure = Figure(figsize=(8, 3.4), dpi=110, layout="constrained")
+    figure = plt.figure(figsize=(8, 3.4))
     axes = figure.subplots(1, len(DATA), sharey=True)
     for ax, (name, lines) in zip(axes, table.groupby("data", sort=False), strict=True):
         for k, (kind, line) in enumerate(lines.groupby("noise", sort=False)):
             x = line.level + 0.07 * (k - 1.5)
-            ax.vlines(x, line.low, line.high, color=COLOURS[k])
-            ax.plot(x, line.error, MARKERS[k], color=COLOURS[k], label=kind, markersize=5)
-        ax.axhline(lines.clean_error.iloc[0], color=GREY, linestyle=":", label="no noise")
+            ax.vlines(x, line.low, line.high, color=f"C{k}")
+            ax.plot(x, line.error, "os^D"[k], color=f"C{k}", label=kind, markersize=5)
+        ax.axhline(lines.clean_error.iloc[0], color="grey", linestyle=":", label="no noise")
         ax.set(title=name.capitalize(), xticks=LEVELS, xlabel="Noise / feature's spread")
-        ax.spines[["top", "right"]].set_visible(False)
     axes[0].set(ylabel="Test error: mean, and 90% of draws", ylim=(0, None))
-    axes[0].yaxis.set_major_formatter(percent())
-    figure.legend(
-        *axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False
-    )
+    axes[0].yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
     return figure
 
 
 if __name__ == "__main__":
+    plt.style.use(Path(__file__).with_name("style.mplstyle"))
     OUT.mkdir(parents=True, exist_ok=True)
     table = pd.DataFrame(cases())
     table.to_csv(OUT / "errors.csv", index=False, float_format="%.4g")

@@ -7,9 +7,9 @@ again. Only that matrix changes, so the norm covers all that does. It takes a fe
 import warnings
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
@@ -55,7 +55,9 @@ def effects(X, y):
             with warnings.catch_warnings(record=True) as cautions:
                 warnings.simplefilter("always")
                 response = svm.response(size * direction)
-            measured = svm.refit(size * direction)
+            # Large entry noise makes the matrix indefinite, and refit then follows one optimum.
+            with warnings.catch_warnings(action="ignore"):
+                measured = svm.refit(size * direction)
             yield {
                 "shape": shape,
                 "drift": size,
@@ -69,7 +71,7 @@ def effects(X, y):
 
 
 def draw(found):
-    figure = Figure(figsize=(8, 6), layout="constrained")
+    figure = plt.figure(figsize=(8, 6))
     axes = figure.subplots(2, 2, sharey="row")
     found = found.assign(**{name: 100 * found[name] for name in found.filter(like="_error")})
     panels = [
@@ -84,18 +86,18 @@ def draw(found):
                 lines[x], lines[y], "o", ms=4, alpha=0.6, c=SIZES[size], label=f"{100 * size:g}%"
             )
         ax.set(xlabel=label, xscale="symlog" if x == "response_error" else "log")
-        ax.spines[["top", "right"]].set_visible(False)
     axes[0, 0].set(yscale="log", ylabel="Measured change in scores (RMS)")
     axes[1, 0].set(yscale="symlog", ylabel="Measured change in error (points)")
     for axis in (axes[1, 0].yaxis, axes[1, 1].xaxis):
         axis.set_major_formatter("{x:g}")
-    axes[0, 0].legend(title="Drift", frameon=False)
+    axes[0, 0].legend(title="Drift")
     for ax, measured in zip(axes[:, 1], (found.measured, found.measured_error), strict=True):
         ax.plot(np.sort(measured), np.sort(measured), color="black", linewidth=0.8)
     figure.savefig(OUT / "shapes.png", dpi=100)
 
 
 if __name__ == "__main__":
+    plt.style.use(Path(__file__).with_name("style.mplstyle"))
     bundled = map(load_dataset, ("ionosphere", "sonar", "wisconsin"))
     tables = {data.name: (data.X, data.y) for data in bundled}
     tables["wdbc"] = load_breast_cancer(return_X_y=True)

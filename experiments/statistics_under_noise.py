@@ -2,23 +2,22 @@
 
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from sklearn.metrics import euclidean_distances
 from sklearn.preprocessing import KernelCenterer, scale
 
 from perturb import RBF, GaussianNoise, gram_moments, load_dataset, unbiased_gram
-from perturb._plotting import BLUE, GREEN, GREY, PURPLE, VERMILION
 
 OUT = Path(__file__).parent / "results" / "statistics_under_noise"
 DATA = ("wisconsin", "sonar", "ionosphere")
 LEVELS = (0.2, 0.4, 0.6, 0.8, 1.0)  # the noise's standard deviation, over each feature's
 ROWS, DRAWS = 200, 200
 SERIES = {
-    "measured": ("measured", VERMILION, "o"),
-    "unbiased": ("unbiased matrix", GREEN, "s"),
-    "unbiased_norm": ("and its norm corrected", PURPLE, "^"),
+    "measured": ("measured", "C1", "o"),
+    "unbiased": ("unbiased matrix", "C2", "s"),
+    "unbiased_norm": ("and its norm corrected", "C4", "^"),
 }
 
 
@@ -94,7 +93,7 @@ def cases():
 
 
 def plot(table):
-    figure = Figure(figsize=(8, 5), dpi=110, layout="constrained")
+    figure = plt.figure(figsize=(8, 5))
     axes = figure.subplots(2, len(DATA), sharex=True)
     for (statistic, name), line in table.groupby(["statistic", "data"]):
         ax, clean = axes[int(statistic == "CKA"), DATA.index(name)], line.clean.iloc[0]
@@ -103,14 +102,13 @@ def plot(table):
             np.r_[clean, line.predicted],
             np.r_[0, line.predicted_std],
         )
-        ax.axhline(clean, color=GREY, linestyle=":", label="true rows")
-        ax.plot(x, mean, color=BLUE, label="predicted")
-        ax.fill_between(x, mean - std, mean + std, color=BLUE, alpha=0.2, linewidth=0)
+        ax.axhline(clean, color="grey", linestyle=":", label="true rows")
+        ax.plot(x, mean, color="C0", label="predicted")
+        ax.fill_between(x, mean - std, mean + std, color="C0", alpha=0.2, linewidth=0)
         for column, (label, colour, marker) in SERIES.items():
             style = {"fmt": marker, "color": colour, "markersize": 4, "label": label}
             ax.errorbar(line.level, line[column], line[f"{column}_std"], **style)
         ax.set_ylim(0, None)
-        ax.spines[["top", "right"]].set_visible(False)
     for name, (top, bottom) in zip(DATA, axes.T, strict=True):
         top.set_title(name.capitalize())
         bottom.set_xlabel("Noise / feature's spread")
@@ -118,11 +116,12 @@ def plot(table):
     axes[1, 0].set_ylabel("CKA with the classes")
     handles = axes[1, 0].get_legend_handles_labels()
     title = "Mean ± one standard deviation over draws of the noise"
-    figure.legend(*handles, loc="outside upper center", ncols=5, frameon=False, title=title)
+    figure.legend(*handles, loc="outside upper center", ncols=5, title=title)
     return figure
 
 
 if __name__ == "__main__":
+    plt.style.use(Path(__file__).with_name("style.mplstyle"))
     OUT.mkdir(parents=True, exist_ok=True)
     table = pd.DataFrame(cases())
     table.to_csv(OUT / "statistics.csv", index=False, float_format="%.4g")

@@ -11,7 +11,7 @@ from sklearn.svm import SVC
 from perturb import load_dataset, noise_curve
 
 OUT = Path(__file__).parent / "results" / "wisconsin"
-KERNELS = {"rbf": ("RBF", "#0072B2", "o"), "linear": ("Linear", "#D55E00", "s")}
+KERNELS = {"rbf": ("RBF", "C0", "o"), "linear": ("Linear", "C1", "s")}
 
 
 def curve(kernel):
@@ -30,7 +30,7 @@ def curve(kernel):
 
 
 def chain(tables):
-    figure, (drift, error) = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
+    figure, (drift, error) = plt.subplots(1, 2, figsize=(9, 3.6))
     for kernel, (name, colour, marker) in KERNELS.items():
         table = tables[kernel]
         drift.plot(table.level, table.drift, color=colour, label=f"{name} kernel")
@@ -51,16 +51,15 @@ def chain(tables):
     for ax in (drift, error):
         ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         ax.set_ylim(bottom=0)
-        ax.spines[["top", "right"]].set_visible(False)
-        ax.grid(color="#E6E6E6")
-        ax.legend(frameon=False)
+        ax.grid()
+        ax.legend()
     return figure
 
 
 if __name__ == "__main__":
+    plt.style.use(Path(__file__).with_name("style.mplstyle"))
     OUT.mkdir(parents=True, exist_ok=True)
     tables = {kernel: curve(kernel) for kernel in KERNELS}
     for kernel, table in tables.items():
         print(kernel, table[["level", "drift", "measured", "predicted", "reliable"]], sep="\n")
-        table.to_csv(OUT / f"{kernel}.csv", index=False, float_format="%.6g")
-    chain(tables).savefig(OUT / "chain.png", dpi=110)
+    chain(tables).savefig(OUT / "chain.png")

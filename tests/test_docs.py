@@ -135,15 +135,18 @@ def test_the_benchmark_tables_are_the_saved_results(refreshed):
     assert page == refreshed(page), "run python experiments/benchmarks/tables.py"
 
 
-def test_a_stale_table_is_rewritten_and_a_missing_one_added(refreshed, tmp_path):
-    rows = [{"case": "a|b*c", "our_ms": 1234.5, "miss": -0.0752}]
-    for name in ("old", "new_one"):
-        saved = {"machine": "any", "versions": {}, "rows": rows}
-        (tmp_path / f"{name}.json").write_text(json.dumps(saved))
-    table = "| Case | Our, ms | Miss |\n| --- | --: | --: |\n| a, b\\*c | 1,234 | −0.075 |\n"
-    assert refreshed("<!-- table: old -->\n\n| stale |\n\nProse.\n", tmp_path) == (
-        f"<!-- table: old -->\n\n{table}\nProse.\n"
-        f"\n### New one\n\n<!-- table: new_one -->\n\n{table}"
+def test_a_stale_table_is_rewritten_and_none_is_left_out(refreshed, tmp_path):
+    rows = [{"Case": "`a`", "Seconds": 1234.5, "Miss": -0.0752, "Runs": 3, "Bound": None}]
+    saved = {"machine": "any", "versions": {}, "rows": rows}
+    (tmp_path / "speed.json").write_text(json.dumps(saved))
+    assert refreshed("<!-- table: speed -->\n\n| stale |\n\nProse.\n", tmp_path) == (
+        "<!-- table: speed -->\n\n"
+        "| Case | Seconds | Miss | Runs | Bound |\n"
+        "| --- | --: | --: | --: | --: |\n"
+        "| `a` | 1,234 | −0.075 | 3 |  |\n"
+        "\nProse.\n"
     )
     with pytest.raises(SystemExit, match="no saved results: gone"):
         refreshed("<!-- table: gone -->\n", tmp_path)
+    with pytest.raises(SystemExit, match="no place for these results: speed"):
+        refreshed("Prose.\n", tmp_path)

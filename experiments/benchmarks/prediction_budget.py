@@ -7,7 +7,8 @@ fresh ones. Misses are in points of the error or the score, or in per cent of th
 from typing import NamedTuple
 
 import numpy as np
-from harness import record
+import pandas as pd
+from harness import on_all_cores, record, sample
 from sklearn.base import is_regressor
 from sklearn.datasets import make_classification
 from sklearn.kernel_ridge import KernelRidge
@@ -42,9 +43,9 @@ class Case(NamedTuple):
     def scaled(self, factors):
         return self.arguments | {side: std * factors for side, std in self.noise.items()}
 
-    def measured(self, factors, draws=DRAWS):
+    def measured(self, factors):
         """The metric in each draw, with the sign of a cost. One seed makes the draws common."""
-        found = measure_error(self.model, **self.scaled(factors), draws=draws, rng=0)
+        found = measure_error(self.model, **self.scaled(factors), draws=DRAWS, rng=0)
         return found.draw_errors if self.arguments["scoring"] is None else -found.draw_scores
 
 
@@ -73,55 +74,53 @@ def make_case(seed):
     return Case(model, arguments, dict.fromkeys(SIDES[seed % len(SIDES)], std))
 
 
-def check(seed):
+def judge_costs(line, budget, truth, stderr, unit, kept=slice(None)):
+    misses = np.abs(budget.costs - truth)
+    is_right = budget.costliest == budget.feature_names[truth.argmax()]
+    return {
+        "line": line,
+        "largest": 100 * truth.max() / unit,
+        "misses": 100 * misses[kept] / unit,
+        "covered": (misses <= 2 * np.hypot(budget.uncertainties, stderr))[kept],
+        "named_right": is_right,
+        "named_wrong": budget.costliest is not None and not is_right,
+    }
+
+
+def against_refits(seed):
     case = make_case(seed)
     scoring, is_regression = case.arguments["scoring"], is_regressor(case.model)
     clean = measure_error(case.model, **case.scaled(0), draws=1)
+    start = clean.clean_error if scoring is None else -clean.clean_score
     unit = clean.clean_error if is_regression and scoring is None else 1.0
     tolerance = unit * (0.05 if is_regression else 0.02)
-    budget = noise_budget(case.model, **case.scaled(1), tolerance=tolerance, method="cavity")
+    arguments = case.scaled(1) | {"tolerance": tolerance, "method": "cavity"}
+    budget = noise_budget(case.model, **arguments)
 
     whole = case.measured(1)
     costs = np.array([whole - case.measured(np.arange(FEATURES) != k) for k in range(FEATURES)])
     measured, stderr = costs.mean(axis=1), costs.std(axis=1, ddof=1) / DRAWS**0.5
-    misses = np.abs(budget.costs - measured)
-
-    def miss_of_limit(factors):
-        """How far the measured cost at a limit lies from the tolerance."""
-        if not np.isfinite(factors).all():
-            return np.nan
-        start = clean.clean_error if scoring is None else -clean.clean_score
-        return 100 * (case.measured(factors, 2 * DRAWS).mean() - start - tolerance) / unit
 
     def limit_of(features, others):
-        line = noise_budget(
-            case.model,
-            **case.scaled(1),
-            tolerance=tolerance,
-            feature_groups={"line": features},
-            method="cavity",
-        ).specification(others=others)
-        return np.where(np.isin(np.arange(FEATURES), features), line.largest_level.item(), others)
+        """Each feature's factor, with `features` at their limit and the rest at `others`."""
+        grouped = noise_budget(case.model, **arguments, feature_groups={"line": features})
+        level = grouped.specification(others=others).largest_level.item()
+        return np.where(np.isin(np.arange(FEATURES), features), level, others)
 
     ranked = np.argsort(-budget.costs)
-    winner = budget.costliest and budget.costliest == budget.feature_names[measured.argmax()]
-    return {
-        "seed": seed,
-        "metric": budget.metric,
-        "largest_cost": 100 * measured.max() / unit,
-        "mean_cost_miss": 100 * misses.mean() / unit,
-        "worst_cost_miss": 100 * misses.max() / unit,
-        "within_twice": int(np.sum(misses <= 2 * np.hypot(budget.uncertainties, stderr))),
-        "winner_is_right": winner,
-        "level_miss": miss_of_limit(budget.largest_level),
-        "feature_limit_miss": miss_of_limit(limit_of(ranked[:1], others=0)),
-        "group_limit_miss": miss_of_limit(limit_of(ranked[:2], others=0.5)),
-        "reliable": budget.reliable,
-    }
+    limits = budget.largest_level, limit_of(ranked[:1], others=0), limit_of(ranked[:2], others=0.5)
+    limit_misses = [
+        100 * abs(case.measured(factors).mean() - start - tolerance) / unit
+        for factors in limits
+        if np.isfinite(factors).all()
+    ]
+    line = "regressors" if is_regression else "classifiers"
+    found = judge_costs(line, budget, measured, stderr, unit)
+    return found | {"limit_miss": max(limit_misses, default=np.nan)}
 
 
-def check_pooling(seed):
-    """A wide table's default budget against one that solves every feature."""
+def against_solving_all(seed):
+    """A wide table's default budget, which pools its lesser features, against one that does not."""
     rng = np.random.default_rng(seed)
     model, scoring = KINDS[seed % len(KINDS)]
     X, y = make_classification(400, WIDE, n_informative=5, class_sep=1.5, random_state=seed)
@@ -134,22 +133,27 @@ def check_pooling(seed):
         noise_budget(model, **rows, **noise, solved_features=k, method="cavity")
         for k in (None, WIDE)
     )
-    unit = full.clean_error if full.metric == "RMSE" else 1.0
-    shared = ~pooled.solved
-    misses = np.abs(pooled.costs - full.costs)[shared]
+    unit = full.clean_error if is_regressor(model) and scoring is None else 1.0
+    return judge_costs("pooled features", pooled, full.costs, 0, unit, kept=~pooled.solved)
+
+
+def summarise(line, cases):
+    misses = np.concatenate(list(cases.misses))
     return {
-        "seed": seed,
-        "metric": full.metric,
-        "largest_cost": 100 * full.costs.max() / unit,
-        "costliest_is_solved": pooled.solved[full.costs.argmax()],
-        "same_winner": pooled.costliest == full.costliest,
-        "false_winner": pooled.costliest not in (None, full.costliest),
-        "mean_cost_miss": 100 * misses.mean() / unit,
-        "worst_cost_miss": 100 * misses.max() / unit,
-        "share_within_twice": np.mean(misses <= 2 * pooled.uncertainties[shared]),
+        "Budgets of": line,
+        "Cases": len(cases),
+        "Median largest cost": cases.largest.median(),
+        "Mean miss": misses.mean(),
+        "Worst miss": misses.max(),
+        "Covered, %": 100 * np.concatenate(list(cases.covered)).mean(),
+        "Named right": cases.named_right.sum(),
+        "Named wrong": cases.named_wrong.sum(),
+        "Worst miss of a limit": cases.limit_miss.max(),
     }
 
 
 if __name__ == "__main__":
-    record("prediction_budget_pools", [check_pooling(seed) for seed in FRESH])
-    record("prediction_budget", [check(seed) for seed in FRESH])
+    found = on_all_cores(against_refits, zip(sample(FRESH, 3)))
+    found += on_all_cores(against_solving_all, zip(sample(FRESH[: len(KINDS)], 1)))
+    groups = pd.DataFrame(found).groupby("line", sort=False)
+    record("prediction_budget", [summarise(*group) for group in groups])
