@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+else:
+    Axes = Any
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -18,7 +20,7 @@ _PIXELS_ACROSS = 832
 MAX_FEATURES = 15  # in a ranking
 
 
-def new_axes(height: float = HEIGHT, width: float = WIDTH) -> "Axes":
+def new_axes(height: float = HEIGHT, width: float = WIDTH) -> Axes:
     """Axes on a figure that pyplot does not track, for saving."""
     from matplotlib.figure import Figure
 
@@ -26,7 +28,7 @@ def new_axes(height: float = HEIGHT, width: float = WIDTH) -> "Axes":
     return _tidy(figure.subplots())
 
 
-def draw(plot: Callable[..., object], ax: "Axes | None", *data: Any, **options: Any) -> "Axes":
+def draw(plot: Callable[..., object], ax: Axes | None, *data: Any, **options: Any) -> Axes:
     """Call ``plot(ax, *data, **options)``, on a new pyplot figure if `ax` is None."""
     if ax is None:
         import matplotlib.pyplot as plt
@@ -36,7 +38,7 @@ def draw(plot: Callable[..., object], ax: "Axes | None", *data: Any, **options: 
     return ax
 
 
-def _tidy(ax: "Axes") -> "Axes":
+def _tidy(ax: Axes) -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="#E6E6E6", linewidth=0.7)
     ax.set_axisbelow(True)

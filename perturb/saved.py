@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from perturb import __version__
-from perturb._plotting import draw
+from perturb._plotting import Axes, draw
 from perturb._records import decode, encode
 from perturb.output import RESULTS, OutputFolder, input_files
 from perturb.paper.page import paper_page
@@ -24,9 +24,6 @@ from perturb.report.migration import migrate
 from perturb.report.render import Page
 from perturb.report.study import study_page
 from perturb.studies import records
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 FORMAT = 1
 # For each kind of results, its record and what makes the page of that.

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,16 +10,13 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array
 from perturb._parallel import Seed, root_seed
-from perturb._plotting import BLUE, GREY, draw, percent
+from perturb._plotting import BLUE, GREY, Axes, draw, percent
 from perturb._results import Tabular
 from perturb.error.metrics import ErrorMetric
 from perturb.error.problem import make_problem
 from perturb.error.response import Outcome, RefittedResponse, Response, mean_and_spread, read_draws
 from perturb.error.trial import warn_of_unconverged
 from perturb.noise import NoiseLike
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,22 +4,19 @@ import math
 import warnings
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from perturb._checks import as_count
-from perturb._plotting import GREY, VERMILION, draw, percent
+from perturb._plotting import GREY, VERMILION, Axes, draw, percent
 from perturb.error.cavity.response import MeanGramObstacle, PredictedResponse
 from perturb.error.choice import Choice, check_method
 from perturb.error.measure import ErrorEstimate
 from perturb.error.problem import make_problem
 from perturb.noise import NoiseLike
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 METHODS = ("auto", "cavity", "mean-gram")
 _MIN_PLOTTED_CHANCE, _MIN_PLOTTED_ROWS = 0.005, 20

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import eigsh
 
 from perturb._checks import Array, as_count, as_labels
 from perturb._parallel import Seed, root_seed, run_tasks, stream
-from perturb._plotting import BLUE, GREY, VERMILION, draw
+from perturb._plotting import BLUE, GREY, VERMILION, Axes, draw
 from perturb._results import Tabular
 from perturb.expectations.base import Expectations
 from perturb.expectations.memory import require_room
@@ -22,7 +22,6 @@ from perturb.noise import NoiseLike, NoisyRows
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.axes import Axes
 
 _COLUMNS = "quantity", "clean", "bound", "estimate", "shift", "measured", "stderr", "method"
 _MAX_MIXING = 0.2  # the share of an eigenvector that may turn, for perturbation theory to hold

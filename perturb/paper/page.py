@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from perturb._plotting import COLOURS, GREY, MARKERS, PURPLE, percent
+from perturb._plotting import COLOURS, GREY, MARKERS, PURPLE, Axes, percent
 from perturb._records import encode
 from perturb.paper import protocol
 from perturb.paper.claims import NAMES, most_helpful_noise
@@ -17,9 +17,6 @@ from perturb.paper.records import PaperRecord, select
 from perturb.report.render import Page
 from perturb.report.statistics import share_interval
 from perturb.studies.records import Header
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def paper_page(run: PaperRecord, header: Header) -> Page:

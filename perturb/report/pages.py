@@ -1,12 +1,12 @@
 """The numbers and plots of the pages of `perturb check`, `perturb edits` and `perturb classify`."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from perturb._plotting import BLUE, GREY, percent
+from perturb._plotting import BLUE, GREY, Axes, percent
 from perturb.report.render import Page
 from perturb.report.statistics import Estimate, detectable_change, expected_count, share_interval
 from perturb.studies import records
@@ -18,9 +18,6 @@ from perturb.studies.comparison.pooled import errors_by_table, latex_table
 from perturb.studies.comparison.result import edge_caution
 from perturb.studies.records import Header
 from perturb.validation.verdict import plot_convergence
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MIN_FLIP_PROBABILITY = 0.1  # for an object to be worth measuring again
 

@@ -1,7 +1,7 @@
 """`flip_radius`: the smallest measurement error that changes a row's label, between two bounds."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,16 +9,13 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_labels, as_rows, columns_of
 from perturb._parallel import one_blas_thread
-from perturb._plotting import BLUE, VERMILION, draw, percent
+from perturb._plotting import BLUE, VERMILION, Axes, draw, percent
 from perturb._progress import counted
 from perturb._results import Tabular
 from perturb.noise.base import as_spread, check_feature_order, check_shape, feature_names
 from perturb.sensitivity.attack import nearest_flip
 from perturb.sensitivity.certificate import Prover
 from perturb.sensitivity.fitted import FittedClassifier, Neighbourhood
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MAX_FEATURES = 2000  # for a kernel that is not linear, whose proof decomposes d × d matrices
 _BLOCK = 256  # rows that the model predicts at once

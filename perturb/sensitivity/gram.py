@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass
 from math import isqrt
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.svm import SVC
 
 from perturb._checks import Array, as_count, as_index, as_labels, as_number, as_rows, columns_of
-from perturb._plotting import draw, literal
+from perturb._plotting import Axes, draw, literal
 from perturb._results import Tabular
 from perturb.expectations.memory import require_room
 from perturb.models.adapters import named_kernel
@@ -24,9 +24,6 @@ from perturb.models.machine import class_scores, pair_signs, vote
 from perturb.noise import NoisyRows
 from perturb.noise.base import check_feature_order
 from perturb.sensitivity.active_set import ExactFit
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 DESCENT_STEPS = 40
 # The exact gradient leans on K_FF's least eigenvalues, and holds only for steps far smaller.

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_floats
 from perturb._parallel import Seed, count_jobs, root_seed, run_tasks
-from perturb._plotting import draw
+from perturb._plotting import Axes, draw
 from perturb._results import Tabular
 from perturb.error.cavity.diagnostics import has_linear_steps
 from perturb.error.choice import Choice, check_method, why_not_predicted
@@ -26,10 +26,6 @@ from perturb.moments.drift import GramDrift, drift_of, sampled_drift_of
 from perturb.noise import NoiseLike, NoisyRows
 from perturb.studies.plots import plot_change_against_drift, plot_errors
 from perturb.studies.run import Run
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 
 MAX_LEVELS = 1000
 DRIFT_DRAWS = 32

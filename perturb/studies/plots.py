@@ -1,15 +1,12 @@
 """The plots of a noise curve's table, and the axes of a metric."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
-from perturb._plotting import BLUE, COLOURS, GREEN, GREY, MARKERS, VERMILION, literal, percent
+from perturb._plotting import BLUE, COLOURS, GREEN, GREY, MARKERS, VERMILION, Axes, literal, percent
 from perturb.error.metrics import ERROR_RATE, Metric
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _BAND: dict[str, Any] = {"color": BLUE, "alpha": 0.15, "lw": 0}
 _LEVEL = "Added noise, as a multiple of the given standard deviation"

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from perturb._checks import Array
-from perturb._plotting import BLUE, GREEN, GREY, VERMILION, draw
+from perturb._plotting import BLUE, GREEN, GREY, VERMILION, Axes, draw
 from perturb._results import Tabular
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.axes import Axes
 
 MOMENTS = {"mean": "means", "variance": "variances", "cross_product": "cross products"}
 

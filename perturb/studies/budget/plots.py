@@ -1,17 +1,13 @@
 """The plot of a noise budget's table."""
 
 import re
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from perturb._plotting import BLUE, MAX_FEATURES, ORANGE, literal
+from perturb._plotting import BLUE, MAX_FEATURES, ORANGE, Axes, literal
 from perturb.error.metrics import ERROR_RATE, Metric
 from perturb.studies.plots import units_of_change
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MAX_RANKED = 30  # a budget of more features is drawn along their own axis
 _NUMBERED = re.compile(r"(\D*?)(-?\d+\.?\d*(?:[eE][-+]?\d+)?)(\D*)")

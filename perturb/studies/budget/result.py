@@ -2,23 +2,19 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from perturb._checks import Array, as_number
 from perturb._parallel import run_tasks
-from perturb._plotting import draw
+from perturb._plotting import Axes, draw
 from perturb._results import Tabular
 from perturb.error.choice import Choice
 from perturb.error.response import Outcome, Response, check_level
 from perturb.studies.budget.levels import find_limit, noise_std
 from perturb.studies.budget.plots import plot_budget
 from perturb.studies.curve import column
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,10 @@
 """Forest plots of a comparison's table."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
-from perturb._plotting import BLUE, GREEN, GREY, VERMILION, literal
+from perturb._plotting import BLUE, GREEN, GREY, VERMILION, Axes, literal
 from perturb.studies.comparison.arms import TUNED
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _VERDICTS = {"better": (BLUE, "<"), "inconclusive": (GREY, "o"), "worse": (VERMILION, ">")}
 

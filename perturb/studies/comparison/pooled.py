@@ -2,22 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from perturb._messages import named
-from perturb._plotting import draw
+from perturb._plotting import Axes, draw
 from perturb._results import Tabular, latex_text
 from perturb.studies.comparison import significance
 from perturb.studies.comparison.arms import TUNED
 from perturb.studies.comparison.plots import in_order, plot_pooled
 from perturb.studies.comparison.result import EditComparison, saved_comparison
 from perturb.studies.records import Comparison, Pooled
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,12 +1,11 @@
 """The result of a comparison, from what became of each arm in each fold."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from perturb._plotting import draw
+from perturb._plotting import Axes, draw
 from perturb._results import Tabular
 from perturb.edits import Clip, Flip, Ridge, Shift, Truncate
 from perturb.studies.comparison import significance
@@ -14,9 +13,6 @@ from perturb.studies.comparison.arms import TUNED
 from perturb.studies.comparison.plots import plot_forest
 from perturb.studies.comparison.search import NestedSearch, Outcome
 from perturb.studies.records import Comparison, Protocol
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _REPAIRS = (Clip, Flip, Shift, Truncate, Ridge)  # of a noisy matrix
 

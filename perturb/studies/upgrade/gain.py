@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from perturb._checks import Array, as_floats, is_reordered
 from perturb._parallel import Seed, root_seed
-from perturb._plotting import draw
+from perturb._plotting import Axes, draw
 from perturb._results import Tabular
 from perturb.error.metrics import Metric
 from perturb.error.problem import Problem, make_problem
@@ -20,9 +20,6 @@ from perturb.noise import NoiseLike, NoisyRows, gaussian_rows
 from perturb.studies.upgrade import diagnostics
 from perturb.studies.upgrade.plots import plot_upgrade
 from perturb.studies.upgrade.simulation import CHECK_DRAWS, CHECK_SCALES, DRAWS, Z_90, Simulation
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MAX_SCALE = 1e6
 FEATURE_DRAWS, MIN_FEATURE_DRAWS = 96, 4  # in all, and for each

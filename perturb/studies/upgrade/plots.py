@@ -1,16 +1,11 @@
 """The plots of an upgrade's tables."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
-from perturb._plotting import BLUE, GREEN, GREY, MAX_FEATURES, VERMILION, literal, percent
+from perturb._plotting import BLUE, GREEN, GREY, MAX_FEATURES, VERMILION, Axes, literal, percent
 from perturb.error.metrics import ERROR_RATE, Metric
 from perturb.studies.plots import axis_label, label_briefly, units_of_change
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def plot_upgrade(
