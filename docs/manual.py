@@ -21,7 +21,7 @@ PUBLIC = {name: getattr(perturb, name) for name in perturb.__all__} | {
     f"edits.{name}": getattr(perturb.edits, name) for name in perturb.edits.__all__
 }
 # Methods that only the package calls, or that mean what they mean on a base class.
-UNLISTED = {"as_rows", "terms", "get_params", "set_params", "edit_train", "edit_new", "apply"}
+UNLISTED = {"terms", "get_params", "set_params", "edit_train", "edit_new", "apply"}
 
 
 def commands():

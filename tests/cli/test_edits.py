@@ -162,8 +162,8 @@ def test_a_bad_entry_is_named(entry, capsys):
     [
         ("K.npy", "give --labels FILE"),
         ("oblong.npy --labels y.txt", "(30, 29)"),
-        ("oblong.txt --labels y.txt", "30 rows and 31 columns"),
-        ("word.txt --labels y.txt", "'1+2j' in row 8"),
+        ("oblong.txt --labels y.txt", "shape (30, 31), but a Gram matrix is square"),
+        ("word.txt --labels y.txt", "'column 8' holds '1+2j' in row 4"),
         ("K.npy --labels more.txt", "31 labels, for 30 rows"),
         ("K.npy --labels gap.txt", "no label for row 3"),
         ("K.npy --labels y.txt --noise-spread 0", "--noise-spread is for a table"),

@@ -68,7 +68,7 @@ def test_the_study_measures_the_noise_that_it_names(path, tmp_path):
     for words in ("including a bias and batch offsets", "bias adds -0.4 on", "30% of each value"):
         assert words in page
     assert "They are for independent Gaussian noise alone" in page
-    assert "--noise-on test" in page
+    assert "<code>--noise-on</code> test" in page
     assert all(
         "independent Gaussian" in results.data[part]["skipped"] for part in ("budget", "edits")
     )
@@ -135,7 +135,7 @@ def test_a_run_resumes_only_while_the_batches_are_the_same(has_changed, path, mo
     [
         (["--batches", "run"], "--batches needs --batch-noise"),
         (["--batch-noise", "1", "--batches", "rnu"], "rnu"),
-        (["--batch-noise", "1", "--batches", "class", "--label", "class"], "another column"),
+        (["--batch-noise", "1", "--batches", "class", "--label", "class"], "is the label"),
         (["--batch-noise", "-1"], "--batch-noise"),
         (["--bias", "mass=1%,age=2"], "every size in per cent"),
         (["--bias=-100%"], "over -100%"),
