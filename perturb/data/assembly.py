@@ -38,7 +38,8 @@ def read_features(reader: Reader, schema: Schema) -> Measurements:
                 f"values are needed: {_count_by_name(schema.features, found.sides == side, 50)}."
             )
     for way, names in reader.ways.items():
-        table.notes.append(f"Error bars, as one standard deviation ({way}): {listed(names, 50)}.")
+        how = f"as one standard deviation ({way})" if way else "each read as one standard deviation"
+        table.notes.append(f"Error bars, {how}: {listed(names, 50)}.")
     if links := schema.links["correlations"]:
         sources = (f"{' and '.join(map(quoted, pair))} from {named(links[pair])}" for pair in links)
         table.notes.append(f"Correlated errors, as each row's covariance: {listed(sources, 50)}.")

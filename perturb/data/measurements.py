@@ -158,7 +158,7 @@ class Reader:
             steps.append("upper and lower errors are combined as the mean of their sizes")
         self.table.warnings += filter(None, [scale.warning])
         origin = " and ".join(map(quoted, bars)) or "its own cells"
-        self.ways["; ".join(steps) or "as they stand"].append(f"{quoted(name)} from {origin}")
+        self.ways["; ".join(steps)].append(f"{quoted(name)} from {origin}")
         return divisor
 
     def _correlations(self, std: dict[str, Array]) -> Array:
