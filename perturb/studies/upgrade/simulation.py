@@ -29,7 +29,9 @@ DRAWS, CHECK_DRAWS = 20, 12
 CHECK_SCALES = (1.25, 1.75)  # not from 1, where the error holds most of this recording's own noise
 DAMPING = 0.04  # k: slopes much smaller than this are mostly sampling error, and leave c near 1
 MAX_CORRECTION = 2.0
-MODEL_ERROR = 0.12  # of a gain, for what no draw shows: the prior and the link may be wrong
+# Of a gain, for what no draw shows: the prior and the link may be wrong. A regressor's gain depends
+# on the link everywhere, and a classifier's only near the boundary.
+MODEL_ERROR, REGRESSION_MODEL_ERROR = 0.12, 0.18
 TABLE_SHARE = 0.6  # an estimate varies between tables by about this share of the draws' variance
 
 
@@ -171,8 +173,9 @@ class Simulation:
         else:
             changes = self.changes(scale, draws)
             value = min(self.correction * changes.mean(), self._largest_gain(scale, draws))
+            share = MODEL_ERROR if self._problem.metric.has_classes else REGRESSION_MODEL_ERROR
             variance = TABLE_SHARE * changes.var(ddof=1)
-            variance += (MODEL_ERROR * value) ** 2 + (value - changes.mean()) ** 2
+            variance += (share * value) ** 2 + (value - changes.mean()) ** 2
         # One row's worth is added, since a few draws of a small error can all agree by chance.
         variance += changes.var(ddof=1) / draws + (self.unit / len(self.rows)) ** 2
         return Gain(float(value), float(np.sqrt(variance)), measured)
