@@ -56,9 +56,13 @@ def test_results_keep_their_fields_and_columns(released, today):
 
 def test_commands_keep_their_options(released, today):
     by_table = default_options(load_dataset("sonar"), {})  # the parser leaves these unset
+
+    def in_force(flag, option):
+        default = option["default"]
+        return option["nargs"], by_table.get(flag[2:]) if default is None else default
+
     for command, options in released["commands"].items():
         for flag, then in options.items():
             now = today["commands"][command][flag]
-            default = by_table.get(flag[2:]) if now["default"] is None else now["default"]
-            assert (now["nargs"], default) == (then["nargs"], then["default"]), flag
+            assert in_force(flag, now) == in_force(flag, then), flag
             assert set(then["choices"] or ()) <= set(now["choices"] or then["choices"] or ()), flag

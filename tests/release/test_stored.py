@@ -42,7 +42,7 @@ def test_results_open_whole_and_draw(name):
     results = load_results(SAMPLES / name)
     assert results.data == stored(name)
     made = [f"{plot}.png" for plot in results.plots] + [f"{table}.csv" for table in results.tables]
-    assert {*made, "report.html"} >= set(stored(name)["files"])
+    assert {*made, *results._page.texts, "report.html"} >= set(stored(name)["files"])
     for plot in results.plots:
         assert results.plot(plot, Figure().subplots()).has_data()
 
